@@ -1,0 +1,1 @@
+"""The phases of one attempt, which job types compose."""

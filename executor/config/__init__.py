@@ -1,0 +1,1 @@
+"""What users write: host settings, a repository's policy and job files."""

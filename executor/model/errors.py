@@ -1,0 +1,164 @@
+"""The closed set of reasons why an attempt can fail, with whose fault each is and what follows."""
+
+from enum import Enum, StrEnum
+from typing import Self
+
+MAX_MESSAGE = 2000
+
+
+class InputError(Exception):
+    """What a user typed or saved cannot be used. The message names the place and the cause."""
+
+
+class Fault(StrEnum):
+    JOB = "job"
+    WORKER = "worker"
+    REPOSITORY = "repository"
+    REMOTE = "remote"
+    HOST = "host"
+    OPERATOR = "operator"
+
+
+class Next(Enum):
+    RETRY = "Costs an attempt; retried while attempts remain."
+    HAND_BACK = "Retried at no cost, unless a command was launched that may not be repeatable."
+    END = "The job fails at once."
+    PARK = "The job is parked for a person."
+    CANCEL = "The job is cancelled."
+
+
+class ErrorKind(StrEnum):
+    fault: Fault
+    next: Next
+    meaning: str
+
+    def __new__(cls, name: str, fault: Fault, next: Next, meaning: str) -> Self:
+        kind = str.__new__(cls, name)
+        kind._value_, kind.fault, kind.next, kind.meaning = name, fault, next, meaning
+        return kind
+
+    # fmt: off
+    INVALID_JOB = (
+        "invalid_job", Fault.JOB, Next.END,
+        "This host cannot make sense of the job.")
+    NO_TIME = (
+        "no_time", Fault.JOB, Next.END,
+        "The job's timeout cannot hold the stated timeouts of its checks.")
+    BASE_MISSING = (
+        "base_missing", Fault.JOB, Next.END,
+        "The remote has no such base branch.")
+    STALE_BRANCH = (
+        "stale_branch", Fault.JOB, Next.END,
+        "The branch already holds other commits on the remote.")
+    NOTHING_TO_RESUME = (
+        "nothing_to_resume", Fault.JOB, Next.END,
+        "The branch has neither a checkpoint nor a pushed head.")
+    LAUNCH_FAILED = (
+        "launch_failed", Fault.JOB, Next.END,
+        "The worker's program could not be started.")
+    DEPENDENCY_FAILED = (
+        "dependency_failed", Fault.JOB, Next.END,
+        "A job named in `after` failed or was cancelled.")
+
+    WORKER_FAILED = (
+        "worker_failed", Fault.WORKER, Next.RETRY,
+        "The worker exited with an error or died of a signal.")
+    TIMEOUT = (
+        "timeout", Fault.WORKER, Next.RETRY,
+        "The attempt ran out of time.")
+    NO_CHANGE = (
+        "no_change", Fault.WORKER, Next.RETRY,
+        "The worker left the branch no different from the base.")
+    PROTECTED_PATH = (
+        "protected_path", Fault.WORKER, Next.RETRY,
+        "The worker changed a protected path or the repository's policy.")
+    CHECK_FAILED = (
+        "check_failed", Fault.WORKER, Next.RETRY,
+        "A check failed or ran out of time.")
+    STALE_EVIDENCE = (
+        "stale_evidence", Fault.WORKER, Next.RETRY,
+        "HEAD or a tracked file changed while the checks ran.")
+    BROKEN_LINEAGE = (
+        "broken_lineage", Fault.WORKER, Next.END,
+        "The work does not descend from the commit that it must build on.")
+    SURVIVORS = (
+        "survivors", Fault.WORKER, Next.PARK,
+        "Processes of the job outlived the sweep.")
+
+    INVALID_POLICY = (
+        "invalid_policy", Fault.REPOSITORY, Next.END,
+        "The base's `.executor.toml` cannot be read.")
+    SETUP_FAILED = (
+        "setup_failed", Fault.REPOSITORY, Next.RETRY,
+        "A setup command failed.")
+    DIRTY_WORKTREE = (
+        "dirty_worktree", Fault.REPOSITORY, Next.END,
+        "The worktree was not clean before launch, as when setup changes tracked files.")
+
+    REMOTE_UNREACHABLE = (
+        "remote_unreachable", Fault.REMOTE, Next.HAND_BACK,
+        "The remote did not answer.")
+    REMOTE_REFUSED = (
+        "remote_refused", Fault.REMOTE, Next.END,
+        "The remote refused the host's credentials or knows no such repository.")
+    HEAD_MOVED = (
+        "head_moved", Fault.REMOTE, Next.END,
+        "Someone else moved the branch on the remote.")
+    PUSH_REJECTED = (
+        "push_rejected", Fault.REMOTE, Next.END,
+        "The remote declined the push.")
+    PUSH_UNCONFIRMED = (
+        "push_unconfirmed", Fault.REMOTE, Next.HAND_BACK,
+        "After the push, the remote could not be seen to hold the commit.")
+
+    BUSY = (
+        "busy", Fault.HOST, Next.HAND_BACK,
+        "Another attempt held the branch or the mirror for too long.")
+    HOST_FAULT = (
+        "host_fault", Fault.HOST, Next.HAND_BACK,
+        "The host failed: a full disk, a failing git, no memory to fork.")
+    SHUTDOWN = (
+        "shutdown", Fault.HOST, Next.HAND_BACK,
+        "The supervisor was stopped or died.")
+    LEASE_LOST = (
+        "lease_lost", Fault.HOST, Next.RETRY,
+        "The lease ran out, or the queue gave the job away.")
+    ATTEMPT_LOST = (
+        "attempt_lost", Fault.HOST, Next.RETRY,
+        "The attempt's process died without a report.")
+    UNSUPPORTED_SUCCESS = (
+        "unsupported_success", Fault.HOST, Next.PARK,
+        "The queue refused a success that its evidence does not support.")
+    INTERNAL = (
+        "internal", Fault.HOST, Next.RETRY,
+        "A bug in the executor. The attempt's log has the traceback.")
+
+    CANCELLED = (
+        "cancelled", Fault.OPERATOR, Next.CANCEL,
+        "The operator cancelled the job.")
+    # fmt: on
+
+
+class AttemptError(Exception):
+    """The one error that phases raise. One place turns it into a report."""
+
+    def __init__(self, kind: ErrorKind, message: str = "") -> None:
+        super().__init__(kind, message)
+        self.kind = kind
+        self.message = message or kind.meaning
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def bounded(message: str, limit: int = MAX_MESSAGE) -> str:
+    """Keep both ends of a long message: tools put the cause first or last."""
+    if len(message) <= limit:
+        return message
+    half = (limit - 5) // 2
+    return f"{message[:half]} ... {message[-half:]}"
+
+
+def some_of(names: list[str], limit: int = 10) -> str:
+    shown = ", ".join(names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"

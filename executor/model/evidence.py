@@ -1,0 +1,102 @@
+"""What the executor itself observed during an attempt. A worker's words are never evidence."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Phase(StrEnum):
+    ADMIT = "admit"
+    PREPARE = "prepare"
+    SETUP = "setup"
+    WORK = "work"
+    SWEEP = "sweep"
+    CHECKPOINT = "checkpoint"
+    VERIFY = "verify"
+    PUBLISH = "publish"
+
+
+class CleanupVerdict(StrEnum):
+    """From best to worst."""
+
+    CONFIRMED = "confirmed"
+    UNCONFIRMED = "unconfirmed"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Cleanup:
+    verdict: CleanupVerdict = CleanupVerdict.CONFIRMED
+    killed: int = 0
+    survivors: int = 0
+
+    def then(self, later: "Cleanup") -> "Cleanup":
+        """Two sweeps as one: the worse verdict stands."""
+        return Cleanup(
+            max(self.verdict, later.verdict, key=list(CleanupVerdict).index),
+            self.killed + later.killed,
+            max(self.survivors, later.survivors),
+        )
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    INCOMPLETE = "incomplete"
+    STALE = "stale"
+    NOT_DECLARED = "not_declared"
+
+
+@dataclass(kw_only=True)
+class CheckResult:
+    name: str
+    from_repository: bool = False
+    deferred: bool = False
+    exit_code: int | None = None  # None until it has run; -N where signal N ended it.
+    timed_out: bool = False
+    seconds: float | None = None
+    output_tail: str | None = None  # Kept only where it failed.
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == 0 and not self.timed_out
+
+
+@dataclass(kw_only=True)
+class Verification:
+    verdict: Verdict = Verdict.INCOMPLETE
+    tested_head: str | None = None
+    checks: list[CheckResult] = field(default_factory=list)
+
+    @property
+    def allows_success(self) -> bool:
+        """`incomplete` is enough only where every check was declared as deferred to CI."""
+        here = [check for check in self.checks if not check.deferred]
+        match self.verdict:
+            case Verdict.PASSED:
+                return bool(here) and all(check.passed for check in here)
+            case Verdict.NOT_DECLARED:
+                return not self.checks
+            case Verdict.INCOMPLETE:
+                return bool(self.checks) and not here
+        return False
+
+
+@dataclass(kw_only=True)
+class Publication:
+    branch: str
+    head: str
+    base: str
+    pr_url: str | None = None
+
+
+@dataclass(kw_only=True)
+class Evidence:
+    cleanup: Cleanup = Cleanup()
+    verification: Verification = field(default_factory=Verification)
+    publication: Publication | None = None
+    base_head: str | None = None
+    start_head: str | None = None
+    end_head: str | None = None
+    checkpoint: str | None = None
+    phases: dict[Phase, float] = field(default_factory=dict)  # Seconds spent in each.
+    artifacts: list[str] = field(default_factory=list)

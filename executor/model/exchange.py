@@ -1,0 +1,87 @@
+"""All that a host and the queue say to each other: one request and its reply."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from executor.model.evidence import Phase
+from executor.model.job import Job
+from executor.model.outcome import AttemptRecord, Outcome
+
+
+@dataclass(frozen=True, kw_only=True)
+class Host:
+    id: str  # Made once for each home, so it outlives restarts and changes of name.
+    name: str
+    boot_id: str
+    offers: frozenset[str] = frozenset()  # It may claim a job whose `needs` are among these.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lease:
+    """An attempt's right to its job. Without the current token, nothing about the job changes."""
+
+    job_id: int
+    number: int
+    token: str
+
+    def __str__(self) -> str:
+        return f"{self.job_id}.{self.number}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    lease: Lease
+    job: Job
+    submitted_at: float
+    boot_id: str  # Of the host, when it claimed.
+    # The job's latest attempt whose worker was launched. For a `resume` that has none: the latest
+    # attempt of another job on this branch that left a checkpoint or a publication.
+    previous: AttemptRecord | None = None
+    # The latest attempt that left a checkpoint or a publication, looked for in the same order.
+    saved: AttemptRecord | None = None
+    note: str | None = None  # From the operator's `retry --note`.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heartbeat:
+    lease: Lease
+    phase: Phase
+    head: str | None = None
+    pid: int | None = None  # Of the attempt, which owns every process of the job.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    lease: Lease
+    outcome: Outcome
+
+
+class Answer(StrEnum):
+    ACCEPTED = "accepted"
+    STALE = "stale"
+    STOP = "stop"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The queue applies reports, then heartbeats, then claims, in one transaction."""
+
+    host: Host
+    lease_seconds: float
+    retry_delay: float
+    reports: list[Report] = field(default_factory=list)
+    # None is no round of heartbeats. A list names every attempt that the host still holds.
+    heartbeats: list[Heartbeat] | None = None
+    wanted: int = 0
+    only: list[int] | None = None  # Claim no other jobs than these.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    # By token: one for each report and heartbeat, and `stop` for any attempt of this host
+    # whose job was cancelled, heartbeat or not.
+    answers: dict[str, Answer] = field(default_factory=dict)
+    claims: list[Claim] = field(default_factory=list)
+    # Running on this host as far as the queue knows, yet missing from its round of heartbeats.
+    forgotten: list[Claim] = field(default_factory=list)
+    ready_in: float | None = None  # Seconds until the next delayed job is due.

@@ -1,0 +1,99 @@
+"""What a report means for its job. The queue applies these rules; nothing else restates them."""
+
+from dataclasses import dataclass, replace
+
+from executor.model.errors import ErrorKind, Next
+from executor.model.evidence import CleanupVerdict
+from executor.model.job import Job, JobState
+from executor.model.outcome import Classification, Outcome
+
+MAX_HAND_BACKS = 12
+MAX_DELAY = 900.0
+
+# The job did nothing wrong and the cause is already over, so the first retry need not wait.
+INTERRUPTIONS = frozenset({ErrorKind.SHUTDOWN, ErrorKind.ATTEMPT_LOST, ErrorKind.LEASE_LOST})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """A job's account before the attempt in question. The operator's `retry` clears it."""
+
+    charged: int = 0
+    hand_backs: int = 0  # In a row: a charged attempt starts the count again.
+    stop_requested: bool = False
+
+
+@dataclass(frozen=True)
+class Decision:
+    state: JobState
+    charged: bool
+    error_kind: ErrorKind | None = None
+    error_message: str | None = None
+    delay: float = 0.0
+
+
+def audit(job: Job, outcome: Outcome) -> Outcome:
+    """Refuse a success that its evidence does not support. What was observed stays as it is."""
+    if outcome.error_kind is None and (gap := _gap_in_evidence(job, outcome)):
+        return replace(outcome, error_kind=ErrorKind.UNSUPPORTED_SUCCESS, error_message=gap)
+    return outcome
+
+
+def decide(job: Job, outcome: Outcome, standing: Standing, retry_delay: float) -> Decision:
+    """The job's next state, given an audited outcome."""
+    kind, message = outcome.error_kind, outcome.error_message
+    charged = _is_charged(job, outcome)
+    if outcome.evidence.cleanup.survivors:
+        return Decision(JobState.PARKED, charged, ErrorKind.SURVIVORS, ErrorKind.SURVIVORS.meaning)
+    if standing.stop_requested or kind is ErrorKind.CANCELLED:
+        cancelled = ErrorKind.CANCELLED
+        return Decision(JobState.CANCELLED, charged, cancelled, cancelled.meaning)
+    if kind is None:
+        return Decision(JobState.SUCCEEDED, charged)
+    if kind.next is Next.PARK:
+        return Decision(JobState.PARKED, charged, kind, message)
+    if kind.next is Next.END or (charged and standing.charged + 1 >= job.max_attempts):
+        return Decision(JobState.FAILED, charged, kind, message)
+    if not charged and standing.hand_backs >= MAX_HAND_BACKS:
+        message = f"Handed back {MAX_HAND_BACKS + 1} times in a row. {message}"
+        return Decision(JobState.PARKED, charged, kind, message)
+    earlier = standing.charged if charged else standing.hand_backs
+    return Decision(JobState.QUEUED, charged, kind, message, _delay(kind, earlier, retry_delay))
+
+
+def _is_charged(job: Job, outcome: Outcome) -> bool:
+    kind = outcome.error_kind
+    if outcome.classification is Classification.NOT_LAUNCHED:
+        return kind is ErrorKind.SETUP_FAILED
+    return kind is None or kind.next is not Next.HAND_BACK or not job.type.repeatable
+
+
+def _delay(kind: ErrorKind, earlier: int, first: float) -> float:
+    if kind in INTERRUPTIONS and not earlier:
+        return 0.0
+    return min(first * 2.0 ** min(earlier, 20), max(first, MAX_DELAY))
+
+
+def _gap_in_evidence(job: Job, outcome: Outcome) -> str | None:
+    evidence = outcome.evidence
+    verification, publication = evidence.verification, evidence.publication
+    if evidence.cleanup.verdict is not CleanupVerdict.CONFIRMED or evidence.cleanup.survivors:
+        return "The cleanup was not confirmed."
+    exited_cleanly = (outcome.classification, outcome.exit_code) == (Classification.CLEAN_EXIT, 0)
+    only_published = outcome.classification is Classification.NOT_LAUNCHED and publication
+    if not (exited_cleanly or only_published):
+        return "The worker did not exit cleanly."
+    if job.recurring and outcome.result.get("no_change") and publication is None:
+        return None
+    if not verification.allows_success:
+        return f"The checks do not show a pass: their verdict is {verification.verdict}."
+    reported = [(c.name, c.deferred) for c in verification.checks if not c.from_repository]
+    if reported != [(check.name, check.defer_to_ci) for check in job.checks]:
+        return "The evidence names other checks than the job declared."
+    if job.type.publishes and (
+        publication is None
+        or (publication.branch, publication.head) != (job.branch, verification.tested_head)
+        or publication.base != (job.base or publication.base)
+    ):
+        return "The tested commit was not seen on the job's branch, against the job's base."
+    return None

@@ -1,0 +1,56 @@
+"""How an attempt ended, and the records that the queue keeps of jobs and attempts."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from executor.model.errors import ErrorKind
+from executor.model.evidence import Evidence, Phase
+from executor.model.job import Job, JobState
+
+
+class Classification(StrEnum):
+    """What became of the worker, whatever became of the job."""
+
+    CLEAN_EXIT = "clean_exit"
+    CRASHED = "crashed"
+    TIMEOUT = "timeout"
+    KILLED = "killed"
+    NOT_LAUNCHED = "not_launched"
+    LOST = "lost"
+
+
+@dataclass(kw_only=True)
+class Outcome:
+    classification: Classification = Classification.NOT_LAUNCHED
+    exit_code: int | None = None  # -N where signal N ended the worker.
+    error_kind: ErrorKind | None = None  # None claims success.
+    error_message: str | None = None
+    result: dict[str, Any] = field(default_factory=dict)
+    evidence: Evidence = field(default_factory=Evidence)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttemptRecord:
+    job_id: int
+    number: int
+    host: str
+    started_at: float  # Times are seconds since the epoch, by the queue's clock.
+    finished_at: float | None = None
+    phase: Phase | None = None  # As of the last heartbeat.
+    charged: bool = False
+    outcome: Outcome | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobRecord:
+    id: int
+    job: Job
+    state: JobState
+    submitted_at: float
+    finished_at: float | None = None
+    error_kind: ErrorKind | None = None  # Why it ended as it did, unless it succeeded.
+    error_message: str | None = None
+    waiting_for: str | None = None  # For a queued job, in words.
+    stop_requested: bool = False
+    attempts: list[AttemptRecord] = field(default_factory=list)

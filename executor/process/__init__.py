@@ -1,0 +1,1 @@
+"""Starting processes, stopping them, and proving that none is left."""

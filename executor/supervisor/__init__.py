@@ -1,0 +1,1 @@
+"""The parent process: it claims jobs, forks attempts and delivers their reports."""

@@ -1,0 +1,1 @@
+"""Git: mirrors, the worktree pool, checkpoints and publishing."""
