@@ -1,40 +1,54 @@
 """The host's settings, as plain data: the supervisor holds them without importing a validator."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
-from executor.model.job import Check
+from executor.model.git_names import MAX_LOCATION, Location
+from executor.model.job import Checks
+from executor.model.quantities import Delay, Duration, Size
+from executor.model.rules import Rule, shown
+from executor.model.values import Commands, Line, PathPattern, Positive, VariableName, line
+
+
+def _author(value: object) -> str:
+    if not re.fullmatch(r"[^<>]*[^<>\s] *<[^<>\s]+>", author := line(value).strip()):
+        raise ValueError(f"must read as 'Name <address>', not {shown(value)}")
+    return author
 
 
 @dataclass(frozen=True, kw_only=True)
 class RepoSettings:
-    url: str
-    agent: str | None = None
-    author: str | None = None  # "Name <address>"
-    signing_key: str | None = None  # An absolute path to an SSH key, or a GPG key's id.
+    url: Location
+    agent: Line | None = None
+    author: Annotated[str, Rule(_author)] | None = None  # "Name <address>"
+    signing_key: Line | None = None  # An absolute path to an SSH key, or a GPG key's id.
     # Each of these, where given, replaces its part of the repository's policy.
-    setup: list[str] | None = None
-    fix: list[str] | None = None
-    checks: list[Check] | None = None
-    keep: list[str] | None = None
-    protected: list[str] | None = None
+    setup: Commands | None = None
+    fix: Commands | None = None
+    checks: Checks | None = None
+    keep: list[PathPattern] | None = None
+    protected: list[PathPattern] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    home: Path
+    NOT_WRITTEN = ("file",)  # Fields that are no setting.
+
+    home: Annotated[Path, Rule(lambda value: Path(line(value, MAX_LOCATION)))]
     file: Path | None = None  # The settings file that was read, if any.
-    slots: int = field(default_factory=lambda: len(os.sched_getaffinity(0)))
-    lease: float = 300.0
-    heartbeat: float = 5.0
-    grace: float = 10.0
-    retry_delay: float = 10.0
-    pass_env: list[str] = field(default_factory=list)
-    labels: list[str] = field(default_factory=list)
-    min_free_disk: int = 512 * 2**20  # Sizes are bytes; users may write "512MB" or "2GiB".
-    max_log_size: int = 64 * 2**20
-    repos: dict[str, RepoSettings] = field(default_factory=dict)
+    slots: Positive = field(default_factory=lambda: len(os.sched_getaffinity(0)))
+    lease: Duration = 300.0
+    heartbeat: Duration = 5.0
+    grace: Delay = 10.0
+    retry_delay: Delay = 10.0
+    pass_env: list[VariableName] = field(default_factory=list)
+    labels: list[Line] = field(default_factory=list)
+    min_free_disk: Size = 512 * 2**20  # Sizes are bytes; users may write "512MB" or "2GiB".
+    max_log_size: Size = 64 * 2**20
+    repos: dict[Line, RepoSettings] = field(default_factory=dict)
 
     def repo(self, name_or_url: str) -> RepoSettings:
         """A repository's settings, whether the job gave its name, its path or its URL."""
@@ -50,4 +64,5 @@ def repo_identity(url: str) -> str:
     location = url.removeprefix("file://").rstrip("/")
     if location.startswith("/"):
         return os.path.realpath(location).removesuffix("/.git")
-    return location.removesuffix(".git")
+    # The identity is queued, so a password from the settings must not be part of it.
+    return re.sub("(?<=://)[^/]*@", "", location, count=1).removesuffix(".git")

@@ -2,6 +2,21 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Annotated
+
+from executor.model.git_names import BranchName, CommitId, Location
+from executor.model.quantities import Duration
+from executor.model.rules import Shorthand
+from executor.model.values import (
+    Argument,
+    Command,
+    Flag,
+    Integer,
+    Line,
+    Positive,
+    Prompt,
+    VariableName,
+)
 
 
 class JobType(StrEnum):
@@ -37,10 +52,21 @@ class JobState(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
-    name: str
-    run: str
-    timeout: float | None = None
-    defer_to_ci: bool = False
+    run: Command
+    name: Command  # As free as `run`, after which it is named by default.
+    timeout: Duration | None = None
+    defer_to_ci: Flag = False
+
+
+def _named_check(value: object) -> object:
+    if isinstance(value, str):
+        return {"name": value, "run": value}
+    if isinstance(value, dict) and value.get("name") is None:
+        return {**value, "name": value.get("run", "unnamed")}
+    return value
+
+
+Checks = list[Annotated[Check, Shorthand(_named_check)]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,24 +74,24 @@ class Job:
     """Validated whole, with its defaults filled in, before it is queued."""
 
     type: JobType
-    repo: str | None = None  # A name from the settings, an absolute path or a URL.
-    branch: str | None = None  # The queue names it after the job's id where nothing else does.
-    base: str | None = None  # None is the remote's default branch.
-    ticket: str | None = None
-    prompt: str | None = None
-    agent: str | None = None
-    argv: list[str] | None = None
-    env: dict[str, str] = field(default_factory=dict)
-    checks: list[Check] = field(default_factory=list)
-    timeout: float = 3600.0
-    max_attempts: int = 3
-    priority: int = 0  # Higher runs first.
-    key: str | None = None
-    after: list[int] = field(default_factory=list)
-    requires: list[str] = field(default_factory=list)
-    expected_head: str | None = None
-    recurring: str | None = None
-    scope: str | None = None
+    repo: Location | None = None  # A name from the settings, an absolute path or a URL.
+    branch: BranchName | None = None  # Where nothing else names it, the queue does, after the id.
+    base: BranchName | None = None  # None is the remote's default branch.
+    ticket: Line | None = None
+    prompt: Prompt | None = None
+    agent: Line | None = None
+    argv: list[Argument] | None = None
+    env: dict[VariableName, Argument] = field(default_factory=dict)
+    checks: Checks = field(default_factory=list)
+    timeout: Duration = 3600.0
+    max_attempts: Positive = 3
+    priority: Integer = 0  # Higher runs first.
+    key: Line | None = None
+    after: list[Positive] = field(default_factory=list)
+    requires: list[Line] = field(default_factory=list)
+    expected_head: CommitId | None = None
+    recurring: Line | None = None
+    scope: Prompt | None = None
 
     @property
     def needs(self) -> frozenset[str]:

@@ -1,0 +1,54 @@
+"""Which fields of a job go together."""
+
+from collections.abc import Iterator
+
+from executor.model.job import Job, JobType
+from executor.model.values import MAX_ARGUMENT
+
+# Linux usually gives arguments and variables 2 MiB together, and the host adds its own variables.
+MAX_ARGV_AND_ENV = 3 * 2**19
+
+_BRANCH_FIELDS = ("branch", "ticket", "agent", "expected_head", "recurring", "scope")
+_MEANINGLESS = {
+    JobType.SMOKE: (*_BRANCH_FIELDS, "repo", "base", "prompt", "argv", "env", "checks"),
+    JobType.COMMAND: _BRANCH_FIELDS,
+    JobType.RESUME: ("recurring",),
+}
+_REQUIRED = {JobType.COMMAND: ("argv",), JobType.IMPLEMENT: ("repo",), JobType.RESUME: ("repo",)}
+
+Conflict = tuple[str, str]  # The field and the cause.
+
+
+def conflicts(job: Job) -> Iterator[Conflict]:
+    yield from _with_type(job)
+    yield from _in_worker(job)
+    if job.base and not job.repo:
+        yield "base", "means nothing without a repo"
+    if job.branch and job.branch == job.base:
+        yield "branch", f"must differ from the base, '{job.base}'"
+
+
+def _with_type(job: Job) -> Iterator[Conflict]:
+    for name in _MEANINGLESS.get(job.type, ()):
+        if getattr(job, name):
+            yield name, f"means nothing for a job of type {job.type}"
+    for name in _REQUIRED.get(job.type, ()):
+        if getattr(job, name) is None:
+            yield name, f"is required for a job of type {job.type}"
+    if job.type is JobType.RESUME and not job.branch:
+        yield "branch", "a job of type resume needs the branch, or the ticket that named it"
+
+
+def _in_worker(job: Job) -> Iterator[Conflict]:
+    if job.agent and job.argv is not None:
+        yield "agent", "the worker is agent or argv, never both"
+    if job.argv is not None and not (job.argv and job.argv[0]):
+        yield "argv", "must start with a program"
+    variables = [f"{name}={value}" for name, value in job.env.items()]
+    for variable in variables:
+        if len(variable.encode()) > MAX_ARGUMENT:
+            name = variable.partition("=")[0]
+            yield f"env.{name}", f"with its name, is over the limit of {MAX_ARGUMENT:,} bytes"
+    # Each entry also costs the kernel a NUL and a pointer.
+    if sum(len(entry.encode()) + 9 for entry in (job.argv or []) + variables) > MAX_ARGV_AND_ENV:
+        yield "argv", f"with env, is over the limit of {MAX_ARGV_AND_ENV:,} bytes"

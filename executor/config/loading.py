@@ -1,0 +1,92 @@
+"""The host's settings, gathered from flags, then variables, then the settings file."""
+
+import os
+import re
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, get_origin, get_type_hints
+
+import platformdirs
+
+from executor.config.reading import parse_toml, read_text
+from executor.config.settings import RepoSettings, Settings
+from executor.model.errors import InputError
+from executor.model.git_names import is_url
+
+SETTINGS_FILE = "executor.toml"
+SYSTEM_FOLDER = Path("/etc/executor")
+MAX_SETTINGS = 16 * 2**20
+
+
+def load_settings(config: Path | None = None, **flags: Any) -> Settings:
+    """Flags arrive as parsed values, and one that is None was not given."""
+    given = _from_variables() | {name: flag for name, flag in flags.items() if flag is not None}
+    home = absolute(given.get("home") or platformdirs.user_state_path("executor"))
+    if "home" in given:
+        given["home"] = home
+    file = _find_file(config, home)
+    written = _from_file(file) if file else {}
+    settings = Settings(**{"home": home, **written, **given}, file=file)
+    if settings.heartbeat >= settings.lease:
+        raise InputError(
+            f"{file or 'settings'}: heartbeat: {settings.heartbeat:g}s must be shorter than "
+            f"the lease of {settings.lease:g}s, which it renews"
+        )
+    return settings
+
+
+def absolute(path: Path | str, folder: Path | str = "") -> Path:
+    return Path(os.path.abspath(os.path.join(folder, os.path.expanduser(path))))
+
+
+def _find_file(config: Path | None, home: Path) -> Path | None:
+    if named := config or os.environ.get("EXECUTOR_CONFIG"):
+        return absolute(named)
+    folders = (home, platformdirs.user_config_path("executor"), SYSTEM_FOLDER)
+    return next(filter(os.path.lexists, (folder / SETTINGS_FILE for folder in folders)), None)
+
+
+def _from_variables() -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name in {field.name for field in fields(Settings)}.difference(Settings.NOT_WRITTEN):
+        variable = f"EXECUTOR_{name.upper()}"
+        if text := os.environ.get(variable):
+            # Any text is a path, so the commonest variable needs no validator.
+            values |= (
+                {name: text} if name == "home" else _valid({name: _typed(name, text)}, variable)
+            )
+    return values
+
+
+def _typed(name: str, text: str) -> object:
+    """A variable's text as the settings file would hold it."""
+    hint = get_type_hints(Settings)[name]
+    if get_origin(hint) is list:
+        return [item.strip() for item in text.split(",") if item.strip()]
+    return int(text) if hint is int and re.fullmatch(r" *-?[0-9]{1,20} *", text) else text
+
+
+def _from_file(file: Path) -> dict[str, Any]:
+    values = _valid(parse_toml(read_text(file, MAX_SETTINGS), str(file)), str(file))
+    if "home" in values:
+        values["home"] = absolute(values["home"], file.parent)
+    repos = values.get("repos", {})
+    return values | {"repos": {name: _anchored(repo, file.parent) for name, repo in repos.items()}}
+
+
+def _valid(raw: dict[str, Any], place: str) -> dict[str, Any]:
+    """The values of just those settings that `raw` names."""
+    from executor.config.validation import refusal, validate
+
+    if name := next((name for name in Settings.NOT_WRITTEN if name in raw), None):
+        raise refusal(place, name, "unknown field")
+    settings = validate(Settings, {"home": "/", **raw}, place)
+    return {name: getattr(settings, name) for name in raw}
+
+
+def _anchored(repo: RepoSettings, folder: Path) -> RepoSettings:
+    url = repo.url if is_url(repo.url) else str(absolute(repo.url, folder))
+    key = repo.signing_key
+    if key and ("/" in key or os.path.isfile(folder / key)):  # Anything else is a GPG key's id.
+        key = str(absolute(key, folder))
+    return replace(repo, url=url, signing_key=key)

@@ -1,0 +1,32 @@
+"""A repository's policy: how its tree is set up, fixed and checked, and what may not change."""
+
+from dataclasses import dataclass, field, fields, replace
+
+from executor.config.reading import decode, parse_toml, too_large
+from executor.config.settings import RepoSettings
+from executor.model.job import Checks
+from executor.model.values import Commands, PathPattern
+
+POLICY_FILE = ".executor.toml"
+MAX_POLICY = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    setup: Commands = field(default_factory=list)
+    fix: Commands = field(default_factory=list)
+    checks: Checks = field(default_factory=list)
+    keep: list[PathPattern] = field(default_factory=list)  # Patterns are as in .gitignore.
+    protected: list[PathPattern] = field(default_factory=list)
+
+    def overridden_by(self, repo: RepoSettings) -> "Policy":
+        parts = {part.name: getattr(repo, part.name) for part in fields(self)}
+        return replace(self, **{name: part for name, part in parts.items() if part is not None})
+
+
+def parse_policy(data: bytes) -> Policy:
+    from executor.config.validation import validate
+
+    if len(data) > MAX_POLICY:
+        raise too_large(POLICY_FILE, MAX_POLICY)
+    return validate(Policy, parse_toml(decode(data, POLICY_FILE), POLICY_FILE), POLICY_FILE)

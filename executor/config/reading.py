@@ -1,0 +1,54 @@
+"""From a user's file to text or a TOML table, or to an error that names the place."""
+
+import os
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from executor.model.errors import InputError
+
+STDIN = "-"
+
+
+def place_of(path: Path | str) -> str:
+    return "stdin" if path == STDIN else str(path)
+
+
+def read_text(path: Path | str, limit: int) -> str:
+    place = place_of(path)
+    try:
+        with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as file:
+            return decode(_read_within(file, limit, place), place)
+    except OSError as error:
+        raise InputError(f"{place}: cannot be read: {error.strerror}") from None
+
+
+def _read_within(file: BinaryIO, limit: int, place: str) -> bytes:
+    # A pipe has no size, so the read is bounded too.
+    if os.fstat(file.fileno()).st_size > limit or len(data := file.read(limit + 1)) > limit:
+        raise too_large(place, limit)
+    return data
+
+
+def too_large(place: str, limit: int) -> InputError:
+    return InputError(f"{place}: is larger than the limit of {limit // 2**20} MiB")
+
+
+def decode(data: bytes, place: str) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{place}, line {line}: is not UTF-8 text; save it as UTF-8") from None
+
+
+def parse_toml(text: str, place: str) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        last_line = text.rstrip().count("\n") + 1
+        cause = str(error).replace("end of document", f"line {last_line}, where the file ends")
+        raise InputError(f"{place}: is not valid TOML: {cause}") from None
+    except RecursionError:
+        raise InputError(f"{place}: is nested too deeply") from None

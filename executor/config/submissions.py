@@ -1,0 +1,139 @@
+"""From jobs as users write them to submissions: validated whole, with their defaults filled in."""
+
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import msgspec
+
+from executor.config.job_rules import conflicts
+from executor.config.loading import absolute
+from executor.config.reading import too_large
+from executor.config.settings import Settings, repo_identity
+from executor.config.validation import refusal, validate
+from executor.model.git_names import branch_name, has_password, is_url
+from executor.model.job import Job, JobType, Submission
+from executor.model.rules import shown
+from executor.model.values import integer, line
+
+MAX_JOB = 16 * 2**20
+MAX_SLUG = 50
+DEFAULT_AGENT = "claude"
+BRANCH_PREFIX = "executor/"
+
+_IMPLYING_A_BRANCH = frozenset({"branch", "ticket", "prompt", "recurring"})
+
+
+@dataclass(frozen=True)
+class _Repo:
+    reference: str | None = None
+    identity: str | None = None
+    agent: str | None = None
+
+
+class _FieldError(Exception):
+    def __init__(self, field: str, cause: object) -> None:
+        self.field, self.cause = field, str(cause)
+
+
+def to_submissions(raw_jobs: Iterable[tuple[str, object]], settings: Settings) -> list[Submission]:
+    """Each raw job comes with its place, which leads any error about it."""
+    find_repo = cache(partial(_find_repo, settings))
+    submissions = []
+    for place, raw in raw_jobs:
+        try:
+            submissions.append(_submission(raw, place, find_repo))
+        except _FieldError as error:
+            raise refusal(place, error.field, error.cause) from None
+    return submissions
+
+
+def _submission(raw: object, place: str, find_repo: Callable[[str], _Repo]) -> Submission:
+    if not isinstance(raw, dict):
+        raise refusal(place, "", f"a job must be a table of fields, not {shown(raw)}")
+    written = _with_defaults(raw)
+    after_keys = _take_keys(written)
+    job = validate(Job, written, place)
+    repo = find_repo(job.repo) if job.repo else _Repo()
+    job = _completed(job, repo)
+    if conflict := next(conflicts(job), None):
+        raise _FieldError(*conflict)
+    if len(msgspec.json.encode([job, after_keys])) > MAX_JOB:
+        raise too_large(place or "the job", MAX_JOB)
+    return Submission(job=job, after_keys=after_keys, repo_identity=repo.identity, place=place)
+
+
+def _with_defaults(raw: dict[str, Any]) -> dict[str, Any]:
+    fields = Job.__dataclass_fields__
+    written = {
+        name: value for name, value in raw.items() if value is not None or name not in fields
+    }
+    implied = JobType.COMMAND if _IMPLYING_A_BRANCH.isdisjoint(written) else JobType.IMPLEMENT
+    if written.setdefault("type", implied) == JobType.COMMAND:
+        written.setdefault("max_attempts", 1)
+    return written
+
+
+def _take_keys(written: dict[str, Any]) -> list[str]:
+    """Leave the ids in `after`, and return the keys."""
+    if not isinstance(after := written.get("after"), list):
+        return []
+    try:
+        read = [line(each) if isinstance(each, str) else integer(each, least=1) for each in after]
+    except ValueError as error:
+        raise _FieldError("after", error) from None
+    written["after"] = [each for each in dict.fromkeys(read) if isinstance(each, int)]
+    return [each for each in dict.fromkeys(read) if isinstance(each, str)]
+
+
+def _find_repo(settings: Settings, reference: str) -> _Repo:
+    if reference not in settings.repos:
+        reference = _url(reference) if is_url(reference) else _local_path(reference, settings)
+    repo = settings.repo(reference)
+    return _Repo(reference, repo_identity(repo.url), repo.agent)
+
+
+def _url(url: str) -> str:
+    if has_password(url):
+        advice = "name the repository in the settings, or use a git credential helper"
+        raise _FieldError("repo", f"the URL carries a password, which would be queued: {advice}")
+    return url
+
+
+def _local_path(reference: str, settings: Settings) -> str:
+    path = str(absolute(reference))
+    if not os.path.exists(path):
+        names = f" ({', '.join(settings.repos)})" if settings.repos else ""
+        cause = f"is no URL and no name from the settings{names}, and {path} does not exist"
+        raise _FieldError("repo", f"{shown(reference)} {cause}")
+    if path.encode(errors="replace").decode() != path:
+        raise _FieldError("repo", f"the path {path!r} is not valid Unicode")
+    return path
+
+
+def _completed(job: Job, repo: _Repo) -> Job:
+    if not job.type.publishes:
+        return job if job.repo == repo.reference else replace(job, repo=repo.reference)
+    agent = job.agent or (None if job.argv is not None else repo.agent or DEFAULT_AGENT)
+    return replace(job, repo=repo.reference, agent=agent, branch=job.branch or _made_branch(job))
+
+
+def _made_branch(job: Job) -> str | None:
+    if job.recurring:
+        try:
+            return branch_name(BRANCH_PREFIX + job.recurring)
+        except ValueError as error:
+            raise _FieldError("recurring", f"names the branch, and {error}") from None
+    return BRANCH_PREFIX + _slug(job.ticket) if job.ticket else None
+
+
+def _slug(ticket: str) -> str:
+    words = "-".join(re.findall(r"\w+", ticket.lower()))
+    if 0 < len(words) <= MAX_SLUG:
+        return words
+    # The checksum keeps apart tickets that differ only in what was cut.
+    return f"{words[:MAX_SLUG].rstrip('-')}-{zlib.crc32(ticket.encode()):08x}".lstrip("-")

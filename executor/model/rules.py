@@ -1,0 +1,43 @@
+"""Markers that tie a field to the rule for what users may write there.
+
+Pydantic finds them in `Annotated`. It is imported only when it calls one, so that a process which
+merely holds these dataclasses never loads it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Turns what was written into the field's value, or raises `ValueError` with the cause."""
+
+    read: Callable[[Any], object]
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_plain_validator_function(self.read)
+
+
+@dataclass(frozen=True)
+class Shorthand:
+    """Expands a short form into the full one, which is then validated as usual."""
+
+    expand: Callable[[Any], object]
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_before_validator_function(self.expand, handler(source))
+
+
+def shown(value: object, limit: int = 60) -> str:
+    """A user's value, short and with its control characters escaped, for a message."""
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "a table"
+    if value is None or isinstance(value, bool):
+        return "null" if value is None else str(value).lower()
+    text = repr(value[: limit + 1]) if isinstance(value, str) else str(value)
+    return text if len(text) <= limit else f"{text[:limit]}..."
