@@ -1,0 +1,114 @@
+"""Give jobs to a host, at a cost that does not grow with the queue."""
+
+import os
+from collections.abc import Iterator
+
+from executor.model.exchange import Claim, Lease, Request
+from executor.model.job import JobType
+from executor.model.outcome import AttemptRecord
+from executor.queue.columns import ATTEMPT, attempt_record, decode_job, decode_needs, possible_ids
+from executor.queue.database import Row, Transaction, rows_among
+
+
+def claim(tx: Transaction, request: Request) -> list[Claim]:
+    if request.wanted <= 0:
+        return []
+    found = _best(tx, request) if request.only is None else _among(tx, request, request.only)
+    found.sort(key=lambda row: (-row[0], row[1]))
+    leases = (_lease(tx, request, job_id, last + 1) for _, job_id, last in found[: request.wanted])
+    return [describe(tx, lease) for lease in leases if lease]
+
+
+def describe(tx: Transaction, lease: Lease) -> Claim:
+    [(spec, note, submitted_at, lane, boot_id)] = tx.rows(
+        """SELECT s.spec, s.note, j.submitted_at, j.lane, a.boot_id
+           FROM attempts a JOIN jobs j ON j.id = a.job_id JOIN specs s ON s.job_id = a.job_id
+           WHERE a.job_id = ? AND a.number = ?""",
+        lease.job_id,
+        lease.number,
+    )
+    job = decode_job(spec)
+    inherited = _saved_on_lane(tx, lease, lane) if job.type is JobType.RESUME else None
+    return Claim(
+        lease=lease,
+        job=job,
+        submitted_at=submitted_at,
+        boot_id=boot_id,
+        previous=_own_latest(tx, lease, "launched = 1") or inherited,
+        saved=_own_latest(tx, lease, "saved = 1") or inherited,
+        note=note,
+    )
+
+
+def _best(tx: Transaction, request: Request) -> list[Row]:
+    """The first few jobs for each set of needs that the host meets."""
+    found = []
+    for needs in _distinct_needs(tx):
+        if decode_needs(needs) <= request.host.offers:
+            found += tx.rows(
+                """SELECT priority, id, last_attempt FROM jobs WHERE gate = 'open' AND needs = ?
+                   ORDER BY priority DESC, id LIMIT ? {skip_locked}""",
+                needs,
+                request.wanted,
+            )
+    return found
+
+
+def _distinct_needs(tx: Transaction) -> Iterator[str]:
+    """One step of the index for each, where DISTINCT would read every open job."""
+    query = "SELECT min(needs) FROM jobs WHERE gate = 'open' AND needs > ?"
+    needs = ""
+    while needs := tx.rows(query, needs)[0][0]:
+        yield needs
+
+
+def _among(tx: Transaction, request: Request, job_ids: list[int]) -> list[Row]:
+    query = (
+        "SELECT gate, needs, priority, id, last_attempt FROM jobs WHERE id IN (...) {skip_locked}"
+    )
+    return [
+        row[2:]
+        for row in rows_among(tx, query, possible_ids(job_ids))
+        if row[0] == "open" and decode_needs(row[1]) <= request.host.offers
+    ]
+
+
+def _lease(tx: Transaction, request: Request, job_id: int, number: int) -> Lease | None:
+    if not tx.change(
+        """UPDATE jobs SET state = 'running', gate = NULL, last_attempt = ?
+           WHERE id = ? AND gate = 'open'""",
+        number,
+        job_id,
+    ):
+        return None
+    host, token = request.host, os.urandom(16).hex()
+    tx.change(
+        """INSERT INTO attempts (job_id, number, lane, charged_before, hand_backs_before, status,
+                                 token, host_id, host_name, boot_id, started_at, expires_at)
+           SELECT id, last_attempt, lane, charged, hand_backs, 'running', ?, ?, ?, ?, ?, ?
+           FROM jobs WHERE id = ?""",
+        *(token, host.id, host.name, host.boot_id, tx.now, tx.now + request.lease_seconds),
+        job_id,
+    )
+    return Lease(job_id=job_id, number=number, token=token)
+
+
+def _own_latest(tx: Transaction, lease: Lease, condition: str) -> AttemptRecord | None:
+    if lease.number == 1:
+        return None
+    rows = tx.rows(
+        f"""SELECT {ATTEMPT} FROM attempts a WHERE job_id = ? AND {condition}
+            ORDER BY number DESC LIMIT 1""",
+        lease.job_id,
+    )
+    return attempt_record(rows[0]) if rows else None
+
+
+def _saved_on_lane(tx: Transaction, lease: Lease, lane: str | None) -> AttemptRecord | None:
+    rows = tx.rows(
+        f"""SELECT {ATTEMPT} FROM attempts a WHERE lane = ? AND saved = 1 AND job_id <> ?
+            ORDER BY started_at DESC LIMIT 1""",
+        lane,
+        lease.job_id,
+    )
+    return attempt_record(rows[0]) if rows else None

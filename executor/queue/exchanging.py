@@ -1,0 +1,56 @@
+"""One exchange with a host, from its reports to its claims."""
+
+from executor.model.exchange import Answer, Heartbeat, Lease, Reply, Request
+from executor.queue import claiming, gates, reporting
+from executor.queue.columns import possible_ids
+from executor.queue.database import Transaction
+
+
+def exchange(tx: Transaction, request: Request) -> Reply:
+    answers: dict[str, Answer] = {}
+    for report in request.reports:
+        answers[report.lease.token] = reporting.take_report(tx, request, report)
+    for heartbeat in request.heartbeats or ():
+        # Where an attempt sent both, the host needs the answer to its report.
+        answers.setdefault(heartbeat.lease.token, _renew(tx, request, heartbeat))
+    reporting.expire_leases(tx, request.retry_delay)
+    held = _held(tx, request)
+    answers |= {lease.token: Answer.STOP for lease, must_stop in held.items() if must_stop}
+    forgotten = [claiming.describe(tx, lease) for lease in _forgotten(request, list(held))]
+    gates.open_due(tx)
+    claims = claiming.claim(tx, request)
+    return Reply(
+        answers=answers, claims=claims, forgotten=forgotten, ready_in=gates.next_due_in(tx)
+    )
+
+
+def _renew(tx: Transaction, request: Request, heartbeat: Heartbeat) -> Answer:
+    lease = heartbeat.lease
+    renewed = possible_ids([lease.job_id]) and tx.change(
+        """UPDATE attempts SET expires_at = ?, phase = ?, head = ?, pid = ?
+           WHERE job_id = ? AND number = ? AND token = ? AND host_id = ? AND status = 'running'""",
+        *(tx.now + request.lease_seconds, heartbeat.phase.value, heartbeat.head, heartbeat.pid),
+        *(lease.job_id, lease.number, lease.token, request.host.id),
+    )
+    return Answer.ACCEPTED if renewed else Answer.STALE
+
+
+def _held(tx: Transaction, request: Request) -> dict[Lease, bool]:
+    """The host's running attempts, each with whether it has been asked to stop."""
+    rows = tx.rows(
+        """SELECT a.job_id, a.number, a.token, j.stop_requested
+           FROM attempts a JOIN jobs j ON j.id = a.job_id
+           WHERE a.host_id = ? AND a.status = 'running'""",
+        request.host.id,
+    )
+    return {
+        Lease(job_id=job_id, number=number, token=token): bool(stop_requested)
+        for job_id, number, token, stop_requested in sorted(rows)
+    }
+
+
+def _forgotten(request: Request, held: list[Lease]) -> list[Lease]:
+    if request.heartbeats is None:
+        return []
+    named = {heartbeat.lease for heartbeat in request.heartbeats}
+    return [lease for lease in held if lease not in named]

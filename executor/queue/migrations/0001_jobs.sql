@@ -1,0 +1,91 @@
+-- Ids come from here, so that they are known before the insert and are never used again.
+CREATE TABLE job_counter (last_id {id} NOT NULL);
+
+INSERT INTO job_counter VALUES (0);
+
+CREATE TABLE jobs (
+    id {id} PRIMARY KEY,
+    key TEXT,
+    state TEXT NOT NULL
+        CHECK (state IN ('queued', 'running', 'succeeded', 'failed', 'cancelled', 'parked')),
+    gate TEXT CHECK (gate IN ('after', 'lane', 'time', 'open')),
+    priority {id} NOT NULL,
+    needs TEXT NOT NULL,
+    lane TEXT,
+    unmet INTEGER NOT NULL,                    -- Its `after` jobs that have yet to succeed.
+    not_before {real} NOT NULL DEFAULT 0,
+    last_attempt INTEGER NOT NULL DEFAULT 0,
+    retried_after INTEGER NOT NULL DEFAULT 0,  -- The last attempt when the operator last retried.
+    charged INTEGER NOT NULL DEFAULT 0,
+    hand_backs INTEGER NOT NULL DEFAULT 0,
+    stop_requested INTEGER NOT NULL DEFAULT 0,
+    submitted_at {real} NOT NULL,
+    finished_at {real},
+    error_kind TEXT,
+    error_message TEXT,
+    failed_by {id},                            -- The `after` job that it failed for.
+    CHECK ((state = 'queued') = (gate IS NOT NULL))
+);
+
+CREATE UNIQUE INDEX jobs_by_key ON jobs (key) WHERE key IS NOT NULL;
+
+CREATE INDEX jobs_by_state ON jobs (state, id);
+
+CREATE INDEX jobs_open ON jobs (needs, priority DESC, id) WHERE gate = 'open';
+
+CREATE INDEX jobs_delayed ON jobs (not_before) WHERE gate = 'time';
+
+CREATE INDEX jobs_in_line ON jobs (lane, id) WHERE gate = 'lane';
+
+CREATE UNIQUE INDEX one_turn_per_lane ON jobs (lane)
+    WHERE lane IS NOT NULL AND (state = 'running' OR gate IN ('time', 'open'));
+
+-- Apart from `jobs`, so that a change of state never rewrites a large prompt.
+CREATE TABLE specs (
+    job_id {id} PRIMARY KEY REFERENCES jobs (id),
+    spec TEXT NOT NULL,
+    note TEXT
+);
+
+CREATE TABLE dependencies (
+    job_id {id} NOT NULL REFERENCES jobs (id),
+    after_id {id} NOT NULL REFERENCES jobs (id),
+    PRIMARY KEY (job_id, after_id)
+);
+
+CREATE INDEX dependents ON dependencies (after_id, job_id);
+
+CREATE TABLE attempts (
+    job_id {id} NOT NULL REFERENCES jobs (id),
+    number INTEGER NOT NULL,
+    -- expired: the outcome is the queue's own. superseded: reported after a later claim.
+    status TEXT NOT NULL CHECK (status IN ('running', 'reported', 'expired', 'superseded')),
+    token TEXT NOT NULL,
+    host_id TEXT NOT NULL,
+    host_name TEXT NOT NULL,
+    boot_id TEXT NOT NULL,
+    lane TEXT,
+    -- The job's standing at the claim, from which a late report is decided afresh.
+    charged_before INTEGER NOT NULL,
+    hand_backs_before INTEGER NOT NULL,
+    started_at {real} NOT NULL,
+    expires_at {real} NOT NULL,
+    finished_at {real},
+    phase TEXT,
+    head TEXT,
+    pid INTEGER,
+    charged INTEGER NOT NULL DEFAULT 0,
+    launched INTEGER NOT NULL DEFAULT 0,
+    saved INTEGER NOT NULL DEFAULT 0,          -- It left a checkpoint or a publication.
+    outcome TEXT,
+    PRIMARY KEY (job_id, number)
+);
+
+CREATE UNIQUE INDEX one_running_attempt_per_lane ON attempts (lane)
+    WHERE lane IS NOT NULL AND status = 'running';
+
+CREATE INDEX attempts_by_host ON attempts (host_id) WHERE status = 'running';
+
+CREATE INDEX attempts_by_expiry ON attempts (expires_at) WHERE status = 'running';
+
+CREATE INDEX attempts_saved ON attempts (lane, started_at) WHERE saved = 1;

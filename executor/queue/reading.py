@@ -1,0 +1,112 @@
+"""Jobs as the operator sees them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from executor.model.errors import ErrorKind, InputError, some_of
+from executor.model.job import Job, JobState
+from executor.model.outcome import AttemptRecord, JobRecord
+from executor.queue.columns import ATTEMPT, attempt_record, decode_job, possible_ids
+from executor.queue.database import Transaction, rows_among
+from executor.queue.gates import HAS_TURN
+
+
+KINDS = {kind.value: kind for kind in ErrorKind}
+
+
+class _JobRow(NamedTuple):
+    id: int
+    spec: str
+    state: str
+    submitted_at: float
+    finished_at: float | None
+    error_kind: str | None
+    error_message: str | None
+    stop_requested: int
+    gate: str | None
+    not_before: float
+    blocker: int | None
+
+
+JOBS = f"""
+    SELECT j.id, s.spec, j.state, j.submitted_at, j.finished_at, j.error_kind, j.error_message,
+           j.stop_requested, j.gate, j.not_before,
+           CASE j.gate
+               WHEN 'after' THEN (
+                   SELECT min(d.after_id) FROM dependencies d JOIN jobs b ON b.id = d.after_id
+                   WHERE d.job_id = j.id AND b.state <> 'succeeded')
+               WHEN 'lane' THEN (SELECT id FROM jobs WHERE lane = j.lane AND {HAS_TURN})
+           END
+    FROM jobs j JOIN specs s ON s.job_id = j.id"""
+
+
+def get(tx: Transaction, job_id: int) -> JobRecord:
+    states(tx, [job_id])
+    return _records(tx, "j.id = ?", [job_id], 1)[0]
+
+
+def jobs(tx: Transaction, state: JobState | None, limit: int | None) -> list[JobRecord]:
+    if state is None:
+        return _records(tx, "1 = 1", [], limit)
+    return _records(tx, "j.state = ?", [state.value], limit)
+
+
+def states(tx: Transaction, job_ids: Sequence[int], *, lock: bool = False) -> dict[int, JobState]:
+    query = "SELECT id, state FROM jobs WHERE id IN (...)" + (" {for_update}" if lock else "")
+    found: dict[int, str] = dict(rows_among(tx, query, possible_ids(job_ids)))
+    if unknown := [str(job_id) for job_id in job_ids if job_id not in found]:
+        raise InputError(f"there is no job {some_of(unknown)}")
+    return {job_id: JobState(found[job_id]) for job_id in job_ids}
+
+
+def counts(tx: Transaction) -> dict[JobState, int]:
+    found: dict[str, int] = dict(tx.rows("SELECT state, count(*) FROM jobs GROUP BY state"))
+    return {state: found.get(state, 0) for state in JobState}
+
+
+def _records(
+    tx: Transaction, condition: str, values: list[object], limit: int | None
+) -> list[JobRecord]:
+    most = 2**62 if limit is None else min(max(limit, 0), 2**62)
+    newest = tx.rows(f"{JOBS} WHERE {condition} ORDER BY j.id DESC LIMIT ?", *values, most)
+    rows = [_JobRow._make(row) for row in reversed(newest)]
+    attempts = _attempts(tx, [row.id for row in rows])
+    return [_record(row, attempts[row.id], tx.now) for row in rows]
+
+
+def _attempts(tx: Transaction, job_ids: list[int]) -> dict[int, list[AttemptRecord]]:
+    query = f"SELECT {ATTEMPT} FROM attempts a WHERE job_id IN (...) ORDER BY job_id, number"
+    by_job = defaultdict(list)
+    for attempt in map(attempt_record, rows_among(tx, query, job_ids)):
+        by_job[attempt.job_id].append(attempt)
+    return by_job
+
+
+def _record(row: _JobRow, attempts: list[AttemptRecord], now: float) -> JobRecord:
+    job = decode_job(row.spec)
+    return JobRecord(
+        id=row.id,
+        job=job,
+        state=JobState(row.state),
+        submitted_at=row.submitted_at,
+        finished_at=row.finished_at,
+        error_kind=KINDS[row.error_kind] if row.error_kind else None,
+        error_message=row.error_message,
+        waiting_for=_waiting_for(row, job, now) if row.gate else None,
+        stop_requested=bool(row.stop_requested),
+        attempts=attempts,
+    )
+
+
+def _waiting_for(row: _JobRow, job: Job, now: float) -> str:
+    if row.gate == "after":
+        return f"job {row.blocker} to succeed"
+    if row.gate == "lane":
+        return f"job {row.blocker}, on the same branch"
+    if row.gate == "time" and row.not_before > now:
+        return f"its retry in {math.ceil(row.not_before - now)}s"
+    if unusual := sorted(job.needs - {"git"}):
+        return f"a host with {', '.join(unusual)}"
+    return "a free slot"

@@ -1,0 +1,109 @@
+"""The embedded database: one file in the home, shared by every process on the host."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache
+from pathlib import Path
+
+from executor.queue.database import Row, Transaction
+from executor.queue.doorbell import Doorbell
+from executor.queue.protocol import QueueError
+
+BUSY_TIMEOUT = 60.0
+
+
+class SQLite:
+    def __init__(self, path: Path, busy_timeout: float = BUSY_TIMEOUT) -> None:
+        self.name = str(path)
+        self._doorbell = Doorbell(path.with_suffix(".bell"))
+        self._one_thread = threading.Lock()
+        with self._as_queue_errors():
+            self._connection = _connect(path, busy_timeout)
+
+    def reading(self) -> AbstractContextManager[Transaction]:
+        return self._transaction("BEGIN")
+
+    def writing(self) -> AbstractContextManager[Transaction]:
+        # A reader that turns writer fails at once where another has written; this one waits.
+        return self._transaction("BEGIN IMMEDIATE")
+
+    def notify(self) -> None:
+        self._doorbell.ring()
+
+    def listen(self) -> int:
+        with self._as_queue_errors():
+            return self._doorbell.listen()
+
+    def close(self) -> None:
+        self._doorbell.close()
+        self._connection.close()
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[Transaction]:
+        with self._one_thread, self._as_queue_errors():
+            try:
+                self._connection.execute(begin)
+                yield _Transaction(self._connection)
+                self._connection.execute("COMMIT")
+            finally:
+                self._connection.rollback()
+
+    @contextmanager
+    def _as_queue_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise QueueError(f"The queue at {self.name} cannot be used: {error}") from error
+
+
+class _Transaction:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self.now = time.time()
+
+    def rows(self, sql: str, *values: object) -> list[Row]:
+        return self._connection.execute(_in_dialect(sql), values).fetchall()
+
+    def change(self, sql: str, *values: object) -> int:
+        return self._connection.execute(_in_dialect(sql), values).rowcount
+
+    def change_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self._connection.executemany(_in_dialect(sql), rows)
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+
+@lru_cache(maxsize=256)
+def _in_dialect(sql: str) -> str:
+    # There is one writer at a time, so no row needs a lock.
+    return sql.format(id="INTEGER", real="REAL", for_update="", skip_locked="")
+
+
+def _connect(path: Path, busy_timeout: float) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, busy_timeout, isolation_level=None, check_same_thread=False)
+    try:
+        _use_write_ahead_log(connection, time.monotonic() + busy_timeout)
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection, deadline: float) -> None:
+    """SQLite skips its busy timeout where two processes switch a new file at once."""
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+            if not busy or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)

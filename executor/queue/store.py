@@ -1,0 +1,73 @@
+"""The queue in a SQL database. Each method is one transaction."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from executor.model.errors import InputError
+from executor.model.exchange import Reply, Request
+from executor.model.job import JobState, Submission
+from executor.model.outcome import JobRecord
+from executor.queue import exchanging, reading, steering, submitting
+from executor.queue.database import Database, Transaction
+from executor.queue.migrate import migrate
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        try:
+            migrate(database)
+        except BaseException:
+            database.close()
+            raise
+
+    def submit(self, submissions: Sequence[Submission]) -> list[int]:
+        try:
+            with self._announced() as tx:
+                return submitting.submit(tx, submissions)
+        except UnicodeEncodeError as error:
+            around = error.object[max(0, error.start - 30) : error.end + 30]
+            raise InputError(f"a job holds text that is not UTF-8: {around!a}") from None
+
+    def exchange(self, request: Request) -> Reply:
+        with self._database.writing() as tx:
+            return exchanging.exchange(tx, request)
+
+    def get(self, job_id: int) -> JobRecord:
+        with self._database.reading() as tx:
+            return reading.get(tx, job_id)
+
+    def states(self, job_ids: Sequence[int]) -> dict[int, JobState]:
+        with self._database.reading() as tx:
+            return reading.states(tx, job_ids)
+
+    def jobs(self, *, state: JobState | None = None, limit: int | None = None) -> list[JobRecord]:
+        with self._database.reading() as tx:
+            return reading.jobs(tx, state, limit)
+
+    def counts(self) -> dict[JobState, int]:
+        with self._database.reading() as tx:
+            return reading.counts(tx)
+
+    def cancel(self, job_ids: Sequence[int]) -> None:
+        with self._announced() as tx:
+            steering.cancel(tx, job_ids)
+
+    def retry(
+        self, job_ids: Sequence[int], *, note: str | None = None, timeout: float | None = None
+    ) -> None:
+        with self._announced() as tx:
+            steering.retry(tx, job_ids, note, timeout)
+
+    def doorbell(self) -> int:
+        return self._database.listen()
+
+    def close(self) -> None:
+        self._database.close()
+
+    @contextmanager
+    def _announced(self) -> Iterator[Transaction]:
+        """The bell rings after the commit, so that whoever wakes finds the change."""
+        with self._database.writing() as tx:
+            yield tx
+        self._database.notify()
