@@ -1,0 +1,94 @@
+"""What both commands share: their options, the way to the queue, and how errors end them."""
+
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from executor import __version__
+from executor.cli.output import discard_stdout, say
+from executor.config.home import Home
+from executor.config.loading import load_settings
+from executor.config.settings import Settings
+from executor.model.errors import InputError
+from executor.queue import open_queue
+from executor.queue.protocol import Queue, QueueError
+
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+EXIT_NO_SUPERVISOR = 3
+EXIT_TIMEOUT = 124
+
+
+def exit_code_for(signal_number: int) -> int:
+    return 128 + signal_number
+
+
+@dataclass
+class App:
+    """Nothing is read or opened until a command asks for it."""
+
+    config_flag: Path | None
+    home_flag: Path | None
+
+    def load_settings(self, **flags: Any) -> Settings:
+        return load_settings(self.config_flag, home=self.home_flag, **flags)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.load_settings()
+
+    @cached_property
+    def home(self) -> Home:
+        return Home(self.settings.home)
+
+    @cached_property
+    def queue(self) -> Queue:
+        queue = open_queue(self.settings)
+        click.get_current_context().call_on_close(queue.close)
+        return queue
+
+
+pass_app = click.make_pass_decorator(App)
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            _fail(error, EXIT_BAD_INPUT)
+        except BrokenPipeError:
+            discard_stdout()  # Python flushes it once more on its way out, and would complain.
+            sys.exit(exit_code_for(signal.SIGPIPE))
+        except (QueueError, OSError) as error:
+            _fail(error, EXIT_FAILED)
+        except KeyboardInterrupt:
+            sys.exit(exit_code_for(signal.SIGINT))
+
+
+def _fail(error: Exception, code: int) -> NoReturn:
+    say(f"Error: {error}")
+    sys.exit(code)
+
+
+def program(name: str, summary: str, commands: list[click.Command]) -> Callable[[], None]:
+    path = click.Path(path_type=Path, readable=False)
+
+    @click.group(name, cls=_Group, commands=commands, help=summary)
+    @click.option("--config", type=path, metavar="FILE", help="The settings file.")
+    @click.option("--home", type=path, metavar="DIR", help="Where the queue, mirrors and logs lie.")
+    @click.version_option(__version__, prog_name=name)
+    @click.pass_context
+    def group(context: click.Context, config: Path | None, home: Path | None) -> None:
+        context.obj = App(config, home)
+
+    def main() -> None:
+        group.main(prog_name=name, help_option_names=["-h", "--help"], max_content_width=100)
+
+    return main

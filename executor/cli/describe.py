@@ -1,0 +1,135 @@
+"""Jobs and attempts in words, for people."""
+
+import shlex
+import time
+from collections.abc import Iterator
+
+from executor.cli.output import brief, labelled, table
+from executor.model.evidence import CheckResult, Evidence
+from executor.model.job import Job, JobState
+from executor.model.outcome import AttemptRecord, JobRecord, Outcome
+from executor.model.quantities import format_duration
+
+Pairs = Iterator[tuple[str, object]]
+
+
+def job_table(records: list[JobRecord]) -> list[str]:
+    header = ("ID", "STATE", "TYPE", "ATTEMPTS", "SUBMITTED", "WHAT", "DETAIL")
+    return table(header, map(_job_row, records))
+
+
+def _job_row(record: JobRecord) -> tuple[object, ...]:
+    job, submitted = record.job, local_time(record.submitted_at)
+    what = brief(job.branch or _worker(job) or job.key or "", 40)
+    detail = brief(_detail(record), 60)
+    return record.id, record.state, job.type, len(record.attempts), submitted, what, detail
+
+
+def job_ending(record: JobRecord) -> str:
+    detail = _detail(record)
+    return f"Job {record.id} {record.state}" + (f": {detail}" if detail else "")
+
+
+def attempt_ending(attempt: AttemptRecord) -> str:
+    outcome = attempt.outcome
+    cause = _cause(outcome) if outcome else None
+    ending = f"ended with {cause}" if cause else "succeeded"
+    return f"Attempt {attempt.number} of job {attempt.job_id} {ending}"
+
+
+def _detail(record: JobRecord) -> str:
+    latest = record.attempts[-1] if record.attempts else None
+    if record.state is JobState.QUEUED:
+        return record.waiting_for or ""
+    if record.state is JobState.RUNNING:
+        return "stopping" if record.stop_requested else (latest and latest.phase) or ""
+    published = _published(latest.outcome.evidence) if latest and latest.outcome else None
+    return _cause(record) or published or ""
+
+
+def _cause(ended: JobRecord | Outcome) -> str | None:
+    if ended.error_kind is None:
+        return None
+    return f"{ended.error_kind}: {ended.error_message or ended.error_kind.meaning}"
+
+
+def _published(evidence: Evidence) -> str | None:
+    publication = evidence.publication
+    return f"{publication.branch} at {publication.head}" if publication else None
+
+
+def _worker(job: Job) -> str | None:
+    return shlex.join(job.argv) if job.argv else job.agent
+
+
+def local_time(epoch: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(epoch))
+
+
+def job_details(record: JobRecord) -> list[str]:
+    lines = labelled([*_standing(record), *_request(record.job)])
+    for attempt in record.attempts:
+        lines += ["", f"Attempt {attempt.number}", *labelled(_attempt(attempt), indent="  ")]
+    return lines
+
+
+def _standing(record: JobRecord) -> Pairs:
+    stopping = record.stop_requested and not record.state.ended
+    yield "job", record.id
+    yield "state", f"{record.state}, asked to stop" if stopping else record.state
+    yield "waiting for", record.waiting_for
+    yield "cause", _cause(record)
+    yield "submitted", local_time(record.submitted_at)
+    yield "finished", record.finished_at and local_time(record.finished_at)
+
+
+def _request(job: Job) -> Pairs:
+    for name in ("type", "repo", "branch", "base", "ticket", "expected_head", "recurring", "key"):
+        yield name.replace("_", " "), getattr(job, name)
+    yield "worker", _worker(job)
+    yield "prompt", job.prompt and brief(job.prompt, 200)
+    yield "scope", job.scope and brief(job.scope, 200)
+    yield "env", ", ".join(job.env)
+    yield "checks", "\n".join(brief(check.name, 200) for check in job.checks)
+    yield "timeout", format_duration(job.timeout)
+    yield "max attempts", job.max_attempts
+    yield "priority", job.priority or None
+    yield "after", ", ".join(map(str, job.after))
+    yield "requires", ", ".join(job.requires)
+
+
+def _attempt(attempt: AttemptRecord) -> Pairs:
+    yield "host", attempt.host
+    yield "started", local_time(attempt.started_at)
+    if attempt.finished_at is not None:
+        yield "took", format_duration(attempt.finished_at - attempt.started_at)
+    if (outcome := attempt.outcome) is None:
+        yield "phase", attempt.phase
+        return
+    code = "" if outcome.exit_code is None else f", exit code {outcome.exit_code}"
+    yield "worker", f"{outcome.classification}{code}"
+    yield "cause", _cause(outcome)
+    yield from _evidence(outcome.evidence)
+
+
+def _evidence(evidence: Evidence) -> Pairs:
+    cleanup, verification = evidence.cleanup, evidence.verification
+    yield "cleanup", f"{cleanup.verdict}, {cleanup.killed} killed, {cleanup.survivors} survivors"
+    yield "verification", verification.verdict
+    yield "tested head", verification.tested_head
+    for check in verification.checks:
+        yield "check", f"{brief(check.name, 200)}: {_check_result(check)}"
+        yield "", check.output_tail
+    yield "checkpoint", evidence.checkpoint
+    yield "published", _published(evidence)
+    yield "artifacts", "\n".join(evidence.artifacts)
+
+
+def _check_result(check: CheckResult) -> str:
+    if check.deferred:
+        return "deferred to CI"
+    if check.timed_out:
+        return "timed out"
+    if check.exit_code is None:
+        return "not run"
+    return "passed" if check.passed else f"failed with exit code {check.exit_code}"

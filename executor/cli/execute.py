@@ -1,0 +1,106 @@
+"""`executor exec`: one job, from its submission to its end."""
+
+import signal
+import sys
+import time
+from types import FrameType
+from typing import Any
+
+import click
+
+from executor.cli.app import EXIT_FAILED, App, exit_code_for, pass_app
+from executor.cli.describe import attempt_ending, job_ending
+from executor.cli.following import Follower, current_attempt
+from executor.cli.job_options import job_options, raw_job
+from executor.cli.output import discard_stdout, say
+from executor.cli.submit import validated
+from executor.config.settings import Settings
+from executor.model.job import JobState
+from executor.model.outcome import JobRecord
+from executor.queue.protocol import Queue
+
+PATIENCE = 3.0  # Seconds in the queue after which the user is told why.
+
+
+@click.command("exec")
+@job_options
+@pass_app
+def execute(app: App, /, **options: Any) -> None:
+    """Submit one job, see it run, and stream its log.
+
+    Starts a supervisor for it if none runs. Exits 0 if the job succeeded, else 1.
+    Ctrl-C cancels the job.
+    """
+    submissions = validated(app, [("", raw_job(options))])
+    watch = _Watch(app.queue)  # Before the job exists, so that no signal can leave it behind.
+    [job_id] = app.queue.submit(submissions)
+    record = _see_through(app, job_id, watch)
+    say(job_ending(record))
+    if watch.signal:
+        sys.exit(exit_code_for(watch.signal))
+    sys.exit(0 if record.state is JobState.SUCCEEDED else EXIT_FAILED)
+
+
+def _see_through(app: App, job_id: int, watch: "_Watch") -> JobRecord:
+    from executor.supervisor.on_demand import Patron
+
+    record = app.queue.get(job_id)
+    follower = Follower(app.queue, app.home, job_id, current_attempt(record))
+    with Patron(app.home, _with_ancestors(app.queue, record), _start_argv(app.settings)) as patron:
+
+        def on_poll(record: JobRecord) -> None:
+            if watch.wants_running(record):
+                patron.ensure()
+
+        while True:
+            try:
+                return follower.follow(on_poll, lambda attempt: say(attempt_ending(attempt)))
+            except BrokenPipeError:  # The reader has gone, which is no reason to drop the job.
+                discard_stdout()
+
+
+class _Watch:
+    """Turns a signal into a cancel, and says why a job has not started."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._cancelled = False
+        self._announced = False
+        self.signal: int | None = None
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._note)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        self.signal = self.signal or number
+
+    def wants_running(self, record: JobRecord) -> bool:
+        """False just after a cancel, which may have ended the job with no supervisor needed."""
+        if self.signal and not self._cancelled:
+            self._queue.cancel([record.id])
+            self._cancelled = True
+            say(f"Cancelling job {record.id}.")
+            return False
+        overdue = not record.attempts and time.time() - record.submitted_at > PATIENCE
+        if overdue and not self._announced:
+            self._announced = True
+            say(f"Job {record.id} is queued: {record.waiting_for or 'see `executor-ctl status`'}")
+        return True
+
+
+def _with_ancestors(queue: Queue, record: JobRecord) -> list[int]:
+    """The job, and every unfinished job that it waits for."""
+    found, unvisited = {record.id}, list(record.job.after)
+    while unvisited:
+        if (job_id := unvisited.pop()) not in found and not (
+            other := queue.get(job_id)
+        ).state.ended:
+            found.add(job_id)
+            unvisited += other.job.after
+    return sorted(found)
+
+
+def _start_argv(settings: Settings) -> list[str]:
+    config = ["--config", str(settings.file)] if settings.file else []
+    # -P: a folder named `executor` in the user's directory must not stand in for this package.
+    python = [sys.executable, "-P", "-m", "executor.cli.host"]
+    return [*python, *config, "--home", str(settings.home), "run", "--on-demand"]

@@ -1,0 +1,86 @@
+"""The options that describe one job, shared by `submit` and `exec`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from executor.cli.params import number_or_text
+from executor.config.reading import read_text
+from executor.model.errors import InputError
+from executor.model.job import JobType
+from executor.model.values import MAX_PROMPT
+
+# Each is named after its field, and the job's own validation judges its value.
+_OPTIONS = [
+    click.option(
+        "--type",
+        metavar="|".join(JobType),
+        help="By default implement where there is a branch, ticket or prompt, else command.",
+    ),
+    click.option("--repo", metavar="REPO", help="A name from the settings, a path or a URL."),
+    click.option("--branch", metavar="NAME", help="By default made from the ticket or the id."),
+    click.option("--base", metavar="NAME", help="By default the remote's default branch."),
+    click.option("--ticket", help="The ticket that the work is for, such as ABC-1."),
+    click.option("--prompt", help="What the worker is to do. It gets this on stdin."),
+    click.option("--prompt-file", metavar="FILE", help="Read the prompt from a file; - is stdin."),
+    click.option("--agent", metavar="NAME", help="The worker, where no ARGV is given."),
+    click.option("--check", "checks", metavar="COMMAND", multiple=True, help="Must pass. Repeats."),
+    click.option(
+        "--timeout", metavar="DURATION", help="For each attempt, as in 15m. By default 1h."
+    ),
+    click.option("--max-attempts", type=int, metavar="N", help="By default 3; 1 for a command."),
+    click.option("--priority", type=int, metavar="N", help="Higher runs first. By default 0."),
+    click.option("--key", help="Submitting the same key twice gives the same job."),
+    click.option("--after", metavar="ID|KEY", multiple=True, help="Must succeed first. Repeats."),
+    click.option("--env", metavar="NAME=VALUE", multiple=True, help="For the worker. Repeats."),
+    click.option("--requires", metavar="LABEL", multiple=True, help="A host's label. Repeats."),
+    click.option("--expected-head", metavar="SHA", help="Where the branch must be on the remote."),
+    click.option("--recurring", metavar="NAME", help="Keep one branch for every run of this name."),
+    click.option("--scope", help="What the job may touch, passed on to the worker."),
+    click.argument("argv", metavar="[-- ARGV...]", nargs=-1),
+]
+
+
+def job_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in options.items()
+        if value not in (None, ())
+    }
+
+
+def raw_job(options: dict[str, Any]) -> dict[str, Any]:
+    """The job as a file would hold it."""
+    raw = given(options)
+    if not raw:
+        raise click.UsageError("Describe the job with options, or give a command after --.")
+    if "prompt_file" in raw:
+        if "prompt" in raw:
+            raise InputError("prompt: give --prompt or --prompt-file, not both")
+        raw["prompt"] = _read_prompt(raw.pop("prompt_file"))
+    if "env" in raw:
+        raw["env"] = dict(map(_variable, raw["env"]))
+    if "after" in raw:
+        raw["after"] = list(map(number_or_text, raw["after"]))
+    return raw
+
+
+def _read_prompt(path: str) -> str:
+    try:
+        return read_text(path, MAX_PROMPT)
+    except InputError as error:
+        raise InputError(f"prompt: {error}") from None
+
+
+def _variable(assignment: str) -> tuple[str, str]:
+    name, equals, value = assignment.partition("=")
+    if not equals:
+        raise InputError(f"env: {name[:60]!r} has no value: write NAME=VALUE")
+    return name, value

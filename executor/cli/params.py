@@ -1,0 +1,34 @@
+"""Parameter types and options that several commands use."""
+
+from collections.abc import Callable
+
+import click
+
+from executor.model.quantities import parse_delay, parse_duration
+from executor.model.values import MAX_INTEGER, MAX_PROMPT, filled, integer
+
+
+def _parsed(name: str, parse: Callable[[str], object]) -> Callable[[str], object]:
+    def convert(text: str) -> object:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    convert.__name__ = name  # Click shows it in the help.
+    return convert
+
+
+def number_or_text(text: str) -> int | str:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 100 else text
+
+
+DURATION = _parsed("duration", parse_duration)
+DELAY = _parsed("duration", parse_delay)
+NOTE = _parsed("text", lambda text: filled(text, MAX_PROMPT))
+POSITIVE = _parsed("n", lambda text: integer(number_or_text(text), least=1))
+LIMIT = click.IntRange(0, MAX_INTEGER)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+job_argument = click.argument("job_id", metavar="ID", type=POSITIVE)
+jobs_argument = click.argument("job_ids", metavar="ID...", type=POSITIVE, nargs=-1, required=True)

@@ -1,0 +1,64 @@
+"""Waiting for jobs to end."""
+
+import time
+from collections.abc import Sequence
+
+from executor.cli.app import EXIT_FAILED, EXIT_TIMEOUT
+from executor.cli.describe import job_ending
+from executor.cli.output import say
+from executor.model.errors import some_of
+from executor.model.job import JobState
+from executor.queue.protocol import Queue
+
+FIRST_PAUSE = 0.005
+LONGEST_PAUSE = 0.2
+POLLED_AT_ONCE = 500
+MOST_EXPLAINED = 20
+
+
+class BackOff:
+    """Quick to see a short job end, and cheap beside a long one."""
+
+    def __init__(self) -> None:
+        self._pause = FIRST_PAUSE
+
+    def reset(self) -> None:
+        self._pause = FIRST_PAUSE
+
+    def sleep(self, at_most: float = LONGEST_PAUSE) -> None:
+        time.sleep(min(self._pause, at_most))
+        self._pause = min(self._pause * 1.25, LONGEST_PAUSE)
+
+
+def await_jobs(queue: Queue, job_ids: Sequence[int], timeout: float | None = None) -> int:
+    """Wait until all have ended, say what went wrong, and return the exit code."""
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    states, back_off = queue.states(job_ids), BackOff()
+    pending = _unfinished(states)
+    while pending and (left := deadline - time.monotonic()) > 0:
+        back_off.sleep(left)
+        # While one of a few is unfinished, the rest of a large batch need not be read.
+        if not _unfinished(queue.states(pending[:POLLED_AT_ONCE])):
+            states |= queue.states(pending)
+            pending = _unfinished(states)
+    if pending:
+        states |= queue.states(pending)
+    return _verdict(queue, states)
+
+
+def _unfinished(states: dict[int, JobState]) -> list[int]:
+    """Newest first, since those tend to end last."""
+    return sorted((job_id for job_id, state in states.items() if not state.ended), reverse=True)
+
+
+def _verdict(queue: Queue, states: dict[int, JobState]) -> int:
+    ended = {job_id: state for job_id, state in states.items() if state.ended}
+    failed = [job_id for job_id, state in ended.items() if state is not JobState.SUCCEEDED]
+    for job_id in failed[:MOST_EXPLAINED]:
+        say(job_ending(queue.get(job_id)))
+    if len(failed) > MOST_EXPLAINED:
+        say(f"{len(failed) - MOST_EXPLAINED} more did not succeed.")
+    if pending := _unfinished(states):
+        say(f"Timed out. Still unfinished: {some_of([str(each) for each in reversed(pending)])}")
+        return EXIT_TIMEOUT
+    return EXIT_FAILED if failed else 0

@@ -1,0 +1,54 @@
+"""A job as JSON, in the one shape that users script against."""
+
+from dataclasses import fields, is_dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from executor.model.outcome import AttemptRecord, JobRecord, Outcome
+
+
+def job_view(record: JobRecord) -> dict[str, Any]:
+    return {
+        "id": record.id,
+        "state": record.state,
+        **_plain(record.job),
+        "error_kind": record.error_kind,
+        "error_message": record.error_message,
+        "waiting_for": record.waiting_for,
+        "stop_requested": record.stop_requested,
+        "submitted_at": rfc3339(record.submitted_at),
+        "finished_at": rfc3339(record.finished_at),
+        "attempts": [_attempt_view(attempt) for attempt in record.attempts],
+    }
+
+
+def _attempt_view(attempt: AttemptRecord) -> dict[str, Any]:
+    """While the attempt runs, each field of its outcome is null."""
+    unknown = dict.fromkeys(field.name for field in fields(Outcome))
+    return {
+        "number": attempt.number,
+        "host": attempt.host,
+        "started_at": rfc3339(attempt.started_at),
+        "finished_at": rfc3339(attempt.finished_at),
+        "phase": attempt.phase,
+        "charged": attempt.charged,
+        **(_plain(attempt.outcome) if attempt.outcome else unknown),
+    }
+
+
+def rfc3339(epoch: float | None) -> str | None:
+    if epoch is None:
+        return None
+    moment = datetime.fromtimestamp(epoch, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _plain(value: Any) -> Any:
+    """As `dataclasses.asdict`, without the deep copies that slow a long list down."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict) or not is_dataclass(value):
+        return value
+    return {name: _plain(getattr(value, name)) for name in value.__dataclass_fields__}
