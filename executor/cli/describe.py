@@ -40,7 +40,7 @@ def attempt_ending(attempt: AttemptRecord) -> str:
 def _detail(record: JobRecord) -> str:
     latest = record.attempts[-1] if record.attempts else None
     if record.state is JobState.QUEUED:
-        return record.waiting_for or ""
+        return f"waits for {record.waiting_for}" if record.waiting_for else ""
     if record.state is JobState.RUNNING:
         return "stopping" if record.stop_requested else (latest and latest.phase) or ""
     published = _published(latest.outcome.evidence) if latest and latest.outcome else None

@@ -11,7 +11,7 @@ import click
 from executor.cli.app import EXIT_FAILED, App, exit_code_for, pass_app
 from executor.cli.describe import attempt_ending, job_ending
 from executor.cli.following import Follower, current_attempt
-from executor.cli.job_options import job_options, raw_job
+from executor.cli.job_options import JobCommand, job_options, raw_job
 from executor.cli.output import discard_stdout, say
 from executor.cli.submit import validated
 from executor.config.settings import Settings
@@ -22,7 +22,7 @@ from executor.queue.protocol import Queue
 PATIENCE = 3.0  # Seconds in the queue after which the user is told why.
 
 
-@click.command("exec")
+@click.command("exec", cls=JobCommand)
 @job_options
 @pass_app
 def execute(app: App, /, **options: Any) -> None:
@@ -83,7 +83,7 @@ class _Watch:
         overdue = not record.attempts and time.time() - record.submitted_at > PATIENCE
         if overdue and not self._announced:
             self._announced = True
-            say(f"Job {record.id} is queued: {record.waiting_for or 'see `executor-ctl status`'}")
+            say(f"Job {record.id} waits for {record.waiting_for}. See `executor-ctl status`.")
         return True
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from executor.cli.app import App, pass_app
-from executor.cli.job_options import given, job_options, raw_job
+from executor.cli.job_options import JobCommand, given, job_options, raw_job
 from executor.cli.output import print_json, print_lines, say
 from executor.cli.params import json_option
 from executor.cli.waiting import await_jobs
@@ -16,7 +16,7 @@ from executor.model.job import Submission
 from executor.supervisor.control import supervisor_pid
 
 
-@click.command()
+@click.command(cls=JobCommand)
 @job_options
 @click.option("--file", metavar="FILE", help="Jobs in JSON, JSON Lines or TOML; - is stdin.")
 @click.option("--wait", is_flag=True, help="Then wait, and exit as `wait` does.")

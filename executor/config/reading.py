@@ -48,7 +48,9 @@ def parse_toml(text: str, place: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except ValueError as error:
         last_line = text.rstrip().count("\n") + 1
-        cause = str(error).replace("end of document", f"line {last_line}, where the file ends")
+        cause = str(error).replace(
+            "at end of document", f"at line {last_line}, where the file ends"
+        )
         raise InputError(f"{place}: is not valid TOML: {cause}") from None
     except RecursionError:
         raise InputError(f"{place}: is nested too deeply") from None
