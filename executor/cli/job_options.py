@@ -48,7 +48,7 @@ class JobCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         after_dashes = len(args) - args.index("--") - 1 if "--" in args else 0
         rest = super().parse_args(ctx, args)
-        if len(argv := ctx.params.get("argv") or ()) > after_dashes and not ctx.resilient_parsing:
+        if len(argv := ctx.params.get("argv") or []) > after_dashes and not ctx.resilient_parsing:
             advice = "put quotes around a value with spaces, and -- before a command"
             ctx.fail(f"Unexpected argument {argv[0]!r}: {advice}.")
         return rest
