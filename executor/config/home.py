@@ -11,10 +11,10 @@ class Home:
         self.control_socket = path / "control.sock"
         self.supervisor_lock = path / "supervisor.lock"
         self.host_id = path / "host-id"
+        self.on_demand_log = path / "on-demand.log"
         self.logs = path / "logs"
         self.artifacts = path / "artifacts"
         self.records = path / "running"
-        self.outbox = path / "outbox"
         self.scratch = path / "scratch"
         self.repos = path / "repos"
 
@@ -22,7 +22,7 @@ class Home:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.path.stat().st_mode & 0o077:
             self.path.chmod(0o700)
-        for folder in (self.logs, self.artifacts, self.records, self.outbox, self.scratch):
+        for folder in (self.logs, self.artifacts, self.records, self.scratch):
             folder.mkdir(exist_ok=True)
 
     def log(self, job_id: int, attempt: int) -> Path:

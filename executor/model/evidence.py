@@ -90,6 +90,14 @@ class Publication:
 
 
 @dataclass(kw_only=True)
+class Usage:
+    """Of all the attempt's processes together."""
+
+    peak_memory: int | None = None  # Bytes. None where they ended too soon to be measured.
+    cpu_seconds: float = 0.0
+
+
+@dataclass(kw_only=True)
 class Evidence:
     cleanup: Cleanup = Cleanup()
     verification: Verification = field(default_factory=Verification)
@@ -98,5 +106,6 @@ class Evidence:
     start_head: str | None = None
     end_head: str | None = None
     checkpoint: str | None = None
+    usage: Usage = field(default_factory=Usage)
     phases: dict[Phase, float] = field(default_factory=dict)  # Seconds spent in each.
     artifacts: list[str] = field(default_factory=list)

@@ -27,6 +27,7 @@ class Outcome:
     error_kind: ErrorKind | None = None  # None claims success.
     error_message: str | None = None
     result: dict[str, Any] = field(default_factory=dict)
+    note: str | None = None  # What the operator had asked of this attempt.
     evidence: Evidence = field(default_factory=Evidence)
 
 

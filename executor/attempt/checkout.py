@@ -1,0 +1,159 @@
+"""The worktree through an attempt: prepared, worked in, and checkpointed however that ends."""
+
+from dataclasses import dataclass
+
+from executor.attempt.context import Attempt
+from executor.attempt.programs import run_shell
+from executor.attempt.prompt import Start
+from executor.attempt.repository import Repository
+from executor.attempt.worker import run_worker
+from executor.model.errors import AttemptError, ErrorKind, some_of
+from executor.model.evidence import CleanupVerdict, Phase
+from executor.workspace.checkpoints import Checkpoint
+from executor.workspace.pool import Owner, Pool, Tenancy
+from executor.workspace.snapshot import Snapshot
+from executor.workspace.worktree import Worktree
+
+CHECKPOINT_ALLOWANCE = 300.0
+MENDABLE = (ErrorKind.SETUP_FAILED, ErrorKind.DIRTY_WORKTREE)
+
+
+@dataclass(frozen=True)
+class Checkout:
+    attempt: Attempt
+    repo: Repository
+    tenancy: Tenancy
+    start: Start
+    head: str  # Where the worker's HEAD starts.
+    checkpoint: str | None  # What it continues from.
+
+    @property
+    def worktree(self) -> Worktree:
+        return self.tenancy.worktree
+
+    def reset_to(self, commit: str, head: str) -> None:
+        repo, branch = self.repo, self.attempt.job.branch
+        self.worktree.check_out(commit, repo.policy)
+        self.worktree.hand_over(head, branch, repo.remote.refs, repo.author)
+
+    def set_up(self) -> None:
+        for script in self.repo.policy.setup:
+            self.attempt.enter(Phase.SETUP)
+            if not (ended := run_shell(self.attempt, "setup", script)).ok:
+                message = f"The setup command `{script}` {ended}.\n{ended.output_tail}"
+                raise AttemptError(ErrorKind.SETUP_FAILED, message.strip())
+        if self.repo.policy.setup:
+            self.remove_env_files()
+
+    def remove_env_files(self) -> None:
+        if removed := self.worktree.remove_env_files():
+            self.attempt.log.note(f"removed untracked {some_of(removed)}")
+
+    def work(self) -> None:
+        self.tenancy.begin_work(self.head, self.checkpoint)
+        self.attempt.save_work = self.save
+        run_worker(self.attempt, self.repo.worker_deadline, self.start)
+
+    def save(self, snapshot: Snapshot | None = None) -> Snapshot:
+        """Checkpoint the work. Whatever happens to the tree afterwards is not the worker's."""
+        attempt = self.attempt
+        attempt.enter(Phase.CHECKPOINT)
+        with attempt.scope.shielded(CHECKPOINT_ALLOWANCE):
+            snapshot = snapshot or self.tenancy.snapshot()
+            attempt.evidence.checkpoint = self.tenancy.save(snapshot).commit
+        attempt.evidence.end_head = snapshot.head
+        attempt.save_work = None
+        attempt.own([])
+        return snapshot
+
+
+def find_checkpoint(attempt: Attempt, repo: Repository) -> Checkpoint | None:
+    """The work to continue from, if this host has it."""
+    for tenancy in Pool(repo.mirror).abandoned(repo.checkpoints.work):
+        rescue(tenancy, reusable=False)
+    saved = attempt.claim.saved
+    evidence = saved.outcome.evidence if saved and saved.outcome else None
+    # Work that was published is continued from the remote, where others may have added to it.
+    return repo.checkpoints.latest(
+        evidence.checkpoint if evidence and not evidence.publication else None
+    )
+
+
+def rescue(tenancy: Tenancy, *, reusable: bool) -> str | None:
+    """Checkpoint what a dead attempt left in its worktree, and let the worktree go."""
+    try:
+        if tenancy.owner.unsaved_since:
+            tenancy.save(tenancy.snapshot())
+        return tenancy.owner.checkpoint
+    finally:
+        tenancy.release(reusable=reusable)
+
+
+def prepare(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | None) -> Checkout:
+    """Lock a worktree, bring it to the checkpoint or else to `fresh`, and prove it clean."""
+    tenancy = Pool(repo.mirror).acquire(
+        Owner(attempt=str(attempt.claim.lease), work=repo.checkpoints.work)
+    )
+    attempt.locks.callback(
+        lambda: tenancy.release(
+            reusable=attempt.evidence.cleanup.verdict is CleanupVerdict.CONFIRMED
+        )
+    )
+    commit, head = (saved.commit, saved.head) if saved else (fresh, fresh)
+    start = _start(attempt, repo, fresh, saved)
+    checkout = Checkout(attempt, repo, tenancy, start, head, saved.commit if saved else None)
+    attempt.cwd, attempt.evidence.start_head = checkout.worktree.tree, head
+    if commit == repo.base_head:
+        _set_up_base(checkout)
+    else:
+        _set_up_work(checkout, commit)
+    return checkout
+
+
+def _set_up_base(checkout: Checkout) -> None:
+    """Only what setup makes of the base is kept warm: any other commit holds a worker's code."""
+    base_head, policy = checkout.repo.base_head, checkout.repo.policy
+    checkout.reset_to(base_head, base_head)
+    checkout.set_up()
+    _prove_clean(checkout, base_head, after_setup=bool(policy.setup))
+    if policy.setup and policy.keep:
+        checkout.worktree.keep.save(checkout.worktree.strays())
+
+
+def _set_up_work(checkout: Checkout, commit: str) -> None:
+    """Setup that the work itself has broken is for the worker to mend."""
+    attempt, policy = checkout.attempt, checkout.repo.policy
+    if policy.setup and policy.keep and not checkout.worktree.keep.is_warm(policy):
+        _set_up_base(checkout)
+    checkout.reset_to(commit, checkout.head)
+    try:
+        checkout.set_up()
+        _prove_clean(checkout, checkout.head, after_setup=bool(policy.setup))
+    except AttemptError as error:
+        if error.kind not in MENDABLE or not attempt.job.type.publishes:
+            raise
+        attempt.log.note(f"going on without setup: {error.message.splitlines()[0]}")
+        checkout.reset_to(commit, checkout.head)
+        _prove_clean(checkout, checkout.head, after_setup=False)
+
+
+def _start(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | None) -> Start:
+    if saved:
+        return Start.CHECKPOINT
+    earlier = attempt.claim.saved
+    if earlier and earlier.outcome and not earlier.outcome.evidence.publication:
+        return Start.CHECKPOINT_ELSEWHERE
+    return Start.PUSHED if attempt.job.type.publishes and fresh != repo.base_head else Start.FRESH
+
+
+def _prove_clean(checkout: Checkout, head: str, *, after_setup: bool) -> None:
+    worktree = checkout.worktree
+    dirty = worktree.modified()
+    # Without setup, nothing has run since every stray file was removed.
+    if after_setup:
+        dirty += worktree.untracked()
+        dirty += ["HEAD"] * (worktree.worker_ref() != head)
+    if dirty:
+        advice = " Setup may only make files that git ignores, or that `keep` names."
+        message = f"Before launch, these differ from {worktree.commit}: {some_of(dirty)}."
+        raise AttemptError(ErrorKind.DIRTY_WORKTREE, message + advice * after_setup)

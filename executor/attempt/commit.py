@@ -1,0 +1,90 @@
+"""Turning what a worker left into the commit that is checked and then published."""
+
+import shlex
+import textwrap
+
+from pathspec import GitIgnoreSpec
+
+from executor.attempt.checkout import Checkout
+from executor.attempt.programs import run_shell
+from executor.config.policy import POLICY_FILE
+from executor.model.errors import AttemptError, ErrorKind, bounded, some_of
+from executor.model.exchange import Claim
+from executor.workspace.commits import Committer
+from executor.workspace.snapshot import Snapshot
+
+SUBJECT_WIDTH, LONGEST_BODY = 72, 2000
+
+
+def commit_work(checkout: Checkout, *, must_contain: str | None = None) -> str | None:
+    """The commit to verify, or None where the branch would be no different from the base."""
+    attempt, repo = checkout.attempt, checkout.repo
+    snapshot = _fix_and_save(checkout)
+    fork_point = _prove_lineage(checkout, snapshot.head, must_contain)
+    changed = repo.mirror.changed_paths(fork_point, snapshot.tree)
+    if not changed:
+        return None
+    _refuse_protected(checkout, changed, snapshot.tree, must_contain)
+    committer = Committer(repo.mirror, repo.author, attempt.job.recurring)
+    head = snapshot.head if snapshot.head == fork_point else committer.adopt(snapshot.head)
+    if head == fork_point or snapshot.tree != repo.mirror.tree_of(head):
+        head = committer.commit(snapshot.tree, [head], commit_message(attempt.claim))
+    repo.checkpoints.keep_tested(head)
+    attempt.evidence.end_head = head
+    return head
+
+
+def commit_message(claim: Claim) -> str:
+    job = claim.job
+    task = (job.prompt or "").strip() or job.recurring or _describe(job.argv)
+    first_line, _, rest = task.partition("\n")
+    subject = ": ".join(filter(None, [job.ticket, first_line.strip()])) or "Apply the job's changes"
+    short = textwrap.shorten(subject[: 4 * SUBJECT_WIDTH], SUBJECT_WIDTH, placeholder="...")
+    body = bounded(rest.strip() if short == subject else task, LONGEST_BODY)
+    return "\n\n".join(filter(None, [short, body, f"Executor-Job: {claim.lease.job_id}\n"]))
+
+
+def _describe(argv: list[str] | None) -> str:
+    """Only the program: its arguments were never meant for the repository's history."""
+    return f"Run {shlex.quote(argv[0].rpartition('/')[2])}" if argv else ""
+
+
+def _fix_and_save(checkout: Checkout) -> Snapshot:
+    """A formatter's changes must not pass for work where the worker did none."""
+    attempt, repo = checkout.attempt, checkout.repo
+    if not repo.policy.fix:
+        return checkout.save()
+    untouched = checkout.tenancy.snapshot()
+    if untouched.tree == repo.mirror.tree_of(repo.base_head):
+        return checkout.save(untouched)
+    # Hooks such as pre-commit's fail when they change a file, so only the checks judge.
+    for script in repo.policy.fix:
+        run_shell(attempt, "fix", script)
+    return checkout.save()
+
+
+def _prove_lineage(checkout: Checkout, head: str, must_contain: str | None) -> str:
+    """Gives the commit at which the work leaves the base."""
+    mirror, base_head = checkout.repo.mirror, checkout.repo.base_head
+    floor = must_contain or mirror.merge_base(base_head, checkout.head)
+    if (
+        floor
+        and mirror.descends(head, floor)
+        and (fork_point := mirror.merge_base(base_head, head))
+    ):
+        return fork_point
+    message = f"The worker's HEAD, {head}, does not build on {floor or base_head}."
+    raise AttemptError(ErrorKind.BROKEN_LINEAGE, message)
+
+
+def _refuse_protected(
+    checkout: Checkout, changed: list[str], tree: str, pushed: str | None
+) -> None:
+    spec = GitIgnoreSpec.from_lines(checkout.repo.policy.protected)
+    touched = {path for path in changed if path == POLICY_FILE or spec.match_file(path)}
+    if touched and pushed:
+        # What people already pushed to the branch is theirs to answer for.
+        touched &= set(checkout.repo.mirror.changed_paths(pushed, tree))
+    if touched:
+        message = f"Protected paths were changed and must be put back: {some_of(sorted(touched))}."
+        raise AttemptError(ErrorKind.PROTECTED_PATH, message)

@@ -1,0 +1,89 @@
+"""What the phases of one attempt share."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from executor.attempt import environment
+from executor.attempt.lease import LeaseTerms
+from executor.attempt.link import Link
+from executor.attempt.log import AttemptLog
+from executor.attempt.messages import Progress
+from executor.attempt.record import Record
+from executor.attempt.scratch import Scratch
+from executor.config.home import Home
+from executor.config.settings import Settings
+from executor.model.evidence import Phase
+from executor.model.exchange import Claim
+from executor.model.outcome import Outcome
+from executor.process.channel import Channel
+from executor.process.clock import now
+from executor.process.hunt import OWNERSHIP_VARIABLE
+from executor.process.identity import ProcessId
+from executor.process.scope import Scope
+from executor.process.tracker import Tracker
+
+
+class Attempt:
+    def __init__(
+        self, claim: Claim, settings: Settings, home: Home, channel: Channel, claimed_at: float
+    ) -> None:
+        self.claim, self.job, self.settings, self.home = claim, claim.job, settings, home
+        self.scope = Scope(now() + self.job.timeout, settings.grace)
+        self.log = AttemptLog(
+            home.log(claim.lease.job_id, claim.lease.number), settings.max_log_size
+        )
+        self.link = Link(self.scope, channel, LeaseTerms.of(settings), claimed_at, self.log.note)
+        self.tracker = Tracker(self.own)
+        self.scope.watchers.append(self.tracker)
+        self.scratch = Scratch(home, claim.lease)
+        self.marks = {OWNERSHIP_VARIABLE: os.urandom(16).hex()}
+        self.record = Record(
+            lease=claim.lease,
+            submitted_at=claim.submitted_at,
+            repo=self.job.repo,
+            boot_id=claim.boot_id,
+            ownership_token=self.marks[OWNERSHIP_VARIABLE],
+            attempt=ProcessId.of(os.getpid()),
+            outcome=Outcome(note=claim.note),
+        )
+        self.outcome = self.record.outcome
+        self.evidence = self.outcome.evidence
+        self.resources = ExitStack()
+        self.locks = ExitStack()  # Released last of all.
+        self.cwd = self.scratch.work
+        self.variables: dict[str, str] = {}  # What the phases so far want programs to be told.
+        self.save_work: Callable[[], object] | None = None  # Set while edits may be unsaved.
+        self._phase, self._phase_began = Phase.ADMIT, now()
+
+    def enter(self, phase: Phase) -> None:
+        self.time_phase()
+        self._phase = phase
+        self.link.send(Progress(phase, self.evidence.end_head or self.evidence.start_head))
+
+    def time_phase(self) -> None:
+        spent = self.evidence.phases.get(self._phase, 0.0) + now() - self._phase_began
+        self.evidence.phases[self._phase], self._phase_began = round(spent, 3), now()
+
+    def save_record(self) -> None:
+        self.record.save(self.home)
+
+    def own(self, processes: list[ProcessId]) -> None:
+        self.record.processes = processes
+        # The record and its token are already on disk; this only helps a later hunt.
+        with suppress(OSError):
+            self.save_record()
+
+    def environment(self) -> dict[str, str]:
+        """The executor's own variables come last, so that a job cannot replace them."""
+        ours = {
+            "EXECUTOR_JOB_ID": str(self.claim.lease.job_id),
+            "EXECUTOR_ATTEMPT": str(self.claim.lease.number),
+            "EXECUTOR_PROMPT_FILE": str(self.scratch.prompt),
+            "EXECUTOR_ARTIFACTS": str(self.scratch.artifacts),
+            "PWD": str(self.cwd),
+        }
+        if self.job.scope:
+            ours["EXECUTOR_SCOPE"] = self.job.scope
+        host = environment.from_host(self.settings.pass_env)
+        return host | self.job.env | self.variables | ours | self.marks

@@ -1,0 +1,28 @@
+"""The environment of a job's programs. It is built from an allow-list, never inherited."""
+
+import functools
+import os
+from collections.abc import Iterable
+
+ALLOWED = (
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TZ", "TMPDIR"),
+    *("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LC_COLLATE", "LC_MESSAGES"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+)
+# Not even `pass_env` passes these, nor any of the executor's own variables.
+WITHHELD = frozenset({"NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "SSH_AUTH_SOCK"})
+
+
+def from_host(extra_names: Iterable[str]) -> dict[str, str]:
+    extra = (name for name in extra_names if name not in WITHHELD and name[:9] != "EXECUTOR_")
+    return allowed_from_host() | _present(extra)
+
+
+@functools.cache
+def allowed_from_host() -> dict[str, str]:
+    return {"PATH": os.defpath} | _present(ALLOWED)
+
+
+def _present(names: Iterable[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}

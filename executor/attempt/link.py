@@ -1,0 +1,79 @@
+"""An attempt's line to its supervisor. It stops the attempt if the supervisor or lease is lost."""
+
+import select
+from collections.abc import Callable, Container, Iterator
+
+from executor.attempt.lease import LeaseTerms
+from executor.attempt.messages import ConfirmLease, Renewed, Stop
+from executor.model.errors import AttemptError, ErrorKind
+from executor.process.channel import Channel
+from executor.process.clock import NEVER, from_lease_clock, lease_now, now
+from executor.process.scope import Scope
+
+SHORTEST_SUSPEND = 2.0
+
+
+class Link:
+    """Only the supervisor holds the channel's other end, so its death closes the channel."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        channel: Channel,
+        terms: LeaseTerms,
+        renewed_at: float,
+        note: Callable[[str], None],
+    ) -> None:
+        self.send = channel.send
+        self.grace = terms.grace  # As long as anything may go on once the lease is in doubt.
+        self._scope, self._channel, self._terms, self._note = scope, channel, terms, note
+        self._renewed_at = renewed_at
+        self._lapsed = False
+        self._time_suspended = lease_now() - now()
+        scope.watchers.append(self)
+
+    def confirm_lease(self) -> None:
+        """Return only once the queue has said, after this call began, that the job is ours."""
+        asked_at = lease_now()
+        self.send(ConfirmLease())
+        while self._renewed_at < asked_at:
+            self._scope.wait()
+            self._scope.raise_if_interrupted()
+        self._scope.check()
+
+    def descriptors(self) -> Iterator[tuple[int, int]]:
+        if self._channel.connected:
+            yield self._channel.fd, select.POLLIN | select.POLLOUT * self._channel.backlogged
+
+    def due(self) -> float:
+        return NEVER if self._lapsed else from_lease_clock(self._stop_at)
+
+    def attend(self, ready: Container[int]) -> None:
+        if self._channel.fd in ready:
+            self._read()
+        self._notice_suspend()
+        if not self._lapsed and lease_now() >= self._stop_at:
+            self._lapsed = True
+            reason = AttemptError(ErrorKind.LEASE_LOST, "The lease could not be renewed in time.")
+            self._scope.stop(reason, self._terms.grace)
+
+    @property
+    def _stop_at(self) -> float:
+        return self._renewed_at + self._terms.stop_after
+
+    def _read(self) -> None:
+        self._channel.flush()
+        for message in self._channel.receive():
+            match message:
+                case Renewed(as_of):
+                    self._renewed_at = as_of
+                case Stop(kind, text):
+                    self._scope.stop(AttemptError(kind, text))
+        if not self._channel.connected:
+            self._scope.stop(AttemptError(ErrorKind.SHUTDOWN, "The supervisor died."))
+
+    def _notice_suspend(self) -> None:
+        suspended = lease_now() - now() - self._time_suspended
+        if suspended >= SHORTEST_SUSPEND:
+            self._time_suspended += suspended
+            self._note(f"the host was suspended for {suspended:.0f}s")

@@ -1,0 +1,88 @@
+"""An attempt's log. It is capped, keeps both ends, and never fails the attempt."""
+
+import os
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+LONGEST_TAIL = 2**20
+
+
+class Tail:
+    """The last `size` bytes of a stream."""
+
+    def __init__(self, size: int) -> None:
+        self.total = 0
+        self._size = size
+        self._held = 0
+        self._chunks: deque[bytes] = deque()
+
+    def write(self, data: bytes) -> None:
+        self.total += len(data)
+        self._held += len(data)
+        self._chunks.append(data)
+        while self._chunks and self._held - len(self._chunks[0]) >= self._size:
+            self._held -= len(self._chunks.popleft())
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self._chunks)[max(0, self._held - self._size) :]
+
+    def __str__(self) -> str:
+        return bytes(self).decode(errors="replace").replace("\0", "")
+
+
+class AttemptLog:
+    """The file only ever grows, so it can be followed. The tail joins it when the log closes."""
+
+    def __init__(self, path: Path, max_size: int) -> None:
+        self._tail = Tail(tail_size := min(LONGEST_TAIL, max_size // 2))
+        self._room = max_size - tail_size
+        self._at_line_start = True
+        self._fd: int | None = None
+        with suppress(OSError):
+            self._fd = _create(path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        tail = bytes(self._tail)
+        if dropped := self._tail.total - len(tail):
+            self._append(f"\n[executor] {dropped} bytes are left out here\n".encode())
+        self._append(tail)
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
+
+    def write(self, data: bytes) -> None:
+        if not data:
+            return
+        self._at_line_start = data.endswith(b"\n")
+        if self._room:
+            head, data = data[: self._room], data[self._room :]
+            self._room -= len(head)
+            self._append(head)
+        if data:
+            self._tail.write(data)
+
+    def note(self, text: str) -> None:
+        """A line of the executor's own among the output."""
+        start = "" if self._at_line_start else "\n"
+        self.write(f"{start}[executor] {text}\n".encode(errors="replace"))
+
+    def _append(self, data: bytes) -> None:
+        with suppress(OSError):
+            while data and self._fd is not None:
+                data = data[os.write(self._fd, data) :]
+
+
+def _create(path: Path) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
+    try:
+        return os.open(path, flags, 0o600)
+    except FileExistsError:
+        # From an earlier queue in this home, whose ids also began at 1.
+        path.rename(f"{path}.{time.time_ns()}")
+        return os.open(path, flags, 0o600)

@@ -1,0 +1,83 @@
+"""Running one of a job's programs: its setup, its worker, a fix or a check."""
+
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from executor.attempt.context import Attempt
+from executor.attempt.log import Tail
+from executor.model.errors import AttemptError, ErrorKind
+from executor.process.child import Child, Command
+from executor.process.clock import NEVER, now
+from executor.process.identity import ProcessId
+from executor.process.sweep import sweep
+
+OUTPUT_TAIL = 4000
+NO_INPUT = Path(os.devnull)
+
+
+@dataclass(frozen=True)
+class Ended:
+    exit_code: int | None
+    timed_out: bool
+    output_tail: str
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0 and not self.timed_out
+
+    def __str__(self) -> str:
+        return "ran out of time" if self.timed_out else describe_exit(self.exit_code)
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None:
+        return "could not be killed"
+    if code >= 0:
+        return f"exited with status {code}"
+    return f"died of signal {-code} ({signal.strsignal(-code)})"
+
+
+@contextmanager
+def running(attempt: Attempt, argv: Sequence[str], stdin: Path, tail: Tail) -> Iterator[Child]:
+    """However the block ends, the program and all that it started are swept."""
+
+    def output(data: bytes) -> None:
+        attempt.log.write(data)
+        tail.write(data)
+
+    sweep_own_helpers(attempt)
+    command = Command(argv=argv, cwd=attempt.cwd, env=attempt.environment(), stdin=stdin)
+    with Child(attempt.scope, command, output) as child:
+        try:
+            if process := ProcessId.of(child.pid):
+                attempt.own([process])
+            yield child
+        finally:
+            cleanup = sweep(attempt.scope, after=child)
+            attempt.evidence.cleanup = attempt.evidence.cleanup.then(cleanup)
+    if cleanup.killed:
+        attempt.log.note(f"ended {cleanup.killed} leftover process{'es' * (cleanup.killed > 1)}")
+    if cleanup.survivors:
+        raise AttemptError(ErrorKind.SURVIVORS, f"{cleanup.survivors} outlived SIGKILL.")
+
+
+def run_shell(attempt: Attempt, heading: str, script: str, timeout: float | None = None) -> Ended:
+    attempt.log.note(f"{heading}: {script}")
+    tail = Tail(OUTPUT_TAIL)
+    with running(attempt, ["/bin/sh", "-c", script], NO_INPUT, tail) as child:
+        child.wait(now() + timeout if timeout else NEVER)
+    attempt.scope.raise_if_interrupted()
+    ended = Ended(child.exit_code, child.timed_out, str(tail))
+    if not ended.ok:
+        attempt.log.note(f"{heading} {ended}")
+    return ended
+
+
+def sweep_own_helpers(attempt: Attempt) -> None:
+    """What git left, such as a credential cache, is not counted against the job."""
+    if (cleanup := sweep(attempt.scope)).survivors:
+        attempt.evidence.cleanup = attempt.evidence.cleanup.then(cleanup)

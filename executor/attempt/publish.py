@@ -1,0 +1,62 @@
+"""Publishing the verified commit, and nothing else."""
+
+from dataclasses import replace
+
+from executor.attempt.checks import declared
+from executor.attempt.context import Attempt
+from executor.attempt.repository import Repository
+from executor.model.evidence import Evidence, Phase, Publication
+from executor.workspace import remote
+
+
+def publish(attempt: Attempt, repo: Repository) -> None:
+    verification, branch = attempt.evidence.verification, attempt.job.branch
+    head = verification.tested_head
+    assert head and branch and verification.allows_success
+    attempt.enter(Phase.PUBLISH)
+    # Whoever finds this record after a crash must know which commit may be on the remote.
+    attempt.save_record()
+    attempt.link.confirm_lease()
+    # A push that is cut off leaves nobody knowing whether it arrived.
+    with attempt.scope.shielded(attempt.link.grace):
+        remote.push(repo.mirror, head, branch, replacing=repo.pushed_head)
+    attempt.evidence.publication = Publication(branch=branch, head=head, base=repo.base)
+    attempt.log.note(f"pushed {head} to {branch}")
+
+
+def earlier_evidence(attempt: Attempt) -> Evidence | None:
+    """Of this job's last attempt that saved any work."""
+    saved = attempt.claim.saved
+    if saved and saved.outcome and saved.job_id == attempt.claim.lease.job_id:
+        return saved.outcome.evidence
+    return None
+
+
+def pushed_by_this_job(attempt: Attempt, repo: Repository) -> bool:
+    earlier = earlier_evidence(attempt)
+    return bool(
+        earlier and repo.pushed_head and earlier.verification.tested_head == repo.pushed_head
+    )
+
+
+def adopt_verified_work(attempt: Attempt, repo: Repository) -> bool:
+    """Where an earlier attempt got as far as publishing, its proof stands and no worker is needed.
+
+    Unless the operator has since asked for more, or the declared checks have changed.
+    """
+    earlier = earlier_evidence(attempt)
+    if not earlier or not earlier.verification.allows_success:
+        return False
+    saved, verification = attempt.claim.saved, earlier.verification
+    if attempt.claim.note and saved and saved.outcome and saved.outcome.note != attempt.claim.note:
+        return False
+    then = [replace(check, exit_code=None, seconds=None) for check in verification.checks]
+    if then != declared(repo.policy.checks, attempt.job.checks):
+        return False
+    if not verification.tested_head or not repo.mirror.has(verification.tested_head):
+        return False
+    evidence = attempt.evidence
+    evidence.verification, evidence.checkpoint = verification, earlier.checkpoint
+    evidence.start_head = evidence.end_head = verification.tested_head
+    attempt.log.note(f"{verification.tested_head} is already verified; only publishing is left")
+    return True

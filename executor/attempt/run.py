@@ -1,0 +1,88 @@
+"""An attempt from start to report. Every ending passes the same sweep, checkpoint and report."""
+
+import os
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+
+from executor.attempt.context import Attempt
+from executor.attempt.messages import Finished
+from executor.attempt.programs import sweep_own_helpers
+from executor.model.errors import AttemptError, ErrorKind, bounded
+from executor.model.outcome import Outcome
+
+Step = Callable[[Attempt], object]
+
+# These win over a success found later. A deadline or a shutdown takes nothing from finished work.
+OVERRULING = (ErrorKind.CANCELLED, ErrorKind.LEASE_LOST)
+
+
+def run_attempt(attempt: Attempt, job_type: Step) -> None:
+    with attempt.log:
+        if _survives(attempt, _admit):
+            _survives(attempt, job_type)
+        for step in (sweep_own_helpers, _save_work, _drop_resources, _heed_stop):
+            _survives(attempt, step)
+    _survives(attempt, lambda _: attempt.locks.close())
+    _report(attempt)
+
+
+def fail(outcome: Outcome, error: AttemptError) -> None:
+    """The first cause names the failure; later ones are added to its message."""
+    message = os.fsencode(error.message).decode(errors="replace").replace("\0", "")
+    outcome.error_kind = outcome.error_kind or error.kind
+    if message not in (outcome.error_message or ""):
+        outcome.error_message = bounded(f"{outcome.error_message or ''} {message}".strip())
+
+
+def _survives(attempt: Attempt, step: Step) -> bool:
+    try:
+        step(attempt)
+    except AttemptError as error:
+        fail(attempt.outcome, error)
+    except OSError as error:
+        fail(attempt.outcome, AttemptError(ErrorKind.HOST_FAULT, str(error)))
+    except Exception as error:
+        attempt.log.note(traceback.format_exc())
+        fail(attempt.outcome, AttemptError(ErrorKind.INTERNAL, repr(error)))
+    else:
+        return True
+    return False
+
+
+def _admit(attempt: Attempt) -> None:
+    attempt.save_record()
+    attempt.scratch.create()
+
+
+def _save_work(attempt: Attempt) -> None:
+    if attempt.save_work:
+        attempt.save_work()
+
+
+def _drop_resources(attempt: Attempt) -> None:
+    with attempt.resources:
+        attempt.resources.callback(attempt.scratch.remove)
+        try:
+            attempt.evidence.artifacts, dropped = attempt.scratch.keep_artifacts()
+        except OSError as error:
+            attempt.log.note(f"artifacts could not be kept: {error}")
+        else:
+            if dropped:
+                attempt.log.note(f"{dropped} artifacts were not kept: links, or over the limits")
+
+
+def _heed_stop(attempt: Attempt) -> None:
+    attempt.scope.wait(0)
+    if (reason := attempt.scope.reason) and reason.kind in OVERRULING:
+        raise reason
+
+
+def _report(attempt: Attempt) -> None:
+    attempt.time_phase()
+    attempt.evidence.usage = attempt.tracker.usage()
+    attempt.record.finished = True
+    # On a full disk, the supervisor still gets the report and holds it in memory.
+    with suppress(OSError):
+        attempt.save_record()
+    attempt.link.send(Finished(attempt.outcome))

@@ -1,0 +1,52 @@
+"""An attempt's own files, which lie outside the worktree so that git never sees them."""
+
+import os
+import shutil
+import stat
+from contextlib import suppress
+
+from executor.config.home import Home
+from executor.model.exchange import Lease
+from executor.process import files
+
+MAX_ARTIFACTS, MAX_ARTIFACT_BYTES = 200, 256 * 2**20
+
+
+class Scratch:
+    def __init__(self, home: Home, lease: Lease) -> None:
+        self.root = home.scratch / str(lease)
+        self.prompt = self.root / "prompt"
+        self.artifacts = self.root / "artifacts"
+        self.work = self.root / "work"  # Where a job with no repository runs.
+        self._kept = home.artifacts / str(lease)
+
+    def create(self) -> None:
+        files.remove(self.root)
+        for folder in (self.root, self.artifacts, self.work):
+            folder.mkdir()
+
+    def keep_artifacts(self) -> tuple[list[str], int]:
+        """Move regular files out, as many as the limits allow. Gives those and the rest's count."""
+        kept: list[str] = []
+        room, dropped = MAX_ARTIFACT_BYTES, 0
+        if not files.is_folder(self.artifacts):
+            return kept, dropped
+        for name, status in sorted(files.walk(self.artifacts)):
+            if stat.S_ISDIR(status.st_mode):
+                continue
+            if (
+                stat.S_ISREG(status.st_mode)
+                and status.st_size <= room
+                and len(kept) < MAX_ARTIFACTS
+            ):
+                (self._kept / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(self.artifacts / name, self._kept / name)
+                kept.append(os.fsencode(name).decode(errors="replace"))
+                room -= status.st_size
+            else:
+                dropped += 1
+        return kept, dropped
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            files.remove(self.root)

@@ -1,0 +1,20 @@
+"""Job types. Each is one small file whose `run` composes the attempt's phases."""
+
+import importlib
+from typing import cast
+
+from executor.attempt.run import Step
+from executor.model.job import Job, JobType
+
+MODULES = {
+    JobType.SMOKE: "smoke",
+    JobType.COMMAND: "command",
+    JobType.IMPLEMENT: "implement",
+    JobType.RESUME: "resume",
+}
+
+
+def steps_for(job: Job) -> Step:
+    """Imported on first use, so a host that runs no git jobs forks without their weight."""
+    name = "repo_command" if job.type is JobType.COMMAND and job.repo else MODULES[job.type]
+    return cast(Step, importlib.import_module(f"{__name__}.{name}").run)

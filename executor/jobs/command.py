@@ -1,0 +1,11 @@
+"""`command` with no repository: `argv` and then the checks, in an empty folder."""
+
+from executor.attempt.budget import worker_deadline
+from executor.attempt.checks import run_checks
+from executor.attempt.context import Attempt
+from executor.attempt.worker import run_worker
+
+
+def run(attempt: Attempt) -> None:
+    run_worker(attempt, worker_deadline(attempt, attempt.job.checks))
+    run_checks(attempt)

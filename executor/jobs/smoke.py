@@ -1,0 +1,11 @@
+"""`smoke`: a worker that does nothing, through the whole path."""
+
+from executor.attempt.budget import worker_deadline
+from executor.attempt.checks import run_checks
+from executor.attempt.context import Attempt
+from executor.attempt.worker import run_worker
+
+
+def run(attempt: Attempt) -> None:
+    run_worker(attempt, worker_deadline(attempt, attempt.job.checks), argv=["/bin/sh", "-c", ":"])
+    run_checks(attempt)

@@ -1,0 +1,176 @@
+"""A program that an attempt runs: its pipes, its exit and its termination controller."""
+
+import fcntl
+import os
+import select
+import subprocess
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from executor.process.clock import NEVER, now
+from executor.process.family import signal_group
+from executor.process.scope import Scope
+from executor.process.termination import Termination
+
+Sink = Callable[[bytes], object]
+
+READ_SIZE = 65536
+# A SIGKILL can fail, as on a setuid program, or hang on a dead file system.
+KILL_PATIENCE = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    argv: Sequence[str]
+    cwd: Path
+    env: Mapping[str, str]
+    stdin: Path | None = None  # None is a pipe, fed by `Child.send`.
+    pass_fds: Sequence[int] = ()
+
+
+class Child:
+    """Runs in a session of its own. Where `stderr` is None, both streams go to `stdout`."""
+
+    def __init__(
+        self, scope: Scope, command: Command, stdout: Sink, stderr: Sink | None = None
+    ) -> None:
+        scope.check()
+        self.exit_code: int | None = None
+        self.timed_out = False
+        self._scope = scope
+        self._outputs: dict[int, Sink] = {}
+        self._stdin: int | None = None
+        self._unsent = bytearray()
+        self._close_when_sent = False
+        try:
+            self._process = self._spawn(command, stdout, stderr)
+        except BaseException:
+            self._close_pipes()
+            raise
+        self.pid = self._process.pid
+        self.termination = Termination(lambda number: signal_group(self.pid, number))
+        scope.on_exit(self.pid, self._exited)
+        scope.watchers.append(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._scope.watchers.remove(self)
+        try:
+            self._drain()
+        finally:
+            self._close_pipes()
+
+    def send(self, data: bytes) -> None:
+        self._unsent += data
+        self._feed()
+
+    def close_stdin(self) -> None:
+        self._close_when_sent = True
+        self._feed()
+
+    def terminate(self) -> None:
+        self.termination.request(now() + self._scope.grace)
+
+    def wait(self, until: float = NEVER) -> None:
+        """Until it exits, whatever holds its pipes open. Past `until`, it is terminated."""
+        scope, termination = self._scope, self.termination
+        while self.exit_code is None and now() < termination.kill_at + KILL_PATIENCE:
+            if scope.interrupted:
+                termination.request(scope.kill_at)
+            elif now() >= until and not termination.requested:
+                self.timed_out = True
+                self.terminate()
+            termination.enforce()
+            scope.wait(termination.due if termination.requested else until)
+
+    def descriptors(self) -> Iterator[tuple[int, int]]:
+        for fd in self._outputs:
+            yield fd, select.POLLIN
+        if self._stdin is not None and self._unsent:
+            yield self._stdin, select.POLLOUT
+
+    def due(self) -> float:
+        return NEVER
+
+    def attend(self, ready: Container[int]) -> None:
+        for fd in [fd for fd in self._outputs if fd in ready]:
+            self._read(fd)
+        if self._stdin in ready:
+            self._feed()
+
+    def _spawn(
+        self, command: Command, stdout: Sink, stderr: Sink | None
+    ) -> subprocess.Popen[bytes]:
+        with ExitStack() as their_ends:
+
+            def output(sink: Sink) -> int:
+                ours, theirs = os.pipe()
+                their_ends.callback(os.close, theirs)
+                os.set_blocking(ours, False)
+                self._outputs[ours] = sink
+                return theirs
+
+            if command.stdin:
+                stdin = os.open(command.stdin, os.O_RDONLY)
+            else:
+                stdin, self._stdin = os.pipe()
+                os.set_blocking(self._stdin, False)
+            their_ends.callback(os.close, stdin)
+            return subprocess.Popen(
+                command.argv,
+                cwd=command.cwd,
+                env=command.env,
+                stdin=stdin,
+                stdout=output(stdout),
+                stderr=output(stderr) if stderr else subprocess.STDOUT,
+                pass_fds=command.pass_fds,
+                start_new_session=True,
+            )
+
+    def _exited(self, code: int) -> None:
+        # Setting `returncode` keeps `subprocess` from waiting on the pid as well.
+        self.exit_code = self._process.returncode = code
+        self.termination.release()
+
+    def _read(self, fd: int) -> int:
+        try:
+            data = os.read(fd, READ_SIZE)
+        except BlockingIOError:
+            return 0
+        if data:
+            self._outputs[fd](data)
+        else:
+            del self._outputs[fd]
+            os.close(fd)
+        return len(data)
+
+    def _drain(self) -> None:
+        """Read what the pipes hold now, and no more: a survivor could write for ever."""
+        for fd in list(self._outputs):
+            budget = fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ)
+            while budget > 0 and (size := self._read(fd)):
+                budget -= size
+
+    def _feed(self) -> None:
+        if self._stdin is None:
+            return
+        try:
+            with suppress(BlockingIOError):
+                while self._unsent:
+                    del self._unsent[: os.write(self._stdin, self._unsent)]
+        except BrokenPipeError:
+            self._unsent.clear()
+        if self._close_when_sent and not self._unsent:
+            os.close(self._stdin)
+            self._stdin = None
+
+    def _close_pipes(self) -> None:
+        for fd in (*self._outputs, self._stdin):
+            if fd is not None:
+                os.close(fd)
+        self._outputs, self._stdin = {}, None

@@ -1,0 +1,70 @@
+"""Which processes are ours. Ownership comes from descent, never from a name."""
+
+import ctypes
+import os
+import signal
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+PR_SET_CHILD_SUBREAPER = 36
+KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+
+_prctl = ctypes.CDLL(None, use_errno=True).prctl
+_prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+
+
+def become_subreaper() -> None:
+    """Inherit every orphan among our descendants, however it detached itself."""
+    if _prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def children(pid: int) -> list[int]:
+    """Direct children, zombies too. The kernel's list costs the same however busy the host is."""
+    found: list[int] = []
+    with suppress(OSError, psutil.Error):
+        if not KERNEL_LISTS_CHILDREN:
+            return [child.pid for child in psutil.Process(pid).children()]
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as listing:
+                found += map(int, listing.read().split())
+    return found
+
+
+def with_descendants(pids: Iterable[int]) -> list[int]:
+    found = list(pids)
+    for pid in found:
+        found += children(pid)
+    return found
+
+
+def is_running(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def group_of(child: int) -> int:
+    """An unreaped child pins its own id and its group's, so neither can have been recycled."""
+    return os.getpgid(child)
+
+
+def signal_group(group: int, number: signal.Signals) -> None:
+    """A group is signalled at once, so a process cannot escape by forking."""
+    if group == os.getpgrp():
+        return
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)
+        if number is signal.SIGTERM:
+            os.killpg(group, signal.SIGCONT)
+
+
+def kill_children(pids: Iterable[int]) -> None:
+    """For unreaped children of this process only."""
+    for pid in pids:
+        signal_group(group_of(pid), signal.SIGKILL)
+        with suppress(PermissionError):
+            os.kill(pid, signal.SIGKILL)

@@ -1,0 +1,67 @@
+"""Handling files that a job made, which may be links, unreadable or absurdly deep."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def walk(root: Path | str, relative: str = "") -> Iterator[tuple[str, os.stat_result]]:
+    """Everything at and below `relative`, parents first. No link is followed."""
+    pending = [relative]
+    while pending:
+        name = pending.pop()
+        path = os.path.join(root, name).rstrip("/")
+        status = os.lstat(path)
+        yield name, status
+        if stat.S_ISDIR(status.st_mode):
+            open_up(path, status)
+            pending += (os.path.join(name, entry) for entry in os.listdir(path))
+
+
+def open_up(folder: Path | str, status: os.stat_result) -> None:
+    """Tools such as Go's leave folders that their own user may not enter or empty."""
+    if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+        os.chmod(folder, stat.S_IMODE(status.st_mode) | stat.S_IRWXU)
+
+
+def remove(path: Path | str) -> None:
+    """Whatever is there, if anything. No link is followed."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        for name, status in reversed(list(walk(path))):
+            entry = os.path.join(path, name).rstrip("/")
+            (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(entry)
+
+
+def is_folder(path: Path | str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def copy_entry(source: Path | str, target: Path | str) -> None:
+    """One file, link or empty folder. Sockets, pipes and devices have nothing to copy."""
+    mode = os.lstat(source).st_mode
+    if stat.S_ISDIR(mode):
+        os.mkdir(target)
+    elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """All or nothing, and still there after a power cut."""
+    draft = path.with_name(f"{path.name}.new")
+    with draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

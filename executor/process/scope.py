@@ -1,0 +1,121 @@
+"""The one place where an attempt waits, and therefore where it learns that it must stop."""
+
+import os
+import select
+import signal
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from executor.model.errors import AttemptError, ErrorKind
+from executor.process.clock import NEVER, now
+from executor.process.family import become_subreaper
+from executor.process.signals import SignalInbox
+
+# Timers do not run during a suspend, so a lease that ran out in one is noticed this soon after.
+LONGEST_WAIT = 1.0
+
+
+class Watcher(Protocol):
+    """Something that must be attended to whenever the attempt waits."""
+
+    def descriptors(self) -> Iterable[tuple[int, int]]:
+        """Each with its `select.poll` events."""
+
+    def due(self) -> float: ...
+
+    def attend(self, ready: Container[int]) -> None: ...
+
+
+class Scope:
+    """Owns the process's signals and is its only reaper. There is one in a process."""
+
+    def __init__(self, deadline: float, grace: float) -> None:
+        become_subreaper()
+        self.deadline = deadline
+        self.grace = grace
+        self.watchers: list[Watcher] = []
+        self.reason: AttemptError | None = None  # The first reason to stop stands.
+        self._stopped_at = NEVER
+        self._kill_at = NEVER
+        self._shield: float | None = None
+        self._on_exit: dict[int, Callable[[int], None]] = {}
+        self._signals = SignalInbox((signal.SIGTERM, signal.SIGCHLD))
+
+    def stop(self, reason: AttemptError, grace: float | None = None) -> None:
+        if self.reason is None:
+            self.reason, self._stopped_at = reason, now()
+        self._kill_at = min(self._kill_at, now() + (self.grace if grace is None else grace))
+
+    @property
+    def interrupted(self) -> bool:
+        return now() >= self._stopped_at + (self._shield or 0)
+
+    @property
+    def kill_at(self) -> float:
+        """When whatever still runs under an interrupted scope is killed."""
+        return self._kill_at + (self._shield or 0)
+
+    @contextmanager
+    def shielded(self, seconds: float) -> Iterator[None]:
+        """Let the block go on for that long after a stop."""
+        outer = self._shield
+        self._shield = seconds + max(0.0, now() - self._stopped_at)
+        try:
+            yield
+        finally:
+            self._shield = outer
+
+    def check(self) -> None:
+        """Take in any news, and raise the reason to stop if there is one."""
+        self.wait(0)
+        self.raise_if_interrupted()
+
+    def raise_if_interrupted(self) -> None:
+        if self.reason and self.interrupted:
+            raise self.reason
+
+    def sleep(self, seconds: float) -> None:
+        until = now() + seconds
+        while now() < until:
+            self.wait(until)
+            self.raise_if_interrupted()
+
+    def wait(self, until: float = NEVER) -> None:
+        """Return once anything has happened, or at `until`."""
+        poller = select.poll()
+        poller.register(self._signals.fd, select.POLLIN)
+        for watcher in self.watchers:
+            until = min(until, watcher.due())
+            for fd, events in watcher.descriptors():
+                poller.register(fd, events)
+        if self.reason is None:
+            until = min(until, self.deadline)
+        ready = dict(poller.poll(max(0.0, min(until - now(), LONGEST_WAIT)) * 1000))
+        received = self._signals.take() if self._signals.fd in ready else ()
+        if signal.SIGCHLD in received:
+            self.reap()
+        for watcher in self.watchers:
+            watcher.attend(ready)
+        # The supervisor gives its reason before its signal, so the watchers have had their say.
+        if signal.SIGTERM in received:
+            self.stop(AttemptError(ErrorKind.SHUTDOWN, "The attempt was sent SIGTERM."))
+        if self.reason is None and now() >= self.deadline:
+            self.stop(AttemptError(ErrorKind.TIMEOUT))
+
+    def on_exit(self, pid: int, callback: Callable[[int], None]) -> None:
+        self._on_exit[pid] = callback
+
+    def reap(self) -> bool:
+        """Collect the children that have exited, and say whether any is left.
+
+        Every descendant of a subreaper is its child or has an ancestor that is, so False proves
+        that none is left.
+        """
+        try:
+            while (exited := os.waitpid(-1, os.WNOHANG))[0]:
+                if callback := self._on_exit.pop(exited[0], None):
+                    callback(os.waitstatus_to_exitcode(exited[1]))
+        except ChildProcessError:
+            return False
+        return True

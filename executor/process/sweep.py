@@ -1,0 +1,57 @@
+"""Ending every process that an attempt still owns, and proving it."""
+
+import os
+import signal
+
+from executor.model.evidence import Cleanup, CleanupVerdict
+from executor.process import family
+from executor.process.child import KILL_PATIENCE, Child
+from executor.process.clock import now
+from executor.process.scope import Scope
+
+# An orphan arrives with no signal where its parent was not our own child.
+ORPHAN_POLL = 0.02
+
+
+def sweep(scope: Scope, after: Child | None = None) -> Cleanup:
+    """Leftovers share the one SIGTERM and grace period of a child that was terminated."""
+    if not scope.reap():
+        return Cleanup()
+    found = _running_descendants()
+    if after and after.termination.requested:
+        found |= _ask_to_end(scope, after.termination.kill_at, asked={after.pid})
+    else:
+        found |= _ask_to_end(scope, now() + scope.grace, asked=set())
+    found |= _kill(scope)
+    if not scope.reap():
+        return Cleanup(killed=len(found))
+    survivors = _running_descendants()
+    return Cleanup(CleanupVerdict.FAILED, len(found - survivors), max(1, len(survivors)))
+
+
+def _ask_to_end(scope: Scope, kill_at: float, asked: set[int]) -> set[int]:
+    found: set[int] = set()
+    while scope.reap() and now() < min(kill_at, scope.kill_at):
+        children = family.children(os.getpid())
+        found.update(filter(family.is_running, set(children) - found))
+        for group in set(map(family.group_of, children)) - asked:
+            asked.add(group)
+            family.signal_group(group, signal.SIGTERM)
+        scope.wait(min(kill_at, now() + ORPHAN_POLL))
+    return found
+
+
+def _kill(scope: Scope) -> set[int]:
+    """Only children are signalled: theirs become ours as they die, until none is left."""
+    found: set[int] = set()
+    give_up = now() + KILL_PATIENCE
+    while scope.reap() and now() < give_up:
+        children = family.children(os.getpid())
+        family.kill_children(children)
+        found.update(children)
+        scope.wait(now() + ORPHAN_POLL)
+    return found
+
+
+def _running_descendants() -> set[int]:
+    return set(filter(family.is_running, family.with_descendants(family.children(os.getpid()))))

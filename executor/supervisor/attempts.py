@@ -1,0 +1,170 @@
+"""Forking attempts, and getting a report out of each however it ends."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from executor.attempt.context import Attempt
+from executor.attempt.messages import Finished
+from executor.attempt.programs import describe_exit
+from executor.attempt.record import Record, read_record, record_path
+from executor.attempt.run import Step, fail, run_attempt
+from executor.config.home import Home
+from executor.config.settings import Settings
+from executor.jobs import steps_for
+from executor.model.errors import AttemptError, ErrorKind
+from executor.model.evidence import Cleanup, CleanupVerdict
+from executor.model.exchange import Claim, Report
+from executor.model.outcome import Outcome
+from executor.process.channel import Channel
+from executor.process.clock import NEVER, lease_now, now
+from executor.process.fork import Fork
+from executor.supervisor.loop import Loop
+from executor.supervisor.orphans import Orphans
+from executor.supervisor.registry import Registry
+from executor.supervisor.slot import Slot
+
+log = logging.getLogger(__name__)
+
+MAX_SALVAGES = 3
+
+
+class Attempts:
+    def __init__(self, loop: Loop, home: Home) -> None:
+        self.slots: Registry[Slot] = Registry()
+        self.outbox: dict[str, Report] = {}  # By token, until the queue acknowledges them.
+        self.confirmation_wanted = False
+        self._loop, self._home = loop, home
+        self._orphans = Orphans()
+        self._inherited: set[str] = set()
+
+    @property
+    def recovering(self) -> bool:
+        return bool(self._inherited)
+
+    def recover(self, settings: Settings) -> None:
+        """Take over what an earlier supervisor left on disk."""
+        for path in self._home.records.iterdir():
+            if (record := read_record(path)) is None:
+                path.unlink()  # The queue still knows the claim, and will say so.
+            elif record.finished:
+                self._post(record, record.outcome)
+            else:
+                self._inherit(record, settings)
+
+    def take_over(self, claim: Claim, settings: Settings) -> None:
+        """A claim that the queue holds for us, and that no process here has run."""
+        if not self.slots.get(claim.lease.token) and claim.lease.token not in self.outbox:
+            record = read_record(record_path(self._home, claim.lease))
+            self._inherit(record or _blank_record(claim), settings)
+
+    def start(self, claim: Claim, settings: Settings, claimed_at: float) -> None:
+        slot = Slot(_blank_record(claim), settings, claimed_at, now() + claim.job.timeout)
+        log.info("job %d: attempt %d started", claim.lease.job_id, claim.lease.number)
+        main = partial(_attempt, claim, steps_for(claim.job), settings, self._home, claimed_at)
+        if self._fork(slot, main):
+            self.slots.register(claim.lease.token, slot)
+        else:
+            outcome = Outcome()
+            fail(outcome, AttemptError(ErrorKind.HOST_FAULT, "The supervisor could not fork."))
+            self._post(slot.record, outcome)
+
+    def enforce(self, courier_pid: int | None) -> float:
+        """Gives the time at which to look again."""
+        due = min((slot.enforce() for slot in self.slots), default=NEVER)
+        return min(due, self._orphans.step(lambda: {courier_pid, *self._pids()}))
+
+    def _pids(self) -> list[int]:
+        return [slot.process.pid for slot in self.slots if slot.process]
+
+    def _fork(self, slot: Slot, main: Callable[[Channel], None]) -> bool:
+        try:
+            process = Fork(main)
+        except OSError as error:
+            log.error("could not fork for %s: %s", slot, error)
+            return False
+        slot.attach(process)
+        pump = self._loop.listen(process.channel, partial(slot.hear, confirm_lease=self._confirm))
+        self._loop.watch(process.pidfd, partial(self._exited, slot, process, pump))
+        return True
+
+    def _confirm(self) -> None:
+        self.confirmation_wanted = True
+
+    def _exited(self, slot: Slot, process: Fork, pump: Callable[[], None]) -> None:
+        pump()
+        self._loop.hang_up(process.channel)
+        self._loop.forget(process.pidfd)
+        code = slot.detach()
+        if slot.outcome and not slot.outcome.evidence.cleanup.survivors:
+            self._finish(slot, slot.outcome)
+            return
+        if not slot.outcome:
+            log.warning("the process of %s %s, with no report", slot, describe_exit(code))
+        message = f"The attempt's process {describe_exit(code)}."
+        slot.reason = slot.reason or AttemptError(ErrorKind.ATTEMPT_LOST, message)
+        self._orphans.sweep(then=partial(self._swept, slot))
+
+    def _swept(self, slot: Slot, cleanup: Cleanup) -> None:
+        if slot.outcome:
+            self._finish(slot, slot.outcome)
+            return
+        slot.record = read_record(record_path(self._home, slot.lease)) or slot.record
+        self._salvage(slot, None if slot.lease.token in self._inherited else cleanup)
+
+    def _inherit(self, record: Record, settings: Settings) -> None:
+        log.warning("recovering attempt %s", record.lease)
+        slot = Slot(record, settings, lease_now(), NEVER)
+        slot.reason = AttemptError(ErrorKind.SHUTDOWN, "The supervisor died, or lost the claim.")
+        self._inherited.add(record.lease.token)
+        self.slots.register(record.lease.token, slot)
+        self._salvage(slot, None)
+
+    def _salvage(self, slot: Slot, swept: Cleanup | None) -> None:
+        assert slot.reason
+        slot.salvages += 1
+        main = partial(_salvage, slot.record, slot.settings, slot.reason, swept)
+        if slot.salvages > MAX_SALVAGES or not self._fork(slot, main):
+            outcome = slot.record.outcome
+            outcome.evidence.cleanup = swept or Cleanup(CleanupVerdict.UNCONFIRMED)
+            fail(outcome, slot.reason)
+            self._finish(slot, outcome)
+
+    def _finish(self, slot: Slot, outcome: Outcome) -> None:
+        self.slots.deregister(slot.lease.token)
+        self._inherited.discard(slot.lease.token)
+        self._post(slot.record, outcome)
+
+    def _post(self, record: Record, outcome: Outcome) -> None:
+        lease = record.lease
+        self.outbox[lease.token] = Report(lease=lease, outcome=outcome)
+        if outcome.error_kind:
+            ending = f"{outcome.error_kind}: {outcome.error_message}"
+            log.warning("job %d: attempt %d ended with %s", lease.job_id, lease.number, ending)
+        else:
+            log.info("job %d: attempt %d succeeded", lease.job_id, lease.number)
+
+
+def _blank_record(claim: Claim) -> Record:
+    return Record(
+        lease=claim.lease,
+        submitted_at=claim.submitted_at,
+        repo=claim.job.repo,
+        boot_id=claim.boot_id,
+    )
+
+
+def _attempt(
+    claim: Claim, steps: Step, settings: Settings, home: Home, claimed_at: float, channel: Channel
+) -> None:
+    run_attempt(Attempt(claim, settings, home, channel, claimed_at), steps)
+    channel.finish_sending(settings.grace)
+
+
+def _salvage(
+    record: Record, settings: Settings, cause: AttemptError, swept: Cleanup | None, channel: Channel
+) -> None:
+    from executor.attempt.salvage import salvage
+
+    channel.send(Finished(salvage(record, settings, cause, swept)))
+    channel.finish_sending(settings.grace)

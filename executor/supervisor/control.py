@@ -1,0 +1,93 @@
+"""Reaching a home's supervisor. Every command imports this, so it stays light."""
+
+import fcntl
+import json
+import os
+import select
+import socket
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from executor.config.home import Home
+from executor.process.channel import Channel
+
+ANSWER_TIMEOUT = 30.0
+FLOCK = struct.Struct("hhqqi4x")  # struct flock: type, whence, start, length, pid.
+
+
+def json_channel(sock: socket.socket) -> Channel:
+    return Channel(sock, lambda message: json.dumps(message).encode(), json.loads)
+
+
+@contextmanager
+def socket_address(home: Home) -> Iterator[str]:
+    """A socket's path may have 107 bytes, and a home's may have more."""
+    folder = os.open(home.path, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{home.control_socket.name}"
+    finally:
+        os.close(folder)
+
+
+def take_supervisor_lock(home: Home) -> bool:
+    """Held until exit. A POSIX lock, unlike flock, is not inherited and names its holder."""
+    fd = os.open(home.supervisor_lock, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        os.close(fd)
+        return False
+    return True
+
+
+def supervisor_pid(home: Home) -> int | None:
+    """Not for the supervisor itself: closing the file would give up its lock."""
+    try:
+        with home.supervisor_lock.open("rb") as file:
+            found = fcntl.fcntl(file, fcntl.F_GETLK, FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+    except FileNotFoundError:
+        return None
+    kind, *_, pid = FLOCK.unpack(found)
+    return None if kind == fcntl.F_UNLCK else int(pid)
+
+
+def connect(home: Home) -> Channel | None:
+    sock = socket.socket(socket.AF_UNIX)
+    sock.settimeout(ANSWER_TIMEOUT)
+    try:
+        with socket_address(home) as address:
+            sock.connect(address)
+    except (FileNotFoundError, ConnectionError, BlockingIOError):
+        sock.close()
+        return None
+    return json_channel(sock)
+
+
+def ask(home: Home, command: str, **arguments: object) -> dict[str, Any] | None:
+    """None where no supervisor runs. One that is just starting or leaving is waited for."""
+    give_up = time.monotonic() + ANSWER_TIMEOUT
+    while (pid := supervisor_pid(home)) is not None:
+        if channel := connect(home):
+            with closing(channel):
+                channel.send({"command": command, **arguments})
+                answer: dict[str, Any] | None = channel.await_message(ANSWER_TIMEOUT)
+            if answer is not None:
+                return answer
+        if time.monotonic() > give_up:
+            raise TimeoutError(f"the supervisor (pid {pid}) does not answer")
+        time.sleep(0.01)
+    return None
+
+
+def await_exit(pid: int, timeout: float | None) -> bool:
+    try:
+        pidfd = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return True
+    try:
+        return bool(select.select([pidfd], [], [], timeout)[0])
+    finally:
+        os.close(pidfd)

@@ -1,0 +1,103 @@
+"""The courier: the helper process that owns the queue's connection, and may block on it."""
+
+import os
+import select
+import signal
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from executor.attempt.record import record_path, retire
+from executor.config.home import Home
+from executor.config.settings import Settings
+from executor.model.errors import InputError
+from executor.model.exchange import Reply, Request
+from executor.process import files
+from executor.process.channel import Channel
+from executor.queue import open_queue
+from executor.queue.protocol import Queue, QueueError
+from executor.supervisor.preflight import Preflight
+
+
+class Delivered(NamedTuple):
+    reply: Reply
+    faults: list[str]
+
+
+class Undelivered(NamedTuple):
+    cause: str
+
+
+class Refused(NamedTuple):
+    """Trying again cannot help."""
+
+    error: Exception
+
+
+class Doorbell(NamedTuple):
+    """The queue may have news."""
+
+
+class Courier:
+    def __init__(self, settings: Settings, channel: Channel) -> None:
+        self._settings, self._channel = settings, channel
+        self._home = Home(settings.home)
+        self._preflight = Preflight(settings)
+        self._queue: Queue | None = None
+        self._poller = select.poll()
+        self._poller.register(channel.fd, select.POLLIN)
+
+    def serve(self) -> None:
+        """Until the supervisor hangs up. A signal to its whole service must not cut reports off."""
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        while self._channel.connected:
+            for fd, _ in self._poller.poll():
+                if fd == self._channel.fd:
+                    self._attend_supervisor()
+                else:
+                    os.read(fd, 65536)
+                    self._channel.send(Doorbell())
+                self._channel.finish_sending()
+        if self._queue:
+            self._queue.close()
+
+    def _attend_supervisor(self) -> None:
+        for message in self._channel.receive():
+            if isinstance(message, Settings):
+                self._settings, self._preflight = message, Preflight(message)
+                continue
+            answer = self._exchange(message)
+            self._channel.send(answer)
+            self._channel.finish_sending()
+            self._settle_outbox(message, isinstance(answer, Delivered))
+
+    def _exchange(self, request: Request) -> Delivered | Undelivered | Refused:
+        try:
+            ready = self._preflight.check()
+            host = replace(request.host, offers=ready.offers)
+            wanted = request.wanted if ready.may_claim else 0
+            reply = self._open().exchange(replace(request, host=host, wanted=wanted))
+        except (QueueError, OSError) as error:
+            return Undelivered(str(error))
+        except InputError as error:
+            return Refused(error)
+        return Delivered(reply, ready.faults)
+
+    def _open(self) -> Queue:
+        if self._queue is None:
+            self._queue = open_queue(self._settings)
+            self._poller.register(self._queue.doorbell(), select.POLLIN)
+        return self._queue
+
+    def _settle_outbox(self, request: Request, acknowledged: bool) -> None:
+        """A report that the queue does not have yet must outlast a power cut here."""
+        for report in request.reports:
+            with suppress(OSError):
+                if acknowledged:
+                    retire(self._home, report.lease)
+                else:
+                    files.sync(Path(record_path(self._home, report.lease)))
+                    files.sync(self._home.records)

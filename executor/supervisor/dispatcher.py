@@ -1,0 +1,166 @@
+"""When to go to the queue, what to ask of it, and what to do with its reply."""
+
+import logging
+from dataclasses import dataclass
+
+from executor.attempt.lease import LeaseTerms
+from executor.config.settings import Settings
+from executor.model.errors import AttemptError, ErrorKind
+from executor.model.exchange import Answer, Host, Reply, Request
+from executor.process.clock import NEVER, lease_now, now
+from executor.supervisor.attempts import Attempts
+from executor.supervisor.courier import Delivered, Doorbell, Refused, Undelivered
+from executor.supervisor.courier_line import CourierLine
+from executor.supervisor.loop import Loop
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY = 0.1
+
+
+@dataclass
+class Appetite:
+    """What the supervisor is willing to claim, beyond having a free slot."""
+
+    open: bool = True
+    remaining: float = NEVER
+    only: list[int] | None = None
+
+
+class Dispatcher:
+    """One exchange is in flight at a time, so under load reports and claims batch themselves."""
+
+    def __init__(self, loop: Loop, settings: Settings, host: Host, attempts: Attempts) -> None:
+        self.settings = settings
+        self.appetite = Appetite()
+        self.courier = CourierLine(loop, settings, self._hear)
+        self.faults: list[str] = []  # Why the host claims less than it might.
+        self.outage: str | None = None
+        self.failures = 0  # Exchanges in a row that did not reach the queue.
+        self.refusal: Exception | None = None
+        self._host, self._attempts = host, attempts
+        self._in_flight: Request | None = None
+        self._asked_at = 0.0
+        self._news = True  # Something has happened that the queue or we should hear of.
+        self._maybe_work = True  # The queue has not said since that nothing is ready.
+        self._heartbeat_at = 0.0
+        self._work_due_at = NEVER
+        self._retry_at = 0.0
+
+    @property
+    def in_flight(self) -> bool:
+        return self._in_flight is not None
+
+    @property
+    def settled(self) -> bool:
+        """Nothing is in flight, owed to the queue, or thought to be waiting there."""
+        owed = self._attempts.outbox or self._news
+        return not (self._in_flight or owed or (self._maybe_work and self._wanted()))
+
+    def look_for_work(self) -> None:
+        self._news = self._maybe_work = True
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.settings = settings
+        self.courier.reconfigure(settings)
+        self.look_for_work()
+
+    def step(self) -> float:
+        """Send a request if one is due. Gives the time at which to look again."""
+        if now() >= self._work_due_at:
+            self._work_due_at, self._maybe_work = NEVER, True
+        if not self._in_flight and not self.refusal and now() >= self._next_request_at():
+            self._send()
+        if self._in_flight:
+            return self.courier.enforce()
+        return NEVER if self.refusal else min(self._next_request_at(), self._work_due_at)
+
+    def _next_request_at(self) -> float:
+        urgent = not self.settled or self._attempts.confirmation_wanted
+        return self._retry_at if urgent else max(self._retry_at, self._heartbeat_at)
+
+    def _wanted(self) -> int:
+        if not self.appetite.open or self._attempts.recovering:
+            return 0
+        free = self.settings.slots - len(self._attempts.slots)
+        return int(max(0, min(free, self.appetite.remaining)))
+
+    def _send(self) -> None:
+        attempts, terms = self._attempts, LeaseTerms.of(self.settings)
+        beating = now() >= self._heartbeat_at or attempts.confirmation_wanted
+        if beating:
+            self._heartbeat_at, attempts.confirmation_wanted = now() + terms.heartbeat, False
+        self._news, self._asked_at = False, lease_now()
+        self._in_flight = Request(
+            host=self._host,
+            lease_seconds=terms.length,
+            retry_delay=self.settings.retry_delay,
+            reports=list(attempts.outbox.values()),
+            heartbeats=[slot.heartbeat() for slot in attempts.slots] if beating else None,
+            wanted=self._wanted(),
+            only=self.appetite.only,
+        )
+        self.courier.send(self._in_flight)
+
+    def _hear(self, message: object) -> None:
+        if isinstance(message, Doorbell):
+            self.look_for_work()
+            return
+        request, self._in_flight = self._in_flight, None
+        assert request
+        match message:
+            case Delivered(reply, faults):
+                self._note_health(faults)
+                self._apply(request, reply)
+            case Undelivered(cause):
+                self._back_off(cause)
+            case Refused(error):
+                self.refusal = error
+
+    def _apply(self, request: Request, reply: Reply) -> None:
+        attempts = self._attempts
+        for report in request.reports:
+            del attempts.outbox[report.lease.token]
+            if reply.answers.get(report.lease.token) is Answer.STALE:
+                log.warning("the queue had already given up on attempt %s", report.lease)
+        self._pass_on_answers(request, reply)
+        for claim in reply.forgotten:
+            attempts.take_over(claim, self.settings)
+        for claim in reply.claims:
+            attempts.start(claim, self.settings, self._asked_at)
+        self.appetite.remaining -= len(reply.claims)
+        self._maybe_work = self._news or len(reply.claims) >= request.wanted
+        self._work_due_at = NEVER if reply.ready_in is None else now() + reply.ready_in
+
+    def _pass_on_answers(self, request: Request, reply: Reply) -> None:
+        beaten = {heartbeat.lease.token for heartbeat in request.heartbeats or ()}
+        for token, answer in reply.answers.items():
+            if not (slot := self._attempts.slots.get(token)):
+                continue
+            if answer is Answer.STALE:
+                slot.terminate(AttemptError(ErrorKind.LEASE_LOST))
+                continue
+            # The stop goes first, or an attempt that awaits its renewal would push.
+            if answer is Answer.STOP:
+                slot.terminate(AttemptError(ErrorKind.CANCELLED))
+            if token in beaten:
+                slot.renew(self._asked_at)
+
+    def _note_health(self, faults: list[str]) -> None:
+        if self.outage:
+            log.warning("the queue answers again")
+        for fault in faults:
+            if fault not in self.faults:
+                log.warning("%s", fault)
+        self.faults, self.outage, self.failures = faults, None, 0
+
+    def _back_off(self, cause: str) -> None:
+        if cause != self.outage:
+            log.warning("cannot reach the queue: %s", cause)
+        pause = min(
+            FIRST_RETRY * 2 ** min(self.failures, 10), LeaseTerms.of(self.settings).heartbeat
+        )
+        self.outage, self.failures = cause, self.failures + 1
+        # The lost reply may have held claims, and only a round of heartbeats brings those to light.
+        self._retry_at, self._heartbeat_at = now() + pause, 0.0
+        self.look_for_work()

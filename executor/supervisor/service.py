@@ -1,0 +1,57 @@
+"""Starting a supervisor on a home, and its exit code."""
+
+import logging
+import os
+import socket
+import sys
+from collections.abc import Callable
+
+from executor.config.home import Home
+from executor.config.settings import Settings
+from executor.model.exchange import Host
+from executor.process import files
+from executor.process.fork import call_in_child
+from executor.process.identity import boot_id
+from executor.supervisor.control import supervisor_pid, take_supervisor_lock
+from executor.supervisor.supervisor import Mode, Supervisor
+
+log = logging.getLogger(__name__)
+
+
+def supervise(
+    load: Callable[[], Settings],
+    *,
+    once: bool = False,
+    max_jobs: int | None = None,
+    on_demand: bool = False,
+) -> int:
+    mode = Mode.ONCE if once else Mode.ON_DEMAND if on_demand else Mode.SERVICE
+    settings = call_in_child(load)
+    quiet = once and not sys.stderr.isatty()
+    logging.basicConfig(
+        level=logging.WARNING if quiet else logging.INFO,
+        format="%(asctime)s %(message)s",
+        datefmt="%Y-%m-%d %H:%M:%S",
+    )
+    home = Home(settings.home)
+    home.create()
+    if not take_supervisor_lock(home):
+        level = logging.ERROR if mode is Mode.SERVICE else logging.INFO
+        log.log(level, "a supervisor (pid %s) already runs on %s", supervisor_pid(home), home.path)
+        return int(mode is Mode.SERVICE)
+    supervisor = Supervisor(settings, load, _host(home), mode)
+    dispatcher = supervisor.dispatcher
+    if max_jobs is not None:
+        dispatcher.appetite.remaining = max_jobs
+    log.info("supervising %s with %d slots", home.path, settings.slots)
+    supervisor.run()
+    if dispatcher.refusal:
+        raise dispatcher.refusal
+    log.info("stopped")
+    return int(once and dispatcher.outage is not None)
+
+
+def _host(home: Home) -> Host:
+    if not home.host_id.exists():
+        files.write_durably(home.host_id, os.urandom(8).hex().encode())
+    return Host(id=home.host_id.read_text().strip(), name=socket.gethostname(), boot_id=boot_id())

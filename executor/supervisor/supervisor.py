@@ -1,0 +1,179 @@
+"""The supervisor's loop, and what signals and commands do to it."""
+
+import logging
+import os
+import signal
+import time
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+from executor.config.home import Home
+from executor.config.settings import Settings
+from executor.model.errors import AttemptError, ErrorKind, InputError
+from executor.model.exchange import Host
+from executor.process.channel import Channel
+from executor.process.clock import NEVER, now
+from executor.process.fork import call_in_child
+from executor.process.signals import SignalInbox
+from executor.supervisor.attempts import Attempts
+from executor.supervisor.control_server import ControlServer
+from executor.supervisor.dispatcher import Dispatcher
+from executor.supervisor.loop import Loop
+
+log = logging.getLogger(__name__)
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
+LAST_TRIES = 4  # At reaching the queue before exit. Reports that are still owed stay on disk.
+FIRST_PATRON_WAIT = 10.0
+
+
+class Mode(Enum):
+    SERVICE = "service"
+    ONCE = "once"
+    ON_DEMAND = "on demand"
+
+
+class Supervisor:
+    def __init__(
+        self, settings: Settings, load: Callable[[], Settings], host: Host, mode: Mode
+    ) -> None:
+        self._load, self._host, self._mode = load, host, mode
+        self._home = Home(settings.home)
+        self._loop = Loop()
+        self._signals = SignalInbox((*STOP_SIGNALS, signal.SIGHUP))
+        self._loop.watch(self._signals.fd, self._obey_signals)
+        self._attempts = Attempts(self._loop, self._home)
+        self.dispatcher = Dispatcher(self._loop, settings, host, self._attempts)
+        self._started_at = time.time()
+        self._draining = self._paused = False
+        self._terminate_at = NEVER
+        self._patrons: dict[Channel, list[int]] = {}
+        self._patron_due = now() + FIRST_PATRON_WAIT
+
+    def run(self) -> None:
+        control = ControlServer(self._loop, self._home, self._obey_command)
+        try:
+            self._attempts.recover(self.dispatcher.settings)
+            while True:
+                due = min(
+                    self._decide_appetite(),
+                    self._attempts.enforce(self.dispatcher.courier.pid),
+                    self.dispatcher.step(),
+                )
+                if self._done():
+                    return
+                self._loop.run_once(due)
+        finally:
+            control.close()
+            self.dispatcher.courier.close()
+
+    def _done(self) -> bool:
+        dispatcher = self.dispatcher
+        if len(self._attempts.slots) or dispatcher.in_flight:
+            return False
+        leaving = self._draining or self._mode is Mode.ONCE or not dispatcher.appetite.remaining
+        hopeless = dispatcher.refusal or dispatcher.failures >= LAST_TRIES
+        return bool(leaving and (dispatcher.settled or hopeless))
+
+    def _decide_appetite(self) -> float:
+        """Gives the time at which this must be decided again."""
+        due = NEVER
+        if self.dispatcher.refusal or now() >= self._terminate_at:
+            self._terminate("The supervisor was stopped.")
+        if self._mode is Mode.ON_DEMAND:
+            due = self._follow_patrons()
+        self.dispatcher.appetite.open = not (self._draining or self._paused)
+        return min(due, self._terminate_at)
+
+    def _follow_patrons(self) -> float:
+        self._patrons = {line: jobs for line, jobs in self._patrons.items() if line.connected}
+        self.dispatcher.appetite.only = [job for jobs in self._patrons.values() for job in jobs]
+        if not self._patrons and now() >= self._patron_due:
+            self._draining = True
+        return self._patron_due if now() < self._patron_due else NEVER
+
+    def _drain(self, timeout: float | None) -> None:
+        if not self._draining:
+            log.info("draining: %d running", len(self._attempts.slots))
+        self._draining = True
+        if timeout is not None:
+            self._terminate_at = min(self._terminate_at, now() + timeout)
+
+    def _terminate(self, why: str) -> None:
+        self._draining, self._terminate_at = True, NEVER
+        self._attempts.slots.shut_down(AttemptError(ErrorKind.SHUTDOWN, why))
+
+    def _reload(self) -> str | None:
+        """Gives the reason, where the old settings stay. Running attempts keep theirs."""
+        try:
+            settings = call_in_child(self._load)
+            if settings.home != self._home.path:
+                raise InputError("home: moving it takes a restart")
+        except (InputError, OSError) as error:
+            log.error("keeping the old settings: %s", error)
+            return str(error)
+        self.dispatcher.reconfigure(settings)
+        log.info("settings reloaded")
+        return None
+
+    def _obey_signals(self) -> None:
+        for number in self._signals.take():
+            if number == signal.SIGHUP:
+                self._reload()
+            else:
+                log.info(
+                    "%s: terminating %d running",
+                    signal.Signals(number).name,
+                    len(self._attempts.slots),
+                )
+                self._terminate(f"The supervisor got {signal.Signals(number).name}.")
+
+    def _obey_command(self, line: Channel, request: dict[str, Any]) -> dict[str, Any]:
+        match request["command"]:
+            case "stop":
+                self._drain(0 if request.get("now") else request.get("timeout"))
+            case "pause" | "unpause":
+                self._paused = request["command"] == "pause"
+                self.dispatcher.look_for_work()
+            case "reload":
+                if error := self._reload():
+                    return {"error": error}
+            case "serve":
+                self._patrons[line], self._patron_due = list(request["jobs"]), 0.0
+                self.dispatcher.look_for_work()
+            case "leave":
+                self._patrons.pop(line, None)
+            case "status":
+                pass
+            case unknown:
+                raise ValueError(unknown)
+        self._decide_appetite()
+        return self._status()
+
+    def _status(self) -> dict[str, Any]:
+        dispatcher = self.dispatcher
+        outage = [f"The queue cannot be reached: {dispatcher.outage}"] if dispatcher.outage else []
+        return {
+            "pid": os.getpid(),
+            "host": self._host.name,
+            "state": self._state(),
+            "slots": dispatcher.settings.slots,
+            "started_at": self._started_at,
+            "blocked": outage + dispatcher.faults,
+            "running": [
+                {
+                    "job_id": slot.lease.job_id,
+                    "attempt": slot.lease.number,
+                    "pid": slot.process.pid if slot.process else None,
+                    "phase": slot.phase,
+                    "seconds": round(now() - slot.began, 1),
+                }
+                for slot in self._attempts.slots
+            ],
+        }
+
+    def _state(self) -> str:
+        if self._attempts.slots.shutdown:
+            return "stopping"
+        return "draining" if self._draining else "paused" if self._paused else "running"

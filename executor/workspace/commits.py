@@ -1,0 +1,117 @@
+"""Making the commits that get published: the configured author, signature and trailers."""
+
+import os
+import re
+import socket
+from dataclasses import dataclass
+
+from executor.config.settings import RepoSettings
+from executor.workspace.git import Git
+from executor.workspace.mirror import Mirror
+
+RECURRING_TRAILER = "Executor-Recurring"
+COMMIT_FIELDS = ("%H", "%T", "%P", "%an <%ae>", "%cn <%ce>", "%aI", "%B")
+
+
+@dataclass(frozen=True)
+class Author:
+    name: str
+    email: str
+    signing_key: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} <{self.email}>"
+
+    def writing(self, git: Git) -> Git:
+        return git.using(
+            GIT_AUTHOR_NAME=self.name,
+            GIT_AUTHOR_EMAIL=self.email,
+            GIT_COMMITTER_NAME=self.name,
+            GIT_COMMITTER_EMAIL=self.email,
+        )
+
+
+EXECUTOR = Author("executor", f"executor@{socket.gethostname()}")
+
+
+def configured_author(mirror: Mirror, repo: RepoSettings) -> Author:
+    """The repository's `author`, else the host user's git identity, else the executor's own."""
+    if repo.author:
+        name, _, email = repo.author.rstrip("> ").partition("<")
+        return Author(name.strip(), email.strip(), repo.signing_key)
+    found = mirror.git("config", "-z", "--get-regexp", r"^user\.(name|email)$", ok=(0, 1)).fields
+    user = dict(entry.partition("\n")[::2] for entry in found)
+    name, email = user.get("user.name") or EXECUTOR.name, user.get("user.email") or EXECUTOR.email
+    return Author(name, email, repo.signing_key)
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    tree: str
+    parents: list[str]
+    author: str
+    committer: str
+    date: str
+    message: str
+
+    def is_made_for(self, recurring: str) -> bool:
+        """The trailer names the tree, so a commit that someone amended is no longer ours."""
+        return _trailer(recurring, self.tree) in self.message.split("\n")
+
+
+def list_commits(mirror: Mirror, *revisions: str) -> list[Commit]:
+    """Parents first."""
+    layout = f"--format={'%x00'.join(COMMIT_FIELDS)}"
+    fields = mirror.git("log", "-z", "--reverse", "--topo-order", layout, *revisions, "--").fields
+    rows = (
+        fields[at : at + len(COMMIT_FIELDS)] for at in range(0, len(fields), len(COMMIT_FIELDS))
+    )
+    return [Commit(id, tree, parents.split(), *rest) for id, tree, parents, *rest in rows]
+
+
+@dataclass(frozen=True)
+class Committer:
+    mirror: Mirror
+    author: Author
+    recurring: str | None = None
+
+    def adopt(self, head: str) -> str:
+        """Rewrite the unpushed commits up to `head` where they lack our author or signature."""
+        rewritten: dict[str, str] = {}
+        for commit in list_commits(self.mirror, head, "--not", "--remotes"):
+            parents = [rewritten.get(parent, parent) for parent in commit.parents]
+            if parents != commit.parents or not self._is_ours(commit):
+                rewritten[commit.id] = self.commit(
+                    commit.tree, parents, commit.message, commit.date
+                )
+        return rewritten.get(head, head)
+
+    def commit(self, tree: str, parents: list[str], message: str, date: str | None = None) -> str:
+        git = self.author.writing(self.mirror.git)
+        if date:
+            git = git.using(GIT_AUTHOR_DATE=date)
+        if self.recurring:
+            message = _with_trailer(message, _trailer(self.recurring, tree))
+        key = self.author.signing_key
+        return git(
+            *("commit-tree", tree, *(word for parent in parents for word in ("-p", parent))),
+            f"--gpg-sign={key}" if key else "--no-gpg-sign",
+            config={"gpg.format": "ssh" if key and key.startswith("/") else "openpgp"},
+            stdin=os.fsencode(message),
+        ).text
+
+    def _is_ours(self, commit: Commit) -> bool:
+        if self.author.signing_key or (self.recurring and not commit.is_made_for(self.recurring)):
+            return False
+        return commit.author == commit.committer == str(self.author)
+
+
+def _trailer(recurring: str, tree: str) -> str:
+    return f"{RECURRING_TRAILER}: {recurring} {tree}"
+
+
+def _with_trailer(message: str, trailer: str) -> str:
+    body = message.rstrip("\n")
+    ends_in_trailers = re.search(r"\n\n([\w-]+: .*\n?)+\Z", body)
+    return body + ("\n" if ends_in_trailers else "\n\n") + trailer + "\n"

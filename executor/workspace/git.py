@@ -1,0 +1,99 @@
+"""Running git under an attempt's scope, so that it too can be timed out and cancelled."""
+
+import os
+import re
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from executor.model.errors import AttemptError, ErrorKind
+from executor.process.child import Child, Command, Sink
+from executor.process.clock import NEVER, now
+from executor.process.scope import Scope
+
+# Whoever started the supervisor may have been inside a repository, as a hook is.
+REPOSITORY_VARIABLES = re.compile(
+    r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|PREFIX|OBJECT_DIRECTORY|QUARANTINE_PATH"
+    r"|ALTERNATE_OBJECT_DIRECTORIES|SHALLOW_FILE|GRAFT_FILE|\w+_PATHSPECS|(AUTHOR|COMMITTER)_\w+)"
+)
+ALWAYS = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
+URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
+
+
+def host_environment() -> dict[str, str]:
+    """The host user's git configuration and credentials, but never a prompt."""
+    inherited = {k: v for k, v in os.environ.items() if not REPOSITORY_VARIABLES.fullmatch(k)}
+    return inherited | ALWAYS | {"SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never"}
+
+
+def bare_environment() -> dict[str, str]:
+    """No configuration of the host's, so that a tree reads the same on every host."""
+    path = os.environ.get("PATH", os.defpath)
+    return ALWAYS | {"PATH": path, "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
+
+
+def without_credentials(text: str) -> str:
+    return URL_CREDENTIALS.sub("", text)
+
+
+class GitError(AttemptError):
+    def __init__(self, subcommand: str, detail: str) -> None:
+        self.detail = without_credentials(detail.strip())
+        super().__init__(ErrorKind.HOST_FAULT, f"git {subcommand} failed: {self.detail}")
+
+
+@dataclass(frozen=True)
+class Output:
+    code: int
+    data: bytes
+    errors: str
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(self.data).rstrip("\n")
+
+    @property
+    def fields(self) -> list[str]:
+        """What a `-z` option separates."""
+        return os.fsdecode(self.data).split("\0")[:-1]
+
+
+@dataclass(frozen=True)
+class Git:
+    scope: Scope
+    cwd: Path
+    env: Mapping[str, str] = field(repr=False)
+    pass_fds: Sequence[int] = ()
+
+    def using(self, **env: str | Path) -> "Git":
+        return replace(self, env={**self.env, **{k: str(v) for k, v in env.items()}})
+
+    def __call__(
+        self,
+        *args: str,
+        stdin: bytes | Path = b"",
+        stdout: Sink | None = None,
+        config: Mapping[str, str] = {},
+        ok: Container[int] = (0,),
+        timeout: float = NEVER,
+    ) -> Output:
+        command = Command(
+            argv=["git", *(w for k, v in config.items() for w in ("-c", f"{k}={v}")), *args],
+            cwd=self.cwd,
+            env=self.env,
+            stdin=stdin if isinstance(stdin, Path) else None,
+            pass_fds=self.pass_fds,
+        )
+        data, errors = bytearray(), bytearray()
+        with Child(self.scope, command, stdout or data.extend, errors.extend) as child:
+            if isinstance(stdin, bytes):
+                child.send(stdin)
+                child.close_stdin()
+            child.wait(now() + timeout)
+        if child.timed_out:
+            raise GitError(args[0], f"no answer within {timeout:g}s")
+        complaint = errors.decode(errors="replace")
+        if child.exit_code is None or child.exit_code not in ok or child.termination.requested:
+            self.scope.raise_if_interrupted()
+            raise GitError(args[0], complaint or f"exit status {child.exit_code}")
+        return Output(child.exit_code, bytes(data), complaint)

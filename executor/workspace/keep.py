@@ -1,0 +1,123 @@
+"""The `keep` paths: a pristine copy of what setup made, from which a job's edits are undone."""
+
+import os
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from pathspec import GitIgnoreSpec
+
+from executor.config.policy import Policy
+from executor.process import files
+
+Fingerprint = tuple[int, ...]
+Listing = dict[str, Fingerprint]
+
+FOLDER: Fingerprint = (stat.S_IFDIR,)
+
+_decoder = msgspec.msgpack.Decoder(dict[bytes, Fingerprint])
+
+
+class Keep:
+    """The manifest says how each kept file looked in the tree when it last matched its copy."""
+
+    def __init__(self, tree: Path, root: Path) -> None:
+        self._tree = tree
+        self._copy = root / "keep"
+        self._manifest = root / "keep.manifest"
+        self._recipe = root / "keep.recipe"
+        self._patterns: list[str] = []
+
+    def is_warm(self, policy: Policy) -> bool:
+        return self._manifest.exists() and self._recipe.read_bytes() == _recipe(policy)
+
+    def follow(self, policy: Policy) -> None:
+        """What another policy kept is forgotten, and so removed with the other strays."""
+        self._patterns = policy.keep
+        if not self.is_warm(policy):
+            self._manifest.unlink(missing_ok=True)
+            self._recipe.write_bytes(_recipe(policy))
+
+    def save(self, strays: Iterable[str]) -> None:
+        """Trust the kept paths as they are now."""
+        known, current = self._take_manifest(), self._matching(self._list(strays))
+        if not known:
+            files.remove(self._copy)
+            self._copy.mkdir()
+        for name in sorted(known, reverse=True):
+            if current.get(name) != known[name]:
+                files.remove(self._copy / name)
+        for name in sorted(current):
+            if current[name] != known.get(name):
+                files.copy_entry(self._tree / name, self._copy / name)
+        self._write_manifest(current)
+
+    def remove_all_else(self, strays: Iterable[str]) -> None:
+        """Leave only what is kept and untouched."""
+        known = self._read_manifest()
+        for stray in strays:
+            if stray not in known:
+                files.remove(self._tree / stray)
+                continue
+            for name, fingerprint in self._list([stray]).items():
+                if known.get(name) != fingerprint and self._is_reached_directly(name):
+                    files.remove(self._tree / name)
+
+    def restore(self) -> None:
+        """Put back what is missing. A path that the commit itself holds is left to it."""
+        known = self._read_manifest()
+        missing = [name for name in sorted(known) if not os.path.lexists(f"{self._tree}/{name}")]
+        for name in missing:
+            if self._is_reached_directly(name):
+                files.copy_entry(self._copy / name, self._tree / name)
+                known[name] = _fingerprint(os.lstat(self._tree / name))
+        if missing:
+            self._write_manifest(known)
+
+    def _is_reached_directly(self, name: str) -> bool:
+        return all(files.is_folder(self._tree / parent) for parent in Path(name).parents)
+
+    def _list(self, strays: Iterable[str]) -> Listing:
+        entries = (entry for stray in strays for entry in files.walk(self._tree, stray))
+        return {name: _fingerprint(status) for name, status in entries}
+
+    def _matching(self, listing: Listing) -> Listing:
+        """The entries that the patterns cover, with the folders that lead to them."""
+        spec, kept = GitIgnoreSpec.from_lines(self._patterns), set[str]()
+        for name, (mode, *_) in listing.items():
+            if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
+                continue
+            if os.path.dirname(name) in kept or spec.match_file(name + "/" * stat.S_ISDIR(mode)):
+                kept.add(name)
+        tops = [name for name in kept if os.path.dirname(name) not in kept]
+        leading = {str(parent) for name in tops for parent in Path(name).parents[:-1]}
+        return dict.fromkeys(leading, FOLDER) | {name: listing[name] for name in kept}
+
+    def _read_manifest(self) -> Listing:
+        try:
+            stored = _decoder.decode(self._manifest.read_bytes())
+        except (FileNotFoundError, msgspec.DecodeError):
+            return {}
+        return {os.fsdecode(name): fingerprint for name, fingerprint in stored.items()}
+
+    def _take_manifest(self) -> Listing:
+        """With no manifest the copy counts for nothing, so a save that is cut short is safe."""
+        known = self._read_manifest()
+        self._manifest.unlink(missing_ok=True)
+        return known
+
+    def _write_manifest(self, listing: Listing) -> None:
+        stored = {os.fsencode(name): fingerprint for name, fingerprint in listing.items()}
+        self._manifest.write_bytes(msgspec.msgpack.encode(stored))
+
+
+def _recipe(policy: Policy) -> bytes:
+    return msgspec.json.encode([policy.setup, policy.keep])
+
+
+def _fingerprint(status: os.stat_result) -> Fingerprint:
+    """A job can set a file's mtime, but not its ctime."""
+    if stat.S_ISDIR(status.st_mode):
+        return FOLDER
+    return status.st_mode, status.st_ino, status.st_size, status.st_ctime_ns

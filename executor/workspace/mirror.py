@@ -1,0 +1,129 @@
+"""The executor's own bare copy of a remote. Work lives here, and only it meets credentials."""
+
+import hashlib
+import re
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from executor.config.settings import repo_identity
+from executor.process import files
+from executor.process.scope import Scope
+from executor.workspace.git import Git, host_environment, without_credentials
+from executor.workspace.locks import Lock, locked
+
+MIRROR_PATIENCE = 1800.0  # Another attempt may be making the first fetch of a large repository.
+BRANCH_PATIENCE = 30.0
+UNPACK_BELOW = 100  # Objects. Git draws the line between loose files and a pack here too.
+PACK_HEADER = struct.Struct("!4sII")
+
+# In the mirror's own file, where it outranks the host user's configuration.
+CONFIG = """\
+[core]
+    hooksPath = /dev/null
+    fsync = committed
+    logAllRefUpdates = false
+[gc]
+    auto = 0
+[maintenance]
+    auto = false
+[i18n]
+    commitEncoding = UTF-8
+    logOutputEncoding = UTF-8
+[log]
+    showSignature = false
+[http]
+    lowSpeedLimit = 1
+    lowSpeedTime = 120
+"""
+
+
+def folder_name(text: str) -> str:
+    """Readable, short and unique."""
+    slug = re.sub(r"[^\w-]+", "-", text.rsplit("/", 1)[-1], flags=re.ASCII).strip("-")[:40]
+    return f"{slug}-{hashlib.sha256(text.encode(errors='surrogateescape')).hexdigest()[:12]}"
+
+
+class Mirror:
+    def __init__(self, scope: Scope, repos: Path, url: str, env: Mapping[str, str]) -> None:
+        self.url = url
+        self.root = repos / folder_name(without_credentials(repo_identity(url)))
+        self.path = self.root / "mirror.git"
+        self.scope = scope
+        self.marks = env  # Variables that every process of the attempt carries.
+        (self.root / "branches").mkdir(parents=True, exist_ok=True)
+        self.git = Git(scope, self.root, {**host_environment(), **env, "GIT_DIR": str(self.path)})
+
+    def reserve(self, branch: str) -> AbstractContextManager[Lock]:
+        path = self.root / "branches" / f"{folder_name(branch)}.lock"
+        return locked(self.scope, path, patience=BRANCH_PATIENCE, what=f"branch {branch}")
+
+    @contextmanager
+    def changing(self) -> Iterator[Git]:
+        """The git to change the mirror with. It keeps the lock for as long as it lives."""
+        path = self.root / "mirror.lock"
+        with locked(self.scope, path, patience=MIRROR_PATIENCE, what="the mirror") as lock:
+            self._clear_stale_locks()
+            yield replace(self.git, pass_fds=[lock.fd])
+
+    def create(self, git: Git, object_format: str) -> None:
+        draft = self.root / "mirror.new"
+        files.remove(draft)
+        git.using(GIT_DIR=draft)(
+            "init", "--bare", "--template=", f"--object-format={object_format}"
+        )
+        with (draft / "config").open("a") as config:
+            config.write(CONFIG)
+        draft.rename(self.path)
+
+    def resolve(self, revision: str) -> str | None:
+        return self.git("rev-parse", "-q", "--verify", revision, ok=(0, 1)).text or None
+
+    def has(self, commit: str) -> bool:
+        return self.resolve(f"{commit}^{{commit}}") is not None
+
+    def tree_of(self, commit: str) -> str:
+        return self.git("rev-parse", f"{commit}^{{tree}}").text
+
+    def set_own_ref(self, ref: str, commit: str) -> None:
+        """For refs of one job, which need no lock on the mirror: one attempt runs at a time."""
+        (self.path / f"{ref}.lock").unlink(missing_ok=True)
+        self.git("update-ref", ref, commit)
+
+    def descends(self, commit: str, ancestor: str) -> bool:
+        if commit == ancestor:
+            return True
+        return self.git("merge-base", "--is-ancestor", ancestor, commit, ok=(0, 1)).code == 0
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        if one == other:
+            return one
+        return self.git("merge-base", one, other, ok=(0, 1)).text or None
+
+    def changed_paths(self, old: str, new: str) -> list[str]:
+        return self.git("diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new).fields
+
+    def read_file(self, commit: str, path: str) -> bytes | None:
+        request = f"{commit}:{path}\n".encode()
+        answer = self.git("cat-file", "--batch", "--follow-symlinks", stdin=request).data
+        header, _, content = answer.partition(b"\n")
+        return None if header.endswith(b" missing") else content[:-1]
+
+    def receive(self, pack: Path) -> None:
+        """Take in objects from a worktree. Each is hashed afresh and checked."""
+        with pack.open("rb") as file:
+            count = PACK_HEADER.unpack(file.read(PACK_HEADER.size))[2]
+        if count >= UNPACK_BELOW:
+            self.git("index-pack", "--stdin", "--strict", stdin=pack)
+        elif count:
+            self.git("unpack-objects", "-q", "--strict", stdin=pack)
+
+    def _clear_stale_locks(self) -> None:
+        """We hold the mirror's lock, so these were left by a git that was killed."""
+        stale = [*self.path.glob("*.lock")]
+        for fetched in ("refs/remotes", "refs/tags"):
+            stale += (self.path / fetched).rglob("*.lock")
+        for path in stale:
+            path.unlink()

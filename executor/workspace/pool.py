@@ -1,0 +1,126 @@
+"""The warm worktrees of one mirror, each used by one attempt at a time.
+
+A free lock does not show that a worktree is free: its owner may have been killed, with processes
+still writing there and work unsaved. So an owner leaves its name, and only a proven cleanup or
+the worktree's removal takes that away.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from executor.process import files
+from executor.process.clock import now
+from executor.workspace.checkpoints import Checkpoint, Checkpoints
+from executor.workspace.locks import Lock
+from executor.workspace.mirror import Mirror
+from executor.workspace.snapshot import Snapshot, take_snapshot
+from executor.workspace.worktree import Worktree
+
+GLANCE = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Owner:
+    attempt: str
+    work: str
+    unsaved_since: str | None = None  # The worker's first HEAD, from launch until the checkpoint.
+    checkpoint: str | None = None  # The one that this attempt continues from, or has made.
+
+
+class Tenancy:
+    """One attempt's hold on one worktree."""
+
+    def __init__(self, worktree: Worktree, lock: Lock, owner: Owner) -> None:
+        self.worktree = worktree
+        self.owner = owner
+        self._lock = lock
+
+    def begin_work(self, head: str, checkpoint: str | None) -> None:
+        self.record(replace(self.owner, unsaved_since=head, checkpoint=checkpoint), durably=True)
+
+    def snapshot(self) -> Snapshot:
+        assert self.owner.unsaved_since
+        return take_snapshot(self.worktree, self.owner.unsaved_since)
+
+    def save(self, snapshot: Snapshot) -> Checkpoint:
+        checkpoints = Checkpoints(self.worktree.mirror, self.owner.work)
+        saved = checkpoints.save(snapshot, self.owner.checkpoint)
+        self.record(replace(self.owner, unsaved_since=None, checkpoint=saved.commit), durably=True)
+        return saved
+
+    def release(self, *, reusable: bool) -> None:
+        """A worktree with unsaved work stays as it is, for the job's next attempt to rescue."""
+        try:
+            if self.owner.unsaved_since:
+                return
+            if not reusable:
+                files.remove(self.worktree.root)
+            _owner_file(self.worktree.root).unlink(missing_ok=True)
+        finally:
+            self._lock.release()
+
+    def record(self, owner: Owner, *, durably: bool) -> None:
+        write = files.write_durably if durably else Path.write_bytes
+        write(_owner_file(self.worktree.root), msgspec.json.encode(owner))
+        self.owner = owner
+
+
+class Pool:
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+        self._folder = mirror.root / "worktrees"
+        self._folder.mkdir(exist_ok=True)
+
+    def acquire(self, owner: Owner) -> Tenancy:
+        roots = (self._folder / str(number) for number in itertools.count(1))
+        return next(filter(None, (self._try(root, owner) for root in roots)))
+
+    def _try(self, root: Path, owner: Owner) -> Tenancy | None:
+        if not (lock := _try_lock(root)):
+            return None
+        if _owner_file(root).exists():
+            lock.release()
+            return None
+        root.mkdir(exist_ok=True)
+        tenancy = Tenancy(Worktree(root, self._mirror), lock, owner)
+        tenancy.record(owner, durably=False)
+        return tenancy
+
+    def abandoned(self, work: str) -> Iterator[Tenancy]:
+        """The worktrees that dead attempts of a job still own, locked."""
+        for owner_file in self._folder.glob("*.owner"):
+            root = owner_file.with_suffix("")
+            if (
+                (owner := _read_owner(root))
+                and owner.work == work
+                and (lock := _await_lock(root, self._mirror))
+            ):
+                yield Tenancy(Worktree(root, self._mirror), lock, owner)
+
+
+def _owner_file(root: Path) -> Path:
+    return root.with_suffix(".owner")
+
+
+def _read_owner(root: Path) -> Owner | None:
+    try:
+        return msgspec.json.decode(_owner_file(root).read_bytes(), type=Owner)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def _await_lock(root: Path, mirror: Mirror) -> Lock | None:
+    """Another attempt may hold it for a moment, to see whether it has an owner."""
+    give_up = now() + GLANCE
+    while not (lock := _try_lock(root)) and now() < give_up:
+        mirror.scope.sleep(0.005)
+    return lock
+
+
+def _try_lock(root: Path) -> Lock | None:
+    lock = Lock(root.with_suffix(".lock"))
+    return lock if lock.try_acquire() else None

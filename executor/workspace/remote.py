@@ -1,0 +1,113 @@
+"""All talk with a remote: reading its refs, fetching, and pushing with a lease."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from executor.model.errors import AttemptError, ErrorKind
+from executor.workspace.git import GitError, without_credentials
+from executor.workspace.mirror import Mirror
+
+BRANCHES, TRACKING, TAGS = "refs/heads/", "refs/remotes/origin/", "refs/tags/"
+LISTING_TIMEOUT = 120.0
+SHA256_LENGTH = 64
+
+# Git exits 128 for all of these, so only its words tell a refusal from an outage.
+REFUSALS = re.compile(
+    r"Authentication failed|could not read (Username|Password)|Permission denied \(|"
+    r"Host key verification failed|[Rr]epository ('.*' )?not found|returned error: 40[134]|"
+    r"Permission to .* denied|dubious ownership"
+)
+HOST_FAULTS = re.compile(r"No space left on device|Disk quota exceeded|exit status -\d+")
+
+
+@dataclass(frozen=True)
+class RemoteRefs:
+    """The remote as it was when fetched. The mirror has every commit named here."""
+
+    default_branch: str | None
+    refs: dict[str, str]  # By their names in the mirror.
+
+    def head(self, branch: str) -> str | None:
+        return self.refs.get(TRACKING + branch)
+
+
+def fetch(mirror: Mirror) -> RemoteRefs:
+    """Bring the mirror up to date. Where it already is, this takes no lock."""
+    theirs = _list_remote(mirror)
+    if not theirs.refs or (mirror.path.exists() and _fetched_refs(mirror) == theirs.refs):
+        return theirs
+    with mirror.changing() as git:
+        if not mirror.path.exists():
+            is_sha256 = len(next(iter(theirs.refs.values()))) == SHA256_LENGTH
+            mirror.create(git, "sha256" if is_sha256 else "sha1")
+        with _reaching(mirror):
+            git(
+                *("fetch", "-q", "--prune", "--no-tags", "--update-shallow"),
+                *("--no-write-fetch-head", "--no-recurse-submodules", "--", mirror.url),
+                *(f"+{BRANCHES}*:{TRACKING}*", f"+{TAGS}*:{TAGS}*"),
+            )
+        return RemoteRefs(theirs.default_branch, _fetched_refs(mirror))
+
+
+def read_head(mirror: Mirror, branch: str) -> str | None:
+    """The branch on the remote, now."""
+    return _list_remote(mirror, "--heads").head(branch)
+
+
+def push(mirror: Mirror, commit: str, branch: str, *, replacing: str | None) -> None:
+    """Move the branch only if it is still at `replacing`, and see for ourselves that it moved."""
+    ref = BRANCHES + branch
+    with _reaching(mirror):
+        pushed = mirror.git(
+            *("push", "--porcelain", "--no-verify", "--no-follow-tags", "--recurse-submodules=no"),
+            *(f"--force-with-lease={ref}:{replacing or ''}", "--", mirror.url, f"{commit}:{ref}"),
+            ok=(0, 1),
+        )
+    found = read_head(mirror, branch)
+    if found == commit:
+        return
+    if found != replacing:
+        raise AttemptError(
+            ErrorKind.HEAD_MOVED,
+            f"{branch} is now {f'at {found}' if found else 'deleted'} on the remote, and was left "
+            f"so. The verified commit is {commit}.",
+        )
+    said = without_credentials(f"{pushed.text}\n{pushed.errors}".strip())
+    if "rejected]" in pushed.text:
+        raise AttemptError(ErrorKind.PUSH_REJECTED, f"The remote declined {branch}: {said}")
+    raise AttemptError(ErrorKind.PUSH_UNCONFIRMED, f"{branch} is not at {commit} after: {said}")
+
+
+def _list_remote(mirror: Mirror, option: str = "--symref") -> RemoteRefs:
+    with _reaching(mirror):
+        listing = mirror.git("ls-remote", option, "--", mirror.url, timeout=LISTING_TIMEOUT).text
+    default, refs = None, {}
+    for line in filter(None, listing.split("\n")):
+        value, _, name = line.partition("\t")
+        if value.startswith("ref: "):
+            if name == "HEAD":
+                default = value.removeprefix(f"ref: {BRANCHES}")
+        elif name.startswith(BRANCHES):
+            refs[TRACKING + name.removeprefix(BRANCHES)] = value
+        elif name.startswith(TAGS) and not name.endswith("^{}"):
+            refs[name] = value
+    return RemoteRefs(default, refs)
+
+
+def _fetched_refs(mirror: Mirror) -> dict[str, str]:
+    listing = mirror.git("for-each-ref", "--format=%(refname) %(objectname)", TRACKING, TAGS).text
+    return dict(line.split(" ") for line in listing.split("\n") if line)
+
+
+@contextmanager
+def _reaching(mirror: Mirror) -> Iterator[None]:
+    try:
+        yield
+    except GitError as error:
+        if HOST_FAULTS.search(error.detail):
+            raise
+        refused = REFUSALS.search(error.detail)
+        kind = ErrorKind.REMOTE_REFUSED if refused else ErrorKind.REMOTE_UNREACHABLE
+        raise AttemptError(kind, f"{without_credentials(mirror.url)}: {error.detail}") from error
