@@ -1,0 +1,45 @@
+import itertools
+
+import pytest
+
+from executor.process.family import become_subreaper
+from tests.support.host import Host
+from tests.support.processes import end_leftovers
+from tests.support.remote import Remote
+
+
+@pytest.fixture(autouse=True)
+def no_process_left():
+    become_subreaper()
+    yield
+    leftovers = end_leftovers()
+    assert not leftovers, f"the test left processes behind: {leftovers}"
+
+
+@pytest.fixture
+def make_host(tmp_path, no_process_left):
+    hosts = []
+
+    def make():
+        hosts.append(Host(tmp_path / f"host{len(hosts)}"))
+        return hosts[-1]
+
+    yield make
+    for host in hosts:
+        host.close()
+
+
+@pytest.fixture
+def host(make_host):
+    return make_host()
+
+
+@pytest.fixture
+def make_remote(tmp_path):
+    numbers = itertools.count()
+    return lambda files=None: Remote(tmp_path / f"repo{next(numbers)}", files)
+
+
+@pytest.fixture
+def remote(make_remote):
+    return make_remote()

@@ -1,0 +1,30 @@
+"""The test process is a subreaper, so whatever a test leaves running is among its descendants."""
+
+import os
+from contextlib import suppress
+
+import psutil
+
+from executor.process import family
+
+# Servers that a fixture keeps for the whole session, by pid.
+SESSION_SERVERS = set()
+
+
+def alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def end_leftovers():
+    """Kill and reap every descendant of the test process. Gives those that were still running."""
+    leftovers = {}
+    while children := [p for p in family.children(os.getpid()) if p not in SESSION_SERVERS]:
+        for pid in filter(alive, children):
+            with suppress(psutil.Error):
+                leftovers[pid] = " ".join(psutil.Process(pid).cmdline())
+        family.kill_children(children)
+        for pid in children:
+            os.waitpid(pid, 0)
+    return leftovers
