@@ -2,7 +2,6 @@
 
 import signal
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -77,10 +76,11 @@ def _fail(error: Exception, code: int) -> NoReturn:
     sys.exit(code)
 
 
-def program(name: str, summary: str, commands: list[click.Command]) -> Callable[[], None]:
+def program(name: str, summary: str, commands: list[click.Command]) -> click.Group:
     path = click.Path(path_type=Path, readable=False)
+    style = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
-    @click.group(name, cls=_Group, commands=commands, help=summary)
+    @click.group(name, cls=_Group, commands=commands, help=summary, context_settings=style)
     @click.option("--config", type=path, metavar="FILE", help="The settings file.")
     @click.option("--home", type=path, metavar="DIR", help="Where the queue, mirrors and logs lie.")
     @click.version_option(__version__, prog_name=name)
@@ -88,7 +88,4 @@ def program(name: str, summary: str, commands: list[click.Command]) -> Callable[
     def group(context: click.Context, config: Path | None, home: Path | None) -> None:
         context.obj = App(config, home)
 
-    def main() -> None:
-        group.main(prog_name=name, help_option_names=["-h", "--help"], max_content_width=100)
-
-    return main
+    return group
