@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 from executor.attempt.context import Attempt
 from executor.attempt.programs import run_shell
-from executor.attempt.prompt import Start
+from executor.attempt.prompt import Origin, Start
+from executor.attempt.publish import published_head
 from executor.attempt.repository import Repository
 from executor.attempt.worker import run_worker
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CleanupVerdict, Phase
 from executor.workspace.checkpoints import Checkpoint
+from executor.workspace.loose_ends import SET_ASIDE
 from executor.workspace.pool import Owner, Pool, Tenancy
 from executor.workspace.snapshot import Snapshot
 from executor.workspace.worktree import Worktree
@@ -26,6 +28,7 @@ class Checkout:
     start: Start
     head: str  # Where the worker's HEAD starts.
     checkpoint: str | None  # What it continues from.
+    aside: dict[str, str]  # Refs to earlier work that is not on the branch.
 
     @property
     def worktree(self) -> Worktree:
@@ -34,7 +37,7 @@ class Checkout:
     def reset_to(self, commit: str, head: str) -> None:
         repo, branch = self.repo, self.attempt.job.branch
         self.worktree.check_out(commit, repo.policy)
-        self.worktree.hand_over(head, branch, repo.remote.refs, repo.author)
+        self.worktree.hand_over(head, branch, repo.remote.refs | self.aside, repo.author)
 
     def set_up(self) -> None:
         for script in self.repo.policy.setup:
@@ -73,10 +76,15 @@ def find_checkpoint(attempt: Attempt, repo: Repository) -> Checkpoint | None:
         rescue(tenancy, reusable=False)
     saved = attempt.claim.saved
     evidence = saved.outcome.evidence if saved and saved.outcome else None
+    recorded = evidence.checkpoint if evidence else None
+    if not (published := published_head(attempt, repo)):
+        return repo.checkpoints.latest(recorded)
     # Work that was published is continued from the remote, where others may have added to it.
-    return repo.checkpoints.latest(
-        evidence.checkpoint if evidence and not evidence.publication else None
-    )
+    # Only an attempt that went on from there, and never reported, can have left anything newer.
+    latest, mirror = repo.checkpoints.latest(None), repo.mirror
+    if not latest or latest.commit == recorded or not mirror.has(published):
+        return None
+    return latest if mirror.descends(latest.head, published) else None
 
 
 def rescue(tenancy: Tenancy, *, reusable: bool) -> str | None:
@@ -100,8 +108,9 @@ def prepare(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | 
         )
     )
     commit, head = (saved.commit, saved.head) if saved else (fresh, fresh)
-    start = _start(attempt, repo, fresh, saved)
-    checkout = Checkout(attempt, repo, tenancy, start, head, saved.commit if saved else None)
+    aside = {SET_ASIDE + name: id for name, id in saved.aside.items()} if saved else {}
+    start = Start(_origin(attempt, repo, fresh, saved), list(aside))
+    checkout = Checkout(attempt, repo, tenancy, start, head, saved.commit if saved else None, aside)
     attempt.cwd, attempt.evidence.start_head = checkout.worktree.tree, head
     if commit == repo.base_head:
         _set_up_base(checkout)
@@ -137,13 +146,12 @@ def _set_up_work(checkout: Checkout, commit: str) -> None:
         _prove_clean(checkout, checkout.head, after_setup=False)
 
 
-def _start(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | None) -> Start:
+def _origin(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | None) -> Origin:
     if saved:
-        return Start.CHECKPOINT
-    earlier = attempt.claim.saved
-    if earlier and earlier.outcome and not earlier.outcome.evidence.publication:
-        return Start.CHECKPOINT_ELSEWHERE
-    return Start.PUSHED if attempt.job.type.publishes and fresh != repo.base_head else Start.FRESH
+        return Origin.CHECKPOINT
+    if attempt.claim.saved and not published_head(attempt, repo):
+        return Origin.CHECKPOINT_ELSEWHERE
+    return Origin.PUSHED if attempt.job.type.publishes and fresh != repo.base_head else Origin.FRESH
 
 
 def _prove_clean(checkout: Checkout, head: str, *, after_setup: bool) -> None:

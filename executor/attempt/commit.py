@@ -20,6 +20,9 @@ def commit_work(checkout: Checkout, *, must_contain: str | None = None) -> str |
     """The commit to verify, or None where the branch would be no different from the base."""
     attempt, repo = checkout.attempt, checkout.repo
     snapshot = _fix_and_save(checkout)
+    if snapshot.unfinished:
+        message = f"The worker exited with a {snapshot.unfinished} half done."
+        raise AttemptError(ErrorKind.WORKER_FAILED, message)
     fork_point = _prove_lineage(checkout, snapshot.head, must_contain)
     changed = repo.mirror.changed_paths(fork_point, snapshot.tree)
     if not changed:
@@ -55,7 +58,8 @@ def _fix_and_save(checkout: Checkout) -> Snapshot:
     if not repo.policy.fix:
         return checkout.save()
     untouched = checkout.tenancy.snapshot()
-    if untouched.tree == repo.mirror.tree_of(repo.base_head):
+    fork_point = repo.mirror.merge_base(repo.base_head, untouched.head) or repo.base_head
+    if untouched.unfinished or untouched.tree == repo.mirror.tree_of(fork_point):
         return checkout.save(untouched)
     # Hooks such as pre-commit's fail when they change a file, so only the checks judge.
     for script in repo.policy.fix:

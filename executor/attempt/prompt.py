@@ -1,12 +1,16 @@
 """What a worker is told: how things stand, where this is not a first try, and then the task."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import Enum
+from typing import ClassVar
 
+from executor.model.errors import some_of
 from executor.model.exchange import Claim
 from executor.model.outcome import Outcome
 
 
-class Start(Enum):
+class Origin(Enum):
     FRESH = ""
     CHECKPOINT = (
         "You are continuing earlier work from its checkpoint. Its commits and its uncommitted "
@@ -19,8 +23,29 @@ class Start(Enum):
     )
 
 
+@dataclass(frozen=True)
+class Start:
+    FRESH: ClassVar["Start"]
+
+    origin: Origin = Origin.FRESH
+    aside: Sequence[str] = ()  # Names of refs.
+
+
+Start.FRESH = Start()
+
+SET_ASIDE_NOTICE = (
+    "Some earlier work is not on the branch and was set aside. Read it with `git log -p` and take "
+    "what you need: {}. No merge or rebase is under way now. A half-done merge or cherry-pick left "
+    "its edits in the tree, with any conflict markers. A half-done rebase was undone: the branch "
+    "has all its commits from before, and edits to files that the rebase had in another state "
+    "are only in what was set aside."
+)
+
+
 def compose_prompt(claim: Claim, start: Start) -> str:
-    parts = [start.value]
+    parts = [start.origin.value]
+    if start.aside:
+        parts.append(SET_ASIDE_NOTICE.format(some_of(list(start.aside))))
     if claim.previous and claim.previous.outcome and claim.job.repo:
         parts += _how_it_ended(claim.previous.outcome)
     if claim.note:

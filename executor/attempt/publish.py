@@ -33,10 +33,26 @@ def earlier_evidence(attempt: Attempt) -> Evidence | None:
 
 
 def pushed_by_this_job(attempt: Attempt, repo: Repository) -> bool:
-    earlier = earlier_evidence(attempt)
-    return bool(
-        earlier and repo.pushed_head and earlier.verification.tested_head == repo.pushed_head
-    )
+    """Remembered in the mirror, since the evidence of a further attempt will not show it."""
+    earlier, ref = earlier_evidence(attempt), repo.checkpoints.pushed_ref
+    if not earlier or not repo.pushed_head:
+        return False
+    if earlier.verification.tested_head == repo.pushed_head:
+        repo.mirror.set_own_ref(ref, repo.pushed_head)
+    return repo.mirror.resolve(ref) == repo.pushed_head
+
+
+def published_head(attempt: Attempt, repo: Repository) -> str | None:
+    """The commit as which the saved work reached the remote, even if no attempt saw it arrive."""
+    saved, mirror = attempt.claim.saved, repo.mirror
+    if not saved or not saved.outcome or not attempt.job.type.publishes:
+        return None
+    evidence = saved.outcome.evidence
+    if evidence.publication and not earlier_evidence(attempt):
+        return evidence.publication.head
+    tested, pushed = evidence.verification.tested_head, repo.pushed_head
+    arrived = tested and pushed and mirror.has(tested) and mirror.descends(pushed, tested)
+    return tested if arrived else None
 
 
 def adopt_verified_work(attempt: Attempt, repo: Repository) -> bool:

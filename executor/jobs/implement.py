@@ -12,15 +12,16 @@ from executor.workspace.commits import list_commits
 
 def run(attempt: Attempt) -> None:
     repo = open_repository(attempt)
-    if not pushed_by_this_job(attempt, repo):
+    ours = repo.pushed_head if pushed_by_this_job(attempt, repo) else None
+    if not ours:
         _refuse_foreign_commits(attempt, repo)
     if not adopt_verified_work(attempt, repo):
         saved = find_checkpoint(attempt, repo)
-        if not saved:
+        if not saved and not ours:
             require_expected_head(attempt, repo.base, repo.base_head)
-        checkout = prepare(attempt, repo, repo.base_head, saved)
+        checkout = prepare(attempt, repo, ours or repo.base_head, saved)
         checkout.work()
-        commit = commit_work(checkout)
+        commit = commit_work(checkout, must_contain=ours)
         if commit is None:
             return _nothing_changed(attempt)
         verify_commit(checkout, commit)

@@ -11,21 +11,21 @@ from executor.model.errors import AttemptError, ErrorKind
 
 def run(attempt: Attempt) -> None:
     repo, branch = open_repository(attempt), attempt.job.branch
-    theirs = None if pushed_by_this_job(attempt, repo) else repo.pushed_head
-    if theirs == repo.pushed_head:
-        require_expected_head(attempt, branch, theirs)
+    pushed = repo.pushed_head
+    if not pushed_by_this_job(attempt, repo):
+        require_expected_head(attempt, branch, pushed)
     if adopt_verified_work(attempt, repo):
-        _require_built_on(attempt, repo, attempt.evidence.end_head, theirs)
+        _require_built_on(attempt, repo, attempt.evidence.end_head, pushed)
         return publish(attempt, repo)
     saved = find_checkpoint(attempt, repo)
-    start = saved.head if saved else repo.pushed_head
+    start = saved.head if saved else pushed
     if start is None:
         message = f"{branch} has no checkpoint on this host and is not on the remote."
         raise AttemptError(ErrorKind.NOTHING_TO_RESUME, message)
-    _require_built_on(attempt, repo, start, theirs)
+    _require_built_on(attempt, repo, start, pushed)
     checkout = prepare(attempt, repo, start, saved)
     checkout.work()
-    commit = commit_work(checkout, must_contain=theirs)
+    commit = commit_work(checkout, must_contain=pushed)
     if commit is None:
         raise AttemptError(ErrorKind.NO_CHANGE)
     verify_commit(checkout, commit)

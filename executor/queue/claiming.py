@@ -105,10 +105,15 @@ def _own_latest(tx: Transaction, lease: Lease, condition: str) -> AttemptRecord 
 
 
 def _saved_on_lane(tx: Transaction, lease: Lease, lane: str | None) -> AttemptRecord | None:
-    rows = tx.rows(
-        f"""SELECT {ATTEMPT} FROM attempts a WHERE lane = ? AND saved = 1 AND job_id <> ?
-            ORDER BY started_at DESC LIMIT 1""",
+    """What a job left that never meant to publish is not the branch's work."""
+    for job_id, number in tx.rows(
+        """SELECT job_id, number FROM attempts WHERE lane = ? AND saved = 1 AND job_id <> ?
+           ORDER BY started_at DESC""",
         lane,
         lease.job_id,
-    )
-    return attempt_record(rows[0]) if rows else None
+    ):
+        [(spec,)] = tx.rows("SELECT spec FROM specs WHERE job_id = ?", job_id)
+        if decode_job(spec).type.publishes:
+            query = f"SELECT {ATTEMPT} FROM attempts a WHERE job_id = ? AND number = ?"
+            return attempt_record(tx.rows(query, job_id, number)[0])
+    return None

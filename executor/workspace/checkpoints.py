@@ -1,15 +1,18 @@
 """Checkpoints: commits in the mirror that hold a job's unfinished work.
 
 A checkpoint's tree is the work as it lay. Its first parent is the worker's last commit and its
-second the job's previous checkpoint, so no attempt can lose what an earlier one saved.
+second the job's previous checkpoint, so no attempt can lose what an earlier one saved. Any
+further parents are commits that were set aside, and its message names them.
 """
 
 from dataclasses import dataclass
 
 from executor.model.errors import AttemptError, ErrorKind
-from executor.workspace.commits import EXECUTOR, Committer
+from executor.workspace.commits import EXECUTOR, Committer, list_commits
 from executor.workspace.mirror import Mirror
 from executor.workspace.snapshot import Snapshot
+
+ASIDE_TRAILER = "Set-aside: "
 
 
 def work_name(job_id: int, submitted_at: float) -> str:
@@ -21,6 +24,7 @@ def work_name(job_id: int, submitted_at: float) -> str:
 class Checkpoint:
     commit: str
     head: str  # The worker's last commit, where the next worker's HEAD starts.
+    aside: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,12 @@ class Checkpoints:
         return f"refs/executor/checkpoints/{self.work}"
 
     def save(self, snapshot: Snapshot, previous: str | None) -> Checkpoint:
-        parents = [snapshot.head, previous] if previous else [snapshot.head]
-        message = f"Checkpoint of job {self.work}\n"
+        parents = [snapshot.head, *filter(None, [previous]), *snapshot.aside.values()]
+        trailers = (f"{ASIDE_TRAILER}{name} {id}\n" for name, id in snapshot.aside.items())
+        message = f"Checkpoint of job {self.work}\n\n{''.join(trailers)}"
         commit = Committer(self.mirror, EXECUTOR).commit(snapshot.tree, parents, message)
         self.mirror.set_own_ref(self.ref, commit)
-        return Checkpoint(commit, snapshot.head)
+        return Checkpoint(commit, snapshot.head, snapshot.aside)
 
     def latest(self, recorded: str | None) -> Checkpoint | None:
         """The job's newest checkpoint on this host, proven to build on the one in the queue."""
@@ -57,5 +62,13 @@ class Checkpoints:
     def keep_tested(self, commit: str) -> None:
         self.mirror.set_own_ref(f"refs/executor/tested/{self.work}", commit)
 
+    @property
+    def pushed_ref(self) -> str:
+        """At the last commit of the job's that a later attempt found on the remote."""
+        return f"refs/executor/pushed/{self.work}"
+
     def _at(self, commit: str) -> Checkpoint:
-        return Checkpoint(commit, self.mirror.git("rev-parse", f"{commit}^1").text)
+        [found] = list_commits(self.mirror, "-1", commit)
+        trailers = (line for line in found.message.split("\n") if line.startswith(ASIDE_TRAILER))
+        aside = dict(line.split(" ")[1:] for line in trailers)
+        return Checkpoint(commit, found.parents[0], aside)

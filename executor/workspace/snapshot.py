@@ -2,10 +2,11 @@
 
 import shutil
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from executor.process import files
 from executor.workspace.git import Git, GitError
+from executor.workspace.loose_ends import find_loose_ends, undo_rebase
 from executor.workspace.worktree import ENV_FILE, Worktree
 
 
@@ -13,15 +14,31 @@ from executor.workspace.worktree import ENV_FILE, Worktree
 class Snapshot:
     head: str  # The worker's last commit.
     tree: str  # Every tracked and untracked file, committed or not.
+    aside: dict[str, str] = field(default_factory=dict)  # Commits that `head` does not lead to.
+    unfinished: str | None = None  # A merge or the like that was left half done.
 
 
 def take_snapshot(worktree: Worktree, start_head: str) -> Snapshot:
+    """A half-done rebase is undone, since its HEAD lacks the commits that were still to come."""
+    found = _capture_somehow(worktree, start_head)
+    head, tree, ends = found.head, found.tree, find_loose_ends(worktree)
+    aside = {n: c for n, c in ends.commits.items() if c != head and _can_read(worktree, c)}
+    if aside:
+        _send(worktree, _with_workers_objects(worktree), *aside.values())
+    if ends.unfinished == "rebase" and (before := aside.get("rebase")):
+        tree, aside["rebase"] = undo_rebase(worktree, before, head, tree)
+        head = before
+    aside = {n: c for n, c in aside.items() if not worktree.mirror.descends(head, c)}
+    return Snapshot(head, tree, aside, ends.unfinished)
+
+
+def _capture_somehow(worktree: Worktree, start_head: str) -> Snapshot:
     """A worker that wrecked its `.git` loses its commits' history, but none of their content."""
-    head = worktree.worker_ref() or start_head
     try:
-        return _capture(worktree, head)
-    except GitError:
+        return _capture(worktree, worktree.worker_ref() or start_head)
+    except (GitError, PermissionError):
         _make_readable(worktree)
+    head = worktree.worker_ref() or start_head
     try:
         return _capture(worktree, head)
     except GitError:
@@ -44,15 +61,22 @@ def _capture(worktree: Worktree, head: str) -> Snapshot:
     if head != worktree.commit:
         git("read-tree", "--reset", head)
     _remove_uncommittable(worktree, git)
-    git("add", "--all")
+    # Of a folder that it cannot enter, git only warns.
+    if "Permission denied" in (warnings := git("add", "--all").errors):
+        raise GitError("add", warnings)
     tree = git("write-tree").text
-    known = worktree.commit
-    with (staging / "pack").open("wb") as pack:
-        wanted = f"{head}\n{tree}\n^{known}\n^{known}^{{tree}}\n"
-        git("pack-objects", "-q", "--revs", "--stdout", stdin=wanted.encode(), stdout=pack.write)
-    worktree.mirror.receive(staging / "pack")
+    _send(worktree, git, head, tree)
     files.remove(staging)
     return Snapshot(head, tree)
+
+
+def _send(worktree: Worktree, git: Git, *objects: str) -> None:
+    known, path = worktree.commit, worktree.own_git / "outgoing.pack"
+    wanted = "".join(f"{line}\n" for line in (*objects, f"^{known}", f"^{known}^{{tree}}"))
+    with path.open("wb") as pack:
+        git("pack-objects", "-q", "--revs", "--stdout", stdin=wanted.encode(), stdout=pack.write)
+    worktree.mirror.receive(path)
+    path.unlink()
 
 
 def _with_workers_objects(worktree: Worktree) -> Git:

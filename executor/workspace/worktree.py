@@ -16,7 +16,7 @@ from executor.config.policy import Policy
 from executor.process import files
 from executor.workspace import gitdir
 from executor.workspace.commits import Author
-from executor.workspace.git import Git, bare_environment
+from executor.workspace.git import Git, GitError, bare_environment
 from executor.workspace.keep import Keep
 from executor.workspace.mirror import Mirror
 
@@ -52,9 +52,7 @@ class Worktree:
         if not self._can_update_to(commit):
             gitdir.create(self.own_git, self.mirror, commit)
         self._marker.unlink(missing_ok=True)
-        if not files.is_folder(self.tree):
-            files.remove(self.tree)
-            self.tree.mkdir()
+        self.reclaim()
         files.remove(self.worker_git)
         self.keep.follow(policy)
         self.keep.remove_all_else(self.strays())
@@ -76,17 +74,32 @@ class Worktree:
 
     def worker_ref(self, name: str = "HEAD") -> str | None:
         """None where the worker's `.git` no longer says."""
-        if not files.is_folder(self.worker_git):
-            return None
-        gitdir.disarm(self.worker_git, self.commit)
-        git = self.git.using(GIT_DIR=self.worker_git)
-        found = git("rev-parse", "-q", "--verify", name, ok=(0, 1, 128), timeout=READ_TIMEOUT)
-        return found.text or None
+        return self._ask_worker_git("rev-parse", "-q", "--verify", name) or None
+
+    def worker_refs(self, *patterns: str) -> dict[str, str]:
+        listing = self._ask_worker_git(
+            "for-each-ref", "--format=%(refname) %(objectname)", *patterns
+        )
+        return dict(line.split(" ") for line in listing.split("\n") if line)
+
+    def reclaim(self) -> None:
+        """A job may have removed the tree, put a link in its place, or locked us out of it."""
+        if not files.is_folder(self.tree):
+            files.remove(self.tree)
+            self.tree.mkdir()
+        files.open_up(self.tree, self.tree.lstat())
 
     def modified(self) -> list[str]:
         """Tracked paths that differ from the commit that was checked out."""
-        rows = (row.split("\t", 1) for row in self.git("ls-files", "-z", "-m", "-s").fields)
-        return [name for entry, name in rows if not self._is_verbatim(name, *entry.split()[:2])]
+        suspects = set(self.git("ls-files", "-z", "-m").fields)
+        if not suspects:
+            return []
+        rows = (row.split("\t", 1) for row in self.git("ls-files", "-z", "-s").fields)
+        return [
+            name
+            for entry, name in rows
+            if name in suspects and not self._is_verbatim(name, *entry.split()[:2])
+        ]
 
     def untracked(self) -> list[str]:
         """Those that are not ignored."""
@@ -123,6 +136,17 @@ class Worktree:
         for name in found:
             (self.tree / name).unlink()
         return found
+
+    def _ask_worker_git(self, *args: str) -> str:
+        self.reclaim()
+        if not files.is_folder(self.worker_git):
+            return ""
+        files.open_up(self.worker_git, self.worker_git.lstat())
+        gitdir.disarm(self.worker_git, self.commit)
+        try:
+            return self.git.using(GIT_DIR=self.worker_git)(*args, timeout=READ_TIMEOUT).text
+        except GitError:
+            return ""
 
     def _can_update_to(self, commit: str) -> bool:
         """Attributes decide how files are written, so a change to them touches every file."""
