@@ -12,7 +12,6 @@ from executor.queue.columns import ATTEMPT, attempt_record, decode_job, possible
 from executor.queue.database import Transaction, rows_among
 from executor.queue.gates import HAS_TURN
 
-
 KINDS = {kind.value: kind for kind in ErrorKind}
 
 
