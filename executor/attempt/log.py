@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 LONGEST_TAIL = 2**20
+LONGEST_GAP_NOTE = 64
 
 
 class Tail:
@@ -38,7 +39,7 @@ class AttemptLog:
 
     def __init__(self, path: Path, max_size: int) -> None:
         self._tail = Tail(tail_size := min(LONGEST_TAIL, max_size // 2))
-        self._room = max_size - tail_size
+        self._room = max(0, max_size - tail_size - LONGEST_GAP_NOTE)
         self._at_line_start = True
         self._fd: int | None = None
         with suppress(OSError):

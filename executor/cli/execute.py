@@ -78,7 +78,8 @@ class _Watch:
         if self.signal and not self._cancelled:
             self._queue.cancel([record.id])
             self._cancelled = True
-            say(f"Cancelling job {record.id}.")
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            say(f"Cancelling job {record.id}. Ctrl-C again leaves without waiting for it to stop.")
             return False
         overdue = not record.attempts and time.time() - record.submitted_at > PATIENCE
         if overdue and not self._announced:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+LONGEST_FOLDER_PATH = 4095 - len("/") - 255  # The kernel's limits for a path and for a name.
+
 
 def walk(root: Path | str, relative: str = "") -> Iterator[tuple[str, os.stat_result]]:
     """Everything at and below `relative`, parents first. No link is followed."""
@@ -29,10 +31,33 @@ def open_up(folder: Path | str, status: os.stat_result) -> None:
 
 def remove(path: Path | str) -> None:
     """Whatever is there, if anything. No link is followed."""
-    with suppress(FileNotFoundError, NotADirectoryError):
-        for name, status in reversed(list(walk(path))):
-            entry = os.path.join(path, name).rstrip("/")
-            (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(entry)
+    root = os.fspath(path).rstrip("/")
+    if not is_folder(root):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            os.unlink(root)
+        return
+    folders = [root]
+    for folder in folders:
+        with suppress(FileNotFoundError):
+            folders += _remove_files(folder, root)
+    for folder in reversed(folders):
+        with suppress(FileNotFoundError):
+            os.rmdir(folder)
+
+
+def _remove_files(folder: str, root: str) -> Iterator[str]:
+    """Gives the folders that remain. One too deep to name its entries moves up to `root`."""
+    open_up(folder, os.lstat(folder))
+    for entry in list(os.scandir(folder)):
+        if not entry.is_dir(follow_symlinks=False):
+            with suppress(FileNotFoundError):
+                os.unlink(entry)
+        elif len(os.fsencode(entry)) <= LONGEST_FOLDER_PATH:
+            yield entry.path
+        else:
+            open_up(entry.path, os.lstat(entry))
+            os.rename(entry, hoisted := f"{root}/{os.urandom(8).hex()}")
+            yield hoisted
 
 
 def is_folder(path: Path | str) -> bool:

@@ -97,8 +97,9 @@ class Scope:
             self.reap()
         for watcher in self.watchers:
             watcher.attend(ready)
-        # The supervisor gives its reason before its signal, so the watchers have had their say.
         if signal.SIGTERM in received:
+            # The supervisor gives its reason before its signal, but perhaps after our poll.
+            self.wait(0)
             self.stop(AttemptError(ErrorKind.SHUTDOWN, "The attempt was sent SIGTERM."))
         if self.reason is None and now() >= self.deadline:
             self.stop(AttemptError(ErrorKind.TIMEOUT))

@@ -60,19 +60,27 @@ class Attempts:
 
     def start(self, claim: Claim, settings: Settings, claimed_at: float) -> None:
         slot = Slot(_blank_record(claim), settings, claimed_at, now() + claim.job.timeout)
+        if self.slots.shutdown:
+            # A fork could launch its worker before it heard of the stop, at the cost of an attempt.
+            self._hand_back(slot, self.slots.shutdown)
+            return
         log.info("job %d: attempt %d started", claim.lease.job_id, claim.lease.number)
         main = partial(_attempt, claim, steps_for(claim.job), settings, self._home, claimed_at)
         if self._fork(slot, main):
             self.slots.register(claim.lease.token, slot)
         else:
-            outcome = Outcome()
-            fail(outcome, AttemptError(ErrorKind.HOST_FAULT, "The supervisor could not fork."))
-            self._post(slot.record, outcome)
+            reason = AttemptError(ErrorKind.HOST_FAULT, "The supervisor could not fork.")
+            self._hand_back(slot, reason)
 
     def enforce(self, courier_pid: int | None) -> float:
         """Gives the time at which to look again."""
         due = min((slot.enforce() for slot in self.slots), default=NEVER)
         return min(due, self._orphans.step(lambda: {courier_pid, *self._pids()}))
+
+    def _hand_back(self, slot: Slot, reason: AttemptError) -> None:
+        outcome = Outcome()
+        fail(outcome, reason)
+        self._post(slot.record, outcome)
 
     def _pids(self) -> list[int]:
         return [slot.process.pid for slot in self.slots if slot.process]

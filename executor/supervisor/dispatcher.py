@@ -40,7 +40,7 @@ class Dispatcher:
         self.refusal: Exception | None = None
         self._host, self._attempts = host, attempts
         self._in_flight: Request | None = None
-        self._asked_at = 0.0
+        self._asked_at, self._asked_with = 0.0, settings
         self._news = True  # Something has happened that the queue or we should hear of.
         self._maybe_work = True  # The queue has not said since that nothing is ready.
         self._heartbeat_at = 0.0
@@ -61,7 +61,7 @@ class Dispatcher:
         self._news = self._maybe_work = True
 
     def reconfigure(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self._heartbeat_at = settings, 0.0
         self.courier.reconfigure(settings)
         self.look_for_work()
 
@@ -85,15 +85,22 @@ class Dispatcher:
         free = self.settings.slots - len(self._attempts.slots)
         return int(max(0, min(free, self.appetite.remaining)))
 
+    def _terms(self) -> list[LeaseTerms]:
+        """Attempts keep their terms through a reload, and one exchange must honour them all."""
+        return [LeaseTerms.of(self.settings), *(slot.terms for slot in self._attempts.slots)]
+
+    def _heartbeat(self) -> float:
+        return min(terms.heartbeat for terms in self._terms())
+
     def _send(self) -> None:
-        attempts, terms = self._attempts, LeaseTerms.of(self.settings)
+        attempts = self._attempts
         beating = now() >= self._heartbeat_at or attempts.confirmation_wanted
         if beating:
-            self._heartbeat_at, attempts.confirmation_wanted = now() + terms.heartbeat, False
-        self._news, self._asked_at = False, lease_now()
+            self._heartbeat_at, attempts.confirmation_wanted = now() + self._heartbeat(), False
+        self._news, self._asked_at, self._asked_with = False, lease_now(), self.settings
         self._in_flight = Request(
             host=self._host,
-            lease_seconds=terms.length,
+            lease_seconds=max(terms.length for terms in self._terms()),
             retry_delay=self.settings.retry_delay,
             reports=list(attempts.outbox.values()),
             heartbeats=[slot.heartbeat() for slot in attempts.slots] if beating else None,
@@ -127,7 +134,7 @@ class Dispatcher:
         for claim in reply.forgotten:
             attempts.take_over(claim, self.settings)
         for claim in reply.claims:
-            attempts.start(claim, self.settings, self._asked_at)
+            attempts.start(claim, self._asked_with, self._asked_at)
         self.appetite.remaining -= len(reply.claims)
         self._maybe_work = self._news or len(reply.claims) >= request.wanted
         self._work_due_at = NEVER if reply.ready_in is None else now() + reply.ready_in
@@ -157,9 +164,7 @@ class Dispatcher:
     def _back_off(self, cause: str) -> None:
         if cause != self.outage:
             log.warning("cannot reach the queue: %s", cause)
-        pause = min(
-            FIRST_RETRY * 2 ** min(self.failures, 10), LeaseTerms.of(self.settings).heartbeat
-        )
+        pause = min(FIRST_RETRY * 2 ** min(self.failures, 10), self._heartbeat())
         self.outage, self.failures = cause, self.failures + 1
         # The lost reply may have held claims, and only a round of heartbeats brings those to light.
         self._retry_at, self._heartbeat_at = now() + pause, 0.0

@@ -1,17 +1,18 @@
 """Seeing that particular jobs get run, by whichever supervisor there is or by one started for them.
 
-A supervisor started on demand claims only its patrons' jobs, and drains when the last one leaves.
+A supervisor started on demand claims only its patrons' jobs, and exits once idle with no patron.
 """
 
 import subprocess
 import time
-from typing import Self
+from typing import Any, Self
 
 from executor.config.home import Home
 from executor.process.channel import Channel
-from executor.supervisor.control import ANSWER_TIMEOUT, connect, supervisor_pid
+from executor.supervisor.control import ANSWER_TIMEOUT, await_exit, connect, supervisor_pid
 
 START_TIMEOUT = 30.0
+LEAVING = ("draining", "stopping")
 
 
 class Patron:
@@ -28,8 +29,8 @@ class Patron:
             return
         answer = self._ask({"command": "leave"})
         self._channel.close()
-        if self._started and answer and answer["state"] != "running" and not answer["running"]:
-            self._started.wait()
+        if answer and answer["state"] in LEAVING and not answer["running"]:
+            await_exit(answer["pid"], ANSWER_TIMEOUT)
 
     def ensure(self) -> None:
         if self._channel:
@@ -46,12 +47,24 @@ class Patron:
 
     def _enlist(self) -> bool:
         self._channel = connect(self._home)
-        return bool(self._channel and self._ask({"command": "serve", "jobs": self._job_ids}))
+        answer = self._channel and self._ask({"command": "serve", "jobs": self._job_ids})
+        if not answer:
+            return False
+        ours = self._started
+        if (
+            ours
+            and ours.poll() is None
+            and ours.pid != answer["pid"]
+            and answer["state"] not in LEAVING
+        ):
+            # It lost the race, and must find that out while the winner still holds the lock.
+            await_exit(ours.pid, START_TIMEOUT)
+        return True
 
-    def _ask(self, request: dict[str, object]) -> dict[str, object] | None:
+    def _ask(self, request: dict[str, object]) -> dict[str, Any] | None:
         assert self._channel
         self._channel.send(request)
-        answer: dict[str, object] | None = self._channel.await_message(ANSWER_TIMEOUT)
+        answer: dict[str, Any] | None = self._channel.await_message(ANSWER_TIMEOUT)
         return answer
 
     def _start_if_none(self) -> None:

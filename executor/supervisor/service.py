@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -26,6 +27,8 @@ def supervise(
     on_demand: bool = False,
 ) -> int:
     mode = Mode.ONCE if once else Mode.ON_DEMAND if on_demand else Mode.SERVICE
+    # Where whoever started us ignores SIGCHLD, so do we, and the kernel drops every exit status.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     settings = call_in_child(load)
     quiet = once and not sys.stderr.isatty()
     logging.basicConfig(

@@ -37,7 +37,7 @@ class Slot:
         self.reason: AttemptError | None = None
         self.salvages = 0
         self.process: Fork | None = None
-        self._terms = LeaseTerms.of(settings)
+        self.terms = LeaseTerms.of(settings)
         self._renewed_at, self._deadline = renewed_at, deadline + DEADLINE_SLACK
         self._stopped_at = NEVER
         self._termination: Termination | None = None
@@ -85,7 +85,7 @@ class Slot:
         """Gives the time at which to look again."""
         if not self._termination:
             return NEVER
-        lease_stop = from_lease_clock(self._renewed_at + self._terms.stop_after)
+        lease_stop = from_lease_clock(self._renewed_at + self.terms.stop_after)
         if now() >= lease_stop:
             self.terminate(AttemptError(ErrorKind.LEASE_LOST, "The lease could not be renewed."))
         elif now() >= self._deadline:
@@ -102,4 +102,4 @@ class Slot:
         wound_up = self._stopped_at + self.settings.grace + WIND_UP
         if self.phase is Phase.CHECKPOINT:
             return wound_up + LONGEST_CHECKPOINT  # No program of the job's runs in this phase.
-        return min(wound_up, from_lease_clock(self._renewed_at + self._terms.kill_after))
+        return min(wound_up, from_lease_clock(self._renewed_at + self.terms.kill_after))

@@ -89,7 +89,8 @@ class Supervisor:
     def _follow_patrons(self) -> float:
         self._patrons = {line: jobs for line, jobs in self._patrons.items() if line.connected}
         self.dispatcher.appetite.only = [job for jobs in self._patrons.values() for job in jobs]
-        if not self._patrons and now() >= self._patron_due:
+        # A drain cannot be undone, and would keep the next patron waiting for an abandoned job.
+        if not self._patrons and not len(self._attempts.slots) and now() >= self._patron_due:
             self._draining = True
         return self._patron_due if now() < self._patron_due else NEVER
 
