@@ -1,5 +1,6 @@
 """Reading a worker's commits and edits out of its worktree and into the mirror."""
 
+import os
 import shutil
 import stat
 from dataclasses import dataclass, field
@@ -61,6 +62,7 @@ def _capture(worktree: Worktree, head: str) -> Snapshot:
     if head != worktree.commit:
         git("read-tree", "--reset", head)
     _remove_uncommittable(worktree, git)
+    _spare_verbatim(worktree, git)
     # Of a folder that it cannot enter, git only warns.
     if "Permission denied" in (warnings := git("add", "--all").errors):
         raise GitError("add", warnings)
@@ -106,6 +108,18 @@ def _remove_uncommittable(worktree: Worktree, git: Git) -> None:
         seen |= nested
         for name in nested:
             files.remove(worktree.tree / name / ".git")
+
+
+def _spare_verbatim(worktree: Worktree, git: Git) -> None:
+    """Adding would convert the line endings of files that the worker never changed."""
+    fields = git("diff-files", "-z").fields
+    entries = zip(fields[1::2], (entry[1:].split() for entry in fields[::2]), strict=True)
+    # A file behind a link counts as deleted, whatever lies at the link's end.
+    touched = ((name, entry) for name, entry in entries if entry[-1] == "M")
+    same = [name for name, (mode, _, blob, *_) in touched if worktree.is_verbatim(name, mode, blob)]
+    if same:
+        names = os.fsencode("".join(f"{name}\0" for name in same))
+        git("update-index", "--assume-unchanged", "-z", "--stdin", stdin=names)
 
 
 def _make_readable(worktree: Worktree) -> None:

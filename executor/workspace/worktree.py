@@ -98,7 +98,7 @@ class Worktree:
         return [
             name
             for entry, name in rows
-            if name in suspects and not self._is_verbatim(name, *entry.split()[:2])
+            if name in suspects and not self.is_verbatim(name, *entry.split()[:2])
         ]
 
     def untracked(self) -> list[str]:
@@ -160,7 +160,7 @@ class Worktree:
         )
         return diff.code == 0
 
-    def _is_verbatim(self, name: str, mode: str, blob: str) -> bool:
+    def is_verbatim(self, name: str, mode: str, blob: str) -> bool:
         """Git calls a file modified for ever if it was committed against its own eol attribute."""
         path = self.tree / name
         if path.is_symlink() or not path.is_file():

@@ -64,7 +64,7 @@ def test_only_verified_work_is_published(host, make_remote):
 
 def test_the_worker_is_stopped_in_time_for_the_stated_timeouts_of_checks(host, remote):
     checks = [{"run": "true", "timeout": "3299s"}]
-    job = run_all(host, remote.url, b={"script": "sleep 600", "timeout": "1h", "checks": checks})
+    job = run_all(host, remote.url, b={"script": "sleep 30", "timeout": "1h", "checks": checks})
 
     assert kinds(job["b"]) == ["timeout"]
 
@@ -231,8 +231,12 @@ def test_a_command_is_checked_as_it_left_the_tree_and_publishes_nothing(host, re
 def test_links_and_converted_line_endings_are_not_taken_for_edits(host, make_remote):
     remote = make_remote({"against.txt": "committed before its attribute\r\n", "run.bat": "a\n"})
     (remote.clone / "link").symlink_to("run.bat")
-    remote.commit({".gitattributes": "*.bat text eol=crlf\n*.txt text eol=lf\n"})
+    (remote.clone / ".gitattributes").write_text("*.bat text eol=crlf\n*.txt text eol=lf\n")
+    git(remote.clone, "add", "link", ".gitattributes")
+    git(remote.clone, "commit", "-m", "Add attributes")
+    git(remote.clone, "push", remote.url, "HEAD:main")
+    script = "touch -d yesterday against.txt run.bat; echo 1 > new"
 
-    job = run_all(host, remote.url, b={"checks": ["test -L link"]})["b"]
+    job = run_all(host, remote.url, b={"script": script, "checks": ["test -L link"]})["b"]
 
     assert (kinds(job), remote.changed("b")) == ([None], {"new"})
