@@ -8,16 +8,22 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from pathlib import Path
 
+from executor.model.errors import InputError
 from executor.queue.database import Row, Transaction
 from executor.queue.doorbell import Doorbell
 from executor.queue.protocol import QueueError
 
 BUSY_TIMEOUT = 60.0
+LONGEST_PATH = 504  # SQLite takes 512 bytes, less room for the names of its side files.
 
 
 class SQLite:
     def __init__(self, path: Path, busy_timeout: float = BUSY_TIMEOUT) -> None:
         self.name = str(path)
+        if len(bytes(path.resolve())) > LONGEST_PATH:
+            raise InputError(
+                f"home: SQLite cannot open a path of over {LONGEST_PATH} bytes: {path}"
+            )
         self._doorbell = Doorbell(path.with_suffix(".bell"))
         self._one_thread = threading.Lock()
         with self._as_queue_errors():
