@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from executor.attempt import environment
 from executor.attempt.lease import LeaseTerms
@@ -16,6 +17,7 @@ from executor.config.settings import Settings
 from executor.model.evidence import Phase
 from executor.model.exchange import Claim
 from executor.model.outcome import Outcome
+from executor.process.cgroup import Cgroup
 from executor.process.channel import Channel
 from executor.process.clock import now
 from executor.process.hunt import OWNERSHIP_VARIABLE
@@ -26,7 +28,13 @@ from executor.process.tracker import Tracker
 
 class Attempt:
     def __init__(
-        self, claim: Claim, settings: Settings, home: Home, channel: Channel, claimed_at: float
+        self,
+        claim: Claim,
+        settings: Settings,
+        home: Home,
+        channel: Channel,
+        claimed_at: float,
+        cgroups: Path | None,
     ) -> None:
         self.claim, self.job, self.settings, self.home = claim, claim.job, settings, home
         self.scope = Scope(now() + self.job.timeout, settings.grace)
@@ -38,6 +46,7 @@ class Attempt:
         self.scope.watchers.append(self.tracker)
         self.scratch = Scratch(home, claim.lease)
         self.marks = {OWNERSHIP_VARIABLE: os.urandom(16).hex()}
+        self.cgroup = Cgroup(cgroups / f"attempt-{claim.lease}") if cgroups else None
         self.record = Record(
             lease=claim.lease,
             submitted_at=claim.submitted_at,
@@ -45,6 +54,7 @@ class Attempt:
             boot_id=claim.boot_id,
             ownership_token=self.marks[OWNERSHIP_VARIABLE],
             attempt=ProcessId.of(os.getpid()),
+            cgroup=str(self.cgroup.path) if self.cgroup else None,
             outcome=Outcome(note=claim.note),
         )
         self.outcome = self.record.outcome

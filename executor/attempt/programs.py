@@ -50,7 +50,9 @@ def running(attempt: Attempt, argv: Sequence[str], stdin: Path, tail: Tail) -> I
         tail.write(data)
 
     sweep_own_helpers(attempt)
-    command = Command(argv=argv, cwd=attempt.cwd, env=attempt.environment(), stdin=stdin)
+    command = Command(
+        argv=argv, cwd=attempt.cwd, env=attempt.environment(), stdin=stdin, cgroup=attempt.cgroup
+    )
     with Child(attempt.scope, command, output) as child:
         try:
             if process := ProcessId.of(child.pid):

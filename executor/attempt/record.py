@@ -26,6 +26,7 @@ class Record:
     boot_id: str
     ownership_token: str | None = None  # None where nothing is known to have been started.
     attempt: ProcessId | None = None
+    cgroup: str | None = None
     processes: list[ProcessId] = field(default_factory=list)
     outcome: Outcome = field(default_factory=Outcome)
     finished: bool = False

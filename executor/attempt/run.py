@@ -15,13 +15,14 @@ Step = Callable[[Attempt], object]
 
 # These win over a success found later. A deadline or a shutdown takes nothing from finished work.
 OVERRULING = (ErrorKind.CANCELLED, ErrorKind.LEASE_LOST)
+PROGRAM_FAILURES = (ErrorKind.WORKER_FAILED, ErrorKind.SETUP_FAILED, ErrorKind.CHECK_FAILED)
 
 
 def run_attempt(attempt: Attempt, job_type: Step) -> None:
     with attempt.log:
         if _survives(attempt, _admit):
             _survives(attempt, job_type)
-        for step in (sweep_own_helpers, _save_work, _drop_resources, _heed_stop):
+        for step in (sweep_own_helpers, _account, _save_work, _drop_resources, _heed_stop):
             _survives(attempt, step)
     _survives(attempt, lambda _: attempt.locks.close())
     _report(attempt)
@@ -53,6 +54,21 @@ def _survives(attempt: Attempt, step: Step) -> bool:
 def _admit(attempt: Attempt) -> None:
     attempt.save_record()
     attempt.scratch.create()
+    if attempt.cgroup:
+        attempt.resources.callback(attempt.cgroup.remove)
+        attempt.cgroup.create(attempt.settings)
+
+
+def _account(attempt: Attempt) -> None:
+    """A program that fails at a limit says only that it was killed, or could not fork."""
+    outcome, usage = attempt.outcome, attempt.tracker.usage()
+    attempt.evidence.usage = usage
+    if not attempt.cgroup:
+        return
+    usage.peak_memory = attempt.cgroup.peak_memory() or usage.peak_memory
+    if outcome.error_kind in PROGRAM_FAILURES and (breach := attempt.cgroup.breach()):
+        outcome.error_kind = ErrorKind.OVER_LIMIT
+        outcome.error_message = bounded(f"{breach} {outcome.error_message}")
 
 
 def _save_work(attempt: Attempt) -> None:
@@ -80,7 +96,6 @@ def _heed_stop(attempt: Attempt) -> None:
 
 def _report(attempt: Attempt) -> None:
     attempt.time_phase()
-    attempt.evidence.usage = attempt.tracker.usage()
     attempt.record.finished = True
     # On a full disk, the supervisor still gets the report and holds it in memory.
     with suppress(OSError):

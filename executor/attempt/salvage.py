@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import suppress
+from pathlib import Path
 
 from executor.attempt.checkout import CHECKPOINT_ALLOWANCE, rescue
 from executor.attempt.record import Record, read_record, record_path
@@ -13,6 +14,7 @@ from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Cleanup, CleanupVerdict
 from executor.model.outcome import Classification, Outcome
 from executor.process import family
+from executor.process.cgroup import Cgroup
 from executor.process.child import KILL_PATIENCE
 from executor.process.clock import NEVER, now
 from executor.process.hunt import OWNERSHIP_VARIABLE, POLL, hunt
@@ -35,7 +37,10 @@ def salvage(
         if record.finished:
             return record.outcome
         outcome = record.outcome
-        outcome.evidence.cleanup = outcome.evidence.cleanup.then(swept or _hunt(scope, record))
+        cleanup = swept or _hunt(scope, record)
+        if record.cgroup and Cgroup(Path(record.cgroup)).remove() and not cleanup.survivors:
+            cleanup = Cleanup(killed=cleanup.killed)
+        outcome.evidence.cleanup = outcome.evidence.cleanup.then(cleanup)
         fail(outcome, cause)
         try:
             _save_work(scope, settings, record)

@@ -7,12 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-
-def printable(text: str) -> str:
-    """One line, with control characters spelled out so that they cannot drive the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+from executor.model.rules import printable
 
 
 def brief(text: str, width: int) -> str:

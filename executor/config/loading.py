@@ -63,7 +63,8 @@ def _typed(name: str, text: str) -> object:
     hint = get_type_hints(Settings)[name]
     if get_origin(hint) is list:
         return [item.strip() for item in text.split(",") if item.strip()]
-    return int(text) if hint is int and re.fullmatch(r" *-?[0-9]{1,20} *", text) else text
+    is_whole = hint in (int, int | None) and re.fullmatch(r" *-?[0-9]{1,20} *", text)
+    return int(text) if is_whole else text
 
 
 def _from_file(file: Path) -> dict[str, Any]:

@@ -2,7 +2,9 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -12,11 +14,31 @@ from executor.model.quantities import Delay, Duration, Size
 from executor.model.rules import Rule, shown
 from executor.model.values import Commands, Line, PathPattern, Positive, VariableName, line
 
+DAY = 86400.0
+
 
 def _author(value: object) -> str:
     if not re.fullmatch(r"[^<>]*[^<>\s] *<[^<>\s]+>", author := line(value).strip()):
         raise ValueError(f"must read as 'Name <address>', not {shown(value)}")
     return author
+
+
+def _cpus(value: object) -> float:
+    with suppress(ValueError):
+        if type(value) in (int, float, str) and 0.01 <= (cpus := float(str(value))) <= 2**20:
+            return cpus
+    raise ValueError(f"must be a number of CPUs, at least 0.01, not {shown(value)}")
+
+
+class CgroupUse(StrEnum):
+    AUTO = "auto"
+    ON = "on"
+    OFF = "off"
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +70,14 @@ class Settings:
     labels: list[Line] = field(default_factory=list)
     min_free_disk: Size = 512 * 2**20  # Sizes are bytes; users may write "512MB" or "2GiB".
     max_log_size: Size = 64 * 2**20
+    log_format: LogFormat = LogFormat.TEXT
+    cgroup: CgroupUse = CgroupUse.AUTO
+    memory_limit: Size | None = None
+    cpu_limit: Annotated[float, Rule(_cpus)] | None = None
+    process_limit: Positive | None = None
+    keep_jobs: Duration = 30 * DAY
+    keep_logs: Duration = 14 * DAY
+    keep_worktrees: Duration = 7 * DAY
     repos: dict[Line, RepoSettings] = field(default_factory=dict)
 
     def repo(self, name_or_url: str) -> RepoSettings:

@@ -78,12 +78,18 @@ class ErrorKind(StrEnum):
     STALE_EVIDENCE = (
         "stale_evidence", Fault.WORKER, Next.RETRY,
         "HEAD or a tracked file changed while the checks ran.")
+    OVER_LIMIT = (
+        "over_limit", Fault.WORKER, Next.RETRY,
+        "The job ran out of memory, or reached its limit on processes.")
     BROKEN_LINEAGE = (
         "broken_lineage", Fault.WORKER, Next.END,
         "The work does not descend from the commit that it must build on.")
     SURVIVORS = (
         "survivors", Fault.WORKER, Next.PARK,
         "Processes of the job outlived the sweep.")
+    UNFETCHABLE = (
+        "unfetchable", Fault.WORKER, Next.RETRY,
+        "The commit names a submodule commit or an LFS object that others could not fetch.")
 
     INVALID_POLICY = (
         "invalid_policy", Fault.REPOSITORY, Next.END,

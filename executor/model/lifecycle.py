@@ -64,7 +64,7 @@ def decide(job: Job, outcome: Outcome, standing: Standing, retry_delay: float) -
 def _is_charged(job: Job, outcome: Outcome) -> bool:
     kind = outcome.error_kind
     if outcome.classification is Classification.NOT_LAUNCHED:
-        return kind is ErrorKind.SETUP_FAILED
+        return kind in (ErrorKind.SETUP_FAILED, ErrorKind.OVER_LIMIT)
     return kind is None or kind.next is not Next.HAND_BACK or not job.type.repeatable
 
 

@@ -41,3 +41,10 @@ def shown(value: object, limit: int = 60) -> str:
         return "null" if value is None else str(value).lower()
     text = repr(value[: limit + 1]) if isinstance(value, str) else str(value)
     return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def printable(text: str) -> str:
+    """One line, with control characters spelled out so that they cannot drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

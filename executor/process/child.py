@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from executor.process.cgroup import Cgroup
 from executor.process.clock import NEVER, now
 from executor.process.family import signal_group
 from executor.process.scope import Scope
@@ -29,6 +30,7 @@ class Command:
     env: Mapping[str, str]
     stdin: Path | None = None  # None is a pipe, fed by `Child.send`.
     pass_fds: Sequence[int] = ()
+    cgroup: Cgroup | None = None
 
 
 class Child:
@@ -40,6 +42,7 @@ class Child:
         scope.check()
         self.exit_code: int | None = None
         self.timed_out = False
+        self.cgroup = command.cgroup
         self._scope = scope
         self._outputs: dict[int, Sink] = {}
         self._stdin: int | None = None
@@ -130,6 +133,7 @@ class Child:
                 stderr=output(stderr) if stderr else subprocess.STDOUT,
                 pass_fds=command.pass_fds,
                 start_new_session=True,
+                preexec_fn=command.cgroup.enter if command.cgroup else None,
             )
 
     def _exited(self, code: int) -> None:

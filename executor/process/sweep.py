@@ -22,6 +22,8 @@ def sweep(scope: Scope, after: Child | None = None) -> Cleanup:
         found |= _ask_to_end(scope, after.termination.kill_at, asked={after.pid})
     else:
         found |= _ask_to_end(scope, now() + scope.grace, asked=set())
+    if after and after.cgroup:
+        after.cgroup.kill()
     found |= _kill(scope)
     if not scope.reap():
         return Cleanup(killed=len(found))

@@ -3,18 +3,19 @@
 import logging
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from executor.attempt.context import Attempt
 from executor.attempt.messages import Finished
 from executor.attempt.programs import describe_exit
 from executor.attempt.record import Record, read_record, record_path
-from executor.attempt.run import Step, fail, run_attempt
+from executor.attempt.run import fail, run_attempt
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.jobs import steps_for
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Cleanup, CleanupVerdict
-from executor.model.exchange import Claim, Report
+from executor.model.exchange import Claim, Lease, Report
 from executor.model.outcome import Outcome
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, lease_now, now
@@ -30,11 +31,11 @@ MAX_SALVAGES = 3
 
 
 class Attempts:
-    def __init__(self, loop: Loop, home: Home) -> None:
+    def __init__(self, loop: Loop, home: Home, cgroups: Path | None) -> None:
         self.slots: Registry[Slot] = Registry()
         self.outbox: dict[str, Report] = {}  # By token, until the queue acknowledges them.
         self.confirmation_wanted = False
-        self._loop, self._home = loop, home
+        self._loop, self._home, self._cgroups = loop, home, cgroups
         self._orphans = Orphans()
         self._inherited: set[str] = set()
 
@@ -64,8 +65,15 @@ class Attempts:
             # A fork could launch its worker before it heard of the stop, at the cost of an attempt.
             self._hand_back(slot, self.slots.shutdown)
             return
-        log.info("job %d: attempt %d started", claim.lease.job_id, claim.lease.number)
-        main = partial(_attempt, claim, steps_for(claim.job), settings, self._home, claimed_at)
+        _log(logging.INFO, claim.lease, f"started: {claim.job.type}")
+        steps = steps_for(claim.job)
+
+        def main(channel: Channel) -> None:
+            run_attempt(
+                Attempt(claim, settings, self._home, channel, claimed_at, self._cgroups), steps
+            )
+            channel.finish_sending(settings.grace)
+
         if self._fork(slot, main):
             self.slots.register(claim.lease.token, slot)
         else:
@@ -146,11 +154,20 @@ class Attempts:
     def _post(self, record: Record, outcome: Outcome) -> None:
         lease = record.lease
         self.outbox[lease.token] = Report(lease=lease, outcome=outcome)
-        if outcome.error_kind:
-            ending = f"{outcome.error_kind}: {outcome.error_message}"
-            log.warning("job %d: attempt %d ended with %s", lease.job_id, lease.number, ending)
+        if kind := outcome.error_kind:
+            _log(
+                logging.WARNING,
+                lease,
+                f"ended with {kind}: {outcome.error_message}",
+                error_kind=kind,
+            )
         else:
-            log.info("job %d: attempt %d succeeded", lease.job_id, lease.number)
+            _log(logging.INFO, lease, "succeeded")
+
+
+def _log(level: int, lease: Lease, event: str, **fields: str) -> None:
+    extra = {"job_id": lease.job_id, "attempt": lease.number, **fields}
+    log.log(level, "job %d: attempt %d %s", lease.job_id, lease.number, event, extra=extra)
 
 
 def _blank_record(claim: Claim) -> Record:
@@ -160,13 +177,6 @@ def _blank_record(claim: Claim) -> Record:
         repo=claim.job.repo,
         boot_id=claim.boot_id,
     )
-
-
-def _attempt(
-    claim: Claim, steps: Step, settings: Settings, home: Home, claimed_at: float, channel: Channel
-) -> None:
-    run_attempt(Attempt(claim, settings, home, channel, claimed_at), steps)
-    channel.finish_sending(settings.grace)
 
 
 def _salvage(

@@ -52,6 +52,11 @@ class Dispatcher:
         return self._in_flight is not None
 
     @property
+    def blocked(self) -> list[str]:
+        outage = [f"The queue cannot be reached: {self.outage}"] if self.outage else []
+        return outage + self.faults
+
+    @property
     def settled(self) -> bool:
         """Nothing is in flight, owed to the queue, or thought to be waiting there."""
         owed = self._attempts.outbox or self._news

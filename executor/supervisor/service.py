@@ -6,14 +6,16 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.model.exchange import Host
-from executor.process import files
+from executor.process import cgroup, files
 from executor.process.fork import call_in_child
 from executor.process.identity import boot_id
 from executor.supervisor.control import supervisor_pid, take_supervisor_lock
+from executor.supervisor.logs import start_logging
 from executor.supervisor.supervisor import Mode, Supervisor
 
 log = logging.getLogger(__name__)
@@ -30,19 +32,14 @@ def supervise(
     # Where whoever started us ignores SIGCHLD, so do we, and the kernel drops every exit status.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     settings = call_in_child(load)
-    quiet = once and not sys.stderr.isatty()
-    logging.basicConfig(
-        level=logging.WARNING if quiet else logging.INFO,
-        format="%(asctime)s %(message)s",
-        datefmt="%Y-%m-%d %H:%M:%S",
-    )
+    start_logging(settings.log_format, only_problems=once and not sys.stderr.isatty())
     home = Home(settings.home)
     home.create()
     if not take_supervisor_lock(home):
         level = logging.ERROR if mode is Mode.SERVICE else logging.INFO
         log.log(level, "a supervisor (pid %s) already runs on %s", supervisor_pid(home), home.path)
         return int(mode is Mode.SERVICE)
-    supervisor = Supervisor(settings, load, _host(home), mode)
+    supervisor = Supervisor(settings, load, _host(home), mode, _cgroups(settings))
     dispatcher = supervisor.dispatcher
     if max_jobs is not None:
         dispatcher.appetite.remaining = max_jobs
@@ -52,6 +49,21 @@ def supervise(
         raise dispatcher.refusal
     log.info("stopped")
     return int(once and dispatcher.outage is not None)
+
+
+def _cgroups(settings: Settings) -> Path | None:
+    try:
+        root = cgroup.adopt_delegation(settings.cgroup)
+    except OSError as error:
+        root = None
+        log.warning("going on without cgroups: %s", error)
+    if missing := cgroup.unenforceable(root, settings):
+        log.warning(
+            "the %s limits are not in force: they need a cgroup v2 delegated with those "
+            "controllers, as by `executor install-service`",
+            ", ".join(missing),
+        )
+    return root
 
 
 def _host(home: Home) -> Host:

@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Callable
 from enum import Enum
+from pathlib import Path
 from typing import Any
 
 from executor.config.home import Home
@@ -20,6 +21,7 @@ from executor.supervisor.attempts import Attempts
 from executor.supervisor.control_server import ControlServer
 from executor.supervisor.dispatcher import Dispatcher
 from executor.supervisor.loop import Loop
+from executor.supervisor.notify import Notifier
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +38,20 @@ class Mode(Enum):
 
 class Supervisor:
     def __init__(
-        self, settings: Settings, load: Callable[[], Settings], host: Host, mode: Mode
+        self,
+        settings: Settings,
+        load: Callable[[], Settings],
+        host: Host,
+        mode: Mode,
+        cgroups: Path | None,
     ) -> None:
         self._load, self._host, self._mode = load, host, mode
         self._home = Home(settings.home)
         self._loop = Loop()
         self._signals = SignalInbox((*STOP_SIGNALS, signal.SIGHUP))
         self._loop.watch(self._signals.fd, self._obey_signals)
-        self._attempts = Attempts(self._loop, self._home)
+        self._attempts = Attempts(self._loop, self._home, cgroups)
+        self._notifier = Notifier()
         self.dispatcher = Dispatcher(self._loop, settings, host, self._attempts)
         self._started_at = time.time()
         self._draining = self._paused = False
@@ -55,11 +63,13 @@ class Supervisor:
         control = ControlServer(self._loop, self._home, self._obey_command)
         try:
             self._attempts.recover(self.dispatcher.settings)
+            self._notifier.ready()
             while True:
                 due = min(
                     self._decide_appetite(),
                     self._attempts.enforce(self.dispatcher.courier.pid),
                     self.dispatcher.step(),
+                    self._notifier.step(self._headline()),
                 )
                 if self._done():
                     return
@@ -154,14 +164,13 @@ class Supervisor:
 
     def _status(self) -> dict[str, Any]:
         dispatcher = self.dispatcher
-        outage = [f"The queue cannot be reached: {dispatcher.outage}"] if dispatcher.outage else []
         return {
             "pid": os.getpid(),
             "host": self._host.name,
             "state": self._state(),
             "slots": dispatcher.settings.slots,
             "started_at": self._started_at,
-            "blocked": outage + dispatcher.faults,
+            "blocked": dispatcher.blocked,
             "running": [
                 {
                     "job_id": slot.lease.job_id,
@@ -173,6 +182,10 @@ class Supervisor:
                 for slot in self._attempts.slots
             ],
         }
+
+    def _headline(self) -> str:
+        use = f"{len(self._attempts.slots)} of {self.dispatcher.settings.slots} slots in use."
+        return " ".join([f"{self._state().capitalize()}: {use}", *self.dispatcher.blocked])
 
     def _state(self) -> str:
         if self._attempts.slots.shutdown:

@@ -1,0 +1,44 @@
+"""Telling systemd that the supervisor is ready, alive, and what it is doing."""
+
+import os
+import socket
+from contextlib import suppress
+
+from executor.process.clock import NEVER, now
+
+STATUS_INTERVAL = 1.0
+PINGS_PER_PERIOD = 3
+
+
+class Notifier:
+    """A drain is a status and never `STOPPING=1`, which would start systemd's stop timer."""
+
+    def __init__(self) -> None:
+        # Taken out of the environment, so that nothing that we start can speak for the service.
+        address = os.environ.pop("NOTIFY_SOCKET", "")
+        period = int(os.environ.pop("WATCHDOG_USEC", "0")) / 1e6
+        is_watched = period and int(os.environ.pop("WATCHDOG_PID", os.getpid())) == os.getpid()
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self._ping_interval = period / PINGS_PER_PERIOD if is_watched else NEVER
+        self._ping_at = 0.0 if is_watched else NEVER
+        self._status, self._status_at = "", 0.0
+
+    def ready(self) -> None:
+        self._send("READY=1")
+
+    def step(self, status: str) -> float:
+        """Called from the loop, so a stuck loop starves the watchdog. Gives the next time."""
+        if not self._address:
+            return NEVER
+        if now() >= self._ping_at:
+            self._send("WATCHDOG=1")
+            self._ping_at = now() + self._ping_interval
+        if status != self._status and now() >= self._status_at:
+            self._send(f"STATUS={' '.join(status.split())}")
+            self._status, self._status_at = status, now() + STATUS_INTERVAL
+        return min(self._ping_at, NEVER if status == self._status else self._status_at)
+
+    def _send(self, message: str) -> None:
+        if self._address:
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+                sock.sendto(message.encode(errors="replace"), socket.MSG_DONTWAIT, self._address)
