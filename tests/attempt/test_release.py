@@ -31,7 +31,7 @@ def test_a_bug_still_saves_work_then_drops_resources_closes_the_log_and_unlocks(
 
     def run():
         ours, _supervisors = socket.socketpair()
-        run_attempt(Attempt(claim, settings, host.home, Channel(ours), lease_now()), buggy, None)
+        run_attempt(Attempt(claim, settings, host.home, Channel(ours), lease_now(), None), buggy)
         return events
 
     assert call_in_child(run) == ["save", "drop", "unlock"]
