@@ -7,6 +7,7 @@ import click
 
 from executor.cli.app import App, pass_app, program
 from executor.cli.execute import execute
+from executor.cli.install import install_service
 from executor.cli.params import POSITIVE
 
 
@@ -25,7 +26,9 @@ def run(app: App, slots: int | None, once: bool, max_jobs: int | None, on_demand
     sys.exit(supervise(load, once=once, max_jobs=max_jobs, on_demand=on_demand))
 
 
-main = program("executor", "Run unattended jobs against git repositories.", [run, execute])
+main = program(
+    "executor", "Run unattended jobs against git repositories.", [run, execute, install_service]
+)
 
 if __name__ == "__main__":
     main()

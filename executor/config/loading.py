@@ -1,8 +1,9 @@
 """The host's settings, gathered from flags, then variables, then the settings file."""
 
+import json
 import os
 import re
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, get_origin, get_type_hints
 
@@ -14,17 +15,31 @@ from executor.model.errors import InputError
 from executor.model.git_names import is_url
 
 SETTINGS_FILE = "executor.toml"
+SERVICE_FILE = "service.json"
 SYSTEM_FOLDER = Path("/etc/executor")
 MAX_SETTINGS = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class ServiceRecord:
+    """What an installed service runs on. It has its own file, as the settings are the user's."""
+
+    home: Path
+    config: Path | None
+    uid: int
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     """Flags arrive as parsed values, and one that is None was not given."""
     given = _from_variables() | {name: flag for name, flag in flags.items() if flag is not None}
-    home = absolute(given.get("home") or platformdirs.user_state_path("executor"))
+    named = config or os.environ.get("EXECUTOR_CONFIG")
+    file = absolute(named) if named else None
     if "home" in given:
-        given["home"] = home
-    file = _find_file(config, home)
+        given["home"] = absolute(given["home"])
+    if service := _find_service(given.get("home"), file):
+        given["home"], file = service.home, service.config
+    home = given.get("home") or absolute(platformdirs.user_state_path("executor"))
+    file = file or _find_file(home)
     written = _from_file(file) if file else {}
     settings = Settings(**{"home": home, **written, **given}, file=file)
     if settings.heartbeat >= settings.lease:
@@ -39,9 +54,36 @@ def absolute(path: Path | str, folder: Path | str = "") -> Path:
     return Path(os.path.abspath(os.path.join(folder, os.path.expanduser(path))))
 
 
-def _find_file(config: Path | None, home: Path) -> Path | None:
-    if named := config or os.environ.get("EXECUTOR_CONFIG"):
-        return absolute(named)
+def record_service(record: ServiceRecord, *, system: bool) -> None:
+    folder = SYSTEM_FOLDER if system else platformdirs.user_config_path("executor")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / SERVICE_FILE).write_text(json.dumps(vars(record), default=str, indent=2) + "\n")
+
+
+def _find_service(home: Path | None, config: Path | None) -> ServiceRecord | None:
+    """The service that this user may steer, unless another home or settings file was named."""
+    if home and config:
+        return None
+    for folder in (platformdirs.user_config_path("executor"), SYSTEM_FOLDER):
+        record = _read_service(folder / SERVICE_FILE)
+        if not record or os.geteuid() not in (0, record.uid):
+            continue
+        if home in (None, record.home) and config in (None, record.config):
+            return record
+    return None
+
+
+def _read_service(file: Path) -> ServiceRecord | None:
+    if not os.path.exists(file):
+        return None
+    try:
+        raw = json.loads(read_text(file, MAX_SETTINGS))
+        return ServiceRecord(Path(raw["home"]), raw["config"] and Path(raw["config"]), raw["uid"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{file}: damaged: remove it and run `executor install-service`") from None
+
+
+def _find_file(home: Path) -> Path | None:
     folders = (home, platformdirs.user_config_path("executor"), SYSTEM_FOLDER)
     return next(filter(os.path.lexists, (folder / SETTINGS_FILE for folder in folders)), None)
 

@@ -70,12 +70,13 @@ class Cgroup:
 
     def kill(self) -> None:
         """All at once, which not even a fork bomb outruns. It needs Linux 5.14."""
-        with suppress(FileNotFoundError), (self.path / "cgroup.kill").open("r+") as switch:
-            switch.write("1")
+        if (switch := self.path / "cgroup.kill").exists():
+            switch.write_text("1")
 
     def breach(self) -> str | None:
         if self._read("memory.events", "oom_kill"):
-            limit = self._read("memory.max")
+            # The host's own shortage kills too, but counts no `oom` here.
+            limit = self._read("memory.events", "oom") and self._read("memory.max")
             cause = f"its memory limit of {limit // 2**20} MiB" if limit else "the host's memory"
             return f"The job was killed for exceeding {cause}."
         if self._read("pids.events", "max"):

@@ -21,8 +21,12 @@ class _Text(logging.Formatter):
 class _Journal(logging.Formatter):
     """The journal adds the time, and reads the priority from a prefix."""
 
+    def __init__(self, body: logging.Formatter) -> None:
+        super().__init__()
+        self._body = body
+
     def format(self, record: logging.LogRecord) -> str:
-        return f"<{SYSLOG_PRIORITIES.get(record.levelno, 3)}>{printable(super().format(record))}"
+        return f"<{SYSLOG_PRIORITIES.get(record.levelno, 3)}>{printable(self._body.format(record))}"
 
 
 class _Json(logging.Formatter):
@@ -34,11 +38,14 @@ class _Json(logging.Formatter):
 
 def start_logging(layout: LogFormat, *, only_problems: bool) -> None:
     handler = logging.StreamHandler()
-    kind = _Json if layout is LogFormat.JSON else _Journal if _writes_to_journal() else _Text
-    handler.setFormatter(kind())
+    as_json, to_journal = layout is LogFormat.JSON, _writes_to_journal()
+    if to_journal:
+        handler.setFormatter(_Journal(_Json() if as_json else logging.Formatter()))
+    else:
+        handler.setFormatter(_Json() if as_json else _Text())
     # A log that cannot be written, as on a full disk, must not bury the rest in tracebacks.
     logging.raiseExceptions = False
-    quiet = only_problems and not _writes_to_journal()
+    quiet = only_problems and not to_journal
     logging.basicConfig(level=logging.WARNING if quiet else logging.INFO, handlers=[handler])
 
 

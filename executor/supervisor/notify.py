@@ -8,6 +8,7 @@ from executor.process.clock import NEVER, now
 
 STATUS_INTERVAL = 1.0
 PINGS_PER_PERIOD = 3
+SEND_TIMEOUT = 1.0  # At boot the manager's socket may be full, and a lost READY=1 fails the start.
 
 
 class Notifier:
@@ -16,8 +17,8 @@ class Notifier:
     def __init__(self) -> None:
         # Taken out of the environment, so that nothing that we start can speak for the service.
         address = os.environ.pop("NOTIFY_SOCKET", "")
-        period = int(os.environ.pop("WATCHDOG_USEC", "0")) / 1e6
-        is_watched = period and int(os.environ.pop("WATCHDOG_PID", os.getpid())) == os.getpid()
+        period = _take_number("WATCHDOG_USEC") / 1e6
+        is_watched = _take_number("WATCHDOG_PID") in (0, os.getpid()) and period
         self._address = "\0" + address[1:] if address.startswith("@") else address
         self._ping_interval = period / PINGS_PER_PERIOD if is_watched else NEVER
         self._ping_at = 0.0 if is_watched else NEVER
@@ -41,4 +42,11 @@ class Notifier:
     def _send(self, message: str) -> None:
         if self._address:
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
-                sock.sendto(message.encode(errors="replace"), socket.MSG_DONTWAIT, self._address)
+                sock.settimeout(SEND_TIMEOUT)
+                sock.connect(self._address)
+                sock.send(message.encode(errors="replace"))
+
+
+def _take_number(variable: str) -> int:
+    text = os.environ.pop(variable, "")
+    return int(text) if text.isdecimal() else 0

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from executor.config.home import Home
 from executor.config.settings import Settings
+from executor.model.errors import InputError
 from executor.model.exchange import Host
 from executor.process import cgroup, files
 from executor.process.fork import call_in_child
 from executor.process.identity import boot_id
 from executor.supervisor.control import supervisor_pid, take_supervisor_lock
 from executor.supervisor.logs import start_logging
-from executor.supervisor.supervisor import Mode, Supervisor
+from executor.supervisor.supervisor import Mode, Supervisor, warn_of_idle_limits
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ def supervise(
     settings = call_in_child(load)
     start_logging(settings.log_format, only_problems=once and not sys.stderr.isatty())
     home = Home(settings.home)
+    _refuse_foreign(home)
     home.create()
     if not take_supervisor_lock(home):
         level = logging.ERROR if mode is Mode.SERVICE else logging.INFO
@@ -51,18 +53,21 @@ def supervise(
     return int(once and dispatcher.outage is not None)
 
 
+def _refuse_foreign(home: Home) -> None:
+    """Root finds a service's home too, and must not run that user's jobs with its own rights."""
+    if home.path.is_dir() and (owner := home.path.stat().st_uid) != os.geteuid():
+        raise InputError(
+            f"home: {home.path} belongs to uid {owner}: run the supervisor as that user"
+        )
+
+
 def _cgroups(settings: Settings) -> Path | None:
     try:
         root = cgroup.adopt_delegation(settings.cgroup)
     except OSError as error:
         root = None
         log.warning("going on without cgroups: %s", error)
-    if missing := cgroup.unenforceable(root, settings):
-        log.warning(
-            "the %s limits are not in force: they need a cgroup v2 delegated with those "
-            "controllers, as by `executor install-service`",
-            ", ".join(missing),
-        )
+    warn_of_idle_limits(root, settings)
     return root
 
 

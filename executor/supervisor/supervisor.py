@@ -13,6 +13,7 @@ from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.model.exchange import Host
+from executor.process import cgroup
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, now
 from executor.process.fork import call_in_child
@@ -36,6 +37,15 @@ class Mode(Enum):
     ON_DEMAND = "on demand"
 
 
+def warn_of_idle_limits(cgroups: Path | None, settings: Settings) -> None:
+    if missing := cgroup.unenforceable(cgroups, settings):
+        log.warning(
+            "the %s limits are not in force: they need a cgroup v2 delegated with those "
+            "controllers, as by `executor install-service`",
+            ", ".join(missing),
+        )
+
+
 class Supervisor:
     def __init__(
         self,
@@ -45,7 +55,7 @@ class Supervisor:
         mode: Mode,
         cgroups: Path | None,
     ) -> None:
-        self._load, self._host, self._mode = load, host, mode
+        self._load, self._host, self._mode, self._cgroups = load, host, mode, cgroups
         self._home = Home(settings.home)
         self._loop = Loop()
         self._signals = SignalInbox((*STOP_SIGNALS, signal.SIGHUP))
@@ -126,6 +136,7 @@ class Supervisor:
             return str(error)
         self.dispatcher.reconfigure(settings)
         log.info("settings reloaded")
+        warn_of_idle_limits(self._cgroups, settings)
         return None
 
     def _obey_signals(self) -> None:

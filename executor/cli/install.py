@@ -1,0 +1,118 @@
+"""`executor install-service`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from executor.cli.app import App, pass_app
+from executor.cli.output import labelled, print_lines, say
+from executor.cli.params import DELAY, DURATION
+from executor.config.loading import ServiceRecord, record_service
+from executor.config.settings import CgroupUse
+from executor.model.errors import InputError
+
+if TYPE_CHECKING:
+    from executor.supervisor.installing import Account
+    from executor.supervisor.units import Installation
+
+CARRIED_VARIABLES = {"EXECUTOR_HOME", "EXECUTOR_CONFIG", "EXECUTOR_CGROUP"}
+
+
+@click.command("install-service")
+@click.option("--user", is_flag=True, help="For your own service manager, not the system's.")
+@click.option(
+    "--run-as", metavar="NAME", help="The service's user. By default you, under sudo too."
+)
+@click.option("--drain-timeout", type=DELAY, help="How long a stop waits for jobs. By default 10m.")
+@click.option("--timer", is_flag=True, help="A one-shot service and its timer instead.")
+@click.option("--every", type=DURATION, help="The timer's pause between runs. By default 5m.")
+@click.option(
+    "--dest",
+    type=click.Path(path_type=Path, file_okay=False),
+    metavar="DIR",
+    help="Only write the units, into this folder.",
+)
+@click.option("--print", "only_print", is_flag=True, help="Only print the units.")
+@pass_app
+def install_service(
+    app: App,
+    *,
+    user: bool,
+    run_as: str | None,
+    drain_timeout: float | None,
+    timer: bool,
+    every: float | None,
+    dest: Path | None,
+    only_print: bool,
+) -> None:
+    """Write systemd units for this installation, and enable them at boot."""
+    from executor.supervisor import installing, units
+
+    _refuse(user and run_as, "--run-as is for a system service, not for --user")
+    _refuse(every and not timer, "--every needs --timer")
+    _refuse(timer and drain_timeout is not None, "--drain-timeout does not apply to --timer")
+    _refuse(dest and only_print, "give --dest or --print, not both")
+    needs_root = not (user or dest or only_print)
+    _refuse(needs_root and os.geteuid(), "a system service needs root: use sudo, or --user")
+    account = installing.find_account(None if user else run_as or os.environ.get("SUDO_USER"))
+    installation = _describe(app, account, user, drain=drain_timeout, every=every)
+    names = (units.TIMER, units.ONCE) if timer else (units.SERVICE,)
+    texts = {name: units.render(name, installation) for name in names}
+    if only_print:
+        click.echo("\n".join(f"# {name}\n{text}" for name, text in texts.items()), nl=False)
+    elif dest:
+        installing.write_units(dest, texts)
+        print_lines(str(dest / name) for name in names)
+    else:
+        _install(texts, installation, account)
+    if lost := sorted({name for name in os.environ if name[:9] == "EXECUTOR_"} - CARRIED_VARIABLES):
+        say(f"The service will not see {', '.join(lost)}: use the settings file.")
+
+
+def _refuse(wrong: object, message: str) -> None:
+    if wrong:
+        raise click.UsageError(message)
+
+
+def _describe(app: App, account: "Account", user: bool, **times: float | None) -> "Installation":
+    from executor.supervisor import installing, units
+
+    programs = Path(sys.argv[0]).resolve().parent
+    if not (programs / "executor-ctl").exists():
+        raise InputError(f"{programs} has no executor-ctl: run the installed `executor` command")
+    settings = installing.settings_of(account, app.load_settings, programs)
+    return units.Installation(
+        programs=programs,
+        path=installing.search_path(programs),
+        home=settings.home,
+        config=settings.file,
+        run_as=None if user else account.pw_name,
+        cgroup=CgroupUse.OFF if settings.cgroup is CgroupUse.OFF else CgroupUse.ON,
+        grace=settings.grace,
+        **{name: seconds for name, seconds in times.items() if seconds is not None},
+    )
+
+
+def _install(texts: dict[str, str], installation: "Installation", account: "Account") -> None:
+    from executor.supervisor import installing
+
+    user, home, config = installation.run_as is None, installation.home, installation.config
+    folder = installing.unit_folder(user=user)
+    installing.provide_home(home, account)
+    installing.write_units(folder, texts)
+    installing.enable(folder, texts)
+    record_service(ServiceRecord(home, config, account.pw_uid), system=not user)
+    facts = [("enabled", folder / (unit := next(iter(texts)))), ("runs as", account.pw_name)]
+    print_lines(
+        labelled([*facts, ("home", home), ("settings", config), ("PATH", installation.path)])
+    )
+    systemctl = "systemctl --user" if user else "sudo systemctl"
+    print_lines(
+        ["", "To start it now:", f"  {systemctl} daemon-reload && {systemctl} restart {unit}"]
+    )
+    if user:
+        linger = f"  loginctl enable-linger {account.pw_name}"
+        print_lines(["To have it start at boot and outlive your login:", linger])
