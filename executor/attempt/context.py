@@ -79,8 +79,8 @@ class Attempt:
         self.record.save(self.home)
 
     def own(self, processes: list[ProcessId]) -> None:
-        self.record.processes = processes
-        # The record and its token are already on disk; this only helps a later hunt.
+        self.record.processes, self.evidence.usage = processes, self.tracker.usage()
+        # The record and its token are already on disk; this only helps whoever has to salvage it.
         with suppress(OSError):
             self.save_record()
 

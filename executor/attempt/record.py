@@ -9,11 +9,12 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 import msgspec
 
 from executor.config.home import Home
-from executor.model.exchange import Lease
+from executor.model.exchange import Claim, Lease
 from executor.model.outcome import Outcome
 from executor.process.identity import ProcessId
 
@@ -30,6 +31,15 @@ class Record:
     processes: list[ProcessId] = field(default_factory=list)
     outcome: Outcome = field(default_factory=Outcome)
     finished: bool = False
+
+    @classmethod
+    def blank(cls, claim: Claim) -> Self:
+        return cls(
+            lease=claim.lease,
+            submitted_at=claim.submitted_at,
+            repo=claim.job.repo,
+            boot_id=claim.boot_id,
+        )
 
     def save(self, home: Home) -> None:
         line = b"\n" + _encoder.encode(self)

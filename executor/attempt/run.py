@@ -10,6 +10,8 @@ from executor.attempt.messages import Finished
 from executor.attempt.programs import sweep_own_helpers
 from executor.model.errors import AttemptError, ErrorKind, bounded
 from executor.model.outcome import Outcome
+from executor.process import brand
+from executor.process.hunt import OWNERSHIP_VARIABLE
 
 Step = Callable[[Attempt], object]
 
@@ -52,6 +54,7 @@ def _survives(attempt: Attempt, step: Step) -> bool:
 
 
 def _admit(attempt: Attempt) -> None:
+    brand.take_on(attempt.marks[OWNERSHIP_VARIABLE])
     attempt.save_record()
     attempt.scratch.create()
     if attempt.cgroup:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 
-PR_SET_CHILD_SUBREAPER = 36
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
@@ -19,6 +19,13 @@ def become_subreaper() -> None:
     """Inherit every orphan among our descendants, however it detached itself."""
     if _prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def die_with(parent: int) -> None:
+    if _prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot ask to die with the parent")
+    if os.getppid() != parent:
+        signal.raise_signal(signal.SIGKILL)
 
 
 def children(pid: int) -> list[int]:

@@ -11,7 +11,7 @@ from contextlib import suppress
 import psutil
 
 from executor.model.evidence import Cleanup, CleanupVerdict
-from executor.process import family
+from executor.process import brand, family
 from executor.process.child import KILL_PATIENCE
 from executor.process.clock import now
 from executor.process.identity import ProcessId
@@ -22,7 +22,7 @@ POLL = 0.02
 
 
 def hunt(scope: Scope, token: str, recorded: Iterable[ProcessId]) -> Cleanup:
-    """End the recorded processes, those that carry the token, and all their descendants."""
+    """End the recorded processes, those with the token or its brand, and all their descendants."""
     seen = _find(token, recorded)
     for process in seen:
         process.send(signal.SIGTERM)
@@ -30,7 +30,8 @@ def hunt(scope: Scope, token: str, recorded: Iterable[ProcessId]) -> Cleanup:
     kill_at = now() + scope.grace
     while any(process.alive for process in seen) and now() < kill_at:
         scope.wait(now() + POLL)
-    while (left := _find(token, seen)) and now() < kill_at + KILL_PATIENCE:
+    give_up = now() + KILL_PATIENCE
+    while (left := _find(token, seen) | brand.kill_bearers(token)) and now() < give_up:
         for process in left:
             process.send(signal.SIGKILL)
         seen |= left
@@ -41,6 +42,7 @@ def hunt(scope: Scope, token: str, recorded: Iterable[ProcessId]) -> Cleanup:
 
 def _find(token: str, known: Iterable[ProcessId]) -> set[ProcessId]:
     roots = [process.pid for process in known if process.alive]
+    roots += (process.pid for process in brand.bearers(token))
     roots += (pid for pid in psutil.pids() if _carries(pid, token))
     return {process for process in map(ProcessId.of, family.with_descendants(roots)) if process}
 

@@ -13,13 +13,15 @@ from executor.process.clock import now
 from executor.process.identity import ProcessId
 
 FIRST_SAMPLE, SAMPLE_INTERVAL = 0.2, 1.0
+NOTABLE_GROWTH = 1.1
 
 
 class Tracker:
     def __init__(self, on_change: Callable[[list[ProcessId]], None]) -> None:
         self._on_change = on_change
         self._known: list[ProcessId] = []
-        self._peak_memory = 0
+        self._peak_memory, self._cpu_seconds = 0, 0.0
+        self._told = Usage()
         self._due = now() + FIRST_SAMPLE
 
     def usage(self) -> Usage:
@@ -30,7 +32,7 @@ class Tracker:
         largest = reaped.ru_maxrss * 1024 if reaped.ru_maxrss > ours else 0
         return Usage(
             peak_memory=max(self._peak_memory, largest) or None,
-            cpu_seconds=round(reaped.ru_utime + reaped.ru_stime, 3),
+            cpu_seconds=round(max(self._cpu_seconds, _reaped_seconds()), 3),
         )
 
     def descriptors(self) -> tuple[()]:
@@ -43,15 +45,33 @@ class Tracker:
         if now() < self._due:
             return
         pids = family.with_descendants(family.children(os.getpid()))
-        self._peak_memory = max(self._peak_memory, sum(map(_resident_bytes, pids)))
+        self._sample(pids)
         found = [process for process in map(ProcessId.of, pids) if process]
-        if not set(found) <= set(self._known):
-            self._known = found
+        if not set(found) <= set(self._known) or self._has_grown():
+            self._known, self._told = found, self.usage()
             self._on_change(found)
         self._due = now() + SAMPLE_INTERVAL
 
+    def _sample(self, pids: list[int]) -> None:
+        """Parents come first, so a child that is reaped meanwhile is missed, not counted twice."""
+        memory, seconds = 0, _reaped_seconds()
+        for pid in pids:
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                spent = process.cpu_times()
+                seconds += spent.user + spent.system + spent.children_user + spent.children_system
+                memory += process.memory_info().rss
+        self._peak_memory = max(self._peak_memory, memory)
+        self._cpu_seconds = max(self._cpu_seconds, seconds)
 
-def _resident_bytes(pid: int) -> int:
-    with suppress(psutil.Error):
-        return psutil.Process(pid).memory_info().rss
-    return 0
+    def _has_grown(self) -> bool:
+        """An attempt that is killed is reported with the usage that it last told of."""
+        return (
+            self._peak_memory > (self._told.peak_memory or 0) * NOTABLE_GROWTH
+            or self._cpu_seconds > self._told.cpu_seconds * NOTABLE_GROWTH
+        )
+
+
+def _reaped_seconds() -> float:
+    reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return reaped.ru_utime + reaped.ru_stime

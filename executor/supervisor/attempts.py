@@ -1,6 +1,7 @@
 """Forking attempts, and getting a report out of each however it ends."""
 
 import logging
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Cleanup, CleanupVerdict
 from executor.model.exchange import Claim, Lease, Report
 from executor.model.outcome import Outcome
+from executor.process import brand, family
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, lease_now, now
 from executor.process.fork import Fork
@@ -57,13 +59,19 @@ class Attempts:
         """A claim that the queue holds for us, and that no process here has run."""
         if not self.slots.get(claim.lease.token) and claim.lease.token not in self.outbox:
             record = read_record(record_path(self._home, claim.lease))
-            self._inherit(record or _blank_record(claim), settings)
+            self._inherit(record or Record.blank(claim), settings)
 
     def start(self, claim: Claim, settings: Settings, claimed_at: float) -> None:
-        slot = Slot(_blank_record(claim), settings, claimed_at, now() + claim.job.timeout)
+        slot = Slot(Record.blank(claim), settings, claimed_at, now() + claim.job.timeout)
         if self.slots.shutdown:
             # A fork could launch its worker before it heard of the stop, at the cost of an attempt.
             self._hand_back(slot, self.slots.shutdown)
+            return
+        if earlier := self._slots_of(claim.lease.job_id):
+            # As after a suspend: the queue gave up on an attempt that has yet to wind up.
+            earlier[0].terminate(AttemptError(ErrorKind.LEASE_LOST))
+            slot.deferred_start = partial(self.start, claim, settings)
+            self.slots.register(claim.lease.token, slot)
             return
         _log(logging.INFO, claim.lease, f"started: {claim.job.type}")
         steps = steps_for(claim.job)
@@ -89,6 +97,19 @@ class Attempts:
         outcome = Outcome()
         fail(outcome, reason)
         self._post(slot.record, outcome)
+
+    def _slots_of(self, job_id: int) -> list[Slot]:
+        return [slot for slot in self.slots if slot.lease.job_id == job_id]
+
+    def _start_deferred(self, job_id: int) -> None:
+        waiting = [(s, s.deferred_start) for s in self._slots_of(job_id) if s.deferred_start]
+        for slot, _ in waiting:
+            self.slots.deregister(slot.lease.token)
+        for slot, start in waiting:
+            if slot.reason:
+                self._hand_back(slot, slot.reason)
+            else:
+                start(slot.renewed_at)
 
     def _pids(self) -> list[int]:
         return [slot.process.pid for slot in self.slots if slot.process]
@@ -139,8 +160,10 @@ class Attempts:
     def _salvage(self, slot: Slot, swept: Cleanup | None) -> None:
         assert slot.reason
         slot.salvages += 1
-        main = partial(_salvage, slot.record, slot.settings, slot.reason, swept)
+        main = partial(_salvage, slot, swept, os.getpid())
         if slot.salvages > MAX_SALVAGES or not self._fork(slot, main):
+            if not swept and slot.record.ownership_token:
+                brand.kill_bearers(slot.record.ownership_token)
             outcome = slot.record.outcome
             outcome.evidence.cleanup = swept or Cleanup(CleanupVerdict.UNCONFIRMED)
             fail(outcome, slot.reason)
@@ -150,6 +173,7 @@ class Attempts:
         self.slots.deregister(slot.lease.token)
         self._inherited.discard(slot.lease.token)
         self._post(slot.record, outcome)
+        self._start_deferred(slot.lease.job_id)
 
     def _post(self, record: Record, outcome: Outcome) -> None:
         lease = record.lease
@@ -170,19 +194,11 @@ def _log(level: int, lease: Lease, event: str, **fields: str) -> None:
     log.log(level, "job %d: attempt %d %s", lease.job_id, lease.number, event, extra=extra)
 
 
-def _blank_record(claim: Claim) -> Record:
-    return Record(
-        lease=claim.lease,
-        submitted_at=claim.submitted_at,
-        repo=claim.job.repo,
-        boot_id=claim.boot_id,
-    )
-
-
-def _salvage(
-    record: Record, settings: Settings, cause: AttemptError, swept: Cleanup | None, channel: Channel
-) -> None:
+def _salvage(slot: Slot, swept: Cleanup | None, supervisor: int, channel: Channel) -> None:
+    # The next supervisor salvages afresh, and two must not be at one worktree.
+    family.die_with(supervisor)
     from executor.attempt.salvage import salvage
 
-    channel.send(Finished(salvage(record, settings, cause, swept)))
-    channel.finish_sending(settings.grace)
+    assert slot.reason
+    channel.send(Finished(salvage(slot.record, slot.settings, slot.reason, swept)))
+    channel.finish_sending(slot.settings.grace)

@@ -34,10 +34,11 @@ class Orphans:
             return NEVER
         orphans = self._list(forked())
         if orphans and now() < self._give_up:
-            self._killed.update(filter(family.is_running, orphans))
-            family.kill_children(orphans)
-            for pid in orphans:
-                _reaped(pid)
+            # Newest first and with no delay, or one that keeps changing its pid stays ahead.
+            for pid in reversed(orphans):
+                if not _reaped(pid):
+                    family.kill_children([pid])
+                    self._killed.add(pid)
             return now() + POLL
         self._conclude(orphans)
         return now()

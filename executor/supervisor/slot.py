@@ -37,8 +37,10 @@ class Slot:
         self.reason: AttemptError | None = None
         self.salvages = 0
         self.process: Fork | None = None
+        # Set while an earlier attempt of the job is still here. Takes the time of the last renewal.
+        self.deferred_start: Callable[[float], None] | None = None
         self.terms = LeaseTerms.of(settings)
-        self._renewed_at, self._deadline = renewed_at, deadline + DEADLINE_SLACK
+        self.renewed_at, self._deadline = renewed_at, deadline + DEADLINE_SLACK
         self._stopped_at = NEVER
         self._termination: Termination | None = None
 
@@ -70,11 +72,13 @@ class Slot:
         return Heartbeat(lease=self.lease, phase=self.phase, head=self.head, pid=pid)
 
     def renew(self, as_of: float) -> None:
-        self._renewed_at = as_of
+        self.renewed_at = as_of
         if self.process:
             self.process.channel.send(Renewed(as_of))
 
     def terminate(self, reason: AttemptError) -> None:
+        if self.deferred_start:
+            self.reason = self.reason or reason
         if self.reason or self.salvages or not self.process or not self._termination:
             return
         self.reason, self._stopped_at = reason, now()
@@ -85,7 +89,7 @@ class Slot:
         """Gives the time at which to look again."""
         if not self._termination:
             return NEVER
-        lease_stop = from_lease_clock(self._renewed_at + self.terms.stop_after)
+        lease_stop = from_lease_clock(self.renewed_at + self.terms.stop_after)
         if now() >= lease_stop:
             self.terminate(AttemptError(ErrorKind.LEASE_LOST, "The lease could not be renewed."))
         elif now() >= self._deadline:
@@ -102,4 +106,4 @@ class Slot:
         wound_up = self._stopped_at + self.settings.grace + WIND_UP
         if self.phase is Phase.CHECKPOINT:
             return wound_up + LONGEST_CHECKPOINT  # No program of the job's runs in this phase.
-        return min(wound_up, from_lease_clock(self._renewed_at + self.terms.kill_after))
+        return min(wound_up, from_lease_clock(self.renewed_at + self.terms.kill_after))

@@ -1,5 +1,6 @@
 """Programs that misbehave. Each prints `ready PID` once it is as awkward as it gets."""
 
+import fcntl
 import re
 import shlex
 import sys
@@ -60,3 +61,46 @@ def ready(host, job_id, attempt=1):
 def ending(job, attempt=-1):
     found = job["attempts"][attempt]
     return job["state"], found["classification"], found["error_kind"]
+
+
+# A new pid and a new session, as fast as it can fork. Nothing but the clock is sure to end it.
+CHAIN_LIFETIME = 60
+CHAIN = daemon(
+    f"{DEAF}; end = time.monotonic() + {CHAIN_LIFETIME}",
+    "while time.monotonic() < end and not os.fork(): os.setsid()\nos._exit(0)",
+)
+LEFTOVERS = {
+    "background child": "sleep 600 &",
+    "setsid daemon": "setsid sleep 600 &",
+    "empty environment": "setsid env -i sleep 600 &",
+    "deaf to SIGTERM": "trap '' TERM; sleep 600 &",
+    "chain of pids": CHAIN,
+}
+
+
+class Leftovers:
+    """One of each kind. `script` starts them, and the last says that all are ready.
+
+    Each holds a lock for as long as any process of it lives, whatever its pid or pid namespace.
+    The job need only be able to read `folder`.
+    """
+
+    def __init__(self, folder, kinds=LEFTOVERS):
+        folder.mkdir(parents=True)
+        self._locks = {kind: folder / kind for kind in kinds}
+        self.script = ""
+        for kind, lock in self._locks.items():
+            lock.touch()
+            self.script += f"(exec 9<{shlex.quote(str(lock))}; flock 9; {kinds[kind]}\n)\n"
+
+    def surviving(self):
+        return [kind for kind, lock in self._locks.items() if is_locked(lock)]
+
+
+def is_locked(path):
+    with open(path) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
