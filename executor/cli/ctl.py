@@ -1,14 +1,15 @@
 """`executor-ctl`: the operator's command."""
 
 from executor.cli.app import program
+from executor.cli.gc import gc
 from executor.cli.jobs import cancel, list_jobs, logs, retry, show, wait
 from executor.cli.submit import submit
-from executor.cli.supervision import status, stop
+from executor.cli.supervision import pause, reload, status, stop, unpause
 
 main = program(
     "executor-ctl",
     "Submit jobs, follow them and steer the supervisor.",
-    [submit, list_jobs, show, logs, wait, cancel, retry, status, stop],
+    [submit, list_jobs, show, logs, wait, cancel, retry, status, stop, pause, unpause, reload, gc],
 )
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from executor.cli.app import EXIT_NO_SUPERVISOR, App, pass_app
 from executor.cli.describe import local_time
 from executor.cli.output import labelled, print_json, print_lines, say, table
 from executor.cli.params import DELAY, json_option
+from executor.model.errors import InputError
 from executor.model.job import JobState
 from executor.model.quantities import format_duration
 from executor.model.view import rfc3339
@@ -47,8 +48,12 @@ def _describe(supervisor: dict[str, Any]) -> list[str]:
             ("blocked", "\n".join(supervisor["blocked"])),
         ]
     )
+    return [*lines, *_attempts(running)]
+
+
+def _attempts(running: list[dict[str, Any]]) -> list[str]:
     header = ("JOB", "ATTEMPT", "PID", "PHASE", "FOR")
-    return [*lines, "", *table(header, map(_attempt_row, running))] if running else lines
+    return ["", *table(header, map(_attempt_row, running))] if running else []
 
 
 def _attempt_row(attempt: dict[str, Any]) -> list[object]:
@@ -67,6 +72,73 @@ def stop(app: App, timeout: float | None, now: bool, no_wait: bool) -> None:
     if supervisor is None:
         print_lines([f"No supervisor runs on {app.home.path}."])
     elif not no_wait:
-        if supervisor["running"] and not now:
-            say(f"Waiting for {len(supervisor['running'])} running; `stop --now` terminates them.")
-        await_exit(supervisor["pid"], None)
+        _await_stop(app, supervisor)
+
+
+def _await_stop(app: App, supervisor: dict[str, Any]) -> None:
+    if supervisor["running"] and sys.stderr.isatty():
+        from executor.cli.draining import watch_drain
+
+        watch_drain(app.home, supervisor, _progress)
+        say("Stopped.")
+        return
+    if supervisor["running"] and supervisor["state"] == "draining":
+        say(_progress(supervisor)[0])
+    await_exit(supervisor["pid"], None)
+
+
+def _progress(supervisor: dict[str, Any]) -> list[str]:
+    running = supervisor["running"]
+    if supervisor["state"] == "stopping":
+        headline = f"Terminating {len(running)} running, and saving their work."
+    else:
+        headline = f"Waiting for {len(running)} running; `stop --now` terminates them."
+    return [headline, *_attempts(running)]
+
+
+@click.command()
+@pass_app
+def pause(app: App) -> None:
+    """Claim no jobs until `unpause` or a restart. Running jobs go on.
+
+    Exits 3 where no supervisor runs.
+    """
+    _say_state(_command(app, "pause"))
+
+
+@click.command()
+@pass_app
+def unpause(app: App) -> None:
+    """Claim jobs again.
+
+    Exits 3 where no supervisor runs.
+    """
+    _say_state(_command(app, "unpause"))
+
+
+@click.command()
+@pass_app
+def reload(app: App) -> None:
+    """Have the supervisor read its settings again. Running jobs keep theirs.
+
+    Exits 2 where the settings are bad, and the old ones stay. Exits 3 where no supervisor runs.
+    """
+    try:
+        answer = _command(app, "reload")
+    except InputError as error:
+        answer = {"error": error}
+    if "error" in answer:
+        raise InputError(f"{answer['error']}\nNothing was reloaded: the old settings stay.")
+    print_lines(["The settings were reloaded."])
+
+
+def _command(app: App, command: str) -> dict[str, Any]:
+    if (answer := ask(app.home, command)) is None:
+        say(f"No supervisor runs on {app.home.path}.")
+        sys.exit(EXIT_NO_SUPERVISOR)
+    return answer
+
+
+def _say_state(supervisor: dict[str, Any]) -> None:
+    use = f"{len(supervisor['running'])} of {supervisor['slots']} slots in use"
+    print_lines([f"The supervisor is {supervisor['state']}, with {use}.", *supervisor["blocked"]])

@@ -107,7 +107,8 @@ def _own_latest(tx: Transaction, lease: Lease, condition: str) -> AttemptRecord 
 def _saved_on_lane(tx: Transaction, lease: Lease, lane: str | None) -> AttemptRecord | None:
     """What a job left that never meant to publish is not the branch's work."""
     for job_id, number in tx.rows(
-        """SELECT job_id, number FROM attempts WHERE lane = ? AND saved = 1 AND job_id <> ?
+        """SELECT job_id, number FROM attempts
+           WHERE lane = ? AND saved = 1 AND passed_over = 0 AND job_id <> ?
            ORDER BY started_at DESC""",
         lane,
         lease.job_id,

@@ -38,6 +38,9 @@ class Database(Protocol):
     def writing(self) -> AbstractContextManager[Transaction]:
         """All or nothing, and durable once the block is left."""
 
+    def back_up(self, schema: int) -> None:
+        """Keep a copy of what is committed. Called within `writing`, before a migration."""
+
     def notify(self) -> None:
         """Make the descriptor of `listen` readable, in any process. Never blocks or fails."""
 

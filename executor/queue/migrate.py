@@ -8,26 +8,33 @@ from executor.queue.database import Database, Transaction
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
-def migrate(database: Database, folder: Path = MIGRATIONS) -> None:
+def migrate(database: Database, folder: Path = MIGRATIONS) -> int:
+    """Gives the schema's number."""
     scripts = sorted(folder.glob("[0-9]*.sql"))
+    known = _number(scripts[-1])
     with database.reading() as tx:
-        if not _pending(tx, scripts, database.name):
-            return
+        if refuse_newer(tx, known, database.name) == known:
+            return known
     with database.writing() as tx:
-        tx.change("CREATE TABLE IF NOT EXISTS migrations (number INTEGER PRIMARY KEY)")
         # Asked again: another process may have migrated while this one waited for the lock.
-        for script in _pending(tx, scripts, database.name):
-            _apply(tx, script)
+        current = refuse_newer(tx, known, database.name)
+        if 0 < current < known:
+            database.back_up(current)
+        tx.change("CREATE TABLE IF NOT EXISTS migrations (number INTEGER PRIMARY KEY)")
+        for script in scripts:
+            if _number(script) > current:
+                _apply(tx, script)
+    return known
 
 
-def _pending(tx: Transaction, scripts: list[Path], name: str) -> list[Path]:
-    current, known = _version(tx), _number(scripts[-1])
-    if current > known:
+def refuse_newer(tx: Transaction, known: int, name: str) -> int:
+    """Gives the number of the database's schema."""
+    if (current := _version(tx)) > known:
         raise InputError(
             f"{name}: a newer executor wrote this queue (schema {current}; this one knows "
             f"up to {known}). Upgrade the executor, or use another home."
         )
-    return [script for script in scripts if _number(script) > current]
+    return current
 
 
 def _version(tx: Transaction) -> int:

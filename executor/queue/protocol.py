@@ -1,11 +1,20 @@
 """What every queue does. One conformance suite holds each implementation to it."""
 
 from collections.abc import Sequence
+from enum import StrEnum
 from typing import Protocol
 
 from executor.model.exchange import Reply, Request
 from executor.model.job import JobState, Submission
 from executor.model.outcome import JobRecord
+
+JobStamp = tuple[int, int]  # A job's id and the second of its submission. Ids alone recur.
+
+
+class Fate(StrEnum):
+    KNOWN = "known"
+    FORGOTTEN = "forgotten"
+    FOREIGN = "foreign"  # Another queue's, such as one that this one replaced.
 
 
 class QueueError(Exception):
@@ -37,6 +46,24 @@ class Queue(Protocol):
         self, job_ids: Sequence[int], *, note: str | None = None, timeout: float | None = None
     ) -> None:
         """Queue failed, cancelled or parked jobs again, each with all its attempts."""
+
+    def expired(self, age: float, *, after: int, limit: int) -> list[int]:
+        """The next ids above `after` of jobs that ended `age` seconds ago and that nothing needs.
+
+        Never a parked job, one with unpublished work, or one that another may yet wait for.
+        """
+
+    def forget(self, job_ids: Sequence[int], age: float) -> list[int]:
+        """Delete those that are still expired, and give their ids."""
+
+    def fates(self, stamps: Sequence[JobStamp]) -> list[Fate]:
+        """What became of the jobs that a host still has files of."""
+
+    def unpublished(self) -> list[int]:
+        """The failed, cancelled and parked jobs with a checkpoint that nothing has published."""
+
+    def discard(self, job_ids: Sequence[int]) -> None:
+        """Give up ended jobs' checkpoints. A retry or a `resume` then starts from the remote."""
 
     def doorbell(self) -> int:
         """A non-blocking descriptor that turns readable when an exchange may bring news.

@@ -9,7 +9,7 @@ from executor.model.exchange import Answer, Report, Request
 from executor.model.job import Job, JobState
 from executor.model.lifecycle import Decision, Standing, audit, decide
 from executor.model.outcome import Classification, Outcome
-from executor.queue import gates
+from executor.queue import gates, retention
 from executor.queue.columns import decode_job, encode_outcome, possible_ids, storable
 from executor.queue.database import Transaction
 
@@ -112,13 +112,17 @@ def _stands(attempt: _Attempt, decision: Decision) -> bool:
 def _store(tx: Transaction, attempt: _Attempt, status: str, outcome: Outcome, charged: bool) -> int:
     launched = outcome.classification is not Classification.NOT_LAUNCHED
     saved = bool(outcome.evidence.checkpoint or outcome.evidence.publication)
-    return tx.change(
-        """UPDATE attempts
-           SET status = ?, finished_at = ?, outcome = ?, charged = ?, launched = ?, saved = ?
+    unpublished = saved and decode_job(attempt.spec).type.publishes
+    stored = tx.change(
+        """UPDATE attempts SET status = ?, finished_at = ?, outcome = ?, charged = ?,
+                               launched = ?, saved = ?, unpublished = ?
            WHERE job_id = ? AND number = ? AND token = ? AND status IN ('running', 'expired')""",
         *(status, tx.now, encode_outcome(outcome), int(charged), int(launched), int(saved)),
-        *(attempt.job_id, attempt.number, attempt.token),
+        *(int(unpublished), attempt.job_id, attempt.number, attempt.token),
     )
+    if stored and outcome.evidence.publication and status != "superseded":
+        retention.note_publication(tx, attempt.job_id, attempt.lane)
+    return stored
 
 
 def _move_job(tx: Transaction, attempt: _Attempt, decision: Decision) -> None:

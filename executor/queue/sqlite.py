@@ -4,11 +4,12 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
 
 from executor.model.errors import InputError
+from executor.process import files
 from executor.queue.database import Row, Transaction
 from executor.queue.doorbell import Doorbell
 from executor.queue.protocol import QueueError
@@ -35,6 +36,23 @@ class SQLite:
     def writing(self) -> AbstractContextManager[Transaction]:
         # A reader that turns writer fails at once where another has written; this one waits.
         return self._transaction("BEGIN IMMEDIATE")
+
+    def back_up(self, schema: int) -> None:
+        backup = Path(f"{self.name}.schema-{schema}")
+        draft = Path(f"{backup}.new")
+        try:
+            files.remove(draft)
+            # SQLite copies nothing from a connection that is in the midst of writing.
+            with closing(sqlite3.connect(self.name)) as old, closing(sqlite3.connect(draft)) as new:
+                new.execute("PRAGMA journal_mode = OFF")
+                old.backup(new)
+            files.sync(draft)
+            draft.replace(backup)
+            files.sync(backup.parent)
+        except (sqlite3.Error, OSError) as error:
+            files.remove(draft)
+            message = f"The queue was not upgraded, since its backup to {backup} failed: {error}"
+            raise QueueError(message) from error
 
     def notify(self) -> None:
         self._doorbell.ring()

@@ -7,16 +7,17 @@ from executor.model.errors import InputError
 from executor.model.exchange import Reply, Request
 from executor.model.job import JobState, Submission
 from executor.model.outcome import JobRecord
-from executor.queue import exchanging, reading, steering, submitting
+from executor.queue import exchanging, reading, retention, steering, submitting
 from executor.queue.database import Database, Transaction
-from executor.queue.migrate import migrate
+from executor.queue.migrate import migrate, refuse_newer
+from executor.queue.protocol import Fate, JobStamp
 
 
 class Store:
     def __init__(self, database: Database) -> None:
         self._database = database
         try:
-            migrate(database)
+            self._schema = migrate(database)
         except BaseException:
             database.close()
             raise
@@ -30,7 +31,7 @@ class Store:
             raise InputError(f"a job holds text that is not UTF-8: {around!a}") from None
 
     def exchange(self, request: Request) -> Reply:
-        with self._database.writing() as tx:
+        with self._writing() as tx:
             return exchanging.exchange(tx, request)
 
     def get(self, job_id: int) -> JobRecord:
@@ -59,6 +60,26 @@ class Store:
         with self._announced() as tx:
             steering.retry(tx, job_ids, note, timeout)
 
+    def expired(self, age: float, *, after: int, limit: int) -> list[int]:
+        with self._database.reading() as tx:
+            return retention.expired(tx, age, after, limit)
+
+    def forget(self, job_ids: Sequence[int], age: float) -> list[int]:
+        with self._writing() as tx:
+            return retention.forget(tx, job_ids, age)
+
+    def fates(self, stamps: Sequence[JobStamp]) -> list[Fate]:
+        with self._database.reading() as tx:
+            return retention.fates(tx, stamps)
+
+    def unpublished(self) -> list[int]:
+        with self._database.reading() as tx:
+            return retention.unpublished(tx)
+
+    def discard(self, job_ids: Sequence[int]) -> None:
+        with self._writing() as tx:
+            retention.discard(tx, job_ids)
+
     def doorbell(self) -> int:
         return self._database.listen()
 
@@ -68,6 +89,13 @@ class Store:
     @contextmanager
     def _announced(self) -> Iterator[Transaction]:
         """The bell rings after the commit, so that whoever wakes finds the change."""
-        with self._database.writing() as tx:
+        with self._writing() as tx:
             yield tx
         self._database.notify()
+
+    @contextmanager
+    def _writing(self) -> Iterator[Transaction]:
+        """A newer program may have migrated the database since this one opened it."""
+        with self._database.writing() as tx:
+            refuse_newer(tx, self._schema, self._database.name)
+            yield tx

@@ -84,7 +84,11 @@ def _refuse_cycles(batch: Batch) -> None:
 
 def _insert(tx: Transaction, batch: Batch, earlier: dict[int, JobState]) -> None:
     lanes = {job_id: _lane(new) for job_id, new in batch.items()}
-    tx.change("UPDATE job_counter SET last_id = ?", max(batch))
+    tx.change(
+        "UPDATE job_counter SET last_id = ?, first_submitted_at = coalesce(first_submitted_at, ?)",
+        max(batch),
+        tx.now,
+    )
     tx.change_each(
         """INSERT INTO jobs (state, submitted_at, id, key, gate, priority, needs, lane, unmet)
            VALUES ('queued', ?, ?, ?, ?, ?, ?, ?, ?)""",

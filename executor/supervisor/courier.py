@@ -17,6 +17,7 @@ from executor.process import files
 from executor.process.channel import Channel
 from executor.queue import open_queue
 from executor.queue.protocol import Queue, QueueError
+from executor.supervisor.housekeeping_schedule import LOOK_EVERY, Housekeeper
 from executor.supervisor.preflight import Preflight
 
 
@@ -45,6 +46,8 @@ class Courier:
         self._home = Home(settings.home)
         self._preflight = Preflight(settings)
         self._queue: Queue | None = None
+        self._housekeeper = Housekeeper()
+        self._short_of_space = False
         self._poller = select.poll()
         self._poller.register(channel.fd, select.POLLIN)
 
@@ -54,15 +57,18 @@ class Courier:
             signal.signal(number, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         while self._channel.connected:
-            for fd, _ in self._poller.poll():
+            for fd, _ in self._poller.poll(LOOK_EVERY * 1000):
                 if fd == self._channel.fd:
                     self._attend_supervisor()
                 else:
                     os.read(fd, 65536)
                     self._channel.send(Doorbell())
                 self._channel.finish_sending()
+            if self._queue and self._channel.connected:
+                self._housekeeper.attend(self._settings, short_of_space=self._short_of_space)
         if self._queue:
             self._queue.close()
+        self._housekeeper.close(self._settings)
 
     def _attend_supervisor(self) -> None:
         for message in self._channel.receive():
@@ -77,6 +83,7 @@ class Courier:
     def _exchange(self, request: Request) -> Delivered | Undelivered | Refused:
         try:
             ready = self._preflight.check()
+            self._short_of_space = not ready.may_claim
             host = replace(request.host, offers=ready.offers)
             wanted = request.wanted if ready.may_claim else 0
             reply = self._open().exchange(replace(request, host=host, wanted=wanted))

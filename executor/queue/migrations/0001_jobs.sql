@@ -1,7 +1,7 @@
 -- Ids come from here, so that they are known before the insert and are never used again.
-CREATE TABLE job_counter (last_id {id} NOT NULL);
+CREATE TABLE job_counter (last_id {id} NOT NULL, first_submitted_at {real});
 
-INSERT INTO job_counter VALUES (0);
+INSERT INTO job_counter VALUES (0, NULL);
 
 CREATE TABLE jobs (
     id {id} PRIMARY KEY,
@@ -77,6 +77,8 @@ CREATE TABLE attempts (
     charged INTEGER NOT NULL DEFAULT 0,
     launched INTEGER NOT NULL DEFAULT 0,
     saved INTEGER NOT NULL DEFAULT 0,          -- It left a checkpoint or a publication.
+    unpublished INTEGER NOT NULL DEFAULT 0,    -- Its checkpoint was meant for a branch, and is on none.
+    passed_over INTEGER NOT NULL DEFAULT 0,    -- No `resume` starts from what it left.
     outcome TEXT,
     PRIMARY KEY (job_id, number)
 );

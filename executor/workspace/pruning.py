@@ -1,0 +1,114 @@
+"""A mirror as housekeeping sees it: by its folder, with no attempt and no remote."""
+
+import os
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from executor.process import files
+from executor.workspace.git import bare_environment
+from executor.workspace.locks import Lock
+from executor.workspace.remote import TRACKING
+
+ABANDONED_AFTER = 86400.0
+
+
+@contextmanager
+def if_free(path: Path) -> Iterator[Lock | None]:
+    lock = Lock(path)
+    if not lock.try_acquire():
+        yield None
+        return
+    try:
+        yield lock
+    finally:
+        lock.release()
+
+
+class StoredMirror:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.path = root / "mirror.git"
+        self.objects = self.path / "objects"
+        self.worktrees = root / "worktrees"
+        self.pruned_stamp = root / "pruned"
+
+    def job_refs(self) -> dict[str, str]:
+        """Each with the name of the work that it belongs to."""
+        refs = self._git("for-each-ref", "--format=%(refname)", "refs/executor/").split()
+        return {ref: ref.rpartition("/")[2] for ref in refs}
+
+    def delete_refs(self, refs: Sequence[str]) -> bool:
+        """For jobs that no attempt runs. False where the mirror is being fetched into."""
+        with if_free(self.root / "mirror.lock") as lock:
+            if lock:
+                for name in ("packed-refs", *refs):
+                    (self.path / f"{name}.lock").unlink(missing_ok=True)
+                script = "".join(f"delete {ref}\n" for ref in refs)
+                self._git("update-ref", "--stdin", stdin=script, holding=lock)
+            return bool(lock)
+
+    def repack(self) -> None:
+        """Drops no object, so attempts may go on. Each pack ends up twice the size of the next."""
+        self._git("repack", "-q", "-d", "-n", "--geometric=2", "--no-write-bitmap-index")
+
+    def remove_abandoned_packs(self) -> None:
+        """What a killed git was writing."""
+        for path in (self.objects / "pack").glob("*tmp[-_]*"):
+            with suppress(FileNotFoundError):
+                if path.stat().st_mtime < time.time() - ABANDONED_AFTER:
+                    path.unlink()
+
+    @contextmanager
+    def closed_to_newcomers(self) -> Iterator[Lock | None]:
+        """Attempts that start from now on wait. Earlier ones are for the caller to look for.
+
+        Every attempt begins with `fetch`, which takes the mirror's lock unless the mirror's refs
+        equal the remote's. So a ref that no remote has sends it to the lock that is held here.
+        If we are killed, the next fetch prunes that ref.
+        """
+        with if_free(self.root / "mirror.lock") as lock:
+            commit = self._git("for-each-ref", "--count=1", "--format=%(objectname)", TRACKING)
+            if not (lock and commit):
+                yield None
+                return
+            (self.path / "packed-refs.lock").unlink(missing_ok=True)
+            barrier = f"{TRACKING}pruning-{os.urandom(8).hex()}"
+            self._git("update-ref", barrier, commit, holding=lock)
+            try:
+                yield lock
+            finally:
+                self._git("update-ref", "-d", barrier, holding=lock)
+
+    def prune(self, lock: Lock) -> None:
+        """Only while closed to newcomers, with no attempt under way and no worktree owned."""
+        for marker in self.worktrees.glob("*/git/CHECKED_OUT"):
+            if not self._is_reachable(marker.read_text()):
+                marker.unlink()  # Its next user then starts from an empty index.
+                files.sync(marker.parent)
+        self._git("repack", "-q", "-a", "-d", "-n", "--no-write-bitmap-index", holding=lock)
+        self._git("prune", "--expire=now", holding=lock)
+        self.pruned_stamp.touch()
+
+    def _is_reachable(self, commit: str) -> bool:
+        try:
+            return bool(commit) and not self._git("rev-list", "-1", commit, "--not", "--all")
+        except ChildProcessError:
+            return False
+
+    def _git(self, *args: str, stdin: str = "", holding: Lock | None = None) -> str:
+        """In our process group, to be killed with us. If it outlives us, it keeps the lock."""
+        done = subprocess.run(
+            ["git", *args],
+            env=bare_environment() | {"GIT_DIR": str(self.path)},
+            cwd=self.root,
+            input=stdin.encode(),
+            capture_output=True,
+            pass_fds=[holding.fd] if holding else [],
+        )
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip()
+            raise ChildProcessError(f"git {args[0]} failed in {self.path}: {said}")
+        return os.fsdecode(done.stdout).strip()
