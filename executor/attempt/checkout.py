@@ -10,6 +10,7 @@ from executor.attempt.repository import Repository
 from executor.attempt.worker import run_worker
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CleanupVerdict, Phase
+from executor.workspace import lfs
 from executor.workspace.checkpoints import Checkpoint
 from executor.workspace.loose_ends import SET_ASIDE
 from executor.workspace.pool import Owner, Pool, Tenancy
@@ -36,8 +37,10 @@ class Checkout:
 
     def reset_to(self, commit: str, head: str) -> None:
         repo, branch = self.repo, self.attempt.job.branch
+        lfs.download(repo.mirror, commit, repo.base_head)
         self.worktree.check_out(commit, repo.policy)
         self.worktree.hand_over(head, branch, repo.remote.refs | self.aside, repo.author)
+        repo.submodules.populate(self.worktree, repo.base_head, repo.policy.keep)
 
     def set_up(self) -> None:
         for script in self.repo.policy.setup:
@@ -64,6 +67,8 @@ class Checkout:
         with attempt.scope.shielded(CHECKPOINT_ALLOWANCE):
             snapshot = snapshot or self.tenancy.snapshot()
             attempt.evidence.checkpoint = self.tenancy.save(snapshot).commit
+        if snapshot.left_out:
+            attempt.log.note(f"not saved, as git refuses their names: {some_of(snapshot.left_out)}")
         attempt.evidence.end_head = snapshot.head
         attempt.save_work = None
         attempt.own([])

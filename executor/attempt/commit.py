@@ -10,6 +10,7 @@ from executor.attempt.programs import run_shell
 from executor.config.policy import POLICY_FILE
 from executor.model.errors import AttemptError, ErrorKind, bounded, some_of
 from executor.model.exchange import Claim
+from executor.workspace import features, gitmodules, lfs
 from executor.workspace.commits import Committer
 from executor.workspace.snapshot import Snapshot
 
@@ -24,14 +25,15 @@ def commit_work(checkout: Checkout, *, must_contain: str | None = None) -> str |
         message = f"The worker exited with a {snapshot.unfinished} half done."
         raise AttemptError(ErrorKind.WORKER_FAILED, message)
     fork_point = _prove_lineage(checkout, snapshot.head, must_contain)
-    changed = repo.mirror.changed_paths(fork_point, snapshot.tree)
+    changed = repo.mirror.changed_modes(fork_point, snapshot.tree)
     if not changed:
         return None
-    _refuse_protected(checkout, changed, snapshot.tree, must_contain)
+    _refuse_protected(checkout, list(changed), snapshot.tree, must_contain)
     committer = Committer(repo.mirror, repo.author, attempt.job.recurring)
     head = snapshot.head if snapshot.head == fork_point else committer.adopt(snapshot.head)
     if head == fork_point or snapshot.tree != repo.mirror.tree_of(head):
         head = committer.commit(snapshot.tree, [head], commit_message(attempt.claim))
+    _refuse_unfetchable(checkout, head, fork_point, changed)
     repo.checkpoints.keep_tested(head)
     attempt.evidence.end_head = head
     return head
@@ -79,6 +81,15 @@ def _prove_lineage(checkout: Checkout, head: str, must_contain: str | None) -> s
         return fork_point
     message = f"The worker's HEAD, {head}, does not build on {floor or base_head}."
     raise AttemptError(ErrorKind.BROKEN_LINEAGE, message)
+
+
+def _refuse_unfetchable(checkout: Checkout, commit: str, fork: str, modes: dict[str, str]) -> None:
+    repo = checkout.repo
+    if any(path.endswith((features.ATTRIBUTES, gitmodules.FILE)) for path in modes):
+        features.notice(repo.mirror, commit)
+    if gitmodules.FILE in modes or gitmodules.GITLINK in modes.values():
+        repo.submodules.require_fetchable(repo.mirror, commit, repo.base_head, fork)
+    lfs.require_objects(repo.mirror, commit, repo.base_head)
 
 
 def _refuse_protected(

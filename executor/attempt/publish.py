@@ -6,7 +6,7 @@ from executor.attempt.checks import declared
 from executor.attempt.context import Attempt
 from executor.attempt.repository import Repository
 from executor.model.evidence import Evidence, Phase, Publication
-from executor.workspace import remote
+from executor.workspace import lfs, remote
 
 
 def publish(attempt: Attempt, repo: Repository) -> None:
@@ -16,6 +16,7 @@ def publish(attempt: Attempt, repo: Repository) -> None:
     attempt.enter(Phase.PUBLISH)
     # Whoever finds this record after a crash must know which commit may be on the remote.
     attempt.save_record()
+    lfs.upload(repo.mirror, head, repo.base_head)
     attempt.link.confirm_lease()
     # A push that is cut off leaves nobody knowing whether it arrived.
     with attempt.scope.shielded(attempt.link.grace):

@@ -8,10 +8,12 @@ from executor.config.policy import POLICY_FILE, Policy, parse_policy
 from executor.config.settings import RepoSettings
 from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.model.evidence import Phase
+from executor.workspace import features
 from executor.workspace.checkpoints import Checkpoints, work_name
 from executor.workspace.commits import Author, configured_author
 from executor.workspace.mirror import Mirror
 from executor.workspace.remote import RemoteRefs, fetch
+from executor.workspace.submodules import Submodules
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +29,7 @@ class Repository:
     policy: Policy
     author: Author
     checkpoints: Checkpoints
+    submodules: Submodules
     worker_deadline: float
 
 
@@ -47,6 +50,8 @@ def open_repository(attempt: Attempt) -> Repository:
         message = f"{job.branch} is the base or the default branch. Work is published beside it."
         raise AttemptError(ErrorKind.INVALID_JOB, message)
     policy = _read_policy(mirror, base, base_head).overridden_by(settings)
+    features.notice(mirror, *filter(None, [base_head, pushed_head]))
+    author = configured_author(mirror, settings)
     return Repository(
         settings=settings,
         mirror=mirror,
@@ -55,7 +60,8 @@ def open_repository(attempt: Attempt) -> Repository:
         base_head=base_head,
         pushed_head=pushed_head,
         policy=policy,
-        author=configured_author(mirror, settings),
+        author=author,
+        submodules=Submodules(author),
         checkpoints=Checkpoints(mirror, work_name(claim.lease.job_id, claim.submitted_at)),
         worker_deadline=worker_deadline(attempt, [*policy.checks, *job.checks]),
     )

@@ -17,13 +17,15 @@ REPOSITORY_VARIABLES = re.compile(
     r"|ALTERNATE_OBJECT_DIRECTORIES|SHALLOW_FILE|GRAFT_FILE|\w+_PATHSPECS|(AUTHOR|COMMITTER)_\w+)"
 )
 ALWAYS = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
+NO_PROMPTS = {"SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never"}
 URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
 
 def host_environment() -> dict[str, str]:
     """The host user's git configuration and credentials, but never a prompt."""
     inherited = {k: v for k, v in os.environ.items() if not REPOSITORY_VARIABLES.fullmatch(k)}
-    return inherited | ALWAYS | {"SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never"}
+    # Git would fall back on SSH_ASKPASS, which is a desktop's password dialog.
+    return {"GIT_ASKPASS": ""} | inherited | ALWAYS | NO_PROMPTS
 
 
 def bare_environment() -> dict[str, str]:
@@ -67,6 +69,11 @@ class Git:
 
     def using(self, **env: str | Path) -> "Git":
         return replace(self, env={**self.env, **{k: str(v) for k, v in env.items()}})
+
+    def borrowing(self, *folders: Path) -> "Git":
+        """Reading these object folders too, in this order."""
+        quoted = (str(f).replace("\\", "\\\\").replace('"', '\\"') for f in folders if f.is_dir())
+        return self.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=":".join(f'"{f}"' for f in quoted))
 
     def __call__(
         self,

@@ -2,13 +2,15 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from executor.process import files
+from executor.workspace import lfs
 from executor.workspace.commits import Author
 from executor.workspace.mirror import Mirror
-from executor.workspace.remote import SHA256_LENGTH
+from executor.workspace.remote import SHA256_LENGTH, TRACKING
 
 
 def create(path: Path, mirror: Mirror, head: str) -> None:
@@ -16,11 +18,15 @@ def create(path: Path, mirror: Mirror, head: str) -> None:
     files.remove(path)
     for folder in ("objects/info", "refs/heads", "info"):
         (path / folder).mkdir(parents=True)
-    # Relative, since the alternates file has no way to spell every absolute path.
-    objects = os.path.relpath(mirror.path / "objects", path / "objects")
-    _write(path / "objects/info/alternates", f"{objects}\n")
     _write(path / "HEAD", f"{head}\n")
-    _write(path / "config", _config(head))
+    borrow(path, mirror, head)
+
+
+def borrow(path: Path, mirror: Mirror, head: str) -> None:
+    # Absolute, since `git rm` and `git mv` move a submodule's git directory.
+    objects = _quoted(str(mirror.path / "objects"))
+    _write(path / "objects/info/alternates", f"{objects}\n")
+    _write(path / "config", _config(head, mirror))
     if (mirror.path / "shallow").exists():
         shutil.copyfile(mirror.path / "shallow", path / "shallow")
 
@@ -36,27 +42,54 @@ def furnish(
     _write(path / "packed-refs", "".join(f"{commit} {name}\n" for name, commit in refs.items()))
     user = f"[user]\n\tname = {_quoted(author.name)}\n\temail = {_quoted(author.email)}\n"
     # The executor signs afterwards, so the host user's wish to sign must not stop a worker.
-    _write(path / "config", f"{_config(head)}{user}[commit]\n\tgpgSign = false\n")
+    _configure(path, f"{user}[commit]\n\tgpgSign = false\n")
+
+
+def register(path: Path, name: str, url: str) -> None:
+    """What `git submodule init` would write."""
+    _configure(path, f"[submodule {_quoted(name)}]\n\tactive = true\n\turl = {_quoted(url)}\n")
+
+
+def fetch_from(path: Path, mirror: Mirror) -> None:
+    """So that `git fetch` in a submodule works with no credentials."""
+    urls = f"\turl = {_quoted(str(mirror.path))}\n\tpushurl = {os.devnull}\n"
+    _configure(path, f'[remote "origin"]\n{urls}\tfetch = +{TRACKING}*:{TRACKING}*\n')
 
 
 def exclude(path: Path, patterns: list[str]) -> None:
     _write(path / "info/exclude", "".join(f"{pattern}\n" for pattern in patterns))
 
 
-def disarm(path: Path, head: str) -> None:
-    """Replace the configuration that a worker may have written, before git reads it."""
-    for name in ("config", "config.worktree", "commondir"):
+@contextmanager
+def disarmed(path: Path, head: str, mirror: Mirror) -> Iterator[None]:
+    """Hide the configuration that a worker may have written, for as long as our git reads it."""
+    config, hidden = path / "config", path / "config.hidden"
+    for name in (hidden.name, "config.worktree", "commondir"):
         files.remove(path / name)
-    _write(path / "config", _config(head))
+    with suppress(FileNotFoundError):
+        config.rename(hidden)
+    _write(config, _config(head, mirror))
+    try:
+        yield
+    finally:
+        if os.path.lexists(hidden):
+            config.unlink()
+            hidden.rename(config)
 
 
-def _config(commit: str) -> str:
+def _configure(path: Path, text: str) -> None:
+    with (path / "config").open("ab") as config:
+        config.write(os.fsencode(text))
+
+
+def _config(commit: str, mirror: Mirror) -> str:
     """The length of any commit's id tells the repository's hash function."""
     sha256 = len(commit) == SHA256_LENGTH
     return (
         f"[core]\n\trepositoryFormatVersion = {int(sha256)}\n\tbare = false\n"
         + "[extensions]\n\tobjectFormat = sha256\n" * sha256
         + "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
+        + lfs.filter_config(mirror)
     )
 
 

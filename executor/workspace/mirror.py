@@ -18,6 +18,8 @@ MIRROR_PATIENCE = 1800.0  # Another attempt may be making the first fetch of a l
 BRANCH_PATIENCE = 30.0
 UNPACK_BELOW = 100  # Objects. Git draws the line between loose files and a pack here too.
 PACK_HEADER = struct.Struct("!4sII")
+# A bad `.gitmodules` must not cost a checkpoint. It is refused where it would be used.
+STRICT = "--strict=" + ",".join(f"gitmodules{key}=ignore" for key in ("Url", "Name", "Update"))
 
 # In the mirror's own file, where it outranks the host user's configuration.
 CONFIG = """\
@@ -51,10 +53,20 @@ class Mirror:
         self.url = url
         self.root = repos / folder_name(without_credentials(repo_identity(url)))
         self.path = self.root / "mirror.git"
+        self.lfs_store = self.path / "lfs"
+        self.modules = self.root / "modules"  # The mirrors of its submodules.
         self.scope = scope
         self.marks = env  # Variables that every process of the attempt carries.
         (self.root / "branches").mkdir(parents=True, exist_ok=True)
         self.git = Git(scope, self.root, {**host_environment(), **env, "GIT_DIR": str(self.path)})
+
+    @property
+    def shared_paths(self) -> list[Path]:
+        """All that a worktree borrows, and only ever reads. None holds a credential."""
+        return [path for path in (self.path, self.modules) if path.exists()]
+
+    def of_submodule(self, url: str) -> "Mirror":
+        return Mirror(self.scope, self.modules, url, self.marks)
 
     def reserve(self, branch: str) -> AbstractContextManager[Lock]:
         path = self.root / "branches" / f"{folder_name(branch)}.lock"
@@ -103,7 +115,13 @@ class Mirror:
         return self.git("merge-base", one, other, ok=(0, 1)).text or None
 
     def changed_paths(self, old: str, new: str) -> list[str]:
-        return self.git("diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new).fields
+        return list(self.changed_modes(old, new))
+
+    def changed_modes(self, old: str, new: str) -> dict[str, str]:
+        """The new mode of each changed path."""
+        diff = ("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none")
+        fields = self.git(*diff, old, new).fields
+        return {path: row.split()[1] for row, path in zip(fields[::2], fields[1::2], strict=True)}
 
     def read_file(self, commit: str, path: str) -> bytes | None:
         request = f"{commit}:{path}\n".encode()
@@ -116,14 +134,14 @@ class Mirror:
         with pack.open("rb") as file:
             count = PACK_HEADER.unpack(file.read(PACK_HEADER.size))[2]
         if count >= UNPACK_BELOW:
-            self.git("index-pack", "--stdin", "--strict", stdin=pack)
+            self.git("index-pack", "--stdin", STRICT, stdin=pack)
         elif count:
-            self.git("unpack-objects", "-q", "--strict", stdin=pack)
+            self.git("unpack-objects", "-q", STRICT, stdin=pack)
 
     def _clear_stale_locks(self) -> None:
         """We hold the mirror's lock, so these were left by a git that was killed."""
         stale = [*self.path.glob("*.lock")]
-        for fetched in ("refs/remotes", "refs/tags"):
+        for fetched in ("refs/remotes", "refs/tags", "refs/served"):
             stale += (self.path / fetched).rglob("*.lock")
         for path in stale:
             path.unlink()

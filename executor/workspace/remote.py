@@ -10,15 +10,19 @@ from executor.workspace.git import GitError, without_credentials
 from executor.workspace.mirror import Mirror
 
 BRANCHES, TRACKING, TAGS = "refs/heads/", "refs/remotes/origin/", "refs/tags/"
+SERVED = "refs/served/"  # Commits that the remote gave out by id, though no branch leads to them.
 LISTING_TIMEOUT = 120.0
 SHA256_LENGTH = 64
+FETCH = ("fetch", "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 
 # Git exits 128 for all of these, so only its words tell a refusal from an outage.
 REFUSALS = re.compile(
     r"Authentication failed|could not read (Username|Password)|Permission denied \(|"
     r"Host key verification failed|[Rr]epository ('.*' )?not found|returned error: 40[134]|"
-    r"Permission to .* denied|dubious ownership"
+    r"Permission to .* denied|dubious ownership|Git credentials for .* not found|"
+    r"Authorization error|Authentication required"
 )
+NOT_SERVED = re.compile(r"not our ref|unadvertised object|find remote ref|not a commit")
 HOST_FAULTS = re.compile(r"No space left on device|Disk quota exceeded|exit status -\d+")
 
 
@@ -42,13 +46,24 @@ def fetch(mirror: Mirror) -> RemoteRefs:
         if not mirror.path.exists():
             is_sha256 = len(next(iter(theirs.refs.values()))) == SHA256_LENGTH
             mirror.create(git, "sha256" if is_sha256 else "sha1")
-        with _reaching(mirror):
+        with reaching(mirror):
             git(
-                *("fetch", "-q", "--prune", "--no-tags", "--update-shallow"),
-                *("--no-write-fetch-head", "--no-recurse-submodules", "--", mirror.url),
+                *(*FETCH, "--prune", "--update-shallow", "--", mirror.url),
                 *(f"+{BRANCHES}*:{TRACKING}*", f"+{TAGS}*:{TAGS}*"),
             )
         return RemoteRefs(theirs.default_branch, _fetched_refs(mirror))
+
+
+def fetch_commit(mirror: Mirror, commit: str) -> bool:
+    """Whether the remote gave it out. A submodule may be pinned to a pull request's commit."""
+    with mirror.changing() as git, reaching(mirror):
+        try:
+            git(*FETCH, "--", mirror.url, f"+{commit}:{SERVED}{commit}")
+        except GitError as error:
+            if NOT_SERVED.search(error.detail):
+                return False
+            raise
+    return True
 
 
 def read_head(mirror: Mirror, branch: str) -> str | None:
@@ -59,7 +74,7 @@ def read_head(mirror: Mirror, branch: str) -> str | None:
 def push(mirror: Mirror, commit: str, branch: str, *, replacing: str | None) -> None:
     """Move the branch only if it is still at `replacing`, and see for ourselves that it moved."""
     ref = BRANCHES + branch
-    with _reaching(mirror):
+    with reaching(mirror):
         pushed = mirror.git(
             *("push", "--porcelain", "--no-verify", "--no-follow-tags", "--recurse-submodules=no"),
             *(f"--force-with-lease={ref}:{replacing or ''}", "--", mirror.url, f"{commit}:{ref}"),
@@ -81,7 +96,7 @@ def push(mirror: Mirror, commit: str, branch: str, *, replacing: str | None) -> 
 
 
 def _list_remote(mirror: Mirror, option: str = "--symref") -> RemoteRefs:
-    with _reaching(mirror):
+    with reaching(mirror):
         listing = mirror.git("ls-remote", option, "--", mirror.url, timeout=LISTING_TIMEOUT).text
     default, refs = None, {}
     for line in filter(None, listing.split("\n")):
@@ -102,7 +117,7 @@ def _fetched_refs(mirror: Mirror) -> dict[str, str]:
 
 
 @contextmanager
-def _reaching(mirror: Mirror) -> Iterator[None]:
+def reaching(mirror: Mirror) -> Iterator[None]:
     try:
         yield
     except GitError as error:

@@ -1,14 +1,24 @@
 """Reading a worker's commits and edits out of its worktree and into the mirror."""
 
-import os
+import re
 import shutil
 import stat
 from dataclasses import dataclass, field
 
 from executor.process import files
+from executor.workspace import lfs
+from executor.workspace.commits import EXECUTOR, Committer
 from executor.workspace.git import Git, GitError
+from executor.workspace.gitmodules import GITLINK
 from executor.workspace.loose_ends import find_loose_ends, undo_rebase
+from executor.workspace.nested import assume_unchanged, settle_gitlinks
 from executor.workspace.worktree import ENV_FILE, Worktree
+
+EDITS_MESSAGE = "Uncommitted edits in a submodule\n"
+INVALID_PATH = re.compile(
+    r"error: invalid path '(.*?)'\nerror: unable to add '\1' to index\n", re.DOTALL
+)
+MALFORMED = re.compile(r"invalid path|fsck error")
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,7 @@ class Snapshot:
     tree: str  # Every tracked and untracked file, committed or not.
     aside: dict[str, str] = field(default_factory=dict)  # Commits that `head` does not lead to.
     unfinished: str | None = None  # A merge or the like that was left half done.
+    left_out: list[str] = field(default_factory=list)  # Files whose names git refuses.
 
 
 def take_snapshot(worktree: Worktree, start_head: str) -> Snapshot:
@@ -30,7 +41,19 @@ def take_snapshot(worktree: Worktree, start_head: str) -> Snapshot:
         tree, aside["rebase"] = undo_rebase(worktree, before, head, tree)
         head = before
     aside = {n: c for n, c in aside.items() if not worktree.mirror.descends(head, c)}
-    return Snapshot(head, tree, aside, ends.unfinished)
+    return Snapshot(head, tree, aside, ends.unfinished, found.left_out)
+
+
+def _save_module(module: Worktree) -> str:
+    """The commit for its gitlink. Edits make one that only the submodule's mirror has."""
+    mirror, found = module.mirror, take_snapshot(module, module.commit)
+    commit = found.head
+    if found.tree != mirror.tree_of(commit):
+        commit = Committer(mirror, EXECUTOR).commit(found.tree, [commit], EDITS_MESSAGE)
+    for saved in {commit, *found.aside.values()} - {module.commit}:
+        with mirror.changing():
+            mirror.set_own_ref(f"refs/executor/saved/{saved}", saved)
+    return commit
 
 
 def _capture_somehow(worktree: Worktree, start_head: str) -> Snapshot:
@@ -42,15 +65,16 @@ def _capture_somehow(worktree: Worktree, start_head: str) -> Snapshot:
     head = worktree.worker_ref() or start_head
     try:
         return _capture(worktree, head)
-    except GitError:
+    except GitError as error:
         files.remove(worktree.worker_git / "objects/info/alternates")
-        if _can_read(worktree, head):
+        if _can_read(worktree, head) and not MALFORMED.search(error.detail):
             raise
     files.remove(worktree.worker_git)
     return _capture(worktree, start_head)
 
 
 def _capture(worktree: Worktree, head: str) -> Snapshot:
+    lfs.collect(worktree.mirror, worktree.worker_git)
     staging = worktree.own_git / "staging"
     files.remove(staging)
     (staging / "objects").mkdir(parents=True)
@@ -63,13 +87,22 @@ def _capture(worktree: Worktree, head: str) -> Snapshot:
         git("read-tree", "--reset", head)
     _remove_uncommittable(worktree, git)
     _spare_verbatim(worktree, git)
-    # Of a folder that it cannot enter, git only warns.
-    if "Permission denied" in (warnings := git("add", "--all").errors):
-        raise GitError("add", warnings)
+    left_out = _add_all(git)
+    lfs.collect(worktree.mirror, worktree.own_git)
     tree = git("write-tree").text
     _send(worktree, git, head, tree)
     files.remove(staging)
-    return Snapshot(head, tree)
+    return Snapshot(head, tree, left_out=left_out)
+
+
+def _add_all(git: Git) -> list[str]:
+    """Gives the names that git refuses, because some file system would take them for `.git`."""
+    added = git("add", "--all", "--ignore-errors", config={"core.protectHFS": "true"}, ok=(0, 1))
+    refused, rest = INVALID_PATH.findall(added.errors), INVALID_PATH.sub("", added.errors)
+    # Of a folder that it cannot enter, git only warns.
+    if "Permission denied" in rest or (added.code and ("error:" in rest or not refused)):
+        raise GitError("add", added.errors)
+    return refused
 
 
 def _send(worktree: Worktree, git: Git, *objects: str) -> None:
@@ -83,9 +116,7 @@ def _send(worktree: Worktree, git: Git, *objects: str) -> None:
 
 def _with_workers_objects(worktree: Worktree) -> Git:
     """The mirror comes first, so the worker cannot shadow an object that it already has."""
-    folders = [worktree.mirror.path / "objects", worktree.worker_git / "objects"]
-    quoted = (str(f).replace("\\", "\\\\").replace('"', '\\"') for f in folders if f.is_dir())
-    return worktree.git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=":".join(f'"{f}"' for f in quoted))
+    return worktree.git.borrowing(worktree.mirror.path / "objects", worktree.worker_git / "objects")
 
 
 def _can_read(worktree: Worktree, head: str) -> bool:
@@ -96,10 +127,13 @@ def _can_read(worktree: Worktree, head: str) -> bool:
 
 
 def _remove_uncommittable(worktree: Worktree, git: Git) -> None:
-    """Untracked `.env` files go. A nested repository loses its `.git` and is kept as files."""
+    """Untracked `.env` files go. A repository that is no submodule is kept as plain files."""
+    staged, untracked = _list_files(git)
+    known = {path: _save_module(module) for path, module in worktree.modules.items()}
+    if settle_gitlinks(worktree, git, staged, known) or staged:
+        untracked = _list_files(git)[1]
     seen: set[str] = set()
     while True:
-        untracked = git("ls-files", "-z", "-o", "--exclude-standard").fields
         for name in filter(ENV_FILE.search, untracked):
             files.remove(worktree.tree / name.rstrip("/"))
         nested = {name for name in untracked if name.endswith("/")} - seen
@@ -108,6 +142,15 @@ def _remove_uncommittable(worktree: Worktree, git: Git) -> None:
         seen |= nested
         for name in nested:
             files.remove(worktree.tree / name / ".git")
+        untracked = _list_files(git)[1]
+
+
+def _list_files(git: Git) -> tuple[dict[str, str], list[str]]:
+    """The index's gitlinks, and what is untracked."""
+    rows = git("ls-files", "-z", "-t", "-s", "-o", "--exclude-standard").fields
+    links = (row.split("\t", 1) for row in rows if row[0] != "?" and row.startswith(GITLINK, 2))
+    untracked = [row[2:] for row in rows if row[0] == "?"]
+    return {path: entry.split()[2] for entry, path in links}, untracked
 
 
 def _spare_verbatim(worktree: Worktree, git: Git) -> None:
@@ -117,9 +160,7 @@ def _spare_verbatim(worktree: Worktree, git: Git) -> None:
     # A file behind a link counts as deleted, whatever lies at the link's end.
     touched = ((name, entry) for name, entry in entries if entry[-1] == "M")
     same = [name for name, (mode, _, blob, *_) in touched if worktree.is_verbatim(name, mode, blob)]
-    if same:
-        names = os.fsencode("".join(f"{name}\0" for name in same))
-        git("update-index", "--assume-unchanged", "-z", "--stdin", stdin=names)
+    assume_unchanged(git, same)
 
 
 def _make_readable(worktree: Worktree) -> None:

@@ -9,32 +9,35 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+
+import msgspec
 
 from executor.config.policy import Policy
 from executor.process import files
 from executor.workspace import gitdir
 from executor.workspace.commits import Author
-from executor.workspace.git import Git, GitError, bare_environment
+from executor.workspace.git import Git, GitError, bare_environment, without_credentials
 from executor.workspace.keep import Keep
-from executor.workspace.mirror import Mirror
+from executor.workspace.mirror import Mirror, folder_name
 
 ENV_FILE = re.compile(r"(^|/)\.env(\.[^/]*)?\Z")
 READ_TIMEOUT = 10.0  # A worker can leave a named pipe where git expects a file.
 
 
 class Worktree:
-    def __init__(self, root: Path, mirror: Mirror) -> None:
+    def __init__(self, root: Path, mirror: Mirror, tree: Path | None = None) -> None:
         self.root = root
         self.mirror = mirror
-        self.tree = root / "tree"
+        self.tree = tree or root / "tree"
         self.own_git = root / "git"
         self.worker_git = self.tree / ".git"
         self.index = self.own_git / "index"
         self.keep = Keep(self.tree, root)
         # Names the commit that the index holds. Absent while the two may disagree.
         self._marker = self.own_git / "CHECKED_OUT"
+        self._modules = root / "modules"  # For each filled submodule, a root like this one.
         self.git = Git(mirror.scope, root, {**bare_environment(), **mirror.marks}).using(
             GIT_DIR=self.own_git, GIT_WORK_TREE=self.tree
         )
@@ -43,23 +46,60 @@ class Worktree:
     def commit(self) -> str:
         return self._marker.read_text()
 
+    @property
+    def modules(self) -> dict[str, "Worktree"]:
+        """The submodules that were filled and are still there, by path."""
+        found = {}
+        for record in self._modules.glob("*/module"):
+            path, url = map(os.fsdecode, msgspec.msgpack.decode(record.read_bytes()))
+            module = Worktree(record.parent, self.mirror.of_submodule(url), self.tree / path)
+            if module._marker.exists() and self.has_folder(path) and os.listdir(module.tree):
+                found[path] = module
+        return found
+
+    def add_module(self, path: str, mirror: Mirror) -> "Worktree":
+        root = self._modules / folder_name(path)
+        root.mkdir(parents=True)
+        record = [os.fsencode(path), os.fsencode(without_credentials(mirror.url))]
+        files.write_durably(root / "module", msgspec.msgpack.encode(record))
+        return Worktree(root, mirror, self.tree / path)
+
+    def has_folder(self, name: str) -> bool:
+        """Inside the tree, and reached through no link."""
+        path = Path(name)
+        steps = (self.tree / step for step in (*reversed(path.parents), path))
+        return ".." not in path.parts and all(map(files.is_folder, steps))
+
     def check_out(self, commit: str, policy: Policy) -> None:
         """Make the tree exactly the commit, plus the kept paths as setup left them.
 
         Nothing ever refreshes the index, so git rewrites every file that has been touched since
-        it last wrote it, even one that would hash the same.
+        it last wrote it, even one that would hash the same. Submodules are left empty.
         """
         if not self._can_update_to(commit):
             gitdir.create(self.own_git, self.mirror, commit)
         self._marker.unlink(missing_ok=True)
         self.reclaim()
         files.remove(self.worker_git)
+        files.remove(self._modules)
         self.keep.follow(policy)
         self.keep.remove_all_else(self.strays())
-        gitdir.exclude(self.own_git, policy.keep)
-        self.git("read-tree", "--reset", "-u", commit, config={"checkout.workers": "0"})
+        self._write_files(commit, policy.keep)
         self.keep.restore()
         self._marker.write_text(commit)
+
+    def fill(self, commit: str, keep: list[str]) -> None:
+        """Check out a submodule, in the folder that its parent has just cleared."""
+        gitdir.create(self.own_git, self.mirror, commit)
+        self._write_files(commit, keep)
+        self._marker.write_text(commit)
+
+    def _write_files(self, commit: str, keep: list[str]) -> None:
+        gitdir.exclude(self.own_git, keep)
+        # The home may have moved, or the host gained git-lfs.
+        gitdir.borrow(self.own_git, self.mirror, commit)
+        self.git("read-tree", "--reset", "-u", commit, config={"checkout.workers": "0"})
+        files.remove(self.own_git / "lfs")
 
     def hand_over(
         self, head: str, branch: str | None, refs: Mapping[str, str], author: Author
@@ -69,6 +109,7 @@ class Worktree:
         gitdir.furnish(self.worker_git, head, branch, refs, author)
         shutil.copyfile(self.own_git / "info/exclude", self.worker_git / "info/exclude")
         shutil.copy2(self.index, self.worker_git / "index")
+        (self.own_git / "HANDED_OVER").write_text(head)
         if head != self.commit:
             self.git.using(GIT_DIR=self.worker_git)("read-tree", "--reset", head)
 
@@ -91,7 +132,12 @@ class Worktree:
 
     def modified(self) -> list[str]:
         """Tracked paths that differ from the commit that was checked out."""
+        return self._modified_here() + self._in_modules(Worktree.modified)
+
+    def _modified_here(self) -> list[str]:
         suspects = set(self.git("ls-files", "-z", "-m").fields)
+        # With edits restored into it, a submodule's HEAD is rightly behind its gitlink.
+        suspects -= {path for path, module in self.modules.items() if module._is_as_handed_over()}
         if not suspects:
             return []
         rows = (row.split("\t", 1) for row in self.git("ls-files", "-z", "-s").fields)
@@ -103,7 +149,9 @@ class Worktree:
 
     def untracked(self) -> list[str]:
         """Those that are not ignored."""
-        return self.git("ls-files", "-z", "-o", "--exclude-standard").fields
+        return self.git("ls-files", "-z", "-o", "--exclude-standard").fields + self._in_modules(
+            Worktree.untracked
+        )
 
     def strays(self) -> list[str]:
         """The topmost entries that the index lacks, ignored or not.
@@ -115,7 +163,8 @@ class Worktree:
         for folder in list(folders):
             while (folder := folder.rpartition("/")[0]) not in folders:
                 folders.add(folder)
-        found, pending = [], [""]
+        modules = self.modules
+        found, pending = self._in_modules(Worktree.strays), [""]
         while pending:
             prefix = pending.pop()
             path = f"{self.tree}/{prefix}"
@@ -125,7 +174,7 @@ class Worktree:
                 is_folder = entry.is_dir(follow_symlinks=False)
                 if is_folder and name in folders:
                     pending.append(f"{name}/")
-                elif (is_folder or name not in tracked) and name != ".git":
+                elif (is_folder or name not in tracked) and name != ".git" and name not in modules:
                     found.append(name)
         return found
 
@@ -137,14 +186,21 @@ class Worktree:
             (self.tree / name).unlink()
         return found
 
+    def _in_modules(self, listing: Callable[["Worktree"], list[str]]) -> list[str]:
+        modules = self.modules.items()
+        return [f"{path}/{name}" for path, module in modules for name in listing(module)]
+
+    def _is_as_handed_over(self) -> bool:
+        return self.worker_ref() == (self.own_git / "HANDED_OVER").read_text()
+
     def _ask_worker_git(self, *args: str) -> str:
         self.reclaim()
         if not files.is_folder(self.worker_git):
             return ""
         files.open_up(self.worker_git, self.worker_git.lstat())
-        gitdir.disarm(self.worker_git, self.commit)
         try:
-            return self.git.using(GIT_DIR=self.worker_git)(*args, timeout=READ_TIMEOUT).text
+            with gitdir.disarmed(self.worker_git, self.commit, self.mirror):
+                return self.git.using(GIT_DIR=self.worker_git)(*args, timeout=READ_TIMEOUT).text
         except GitError:
             return ""
 
@@ -163,7 +219,7 @@ class Worktree:
     def is_verbatim(self, name: str, mode: str, blob: str) -> bool:
         """Git calls a file modified for ever if it was committed against its own eol attribute."""
         path = self.tree / name
-        if path.is_symlink() or not path.is_file():
+        if not self.has_folder(os.path.dirname(name)) or path.is_symlink() or not path.is_file():
             return False
         status = path.stat()
         if mode != ("100755" if status.st_mode & stat.S_IXUSR else "100644"):

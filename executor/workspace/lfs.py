@@ -1,0 +1,131 @@
+"""Large files: the mirror's store, filled from the remote and from worktrees, and pushed."""
+
+import hashlib
+import os
+import re
+import shutil
+import stat
+import tempfile
+from pathlib import Path
+
+from executor.model.errors import AttemptError, ErrorKind, some_of
+from executor.process import files
+from executor.workspace.gitmodules import require_readable
+from executor.workspace.mirror import Mirror
+from executor.workspace.remote import reaching
+
+POINTER = re.compile(
+    rb" blob \d+\nversion https://git-lfs\.github\.com/spec/v1\n(?:ext-.*\n)*"
+    rb"oid sha256:([0-9a-f]{64})\nsize [1-9]\d*\n"
+)
+OBJECT_PATH = re.compile(r"lfs/objects/\w\w/\w\w/([0-9a-f]{64})")
+ABSENT = re.compile(r"\[404\]|does not exist|missing object|[Oo]bject not found")
+LARGEST_POINTER, OBJECTS_PER_PUSH = 1024, 500
+
+
+def is_installed() -> bool:
+    return shutil.which("git-lfs") is not None
+
+
+def require_installed() -> None:
+    if not is_installed():
+        message = "The repository uses Git LFS, and git-lfs is not on the supervisor's PATH."
+        raise AttemptError(ErrorKind.SETUP_FAILED, message)
+
+
+def filter_config(mirror: Mirror) -> str:
+    """For a worktree's git, whose only LFS server is the mirror's store."""
+    return is_installed() * (
+        '[filter "lfs"]\n\tprocess = git-lfs filter-process\n\trequired = true\n'
+        "\tclean = git-lfs clean -- %f\n\tsmudge = git-lfs smudge -- %f\n"
+        f"[lfs]\n\turl = {mirror.path.as_uri()}\n\tskipDownloadErrors = true\n\tstorage = lfs\n"
+    )
+
+
+def download(mirror: Mirror, commit: str, base: str) -> None:
+    """Only work may point at objects that nobody has: its next worker can mend that."""
+    if not mirror.lfs_store.exists() or not is_installed():
+        return
+    try:
+        _transfer(mirror, base, "fetch", "--include=", "--exclude=", "origin", commit)
+    except AttemptError as error:
+        if error.kind is not ErrorKind.REMOTE_UNREACHABLE or not ABSENT.search(error.message):
+            raise
+        if commit == base:
+            message = f"The remote lacks LFS objects of {base}. {error.message}"
+            raise AttemptError(ErrorKind.UNFETCHABLE, message) from error
+
+
+def require_objects(mirror: Mirror, commit: str, base: str) -> list[str]:
+    """The objects that the unpushed commits point at, all of which are in the store."""
+    wanted = _new_pointers(mirror, commit) if mirror.lfs_store.exists() else {}
+    if not all(_stored(mirror, oid).exists() for oid in wanted):
+        download(mirror, commit, base)
+    if missing := [name for oid, name in wanted.items() if not _stored(mirror, oid).exists()]:
+        message = f"These are LFS pointers with no object, in some commit: {some_of(missing)}."
+        raise AttemptError(ErrorKind.UNFETCHABLE, message)
+    return list(wanted)
+
+
+def upload(mirror: Mirror, commit: str, base: str) -> None:
+    oids = require_objects(mirror, commit, base)
+    for at in range(0, len(oids), OBJECTS_PER_PUSH):
+        _transfer(mirror, base, "push", "--object-id", "origin", *oids[at : at + OBJECTS_PER_PUSH])
+
+
+def collect(mirror: Mirror, git_dir: Path) -> None:
+    """Take in the objects of a worktree's git directory. Each is hashed afresh."""
+    if not files.is_folder(git_dir) or not files.is_folder(git_dir / "lfs"):
+        return
+    for name, status in files.walk(git_dir, "lfs"):
+        found = OBJECT_PATH.fullmatch(name)
+        if found and stat.S_ISREG(status.st_mode) and not _stored(mirror, found[1]).exists():
+            _store(git_dir / name, _stored(mirror, found[1]))
+
+
+def _store(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        draft = shutil.copyfile(source, Path(folder, "draft"))
+        with draft.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != target.name:
+                return
+            os.fsync(file.fileno())
+        draft.rename(target)
+    files.sync(target.parent)
+
+
+def _stored(mirror: Mirror, oid: str) -> Path:
+    return mirror.lfs_store / "objects" / oid[:2] / oid[2:4] / oid
+
+
+def _new_pointers(mirror: Mirror, commit: str) -> dict[str, str]:
+    """A file's name for each object."""
+    small = (f"--filter=blob:limit={LARGEST_POINTER}", "--filter=object:type=blob")
+    listing = mirror.git("rev-list", "--objects", *small, commit, "--not", "--remotes").data
+    names = {id: name for id, _, name in (row.partition(b" ") for row in listing.split(b"\n"))}
+    request = b"".join(id + b"\n" for id, name in names.items() if name)
+    blobs = mirror.git("cat-file", "--batch", stdin=request).data
+    length = len(commit)
+    return {
+        found[1].decode(): os.fsdecode(names[id])
+        for found in POINTER.finditer(blobs)
+        if (id := blobs[found.start() - length : found.start()]) in names
+    }
+
+
+def _transfer(mirror: Mirror, base: str, *args: str) -> None:
+    """Only the base's `.lfsconfig` may name another server."""
+    config = {
+        "remote.origin.url": re.sub(r"^/", "file:///", mirror.url),
+        "lfs.storage": mirror.lfs_store.name,  # Relative, as a remote on this host reads it too.
+        "lfs.locksverify": "false",
+        "lfs.fetchrecentalways": "false",
+        "lfs.allowincompletepush": "false",
+        "lfs.transfer.maxretries": "2",
+    }
+    if url := mirror.git("config", f"--blob={base}:.lfsconfig", "lfs.url", ok=(0, 1, 128)).text:
+        require_readable(mirror.url, url)
+        config["lfs.url"] = url
+    with reaching(mirror):
+        mirror.git("lfs", *args, config=config)
