@@ -1,5 +1,6 @@
 """What both commands share: their options, the way to the queue, and how errors end them."""
 
+import os
 import signal
 import sys
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from executor.config.settings import Settings
 from executor.model.errors import InputError
 from executor.queue import open_queue
 from executor.queue.protocol import Queue, QueueError
+from executor.supervisor.control import supervisor_pid
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
@@ -44,7 +46,14 @@ class App:
 
     @cached_property
     def home(self) -> Home:
-        return Home(self.settings.home)
+        """A slip in the settings must not cut the operator off from a running supervisor."""
+        try:
+            return Home(self.settings.home)
+        except InputError:
+            likely = Home(load_settings(Path(os.devnull), home=self.home_flag).home)
+            if supervisor_pid(likely) is None:
+                raise
+            return likely
 
     @cached_property
     def queue(self) -> Queue:

@@ -11,7 +11,7 @@ from executor.cli.output import print_json, print_lines, say, table
 from executor.cli.params import json_option
 
 if TYPE_CHECKING:
-    from executor.supervisor.housekeeping_round import Account
+    from executor.supervisor.housekeeping.round import Account
 
 
 @click.command()
@@ -30,8 +30,8 @@ def gc(app: App, dry_run: bool, discard: tuple[int, ...], as_json: bool) -> None
 
     Unpublished work is listed and kept. A supervisor does the same about once an hour.
     """
-    from executor.supervisor.housekeeping import collect
-    from executor.supervisor.housekeeping_round import Round
+    from executor.supervisor.housekeeping.garbage import collect
+    from executor.supervisor.housekeeping.round import Round
 
     if dry_run and discard:
         raise click.UsageError("--discard has no dry run; `gc --dry-run` lists what it can take.")

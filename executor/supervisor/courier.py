@@ -17,7 +17,7 @@ from executor.process import files
 from executor.process.channel import Channel
 from executor.queue import open_queue
 from executor.queue.protocol import Queue, QueueError
-from executor.supervisor.housekeeping_schedule import LOOK_EVERY, Housekeeper
+from executor.supervisor.housekeeping.schedule import LOOK_EVERY, Housekeeper
 from executor.supervisor.preflight import Preflight
 
 

@@ -90,6 +90,10 @@ class StoredMirror:
                 files.sync(marker.parent)
         self._git("repack", "-q", "-a", "-d", "-n", "--no-write-bitmap-index", holding=lock)
         self._git("prune", "--expire=now", holding=lock)
+        if not self.job_refs():
+            # With no job's work to keep, these hold only what can be fetched again.
+            files.remove(self.path / "lfs")
+            files.remove(self.root / "modules")
         self.pruned_stamp.touch()
 
     def _is_reachable(self, commit: str) -> bool:

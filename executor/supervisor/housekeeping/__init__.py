@@ -1,0 +1,1 @@
+"""Keeping disk use bounded, with no operator."""

@@ -1,0 +1,113 @@
+"""Freeing disk. Every step may be killed, and may run beside attempts.
+
+A kind of garbage is one function, named in `IN_THE_HOME` or `IN_EACH_MIRROR`.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import filelock
+
+from executor.model.errors import InputError
+from executor.queue.protocol import Fate
+from executor.supervisor.housekeeping import repos
+from executor.supervisor.housekeeping.round import Account, Round, age
+
+BATCH = 200  # Jobs in one transaction, which an exchange may have to wait for.
+
+
+def collect(round: Round, discard: Sequence[int] = ()) -> Account:
+    """Waits for any other round to end."""
+    with filelock.FileLock(round.home.path / "housekeeping.lock"):
+        if discard:
+            _discard(round, discard)
+        for kind in IN_THE_HOME:
+            with round.noting_errors():
+                kind(round)
+        for mirror_kind in IN_EACH_MIRROR:
+            for mirror in round.mirrors():
+                with round.noting_errors():
+                    mirror_kind(round, mirror)
+    return round.account
+
+
+def scratch(round: Round) -> None:
+    for path in _of_ended_attempts(round, round.home.scratch):
+        round.remove("scratch folders", path)
+
+
+def logs(round: Round) -> None:
+    for path in _of_ended_attempts(round, round.home.logs):
+        if age(path) > round.settings.keep_logs:
+            round.remove("logs", path)
+
+
+def artifacts(round: Round) -> None:
+    for path in _of_ended_attempts(round, round.home.artifacts):
+        if age(path) > round.settings.keep_logs:
+            round.remove("artifacts", path)
+
+
+def jobs(round: Round) -> None:
+    spared = _running_jobs(round) | {
+        repos.stamp_of(owner.work)[0]
+        for mirror in round.mirrors()
+        for owner in repos.unsaved_worktrees(mirror).values()
+    }
+    # A failed job can go only after those that waited for it.
+    while _forget_expired(round, spared) and not round.dry_run:
+        pass
+    round.count("jobs", len(round.forgotten))
+
+
+def unpublished_work(round: Round) -> None:
+    for record in map(round.queue.get, round.queue.unpublished()):
+        why = f"{record.state}, with unpublished work for {record.job.branch}"
+        round.keep(f"job {record.id}", why, record.id)
+
+
+IN_THE_HOME = (scratch, logs, artifacts, jobs, unpublished_work)
+IN_EACH_MIRROR = (repos.worktrees, repos.branch_locks, repos.job_refs, repos.objects)
+
+
+def _of_ended_attempts(round: Round, folder: Path) -> list[Path]:
+    paths, running = list(folder.iterdir()), round.running()
+    return [path for path in paths if path.name.removesuffix(".log") not in running]
+
+
+def _running_jobs(round: Round) -> set[int]:
+    ids = (attempt.partition(".")[0] for attempt in round.running())
+    return {int(job_id) for job_id in ids if job_id.isdecimal()}
+
+
+def _forget_expired(round: Round, spared: set[int]) -> bool:
+    queue, keep, before, last = round.queue, round.settings.keep_jobs, len(round.forgotten), 0
+    while batch := queue.expired(keep, after=last, limit=BATCH):
+        last, free = batch[-1], [job_id for job_id in batch if job_id not in spared]
+        round.forgotten.update(free if round.dry_run else queue.forget(free, keep))
+    return len(round.forgotten) > before
+
+
+def _discard(round: Round, job_ids: Sequence[int]) -> None:
+    """An id means this queue's job. Only once that has no work does it mean an earlier queue's."""
+    if busy := _running_jobs(round).intersection(job_ids):
+        raise InputError(f"job {min(busy)} still has an attempt on this host")
+    works: set[str] = set()
+    for mirror in round.mirrors():
+        works.update(mirror.job_refs().values())
+        works.update(owner.work for owner in repos.unsaved_worktrees(mirror).values())
+    fates = repos.fates_of(round, works)
+    ours, doomed, unpublished = [], set(), round.queue.unpublished()
+    for job_id in job_ids:
+        named = {work for work in works if repos.stamp_of(work)[0] == job_id}
+        known = {work for work in named if fates[work] is Fate.KNOWN}
+        if known or job_id in unpublished:
+            ours.append(job_id)
+            doomed |= known
+        elif named:
+            doomed |= named
+        else:
+            raise InputError(f"job {job_id} has no saved work to discard")
+    round.queue.discard(ours)
+    for mirror in round.mirrors():
+        repos.discard(round, mirror, doomed)
