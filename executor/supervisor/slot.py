@@ -106,4 +106,7 @@ class Slot:
         wound_up = self._stopped_at + self.settings.grace + WIND_UP
         if self.phase is Phase.CHECKPOINT:
             return wound_up + LONGEST_CHECKPOINT  # No program of the job's runs in this phase.
-        return min(wound_up, from_lease_clock(self.renewed_at + self.terms.kill_after))
+        lease_kill = from_lease_clock(self.renewed_at + self.terms.kill_after)
+        # After a suspend that moment is long past, and the attempt has had no chance to act.
+        fair_chance = self._stopped_at + self.terms.kill_after - self.terms.stop_after
+        return min(wound_up, max(lease_kill, fair_chance))
