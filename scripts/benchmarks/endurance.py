@@ -1,0 +1,27 @@
+"""What a supervisor holds on to as jobs pass through it."""
+
+from collections.abc import Iterator
+
+import psutil
+
+from benchmarks.rig import Host, Row, benchmark, fresh_host
+
+BATCH, BATCHES = 1000, 10
+
+
+@benchmark
+def endurance() -> Iterator[Row]:
+    """Memory and descriptors of one supervisor and its courier, after 1,000 jobs and 10,000."""
+    with fresh_host() as host, host.supervising("--slots", 4) as supervisor:
+        samples = [_after_a_batch(host, supervisor.pid) for _ in range(BATCHES)]
+    for name, first, last in zip(("Supervisor", "Courier"), samples[0], samples[-1], strict=True):
+        yield Row(f"{name} after {BATCH * BATCHES:,} jobs", last, f"{first} after {BATCH:,}")
+
+
+def _after_a_batch(host: Host, pid: int) -> list[str]:
+    host.require_success(host.submit([{"argv": ["/bin/true"]}] * BATCH))
+    supervisor = psutil.Process(pid)
+    return [
+        f"{process.memory_info().rss / 2**20:.1f} MiB, {process.num_fds()} fds"
+        for process in (supervisor, *supervisor.children())
+    ]
