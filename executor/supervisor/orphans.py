@@ -36,12 +36,18 @@ class Orphans:
         if orphans and now() < self._give_up:
             # Newest first and with no delay, or one that keeps changing its pid stays ahead.
             for pid in reversed(orphans):
-                if not _reaped(pid):
-                    family.kill_children([pid])
-                    self._killed.add(pid)
+                self._end(pid)
             return now() + POLL
         self._conclude(orphans)
         return now()
+
+    def _end(self, orphan: int) -> None:
+        """One that has already died of a signal, as with the rest of its group, counts too."""
+        exited, status = os.waitpid(orphan, os.WNOHANG)
+        if not exited:
+            family.kill_children([orphan])
+        if not exited or os.WIFSIGNALED(status):
+            self._killed.add(orphan)
 
     def _list(self, forked: Container[int | None]) -> list[int]:
         """Every attempt starts a session of its own, so nothing of a job's can be in ours."""

@@ -17,6 +17,9 @@ ENDINGS = {
     "SIGKILL of the attempt": ("lost", "attempt_lost"),
 }
 
+# The two sleepers that left the worker's group. Others may die with it, before the sweep counts.
+LEAST_KILLED = 2
+
 
 def assert_nothing_survives(host, how, folder, **job):
     supervisor, leftovers = host.start(), Leftovers(folder)
@@ -43,4 +46,4 @@ def assert_nothing_survives(host, how, folder, **job):
     assert ending(ended)[1:] == ENDINGS[how]
     cleanup = ended["attempts"][0]["evidence"]["cleanup"]
     assert (cleanup["verdict"], cleanup["survivors"]) == ("confirmed", 0)
-    assert cleanup["killed"] >= 5
+    assert cleanup["killed"] >= LEAST_KILLED
