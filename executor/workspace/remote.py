@@ -23,7 +23,10 @@ REFUSALS = re.compile(
     r"Authorization error|Authentication required"
 )
 NOT_SERVED = re.compile(r"not our ref|unadvertised object|find remote ref|not a commit")
-HOST_FAULTS = re.compile(r"No space left on device|Disk quota exceeded|exit status -\d+")
+# Git dies of SIGPIPE, signal 13, where the remote hangs up. Any other signal came from this host.
+HOST_FAULTS = re.compile(
+    r"No space left on device|Disk quota exceeded|couldn't write|exit status -(?!13\b)\d+"
+)
 
 
 @dataclass(frozen=True)
