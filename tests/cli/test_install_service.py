@@ -140,3 +140,11 @@ def test_a_damaged_record_is_named(service, tmp_path):
     (tmp_path / "etc/service.json").write_text("[]")
     with pytest.raises(InputError, match=r"service\.json: damaged"):
         load_settings()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_root_does_not_run_the_jobs_of_another_users_home(host):
+    job = host.submit("true")
+    os.chown(host.home.path, 1000, 1000)
+    assert "belongs to uid 1000" in host.once(code=2).stderr
+    assert host.show(job)["state"] == "queued"
