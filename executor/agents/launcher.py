@@ -1,0 +1,61 @@
+"""The folder that goes first on a worker's PATH, so that its guard is this very build."""
+
+import hashlib
+import os
+import shlex
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from executor.config.home import Home
+
+GUARD = "executor-guard"
+_PACKAGE = Path(__file__).resolve().parents[1]
+_INTERPRETER = Path(sys.executable).resolve()
+_PARSER = ("tree_sitter", "tree_sitter_bash")
+
+
+def ensure_launcher(home: Home) -> Path:
+    """The folder that holds `executor-guard`. Only a process's first call does any work."""
+    return _install(home.path.absolute())
+
+
+def runtime_paths() -> list[Path]:
+    """Every folder that must be readable for the guard to run."""
+    prefixes = map(Path, (sys.base_prefix, sys.base_exec_prefix, sys.prefix))
+    return list(dict.fromkeys([_INTERPRETER.parent, *prefixes, _PACKAGE, *_parser_folders()]))
+
+
+@cache
+def _install(home: Path) -> Path:
+    script = os.fsencode(_script())
+    folder = home / "bin" / hashlib.sha256(script).hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / f".{os.urandom(8).hex()}"
+    draft.write_bytes(script)
+    draft.chmod(0o755)
+    draft.replace(folder / GUARD)
+    return folder
+
+
+def _script() -> str:
+    """With -I and -S, nothing in the environment or the working folder decides an import."""
+    roots = dict.fromkeys(str(folder.parent) for folder in (_PACKAGE, *_parser_folders()))
+    program = (
+        f"import sys; sys.path += {list(roots)!a}; "
+        "from executor.agents.guard.hook import main; main()"
+    )
+    return f'#!/bin/sh\nexec {shlex.join([str(_INTERPRETER), "-I", "-S", "-c", program])} "$@"\n'
+
+
+@cache
+def _parser_folders() -> list[Path]:
+    return [_folder_of(name) for name in _PARSER]
+
+
+def _folder_of(package: str) -> Path:
+    spec = find_spec(package)
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError(f"the guard needs {package}, which is not installed")
+    return Path(spec.origin).parent.resolve()
