@@ -4,6 +4,7 @@ import pytest
 
 from executor.process.family import become_subreaper
 from tests.support.host import Host
+from tests.support.model_server import ModelServer
 from tests.support.processes import end_leftovers
 from tests.support.remote import Remote
 
@@ -43,3 +44,9 @@ def make_remote(tmp_path):
 @pytest.fixture
 def remote(make_remote):
     return make_remote()
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as server:
+        yield server
