@@ -1,0 +1,118 @@
+"""Reads a script as the simple commands that it would run, in order."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from tree_sitter import Node
+
+from executor.agents.guard.parser import parse, text
+from executor.agents.guard.words import read_word, read_words
+
+SUBSHELLS = {"subshell", "command_substitution", "process_substitution"}
+CHAINS = {"list", "pipeline", "negated_command", "redirected_statement"}
+WRITING = {">", ">>", ">|", "&>", "&>>", ">&"}
+KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{"}
+ROUGH_TOKEN = r"""#.*|(?:"[^"]*"|'[^']*'|[^\s;&|()`])+|[;&|()`\n]"""
+
+
+class Scope:
+    """What one command leaves for the next."""
+
+    def __init__(self, cwd: str, variables: dict[str, str]) -> None:
+        self.cwd, self.variables = cwd, dict(variables)
+
+    def copy(self) -> "Scope":
+        return Scope(self.cwd, self.variables)
+
+    def enter(self, folder: str) -> None:
+        left, self.cwd = self.cwd, os.path.join(self.cwd, os.path.expanduser(folder))
+        self.variables.update(OLDPWD=left, PWD=self.cwd)
+
+
+class Command:
+    def __init__(self, scope: Scope, words: list[str], stdin: str = "") -> None:
+        self.scope, self.words, self.stdin = scope, words, stdin
+        self.redirected_to: list[str] = []
+
+    def output(self) -> str:
+        """As far as the script spells it out."""
+        match self.words:
+            case ["echo" | "printf", *words]:
+                said = (word for word in words if word not in ("-e", "-n", "%s", r"%s\n"))
+                return " ".join(said).replace(r"\n", "\n")
+            case ["cat"]:
+                return self.stdin
+        return ""
+
+
+def commands_in(script: str, outermost: Scope) -> Iterator[Command]:
+    # A stack, since a long chain of && is a tree deeper than Python recurses.
+    pending: list[tuple[Node, Scope, list[Node]]] = [(parse(script), outermost, [])]
+    output = stdin = ""
+    while pending:
+        node, scope, redirects = pending.pop()
+        if node.type in SUBSHELLS:
+            scope = scope.copy()
+        if node.type != "heredoc_redirect":
+            redirects = redirects + [c for c in node.children if c.type.endswith("_redirect")]
+        heir = _heir(node)
+        if node.type == "command" or (redirects and heir is None):
+            command = _read_command(node, scope, redirects, stdin)
+            output, stdin = command.output(), ""
+            yield command
+        elif node.type in ("|", "|&"):
+            stdin = output
+        elif node.type == "variable_assignment":
+            _assign(node, scope)
+        elif node.is_error:
+            yield from _read_roughly(text(node), scope)
+        pending += ((c, scope, redirects if c == heir else []) for c in reversed(node.children))
+
+
+def _heir(node: Node) -> Node | None:
+    """The grammar hangs redirections on a whole chain; the shell gives them to its last command."""
+    if node.type == "redirected_statement":
+        return node.child_by_field_name("body")
+    return node.children[-1] if node.type in CHAINS else None
+
+
+def _read_command(node: Node, scope: Scope, redirects: list[Node], stdin: str) -> Command:
+    name = node.child_by_field_name("name") if node.type == "command" else None
+    nodes = [*name.children, *node.children_by_field_name("argument")] if name else []
+    command = Command(scope, read_words(nodes, scope.variables), stdin)
+    for redirect in redirects:
+        _redirect(command, redirect)
+    return command
+
+
+def _redirect(command: Command, redirect: Node) -> None:
+    variables = command.scope.variables
+    if redirect.type == "herestring_redirect":
+        command.stdin = read_word(redirect.children[-1], variables)
+    elif redirect.type == "heredoc_redirect":
+        command.stdin = "".join(text(c) for c in redirect.children if c.type == "heredoc_body")
+        command.words += read_words(redirect.children_by_field_name("argument"), variables)
+        for further in redirect.children_by_field_name("redirect"):
+            _redirect(command, further)
+    else:
+        words = read_words(redirect.children_by_field_name("destination"), variables)
+        command.words += words[1:]
+        if any(child.type in WRITING for child in redirect.children):
+            command.redirected_to += words[:1]
+
+
+def _assign(node: Node, scope: Scope) -> None:
+    value = node.child_by_field_name("value")
+    scope.variables[text(node.children[0])] = read_word(value, scope.variables) if value else ""
+
+
+def _read_roughly(source: str, scope: Scope) -> Iterator[Command]:
+    """The grammar stumbles on some valid shell, so that alone is no ground for a refusal."""
+    words: list[str] = []
+    for token in [*re.findall(ROUGH_TOKEN, source), ";"]:
+        if token[0] in "#;&|()`\n":
+            yield Command(scope, words)
+            words = []
+        elif words or token not in KEYWORDS:
+            words.append(token.strip("\"'"))
