@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 
+from executor.attempt.agent import AgentWorker
+from executor.attempt.briefing import describe_task, instructions
 from executor.attempt.context import Attempt
 from executor.attempt.programs import run_shell
-from executor.attempt.prompt import Origin, Start
+from executor.attempt.prompt import Origin, Start, compose_prompt
 from executor.attempt.publish import published_head
 from executor.attempt.repository import Repository
-from executor.attempt.worker import run_worker
+from executor.attempt.worker import ArgvWorker, run_worker
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CleanupVerdict, Phase
+from executor.model.job import JobType
 from executor.workspace import lfs
 from executor.workspace.checkpoints import Checkpoint
 from executor.workspace.loose_ends import SET_ASIDE
@@ -18,6 +21,8 @@ from executor.workspace.snapshot import Snapshot
 from executor.workspace.worktree import Worktree
 
 CHECKPOINT_ALLOWANCE = 300.0
+# An `argv` worker of these may read its prompt as data, so it gets just what the user wrote.
+VERBATIM_PROMPTS = (JobType.COMMAND, JobType.IMPLEMENT, JobType.RESUME)
 MENDABLE = (ErrorKind.SETUP_FAILED, ErrorKind.DIRTY_WORKTREE)
 
 
@@ -55,10 +60,20 @@ class Checkout:
         if removed := self.worktree.remove_env_files():
             self.attempt.log.note(f"removed untracked {some_of(removed)}")
 
-    def work(self) -> None:
+    def work(self, **material: object) -> None:
+        """`material` is what the job type's prompt template needs beyond the job."""
+        attempt, job = self.attempt, self.attempt.job
+        is_verbatim = not job.agent and job.type in VERBATIM_PROMPTS
+        task = job.prompt if is_verbatim else describe_task(attempt, self.repo, material)
+        prompt = compose_prompt(attempt.claim, self.start, task)
+        worker = (
+            ArgvWorker(attempt, job.argv)
+            if job.argv
+            else AgentWorker(attempt, prompt, instructions(self.repo))
+        )
         self.tenancy.begin_work(self.head, self.checkpoint)
-        self.attempt.save_work = self.save
-        run_worker(self.attempt, self.repo.worker_deadline, self.start)
+        attempt.save_work = self.save
+        run_worker(attempt, self.repo.worker_deadline, prompt, worker)
 
     def save(self, snapshot: Snapshot | None = None) -> Snapshot:
         """Checkpoint the work. Whatever happens to the tree afterwards is not the worker's."""

@@ -1,5 +1,6 @@
 """Turning what a worker left into the commit that is checked and then published."""
 
+import re
 import shlex
 import textwrap
 
@@ -14,6 +15,7 @@ from executor.workspace import features, gitmodules, lfs
 from executor.workspace.commits import Committer
 from executor.workspace.snapshot import Snapshot
 
+POLICY_PATHS = re.compile(rf"{re.escape(POLICY_FILE)}\Z|\.executor/")
 SUBJECT_WIDTH, LONGEST_BODY = 72, 2000
 
 
@@ -96,7 +98,7 @@ def _refuse_protected(
     checkout: Checkout, changed: list[str], tree: str, pushed: str | None
 ) -> None:
     spec = GitIgnoreSpec.from_lines(checkout.repo.policy.protected)
-    touched = {path for path in changed if path == POLICY_FILE or spec.match_file(path)}
+    touched = {path for path in changed if spec.match_file(path) or POLICY_PATHS.match(path)}
     if touched and pushed:
         # What people already pushed to the branch is theirs to answer for.
         touched &= set(checkout.repo.mirror.changed_paths(pushed, tree))

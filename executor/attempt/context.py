@@ -1,11 +1,11 @@
 """What the phases of one attempt share."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from executor.attempt import environment
+from executor.agents.launcher import ensure_launcher
 from executor.attempt.lease import LeaseTerms
 from executor.attempt.link import Link
 from executor.attempt.log import AttemptLog
@@ -17,6 +17,7 @@ from executor.config.settings import Settings
 from executor.model.evidence import Phase
 from executor.model.exchange import Claim
 from executor.model.outcome import Outcome
+from executor.process import environment
 from executor.process.cgroup import Cgroup
 from executor.process.channel import Channel
 from executor.process.clock import now
@@ -84,16 +85,18 @@ class Attempt:
         with suppress(OSError):
             self.save_record()
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, extra: Mapping[str, str]) -> dict[str, str]:
         """The executor's own variables come last, so that a job cannot replace them."""
         ours = {
             "EXECUTOR_JOB_ID": str(self.claim.lease.job_id),
             "EXECUTOR_ATTEMPT": str(self.claim.lease.number),
             "EXECUTOR_PROMPT_FILE": str(self.scratch.prompt),
             "EXECUTOR_ARTIFACTS": str(self.scratch.artifacts),
+            "EXECUTOR_RESULT_FILE": str(self.scratch.result),
             "PWD": str(self.cwd),
         }
         if self.job.scope:
             ours["EXECUTOR_SCOPE"] = self.job.scope
         host = environment.from_host(self.settings.pass_env)
-        return host | self.job.env | self.variables | ours | self.marks
+        env = host | self.job.env | dict(extra) | self.variables | ours
+        return env | {"PATH": f"{ensure_launcher(self.home)}:{env['PATH']}"} | self.marks

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+LONGEST_ASIDE = 2**16
 LONGEST_TAIL = 2**20
 LONGEST_GAP_NOTE = 64
 
@@ -41,6 +42,7 @@ class AttemptLog:
         self._tail = Tail(tail_size := min(LONGEST_TAIL, max_size // 2))
         self._room = max(0, max_size - tail_size - LONGEST_GAP_NOTE)
         self._at_line_start = True
+        self._held = b""
         self._fd: int | None = None
         with suppress(OSError):
             self._fd = _create(path)
@@ -49,6 +51,8 @@ class AttemptLog:
         return self
 
     def __exit__(self, *_: object) -> None:
+        held, self._held = self._held, b""
+        self.write(held)
         tail = bytes(self._tail)
         if dropped := self._tail.total - len(tail):
             self._append(f"\n[executor] {dropped} bytes are left out here\n".encode())
@@ -67,6 +71,21 @@ class AttemptLog:
             self._append(head)
         if data:
             self._tail.write(data)
+        if self._held:
+            self._release_aside()
+
+    def aside(self, data: bytes) -> None:
+        """A second stream's output. It waits for the first one's line to end, within reason."""
+        self._held += data
+        if len(self._held) > LONGEST_ASIDE:
+            self._held += b"\n"
+            self._at_line_start = True
+        self._release_aside()
+
+    def _release_aside(self) -> None:
+        if self._at_line_start and (end := self._held.rfind(b"\n") + 1):
+            lines, self._held = self._held[:end], self._held[end:]
+            self.write(lines)
 
     def note(self, text: str) -> None:
         """A line of the executor's own among the output."""

@@ -2,21 +2,38 @@
 
 import os
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from executor.attempt.context import Attempt
 from executor.attempt.log import Tail
 from executor.model.errors import AttemptError, ErrorKind
-from executor.process.child import Child, Command
+from executor.process.child import Child, Command, Sink
 from executor.process.clock import NEVER, now
 from executor.process.identity import ProcessId
 from executor.process.sweep import sweep
 
 OUTPUT_TAIL = 4000
 NO_INPUT = Path(os.devnull)
+
+
+@dataclass(frozen=True)
+class Program:
+    argv: Sequence[str]
+    stdin: Path | None  # None is a pipe.
+    stdout: Sink
+    stderr: Sink | None = None  # None joins stdout.
+    env: Mapping[str, str] = field(default_factory=dict)  # For this program alone.
+
+
+def logged(attempt: Attempt, tail: Tail) -> Sink:
+    def output(data: bytes) -> None:
+        attempt.log.write(data)
+        tail.write(data)
+
+    return output
 
 
 @dataclass(frozen=True)
@@ -42,18 +59,17 @@ def describe_exit(code: int | None) -> str:
 
 
 @contextmanager
-def running(attempt: Attempt, argv: Sequence[str], stdin: Path, tail: Tail) -> Iterator[Child]:
+def running(attempt: Attempt, program: Program) -> Iterator[Child]:
     """However the block ends, the program and all that it started are swept."""
-
-    def output(data: bytes) -> None:
-        attempt.log.write(data)
-        tail.write(data)
-
     sweep_own_helpers(attempt)
     command = Command(
-        argv=argv, cwd=attempt.cwd, env=attempt.environment(), stdin=stdin, cgroup=attempt.cgroup
+        argv=program.argv,
+        cwd=attempt.cwd,
+        env=attempt.environment(program.env),
+        stdin=program.stdin,
+        cgroup=attempt.cgroup,
     )
-    with Child(attempt.scope, command, output) as child:
+    with Child(attempt.scope, command, program.stdout, program.stderr) as child:
         try:
             if process := ProcessId.of(child.pid):
                 attempt.own([process])
@@ -70,7 +86,9 @@ def running(attempt: Attempt, argv: Sequence[str], stdin: Path, tail: Tail) -> I
 def run_shell(attempt: Attempt, heading: str, script: str, timeout: float | None = None) -> Ended:
     attempt.log.note(f"{heading}: {script}")
     tail = Tail(OUTPUT_TAIL)
-    with running(attempt, ["/bin/sh", "-c", script], NO_INPUT, tail) as child:
+    with running(
+        attempt, Program(["/bin/sh", "-c", script], NO_INPUT, logged(attempt, tail))
+    ) as child:
         child.wait(now() + timeout if timeout else NEVER)
     attempt.scope.raise_if_interrupted()
     ended = Ended(child.exit_code, child.timed_out, str(tail))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import ClassVar
 
 from executor.model.errors import some_of
 from executor.model.exchange import Claim
@@ -25,13 +24,9 @@ class Origin(Enum):
 
 @dataclass(frozen=True)
 class Start:
-    FRESH: ClassVar["Start"]
-
     origin: Origin = Origin.FRESH
     aside: Sequence[str] = ()  # Names of refs.
 
-
-Start.FRESH = Start()
 
 SET_ASIDE_NOTICE = (
     "Some earlier work is not on the branch and was set aside. Read it with `git log -p` and take "
@@ -42,7 +37,7 @@ SET_ASIDE_NOTICE = (
 )
 
 
-def compose_prompt(claim: Claim, start: Start) -> str:
+def compose_prompt(claim: Claim, start: Start, task: str | None) -> str:
     parts = [start.origin.value]
     if start.aside:
         parts.append(SET_ASIDE_NOTICE.format(some_of(list(start.aside))))
@@ -50,7 +45,7 @@ def compose_prompt(claim: Claim, start: Start) -> str:
         parts += _how_it_ended(claim.previous.outcome)
     if claim.note:
         parts.append(f"A note from the operator:\n{claim.note}")
-    return "\n\n".join(filter(None, [*parts, claim.job.prompt]))
+    return "\n\n".join(filter(None, [*parts, task]))
 
 
 def _how_it_ended(outcome: Outcome) -> list[str]:

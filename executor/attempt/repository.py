@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from executor.attempt.agent import admit_agent
 from executor.attempt.budget import worker_deadline
 from executor.attempt.context import Attempt
 from executor.config.policy import POLICY_FILE, Policy, parse_policy
@@ -36,6 +37,8 @@ class Repository:
 def open_repository(attempt: Attempt) -> Repository:
     job, claim = attempt.job, attempt.claim
     assert job.repo
+    if job.agent:
+        admit_agent(attempt)
     attempt.enter(Phase.PREPARE)
     settings = attempt.settings.repo(job.repo)
     mirror = Mirror(attempt.scope, attempt.home.repos, settings.url, attempt.marks)

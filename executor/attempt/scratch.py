@@ -16,13 +16,15 @@ class Scratch:
     def __init__(self, home: Home, lease: Lease) -> None:
         self.root = home.scratch / str(lease)
         self.prompt = self.root / "prompt"
-        self.artifacts = self.root / "artifacts"
+        self.outputs = self.root / "out"  # The only part that a job's programs may write.
+        self.artifacts = self.outputs / "artifacts"
+        self.result = self.outputs / "result.json"
         self.work = self.root / "work"  # Where a job with no repository runs.
         self._kept = home.artifacts / str(lease)
 
     def create(self) -> None:
         files.remove(self.root)
-        for folder in (self.root, self.artifacts, self.work):
+        for folder in (self.root, self.outputs, self.artifacts, self.work):
             folder.mkdir()
 
     def keep_artifacts(self) -> tuple[list[str], int]:

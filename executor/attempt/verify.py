@@ -4,8 +4,10 @@ import os
 from contextlib import suppress
 from functools import partial
 
+from executor.attempt.base_checks import blame_base_if_red
 from executor.attempt.checkout import Checkout
 from executor.attempt.checks import run_checks
+from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
 from executor.workspace.worktree import Worktree
 
@@ -17,7 +19,12 @@ def verify_commit(checkout: Checkout, commit: str) -> None:
     if _any_runs_here(checkout):
         checkout.reset_to(commit, commit)
         checkout.set_up()
-    run_checks(attempt, checks, commit, partial(_state, checkout.worktree), before={"HEAD": commit})
+    try:
+        run_checks(attempt, checks, commit, partial(_state, checkout.worktree), {"HEAD": commit})
+    except AttemptError as error:
+        if error.kind is ErrorKind.CHECK_FAILED and attempt.job.agent:
+            blame_base_if_red(checkout, attempt.evidence.verification.checks)
+        raise
 
 
 def verify_as_left(checkout: Checkout) -> None:

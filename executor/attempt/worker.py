@@ -1,10 +1,12 @@
 """The one place that launches a worker."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Protocol
 
 from executor.attempt.context import Attempt
 from executor.attempt.log import Tail
-from executor.attempt.programs import describe_exit, running
+from executor.attempt.programs import Program, describe_exit, logged, running
 from executor.attempt.prompt import Start, compose_prompt
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
@@ -15,34 +17,73 @@ from executor.process.clock import now
 LAST_WORDS = 500
 
 
-def run_worker(
-    attempt: Attempt, deadline: float, start: Start = Start.FRESH, argv: Sequence[str] | None = None
-) -> None:
-    """Returns only if the worker exited cleanly and left nothing running."""
-    argv = argv or attempt.job.argv or ()
+class Worker(Protocol):
+    program: Program
+
+    def attending(self, child: Child) -> AbstractContextManager[object]: ...
+
+    def refusal(self) -> AttemptError | None:
+        """Why it was terminated while being attended to, if it was."""
+
+    def failure(self, child: Child) -> AttemptError | None:
+        """What its own ending shows."""
+
+
+class ArgvWorker:
+    def __init__(self, attempt: Attempt, argv: Sequence[str]) -> None:
+        self._tail = Tail(LAST_WORDS)
+        self.program = Program(argv, attempt.scratch.prompt, logged(attempt, self._tail))
+
+    def attending(self, child: Child) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def refusal(self) -> None:
+        """It is stopped only as any program is."""
+
+    def failure(self, child: Child) -> AttemptError | None:
+        if child.exit_code == 0:
+            return None
+        last_line = str(self._tail).strip().rpartition("\n")[2]
+        ending = f": {last_line}" if last_line else "."
+        message = f"The worker {describe_exit(child.exit_code)}{ending}"
+        return AttemptError(ErrorKind.WORKER_FAILED, message)
+
+
+def run_argv(attempt: Attempt, deadline: float, argv: Sequence[str]) -> None:
+    """For a job with no repository."""
+    run_worker(
+        attempt,
+        deadline,
+        compose_prompt(attempt.claim, Start(), attempt.job.prompt),
+        ArgvWorker(attempt, argv),
+    )
+
+
+def run_worker(attempt: Attempt, deadline: float, prompt: str, worker: Worker) -> None:
+    """Returns only if the worker finished its work and left nothing running."""
     attempt.enter(Phase.WORK)
     attempt.scope.check()
     if now() >= deadline:
         raise AttemptError(ErrorKind.TIMEOUT, "Preparing the job used up the worker's time.")
-    attempt.scratch.prompt.write_text(compose_prompt(attempt.claim, start), encoding="utf-8")
+    attempt.scratch.prompt.write_text(prompt, encoding="utf-8")
     # From here on, a crash must be taken to mean that the worker ran.
     attempt.outcome.classification = Classification.LOST
-    tail, child = Tail(LAST_WORDS), None
+    child = None
     try:
         attempt.save_record()
-        with running(attempt, argv, attempt.scratch.prompt, tail) as child:
+        with running(attempt, worker.program) as child, worker.attending(child):
             child.wait(deadline)
             _observe(attempt, child)
             attempt.enter(Phase.SWEEP)
     except OSError as error:
-        if child is None and error.filename == argv[0]:
-            message = f"{argv[0]} could not be started: {error.strerror}."
+        if child is None and error.filename == (name := worker.program.argv[0]):
+            message = f"{name} could not be started: {error.strerror}."
             raise AttemptError(ErrorKind.LAUNCH_FAILED, message) from error
         raise
     finally:
         if child is None:
             attempt.outcome.classification = Classification.NOT_LAUNCHED
-    _judge(attempt, child, tail)
+    _judge(attempt, child, worker)
 
 
 def _observe(attempt: Attempt, child: Child) -> None:
@@ -56,14 +97,13 @@ def _observe(attempt: Attempt, child: Child) -> None:
     attempt.outcome.classification, attempt.outcome.exit_code = found, child.exit_code
 
 
-def _judge(attempt: Attempt, child: Child, tail: Tail) -> None:
+def _judge(attempt: Attempt, child: Child, worker: Worker) -> None:
+    if refusal := worker.refusal():
+        raise refusal
     if child.timed_out:
         message = f"The worker used up its share of the job's {attempt.job.timeout:g}s."
         raise AttemptError(ErrorKind.TIMEOUT, message)
     if child.termination.requested:
         attempt.scope.raise_if_interrupted()
-    if child.exit_code != 0:
-        last_line = str(tail).strip().rpartition("\n")[2]
-        ending = f": {last_line}" if last_line else "."
-        message = f"The worker {describe_exit(child.exit_code)}{ending}"
-        raise AttemptError(ErrorKind.WORKER_FAILED, message)
+    if failure := worker.failure(child):
+        raise failure

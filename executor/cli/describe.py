@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from executor.cli.output import brief, labelled, table
-from executor.model.evidence import CheckResult, Evidence
+from executor.model.evidence import AgentRun, CheckResult, Evidence
 from executor.model.job import Job, JobState
 from executor.model.outcome import AttemptRecord, JobRecord, Outcome
 from executor.model.quantities import format_duration
@@ -114,6 +114,7 @@ def _attempt(attempt: AttemptRecord) -> Pairs:
 
 def _evidence(evidence: Evidence) -> Pairs:
     cleanup, verification = evidence.cleanup, evidence.verification
+    yield from _agent(evidence.agent) if evidence.agent else ()
     yield "cleanup", f"{cleanup.verdict}, {cleanup.killed} killed, {cleanup.survivors} survivors"
     yield "verification", verification.verdict
     yield "tested head", verification.tested_head
@@ -123,6 +124,13 @@ def _evidence(evidence: Evidence) -> Pairs:
     yield "checkpoint", evidence.checkpoint
     yield "published", _published(evidence)
     yield "artifacts", "\n".join(evidence.artifacts)
+
+
+def _agent(run: AgentRun) -> Pairs:
+    yield "agent", ", ".join(filter(None, [run.name, run.version, run.model]))
+    yield "conversation", run.conversation and run.conversation + ", continued" * run.continued
+    yield "tokens", f"{run.input_tokens:,} in, {run.output_tokens:,} out" if run.turns else None
+    yield "cost", None if run.cost_usd is None else f"${run.cost_usd:.4f}"
 
 
 def _check_result(check: CheckResult) -> str:

@@ -8,7 +8,7 @@ import click
 from executor.cli.params import number_or_text
 from executor.config.reading import read_text
 from executor.model.errors import InputError
-from executor.model.job import JobType
+from executor.model.job import JobType, Posture
 from executor.model.values import MAX_PROMPT
 
 # Each is named after its field, and the job's own validation judges its value.
@@ -25,6 +25,16 @@ _OPTIONS = [
     click.option("--prompt", help="What the worker is to do. It gets this on stdin."),
     click.option("--prompt-file", metavar="FILE", help="Read the prompt from a file; - is stdin."),
     click.option("--agent", metavar="NAME", help="The worker, where no ARGV is given."),
+    click.option("--model", metavar="NAME", help="The agent's model."),
+    click.option("--posture", metavar="|".join(Posture), help="What the agent may do."),
+    click.option(
+        "--optional-watcher",
+        "optional_watchers",
+        metavar="PATTERN",
+        multiple=True,
+        help="A background task that is not waited for. Repeats.",
+    ),
+    click.option("--max-cost", type=float, metavar="DOLLARS", help="For all attempts together."),
     click.option("--check", "checks", metavar="COMMAND", multiple=True, help="Must pass. Repeats."),
     click.option(
         "--timeout", metavar="DURATION", help="For each attempt, as in 15m. By default 1h."

@@ -16,6 +16,8 @@ class Home:
         self.artifacts = path / "artifacts"
         self.records = path / "running"
         self.scratch = path / "scratch"
+        self.agents = path / "agents"
+        self.homes = path / "homes"
         self.repos = path / "repos"
 
     def create(self) -> None:

@@ -13,8 +13,14 @@ _MEANINGLESS = {
     JobType.SMOKE: (*_BRANCH_FIELDS, "repo", "base", "prompt", "argv", "env", "checks"),
     JobType.COMMAND: _BRANCH_FIELDS,
     JobType.RESUME: ("recurring",),
+    JobType.SPEC_REVIEW: ("branch", "recurring", "checks", "expected_head"),
 }
-_REQUIRED = {JobType.COMMAND: ("argv",), JobType.IMPLEMENT: ("repo",), JobType.RESUME: ("repo",)}
+_REQUIRED = {
+    JobType.COMMAND: ("argv",),
+    JobType.IMPLEMENT: ("repo",),
+    JobType.RESUME: ("repo",),
+    JobType.SPEC_REVIEW: ("repo",),
+}
 
 Conflict = tuple[str, str]  # The field and the cause.
 
@@ -42,6 +48,11 @@ def _with_type(job: Job) -> Iterator[Conflict]:
 def _in_worker(job: Job) -> Iterator[Conflict]:
     if job.agent and job.argv is not None:
         yield "agent", "the worker is agent or argv, never both"
+    for name in ("model", "posture", "optional_watchers", "max_cost"):
+        if getattr(job, name) and not job.agent:
+            yield name, "means nothing unless the worker is an agent"
+    if job.agent and job.type is not JobType.RESUME and not (job.prompt or job.ticket):
+        yield "prompt", "an agent needs a prompt or a ticket; or give a command after --"
     if job.argv is not None and not (job.argv and job.argv[0]):
         yield "argv", "must start with a program"
     variables = [f"{name}={value}" for name, value in job.env.items()]

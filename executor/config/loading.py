@@ -9,6 +9,7 @@ from typing import Any, get_origin, get_type_hints
 
 import platformdirs
 
+from executor.config.agent_settings import AgentSettings
 from executor.config.reading import parse_toml, read_text
 from executor.config.settings import RepoSettings, Settings
 from executor.model.errors import InputError
@@ -113,6 +114,8 @@ def _from_file(file: Path) -> dict[str, Any]:
     values = _valid(parse_toml(read_text(file, MAX_SETTINGS), str(file)), str(file))
     if "home" in values:
         values["home"] = absolute(values["home"], file.parent)
+    if agents := values.get("agents"):
+        values["agents"] = {name: _anchored_agent(a, file.parent) for name, a in agents.items()}
     repos = values.get("repos", {})
     return values | {"repos": {name: _anchored(repo, file.parent) for name, repo in repos.items()}}
 
@@ -125,6 +128,12 @@ def _valid(raw: dict[str, Any], place: str) -> dict[str, Any]:
         raise refusal(place, name, "unknown field")
     settings = validate(Settings, {"home": "/", **raw}, place)
     return {name: getattr(settings, name) for name in raw}
+
+
+def _anchored_agent(agent: AgentSettings, folder: Path) -> AgentSettings:
+    argv = [str(absolute(word, folder)) if "/" in word else word for word in agent.argv[:1]]
+    token_file = agent.token_file and str(absolute(agent.token_file, folder))
+    return replace(agent, argv=argv + agent.argv[1:], token_file=token_file)
 
 
 def _anchored(repo: RepoSettings, folder: Path) -> RepoSettings:

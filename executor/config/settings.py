@@ -8,6 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
+from executor.config.agent_settings import BUILT_IN, AgentSettings
 from executor.model.git_names import MAX_LOCATION, Location
 from executor.model.job import Checks
 from executor.model.quantities import Delay, Duration, Size
@@ -78,7 +79,12 @@ class Settings:
     keep_jobs: Duration = 30 * DAY
     keep_logs: Duration = 14 * DAY
     keep_worktrees: Duration = 7 * DAY
+    agents: dict[Line, AgentSettings] = field(default_factory=dict)
     repos: dict[Line, RepoSettings] = field(default_factory=dict)
+
+    @property
+    def all_agents(self) -> dict[str, AgentSettings]:
+        return BUILT_IN | self.agents
 
     def repo(self, name_or_url: str) -> RepoSettings:
         """A repository's settings, whether the job gave its name, its path or its URL."""

@@ -46,13 +46,15 @@ def to_submissions(raw_jobs: Iterable[tuple[str, object]], settings: Settings) -
     submissions = []
     for place, raw in raw_jobs:
         try:
-            submissions.append(_submission(raw, place, find_repo))
+            submissions.append(_submission(raw, place, find_repo, settings))
         except _FieldError as error:
             raise refusal(place, error.field, error.cause) from None
     return submissions
 
 
-def _submission(raw: object, place: str, find_repo: Callable[[str], _Repo]) -> Submission:
+def _submission(
+    raw: object, place: str, find_repo: Callable[[str], _Repo], settings: Settings
+) -> Submission:
     if not isinstance(raw, dict):
         raise refusal(place, "", f"a job must be a table of fields, not {shown(raw)}")
     written = _with_defaults(raw)
@@ -62,6 +64,9 @@ def _submission(raw: object, place: str, find_repo: Callable[[str], _Repo]) -> S
     job = _completed(job, repo)
     if conflict := next(conflicts(job), None):
         raise _FieldError(*conflict)
+    if job.agent and job.agent not in settings.all_agents:
+        known = ", ".join(settings.all_agents)
+        raise _FieldError("agent", f"{shown(job.agent)} is not in the settings, which have {known}")
     if len(msgspec.json.encode([job, after_keys])) > MAX_JOB:
         raise too_large(place or "the job", MAX_JOB)
     return Submission(job=job, after_keys=after_keys, repo_identity=repo.identity, place=place)
@@ -116,10 +121,11 @@ def _local_path(reference: str, settings: Settings) -> str:
 
 
 def _completed(job: Job, repo: _Repo) -> Job:
-    if not job.type.publishes:
+    if not job.type.takes_agent:
         return job if job.repo == repo.reference else replace(job, repo=repo.reference)
     agent = job.agent or (None if job.argv is not None else repo.agent or DEFAULT_AGENT)
-    return replace(job, repo=repo.reference, agent=agent, branch=job.branch or _made_branch(job))
+    branch = job.branch or (_made_branch(job) if job.type.publishes else None)
+    return replace(job, repo=repo.reference, agent=agent, branch=branch)
 
 
 def _made_branch(job: Job) -> str | None:

@@ -11,6 +11,7 @@ MODULES = {
     JobType.COMMAND: "command",
     JobType.IMPLEMENT: "implement",
     JobType.RESUME: "resume",
+    JobType.SPEC_REVIEW: "spec_review",
 }
 
 

@@ -15,6 +15,7 @@ class Fault(StrEnum):
     WORKER = "worker"
     REPOSITORY = "repository"
     REMOTE = "remote"
+    AGENT = "agent"
     HOST = "host"
     OPERATOR = "operator"
 
@@ -22,6 +23,7 @@ class Fault(StrEnum):
 class Next(Enum):
     RETRY = "Costs an attempt; retried while attempts remain."
     HAND_BACK = "Retried at no cost, unless a command was launched that may not be repeatable."
+    WAIT = "The job waits at no cost, for as long as it takes."
     END = "The job fails at once."
     PARK = "The job is parked for a person."
     CANCEL = "The job is cancelled."
@@ -56,6 +58,12 @@ class ErrorKind(StrEnum):
     LAUNCH_FAILED = (
         "launch_failed", Fault.JOB, Next.END,
         "The worker's program could not be started.")
+    UNSUPPORTED = (
+        "unsupported", Fault.JOB, Next.END,
+        "The job needs something that its agent cannot do.")
+    SPENDING_CAP = (
+        "spending_cap", Fault.JOB, Next.PARK,
+        "The job has spent what it may.")
     DEPENDENCY_FAILED = (
         "dependency_failed", Fault.JOB, Next.END,
         "A job named in `after` failed or was cancelled.")
@@ -66,6 +74,9 @@ class ErrorKind(StrEnum):
     TIMEOUT = (
         "timeout", Fault.WORKER, Next.RETRY,
         "The attempt ran out of time.")
+    INVALID_RESULT = (
+        "invalid_result", Fault.WORKER, Next.RETRY,
+        "The worker's result file is missing or not valid.")
     NO_CHANGE = (
         "no_change", Fault.WORKER, Next.RETRY,
         "The worker left the branch no different from the base.")
@@ -91,6 +102,43 @@ class ErrorKind(StrEnum):
         "unfetchable", Fault.WORKER, Next.RETRY,
         "The commit names a submodule commit or an LFS object that others could not fetch.")
 
+    AGENT_ERROR = (
+        "agent_error", Fault.AGENT, Next.RETRY,
+        "The agent reported an error, whatever its exit status.")
+    NO_OUTPUT = (
+        "no_output", Fault.AGENT, Next.RETRY,
+        "The agent ended before it printed anything.")
+    PROMPT_UNDELIVERED = (
+        "prompt_undelivered", Fault.AGENT, Next.RETRY,
+        "The agent exited without having taken the prompt.")
+    STREAM_UNREADABLE = (
+        "stream_unreadable", Fault.AGENT, Next.RETRY,
+        "The agent's event stream could not be followed to a result.")
+    WORK_PENDING = (
+        "work_pending", Fault.AGENT, Next.RETRY,
+        "A turn, a tool call or a required background task never finished.")
+    AGENT_SILENT = (
+        "agent_silent", Fault.AGENT, Next.RETRY,
+        "The agent printed nothing for `silence_timeout`, outside any tool call.")
+    TOOL_TIMEOUT = (
+        "tool_timeout", Fault.AGENT, Next.RETRY,
+        "One tool call stayed open for `tool_timeout`.")
+    AGENT_LINGERED = (
+        "agent_lingered", Fault.AGENT, Next.RETRY,
+        "The agent did not exit within `linger_timeout` of its result.")
+    MODEL_UNAVAILABLE = (
+        "model_unavailable", Fault.AGENT, Next.HAND_BACK,
+        "The model's service failed or could not be reached.")
+    USAGE_LIMIT = (
+        "usage_limit", Fault.AGENT, Next.WAIT,
+        "The agent reached a usage limit, and is paused until the reset.")
+    NOT_LOGGED_IN = (
+        "not_logged_in", Fault.AGENT, Next.WAIT,
+        "The agent has no credentials that work, and is paused.")
+
+    BASE_RED = (
+        "base_red", Fault.REPOSITORY, Next.PARK,
+        "A check of the repository's fails on the base too.")
     INVALID_POLICY = (
         "invalid_policy", Fault.REPOSITORY, Next.END,
         "The base's `.executor.toml` cannot be read.")
@@ -117,6 +165,15 @@ class ErrorKind(StrEnum):
         "push_unconfirmed", Fault.REMOTE, Next.HAND_BACK,
         "After the push, the remote could not be seen to hold the commit.")
 
+    AGENT_MISSING = (
+        "agent_missing", Fault.HOST, Next.HAND_BACK,
+        "The agent's program is gone or does not run.")
+    GUARD_INACTIVE = (
+        "guard_inactive", Fault.HOST, Next.PARK,
+        "The guard could not be proven active, so no prompt was sent.")
+    MCP_MISMATCH = (
+        "mcp_mismatch", Fault.HOST, Next.PARK,
+        "A required MCP server is missing, or an unexpected one is there.")
     BUSY = (
         "busy", Fault.HOST, Next.HAND_BACK,
         "Another attempt held the branch or the mirror for too long.")

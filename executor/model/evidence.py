@@ -55,10 +55,15 @@ class CheckResult:
     timed_out: bool = False
     seconds: float | None = None
     output_tail: str | None = None  # Kept only where it failed.
+    passed_on_base: bool | None = None  # Tried only where an agent failed it.
 
     @property
     def passed(self) -> bool:
         return self.exit_code == 0 and not self.timed_out
+
+    @property
+    def failed(self) -> bool:
+        return self.timed_out or bool(self.exit_code)
 
 
 @dataclass(kw_only=True)
@@ -98,10 +103,34 @@ class Usage:
 
 
 @dataclass(kw_only=True)
+class AgentRun:
+    """Which agent ran, and the totals of its event stream for this attempt alone."""
+
+    name: str
+    kind: str
+    program: str
+    version: str | None
+    home: str  # The name of the job's own HOME on the host.
+    model: str | None = None
+    conversation: str | None = None
+    continued: bool = False
+    cost_usd: float | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    turns: int = 0
+    tool_calls: int = 0
+    denials: int = 0
+    unreadable_lines: int = 0
+    near_limit: bool = False
+    mixed_conversations: bool = False
+
+
+@dataclass(kw_only=True)
 class Evidence:
     cleanup: Cleanup = Cleanup()
     verification: Verification = field(default_factory=Verification)
     publication: Publication | None = None
+    agent: AgentRun | None = None
     base_head: str | None = None
     start_head: str | None = None
     end_head: str | None = None

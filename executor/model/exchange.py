@@ -39,6 +39,7 @@ class Claim:
     previous: AttemptRecord | None = None
     # The latest attempt that left a checkpoint or a publication, looked for in the same order.
     saved: AttemptRecord | None = None
+    spent: float = 0.0  # Dollars, by the attempts since the operator last retried the job.
     note: str | None = None  # From the operator's `retry --note`.
 
 
@@ -73,6 +74,7 @@ class Request:
     # None is no round of heartbeats. A list names every attempt that the host still holds.
     heartbeats: list[Heartbeat] | None = None
     wanted: int = 0
+    quotas: dict[str, int] = field(default_factory=dict)  # At most so many claims with this need.
     only: list[int] | None = None  # Claim no other jobs than these.
 
 
@@ -84,4 +86,5 @@ class Reply:
     claims: list[Claim] = field(default_factory=list)
     # Running on this host as far as the queue knows, yet missing from its round of heartbeats.
     forgotten: list[Claim] = field(default_factory=list)
+    unmet: list[str] = field(default_factory=list)  # What ready jobs need that the host lacks.
     ready_in: float | None = None  # Seconds until the next delayed job is due.

@@ -10,6 +10,7 @@ from executor.model.rules import Shorthand
 from executor.model.values import (
     Argument,
     Command,
+    Dollars,
     Flag,
     Integer,
     Line,
@@ -24,6 +25,7 @@ class JobType(StrEnum):
     COMMAND = "command"
     IMPLEMENT = "implement"
     RESUME = "resume"
+    SPEC_REVIEW = "spec_review"
 
     @property
     def publishes(self) -> bool:
@@ -31,9 +33,21 @@ class JobType(StrEnum):
         return self in (JobType.IMPLEMENT, JobType.RESUME)
 
     @property
+    def takes_agent(self) -> bool:
+        return self.publishes or self is JobType.SPEC_REVIEW
+
+    @property
     def repeatable(self) -> bool:
         """A command's effects lie outside git, so running it again is never free."""
         return self is not JobType.COMMAND
+
+
+class Posture(StrEnum):
+    """What an agent may do in its worktree."""
+
+    FULL = "full"
+    EDIT = "edit"
+    READ_ONLY = "read_only"
 
 
 class JobState(StrEnum):
@@ -92,6 +106,10 @@ class Job:
     expected_head: CommitId | None = None
     recurring: Line | None = None
     scope: Prompt | None = None
+    model: Line | None = None
+    posture: Posture | None = None
+    optional_watchers: list[Line] = field(default_factory=list)
+    max_cost: Dollars | None = None
 
     @property
     def needs(self) -> frozenset[str]:

@@ -30,6 +30,7 @@ class Decision:
     error_kind: ErrorKind | None = None
     error_message: str | None = None
     delay: float = 0.0
+    waits: bool = False  # For something that holds claims off by itself, so it is no hand-back.
 
 
 def audit(job: Job, outcome: Outcome) -> Outcome:
@@ -50,6 +51,8 @@ def decide(job: Job, outcome: Outcome, standing: Standing, retry_delay: float) -
         return Decision(JobState.CANCELLED, charged, cancelled, cancelled.meaning)
     if kind is None:
         return Decision(JobState.SUCCEEDED, charged)
+    if kind.next is Next.WAIT:
+        return Decision(JobState.QUEUED, charged, kind, message, waits=True)
     if kind.next is Next.PARK:
         return Decision(JobState.PARKED, charged, kind, message)
     if kind.next is Next.END or (charged and standing.charged + 1 >= job.max_attempts):
@@ -65,7 +68,7 @@ def _is_charged(job: Job, outcome: Outcome) -> bool:
     kind = outcome.error_kind
     if outcome.classification is Classification.NOT_LAUNCHED:
         return kind in (ErrorKind.SETUP_FAILED, ErrorKind.OVER_LIMIT)
-    return kind is None or kind.next is not Next.HAND_BACK or not job.type.repeatable
+    return kind is None or kind.next not in (Next.HAND_BACK, Next.WAIT) or not job.type.repeatable
 
 
 def _delay(kind: ErrorKind, earlier: int, first: float) -> float:

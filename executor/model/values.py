@@ -47,6 +47,12 @@ def integer(value: object, least: int = -MAX_INTEGER - 1) -> int:
     return value
 
 
+def _dollars(value: object) -> float:
+    if type(value) not in (int, float) or not 0 < (amount := float(str(value))) < 1e9:
+        raise ValueError(f"must be a number of dollars above 0, not {shown(value)}")
+    return amount
+
+
 def _flag(value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError(f"must be true or false, not {shown(value)}")
@@ -80,4 +86,5 @@ VariableName = Annotated[str, Rule(_variable_name)]
 PathPattern = Annotated[str, Rule(_pattern)]
 Integer = Annotated[int, Rule(integer)]
 Positive = Annotated[int, Rule(lambda value: integer(value, least=1))]
+Dollars = Annotated[float, Rule(_dollars)]
 Flag = Annotated[bool, Rule(_flag)]

@@ -47,7 +47,7 @@ class Child:
         self._outputs: dict[int, Sink] = {}
         self._stdin: int | None = None
         self._unsent = bytearray()
-        self._close_when_sent = False
+        self._close_when_sent = self._input_refused = False
         try:
             self._process = self._spawn(command, stdout, stderr)
         except BaseException:
@@ -67,6 +67,10 @@ class Child:
             self._drain()
         finally:
             self._close_pipes()
+
+    @property
+    def delivered_input(self) -> bool:
+        return not (self._unsent or self._input_refused)
 
     def send(self, data: bytes) -> None:
         self._unsent += data
@@ -168,6 +172,7 @@ class Child:
                 while self._unsent:
                     del self._unsent[: os.write(self._stdin, self._unsent)]
         except BrokenPipeError:
+            self._input_refused = True
             self._unsent.clear()
         if self._close_when_sent and not self._unsent:
             os.close(self._stdin)

@@ -1,7 +1,7 @@
 """Give jobs to a host, at a cost that does not grow with the queue."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from executor.model.exchange import Claim, Lease, Request
 from executor.model.job import JobType
@@ -10,13 +10,31 @@ from executor.queue.columns import ATTEMPT, attempt_record, decode_job, decode_n
 from executor.queue.database import Row, Transaction, rows_among
 
 
-def claim(tx: Transaction, request: Request) -> list[Claim]:
+def claim(tx: Transaction, request: Request) -> tuple[list[Claim], list[str]]:
+    """The claims, and the needs of ready jobs that the host does not meet."""
     if request.wanted <= 0:
-        return []
-    found = _best(tx, request) if request.only is None else _among(tx, request, request.only)
-    found.sort(key=lambda row: (-row[0], row[1]))
-    leases = (_lease(tx, request, job_id, last + 1) for _, job_id, last in found[: request.wanted])
-    return [describe(tx, lease) for lease in leases if lease]
+        return [], []
+    unmet: set[str] = set()
+
+    def can_run(needs: str) -> bool:
+        unmet.update(lacking := decode_needs(needs) - request.host.offers)
+        return not lacking
+
+    found = (
+        _best(tx, request, can_run) if request.only is None else _among(tx, request.only, can_run)
+    )
+    claims: list[Claim] = []
+    quotas = dict(request.quotas)
+    for _, job_id, last, needs in sorted(found, key=lambda row: (-row[0], row[1])):
+        limited = quotas.keys() & decode_needs(needs)
+        if all(quotas[need] > 0 for need in limited) and (
+            lease := _lease(tx, request, job_id, last + 1)
+        ):
+            quotas |= {need: quotas[need] - 1 for need in limited}
+            claims.append(describe(tx, lease))
+            if len(claims) == request.wanted:
+                break
+    return claims, sorted(unmet)
 
 
 def describe(tx: Transaction, lease: Lease) -> Claim:
@@ -36,18 +54,20 @@ def describe(tx: Transaction, lease: Lease) -> Claim:
         boot_id=boot_id,
         previous=_own_latest(tx, lease, "launched = 1") or inherited,
         saved=_own_latest(tx, lease, "saved = 1") or inherited,
+        spent=_spent(tx, lease),
         note=note,
     )
 
 
-def _best(tx: Transaction, request: Request) -> list[Row]:
+def _best(tx: Transaction, request: Request, can_run: Callable[[str], bool]) -> list[Row]:
     """The first few jobs for each set of needs that the host meets."""
     found = []
     for needs in _distinct_needs(tx):
-        if decode_needs(needs) <= request.host.offers:
+        if can_run(needs):
             found += tx.rows(
-                """SELECT priority, id, last_attempt FROM jobs WHERE gate = 'open' AND needs = ?
-                   ORDER BY priority DESC, id LIMIT ? {skip_locked}""",
+                """SELECT priority, id, last_attempt, needs FROM jobs
+                   WHERE gate = 'open' AND needs = ? ORDER BY priority DESC, id
+                   LIMIT ? {skip_locked}""",
                 needs,
                 request.wanted,
             )
@@ -62,15 +82,12 @@ def _distinct_needs(tx: Transaction) -> Iterator[str]:
         yield needs
 
 
-def _among(tx: Transaction, request: Request, job_ids: list[int]) -> list[Row]:
+def _among(tx: Transaction, job_ids: list[int], can_run: Callable[[str], bool]) -> list[Row]:
     query = (
-        "SELECT gate, needs, priority, id, last_attempt FROM jobs WHERE id IN (...) {skip_locked}"
+        "SELECT gate, priority, id, last_attempt, needs FROM jobs WHERE id IN (...) {skip_locked}"
     )
-    return [
-        row[2:]
-        for row in rows_among(tx, query, possible_ids(job_ids))
-        if row[0] == "open" and decode_needs(row[1]) <= request.host.offers
-    ]
+    rows = rows_among(tx, query, possible_ids(job_ids))
+    return [row[1:] for row in rows if row[0] == "open" and can_run(row[-1])]
 
 
 def _lease(tx: Transaction, request: Request, job_id: int, number: int) -> Lease | None:
@@ -91,6 +108,14 @@ def _lease(tx: Transaction, request: Request, job_id: int, number: int) -> Lease
         job_id,
     )
     return Lease(job_id=job_id, number=number, token=token)
+
+
+def _spent(tx: Transaction, lease: Lease) -> float:
+    if lease.number == 1:
+        return 0.0
+    query = """SELECT coalesce(sum(a.cost), 0) FROM attempts a JOIN jobs j ON j.id = a.job_id
+               WHERE a.job_id = ? AND a.number > j.retried_after"""
+    return float(tx.rows(query, lease.job_id)[0][0])
 
 
 def _own_latest(tx: Transaction, lease: Lease, condition: str) -> AttemptRecord | None:

@@ -18,9 +18,13 @@ def exchange(tx: Transaction, request: Request) -> Reply:
     answers |= {lease.token: Answer.STOP for lease, must_stop in held.items() if must_stop}
     forgotten = [claiming.describe(tx, lease) for lease in _forgotten(request, list(held))]
     gates.open_due(tx)
-    claims = claiming.claim(tx, request)
+    claims, unmet = claiming.claim(tx, request)
     return Reply(
-        answers=answers, claims=claims, forgotten=forgotten, ready_in=gates.next_due_in(tx)
+        answers=answers,
+        claims=claims,
+        forgotten=forgotten,
+        unmet=unmet,
+        ready_in=gates.next_due_in(tx),
     )
 
 

@@ -113,12 +113,13 @@ def _store(tx: Transaction, attempt: _Attempt, status: str, outcome: Outcome, ch
     launched = outcome.classification is not Classification.NOT_LAUNCHED
     saved = bool(outcome.evidence.checkpoint or outcome.evidence.publication)
     unpublished = saved and decode_job(attempt.spec).type.publishes
+    cost = outcome.evidence.agent and outcome.evidence.agent.cost_usd
     stored = tx.change(
         """UPDATE attempts SET status = ?, finished_at = ?, outcome = ?, charged = ?,
-                               launched = ?, saved = ?, unpublished = ?
+                               launched = ?, saved = ?, unpublished = ?, cost = ?
            WHERE job_id = ? AND number = ? AND token = ? AND status IN ('running', 'expired')""",
         *(status, tx.now, encode_outcome(outcome), int(charged), int(launched), int(saved)),
-        *(int(unpublished), attempt.job_id, attempt.number, attempt.token),
+        *(int(unpublished), cost or 0.0, attempt.job_id, attempt.number, attempt.token),
     )
     if stored and outcome.evidence.publication and status != "superseded":
         retention.note_publication(tx, attempt.job_id, attempt.lane)
@@ -136,7 +137,7 @@ def _move_job(tx: Transaction, attempt: _Attempt, decision: Decision) -> None:
         _next_gate(attempt, decision),
         tx.now + decision.delay if decision.delay else 0.0,
         attempt.charged_before + decision.charged,
-        0 if decision.charged else attempt.hand_backs_before + 1,
+        0 if decision.charged or decision.waits else attempt.hand_backs_before + 1,
         *ending,
         *(attempt.job_id, attempt.number),
     )

@@ -63,6 +63,7 @@ class Attempts:
 
     def start(self, claim: Claim, settings: Settings, claimed_at: float) -> None:
         slot = Slot(Record.blank(claim), settings, claimed_at, now() + claim.job.timeout)
+        slot.needs = claim.job.needs
         if self.slots.shutdown:
             # A fork could launch its worker before it heard of the stop, at the cost of an attempt.
             self._hand_back(slot, self.slots.shutdown)

@@ -24,6 +24,7 @@ from executor.supervisor.preflight import Preflight
 class Delivered(NamedTuple):
     reply: Reply
     faults: list[str]
+    undecided: bool  # The host may soon offer more.
 
 
 class Undelivered(NamedTuple):
@@ -44,12 +45,14 @@ class Courier:
     def __init__(self, settings: Settings, channel: Channel) -> None:
         self._settings, self._channel = settings, channel
         self._home = Home(settings.home)
-        self._preflight = Preflight(settings)
+        self._news = os.eventfd(0)
+        self._preflight = Preflight(settings, self._ring)
         self._queue: Queue | None = None
         self._housekeeper = Housekeeper()
         self._short_of_space = False
         self._poller = select.poll()
         self._poller.register(channel.fd, select.POLLIN)
+        self._poller.register(self._news, select.POLLIN)
 
     def serve(self) -> None:
         """Until the supervisor hangs up. A signal to its whole service must not cut reports off."""
@@ -70,10 +73,13 @@ class Courier:
             self._queue.close()
         self._housekeeper.close(self._settings)
 
+    def _ring(self) -> None:
+        os.eventfd_write(self._news, 1)
+
     def _attend_supervisor(self) -> None:
         for message in self._channel.receive():
             if isinstance(message, Settings):
-                self._settings, self._preflight = message, Preflight(message)
+                self._settings, self._preflight = message, Preflight(message, self._ring)
                 continue
             answer = self._exchange(message)
             self._channel.send(answer)
@@ -91,7 +97,9 @@ class Courier:
             return Undelivered(str(error))
         except InputError as error:
             return Refused(error)
-        return Delivered(reply, ready.faults)
+        return Delivered(
+            reply, ready.faults, self._preflight.look_into(reply.unmet) or ready.undecided
+        )
 
     def _open(self) -> Queue:
         if self._queue is None:

@@ -35,6 +35,7 @@ class Dispatcher:
         self.appetite = Appetite()
         self.courier = CourierLine(loop, settings, self._hear)
         self.faults: list[str] = []  # Why the host claims less than it might.
+        self.undecided = False  # An agent is being probed for a job that is ready.
         self.outage: str | None = None
         self.failures = 0  # Exchanges in a row that did not reach the queue.
         self.refusal: Exception | None = None
@@ -90,6 +91,15 @@ class Dispatcher:
         free = self.settings.slots - len(self._attempts.slots)
         return int(max(0, min(free, self.appetite.remaining)))
 
+    def _quotas(self) -> dict[str, int]:
+        quotas = {
+            f"agent:{n}": agent.max_concurrent for n, agent in self.settings.all_agents.items()
+        }
+        for slot in self._attempts.slots:
+            for need in slot.needs.intersection(quotas):
+                quotas[need] -= 1
+        return quotas
+
     def _terms(self) -> list[LeaseTerms]:
         """Attempts keep their terms through a reload, and one exchange must honour them all."""
         return [LeaseTerms.of(self.settings), *(slot.terms for slot in self._attempts.slots)]
@@ -110,6 +120,7 @@ class Dispatcher:
             reports=list(attempts.outbox.values()),
             heartbeats=[slot.heartbeat() for slot in attempts.slots] if beating else None,
             wanted=self._wanted(),
+            quotas=self._quotas(),
             only=self.appetite.only,
         )
         self.courier.send(self._in_flight)
@@ -121,7 +132,8 @@ class Dispatcher:
         request, self._in_flight = self._in_flight, None
         assert request
         match message:
-            case Delivered(reply, faults):
+            case Delivered(reply, faults, undecided):
+                self.undecided = undecided
                 self._note_health(faults)
                 self._apply(request, reply)
             case Undelivered(cause):

@@ -2,11 +2,16 @@
 
 import re
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.process.clock import now
+
+if TYPE_CHECKING:
+    from executor.supervisor.agent_preflight import AgentPreflight
 
 OLDEST_GIT = (2, 38)
 RECHECK_FAULTS = 10.0
@@ -17,23 +22,43 @@ class Readiness:
     offers: frozenset[str] = frozenset()
     may_claim: bool = True
     faults: list[str] = field(default_factory=list)  # Each with its remedy.
+    undecided: bool = False  # An agent is being probed. News of it will follow.
 
 
 class Preflight:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._home = settings, Home(settings.home)
+    def __init__(self, settings: Settings, on_news: Callable[[], None]) -> None:
+        self._settings, self._home, self._on_news = settings, Home(settings.home), on_news
         self._git_fault = git_fault()
         self._checked_at = now()
+        self._agents: dict[str, AgentPreflight] = {}  # By need.
 
     def check(self) -> Readiness:
         if self._git_fault and now() > self._checked_at + RECHECK_FAULTS:
             self._git_fault, self._checked_at = git_fault(), now()
-        offers = {f"label:{label}" for label in self._settings.labels}
-        if not self._git_fault:
-            offers.add("git")
+        obstacles = {need: agent.obstacle() for need, agent in self._agents.items()}
+        undecided = "" in obstacles.values()
+        obstacles["git"] = self._git_fault
+        offers = {need for need, obstacle in obstacles.items() if obstacle is None}
+        offers.update(f"label:{label}" for label in self._settings.labels)
         no_room = disk_fault(self._home, self._settings.min_free_disk)
-        faults = [fault for fault in (self._git_fault, no_room) if fault]
-        return Readiness(frozenset(offers), not no_room, faults)
+        faults = [fault for fault in (*obstacles.values(), no_room) if fault]
+        return Readiness(frozenset(offers), not no_room, faults, undecided)
+
+    def look_into(self, unmet: list[str]) -> bool:
+        """Says whether that started a probe."""
+        known = len(self._agents)
+        for need in set(unmet) - self._agents.keys():
+            kind, _, name = need.partition(":")
+            if kind == "agent" and name in self._settings.all_agents:
+                self._watch_agent(need, name)
+        return len(self._agents) > known
+
+    def _watch_agent(self, need: str, name: str) -> None:
+        from executor.agents.runtime import Agent
+        from executor.supervisor.agent_preflight import AgentPreflight
+
+        self._agents[need] = AgentPreflight(Agent(name, self._settings), self._on_news)
+        self._agents[need].obstacle()
 
 
 def git_fault() -> str | None:

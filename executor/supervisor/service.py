@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from executor.agents.launcher import ensure_launcher
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.model.errors import InputError
@@ -41,6 +42,7 @@ def supervise(
         level = logging.ERROR if mode is Mode.SERVICE else logging.INFO
         log.log(level, "a supervisor (pid %s) already runs on %s", supervisor_pid(home), home.path)
         return int(mode is Mode.SERVICE)
+    ensure_launcher(home)
     supervisor = Supervisor(settings, load, _host(home), mode, _cgroups(settings))
     dispatcher = supervisor.dispatcher
     if max_jobs is not None:

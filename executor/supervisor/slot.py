@@ -36,6 +36,7 @@ class Slot:
         self.outcome: Outcome | None = None
         self.reason: AttemptError | None = None
         self.salvages = 0
+        self.needs = frozenset[str]()  # Its job's.
         self.process: Fork | None = None
         # Set while an earlier attempt of the job is still here. Takes the time of the last renewal.
         self.deferred_start: Callable[[float], None] | None = None

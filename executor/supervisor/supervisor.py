@@ -93,6 +93,8 @@ class Supervisor:
         if len(self._attempts.slots) or dispatcher.in_flight:
             return False
         leaving = self._draining or self._mode is Mode.ONCE or not dispatcher.appetite.remaining
+        if dispatcher.undecided and dispatcher.appetite.open and not dispatcher.outage:
+            return False
         hopeless = dispatcher.refusal or dispatcher.failures >= LAST_TRIES
         return bool(leaving and (dispatcher.settled or hopeless))
 

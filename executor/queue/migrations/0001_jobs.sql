@@ -79,6 +79,7 @@ CREATE TABLE attempts (
     saved INTEGER NOT NULL DEFAULT 0,          -- It left a checkpoint or a publication.
     unpublished INTEGER NOT NULL DEFAULT 0,    -- Its checkpoint was meant for a branch, and is on none.
     passed_over INTEGER NOT NULL DEFAULT 0,    -- No `resume` starts from what it left.
+    cost {real} NOT NULL DEFAULT 0,
     outcome TEXT,
     PRIMARY KEY (job_id, number)
 );

@@ -15,8 +15,11 @@ WITHHELD = frozenset({"NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "SSH_AUT
 
 
 def from_host(extra_names: Iterable[str]) -> dict[str, str]:
-    extra = (name for name in extra_names if name not in WITHHELD and name[:9] != "EXECUTOR_")
-    return allowed_from_host() | _present(extra)
+    return allowed_from_host() | passed(extra_names)
+
+
+def passed(names: Iterable[str]) -> dict[str, str]:
+    return _present(name for name in names if name not in WITHHELD and name[:9] != "EXECUTOR_")
 
 
 @functools.cache

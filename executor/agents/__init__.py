@@ -1,0 +1,1 @@
+"""Headless coding agents: how each is started, followed and guarded."""

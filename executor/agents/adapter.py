@@ -1,0 +1,86 @@
+"""What the executor needs to know of one kind of agent."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from subprocess import CompletedProcess
+from typing import Any, Protocol
+
+from executor.agents.events import Event
+from executor.config.agent_settings import AgentSettings
+from executor.model.evidence import AgentRun
+from executor.model.job import Posture
+
+# Runs the agent's program with these further arguments, as a job would have it set up.
+Run = Callable[..., CompletedProcess[str]]
+
+
+class Capability(StrEnum):
+    EVENTS = "an event stream"
+    CONVERSATIONS = "continuing a conversation"
+    BACKGROUND_TASKS = "optional_watchers"
+    MCP = "MCP servers"
+    MODEL = "a choice of model"
+    COST = "a spending cap"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchRequest:
+    argv: list[str]
+    model: str | None
+    posture: Posture
+    folder: Path  # This attempt's own, for files that the agent reads and must not change.
+    config: Path  # The agent's own state. It lasts for the job's retries and resumes.
+    worktree: Path
+    outputs: Path  # Where the worker leaves its result and artifacts.
+    earlier: AgentRun | None  # The conversation to continue.
+    budget: float | None  # Dollars.
+    instructions: str | None  # The repository's CLAUDE.md or AGENTS.md, as on the base.
+    guard: str  # A shell command that exits 0 to allow a tool call, and else 2.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    argv: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    opening: bytes | None = None  # Sent first. The prompt then waits for `Ready`.
+    prompt_suffix: str = ""
+
+
+class Adapter(Protocol):
+    """One instance serves one attempt, or one reading of a log."""
+
+    settings: AgentSettings
+    capabilities: frozenset[Capability]
+    postures: frozenset[Posture] = frozenset(Posture)
+    program: str | None = None  # Where the settings give no `argv`.
+    holds_stdin: bool = False
+    silence_timeout: float | None = 600.0
+    key_variables: tuple[str, ...] = ()  # The host's, passed on with no setting.
+    token_variable: str | None = None  # Gets the content of `token_file`.
+    config_variable: str | None = None  # Points the agent at its state, and the user's at theirs.
+    config_folder: str = ".agent"  # Below HOME.
+    login_file: str | None = None  # In that folder.
+    login_advice: str = "Log the agent in."
+
+    def launch(self, request: LaunchRequest) -> Launch: ...
+
+    def version(self, run: Run) -> str | None:
+        return str(run("--version", check=True).stdout).strip()
+
+    def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
+        return True
+
+    def has_conversation(self, config: Path, conversation: str) -> bool:
+        return False
+
+    def translate(self, message: dict[str, Any]) -> Iterator[Event]:
+        """May raise on a message that is not as expected. Unknown ones give nothing."""
+        return iter(())
+
+    def prompt_message(self, prompt: str) -> bytes:
+        return prompt.encode()
+
+    def stop_task_message(self, task_id: str) -> bytes:
+        return b""

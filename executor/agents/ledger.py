@@ -1,0 +1,138 @@
+"""The account of what an agent has started and finished. Its exit status alone proves nothing."""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from executor.agents import events
+from executor.agents.adapter import Adapter
+from executor.agents.events import Event
+from executor.agents.stream import LONGEST_LINE, Lines, events_in
+from executor.model.errors import AttemptError, ErrorKind, some_of
+from executor.model.evidence import AgentRun
+
+MOST_OPEN_CALLS = 1000
+LONGEST_SUMMARY = 200
+
+
+class Ledger:
+    """It keeps no clock and does no I/O. The totals go into `run`."""
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        run: AgentRun,
+        optional_watchers: Sequence[str] = (),
+        longest_line: int = LONGEST_LINE,
+    ) -> None:
+        self.run = run
+        self.heard = False
+        self.turn_open = False
+        self.turn_expected = True  # By the prompt, or by a background task that has ended.
+        self.open_calls: dict[str, str] = {}
+        self.required_tasks: dict[str, str] = {}
+        self.watchers: dict[str, str] = {}
+        self.resets_at: float | None = None
+        self._adapter, self._patterns = adapter, optional_watchers
+        self._lines = Lines(longest_line)
+        self._last_turn: events.TurnEnded | None = None
+        self._took_prompt = False
+        self._unreadable_since_turn = 0
+
+    @property
+    def at_rest(self) -> bool:
+        """The turn has ended, and nothing required is live or about to start another."""
+        return not (self.turn_open or self.turn_expected or self.required_tasks)
+
+    @property
+    def reported_failure(self) -> AttemptError | None:
+        return self._last_turn.failure if self._last_turn else None
+
+    def feed(self, data: bytes) -> Iterator[Event]:
+        """Each event is given once it has been entered."""
+        for line in self._lines.feed(data):
+            if line is not None and not line.strip():
+                continue
+            self.heard = True
+            found = None if line is None else events_in(self._adapter, line)
+            if found is None:
+                self.run.unreadable_lines += 1
+                self._unreadable_since_turn += 1
+            for event in found or ():
+                self._enter(event)
+                yield event
+
+    def verdict(self) -> AttemptError | None:
+        """Why the stream, now that it has ended, does not show finished work."""
+        if not self.heard:
+            return AttemptError(ErrorKind.NO_OUTPUT)
+        if self.turn_open or self._last_turn is None:
+            if self._unreadable_since_turn:
+                message = (
+                    f"{self._unreadable_since_turn} lines could not be read, and no result was."
+                )
+                return AttemptError(ErrorKind.STREAM_UNREADABLE, message)
+            if not self.turn_open:
+                return AttemptError(ErrorKind.PROMPT_UNDELIVERED)
+            return AttemptError(ErrorKind.WORK_PENDING, "The agent exited in the middle of a turn.")
+        if self._last_turn.failure:
+            return self._last_turn.failure
+        if not self._took_prompt:
+            return AttemptError(ErrorKind.PROMPT_UNDELIVERED)
+        if pending := [*self.required_tasks.values(), *self.open_calls.values()]:
+            return AttemptError(
+                ErrorKind.WORK_PENDING, f"Still running at exit: {some_of(pending)}."
+            )
+        return None
+
+    def _enter(self, event: Event) -> None:
+        match event:
+            case events.TurnStarted(conversation, model):
+                self.turn_open, self.turn_expected = True, False
+                self.run.model = model or self.run.model
+                self._note_conversation(conversation)
+            case events.ToolCalled(id, _, summary):
+                self.run.tool_calls += 1
+                if len(self.open_calls) < MOST_OPEN_CALLS:
+                    self.open_calls[id] = summary[:LONGEST_SUMMARY]
+            case events.ToolReturned(id):
+                self.open_calls.pop(id, None)
+            case events.TasksChanged(live):
+                self._note_tasks(live)
+            case events.LimitNews(True, resets_at):
+                self.resets_at = resets_at
+            case events.TurnEnded():
+                self._end_turn(event)
+
+    def _note_conversation(self, conversation: str | None) -> None:
+        self.run.conversation = self.run.conversation or conversation
+        if conversation and conversation != self.run.conversation:
+            self.run.mixed_conversations = True
+
+    def _note_tasks(self, live: dict[str, str]) -> None:
+        if not self.turn_open and self.required_tasks.keys() - live.keys():
+            self.turn_expected = True
+        self.watchers = {
+            id: text
+            for id, text in live.items()
+            if any(fnmatchcase(text, p) for p in self._patterns)
+        }
+        self.required_tasks = {id: text for id, text in live.items() if id not in self.watchers}
+
+    def _end_turn(self, turn: events.TurnEnded) -> None:
+        run = self.run
+        self.turn_open = self.turn_expected = False
+        self._last_turn, self._unreadable_since_turn = turn, 0
+        self._took_prompt |= turn.took_prompt
+        run.turns += 1
+        run.denials += len(turn.denials)
+        run.input_tokens += turn.input_tokens
+        run.output_tokens += turn.output_tokens
+        if (cost := self._cost_of(turn)) is not None:
+            run.cost_usd = round((run.cost_usd or 0) + cost, 6)
+
+    def _cost_of(self, turn: events.TurnEnded) -> float | None:
+        if turn.cost is not None or not (prices := self._adapter.settings.prices):
+            return turn.cost
+        fresh = (turn.input_tokens - turn.cached_tokens) * prices.input
+        cached = turn.cached_tokens * (prices.cached_input or prices.input)
+        return (fresh + cached + turn.output_tokens * prices.output) / 1e6

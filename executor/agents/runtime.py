@@ -1,0 +1,132 @@
+"""An agent as this host has it: its program, its login and its environment."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from executor.agents.adapter import Adapter
+from executor.agents.claude import Claude
+from executor.agents.codex import Codex
+from executor.agents.command import Command
+from executor.agents.state import AgentState, Identity
+from executor.config.agent_settings import AgentKind, AgentSettings, kind_of
+from executor.config.home import Home
+from executor.config.settings import Settings
+from executor.model.errors import AttemptError, ErrorKind
+from executor.process import environment, files
+
+ADAPTERS: dict[AgentKind, Callable[[AgentSettings], Adapter]] = {
+    AgentKind.CLAUDE: Claude,
+    AgentKind.CODEX: Codex,
+    AgentKind.COMMAND: Command,
+}
+PROBE_TIMEOUT = 60.0
+
+
+class Agent:
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name = name
+        self.settings = settings.all_agents[name]
+        self.kind = kind_of(name, self.settings)
+        self.adapter = ADAPTERS[self.kind](self.settings)
+        self.state = AgentState(Home(settings.home), name)
+        self._host_pass_env = settings.pass_env
+
+    @property
+    def argv(self) -> list[str]:
+        """With the program's full path, so that a job's own PATH cannot swap it."""
+        program, *rest = self.settings.argv or [self.adapter.program or self.name]
+        path = self.settings.env.get("PATH") or os.environ.get("PATH", os.defpath)
+        if not (found := shutil.which(os.path.expanduser(program), path=path)):
+            raise AttemptError(
+                ErrorKind.AGENT_MISSING,
+                f"{program} is not on the supervisor's PATH ({path}). Install it, or give its "
+                f"full path as argv in [agents.{self.name}].",
+            )
+        return [os.path.abspath(found), *rest]
+
+    def credentials(self) -> dict[str, str]:
+        """The variables that only this agent gets, and no setup or check."""
+        adapter, settings = self.adapter, self.settings
+        given = environment.passed([*adapter.key_variables, *settings.pass_env]) | settings.env
+        variable = settings.token_variable or adapter.token_variable
+        if settings.token_file and variable:
+            try:
+                given[variable] = Path(settings.token_file).read_text("utf-8-sig").strip()
+            except (OSError, ValueError) as error:
+                raise self.not_logged_in(f"Its token_file cannot be read: {error}.") from error
+        return given
+
+    def furnish(self, config: Path) -> dict[str, str]:
+        """Give the agent a folder for its state that holds the user's login and nothing else."""
+        config.mkdir(parents=True, exist_ok=True)
+        if (login := self._users_login()) and login.exists():
+            files.remove(config / login.name)
+            shutil.copy(login, config / login.name)
+        variable = self.adapter.config_variable
+        return self.credentials() | ({variable: str(config)} if variable else {})
+
+    def login_fingerprint(self) -> str:
+        """Changes when someone may have mended the login."""
+        parts: list[object] = []
+        with suppress(AttemptError):
+            parts.append(self.credentials())
+        with suppress(OSError):
+            parts.append((login := self._users_login()) and login.stat().st_mtime_ns)
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def not_logged_in(self, cause: str = "") -> AttemptError:
+        words = (f"{self.name} is not logged in.", cause, self.adapter.login_advice)
+        return AttemptError(ErrorKind.NOT_LOGGED_IN, " ".join(filter(None, words)))
+
+    def fingerprint(self) -> str:
+        """Changes when the program is replaced."""
+        status = os.stat(path := os.path.realpath(self.argv[0]))
+        return f"{path}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
+
+    def identity(self) -> Identity:
+        known = self.state.identity()
+        return known if known and known.fingerprint == self.fingerprint() else self.probe()
+
+    def probe(self) -> Identity:
+        """Raises with the remedy where the agent could not do a job."""
+        fingerprint, argv = self.fingerprint(), self.argv
+        with tempfile.TemporaryDirectory(dir=self.state.folder()) as folder:
+            env = environment.from_host(self._host_pass_env) | self.furnish(Path(folder))
+
+            def run(*args: str, check: bool = False) -> subprocess.CompletedProcess[str]:
+                options: dict[str, Any] = {"env": env, "cwd": folder, "timeout": PROBE_TIMEOUT}
+                return subprocess.run(
+                    [*argv, *args],
+                    input="",
+                    capture_output=True,
+                    text=True,
+                    errors="replace",
+                    check=check,
+                    **options,
+                )
+
+            try:
+                version = self.adapter.version(run)
+                logged_in = self.adapter.is_logged_in(run, env)
+            except (OSError, subprocess.SubprocessError) as error:
+                said = f"{error} {getattr(error, 'stderr', None) or ''}".strip()
+                message = f"{argv[0]} does not run; install it again. {said}"
+                raise AttemptError(ErrorKind.AGENT_MISSING, message) from error
+        if not logged_in:
+            raise self.not_logged_in()
+        identity = Identity(fingerprint, os.path.realpath(argv[0]), version)
+        self.state.remember(identity)
+        return identity
+
+    def _users_login(self) -> Path | None:
+        adapter = self.adapter
+        own = os.environ.get(adapter.config_variable or "")
+        folder = Path(own) if own else Path.home() / adapter.config_folder
+        return folder / adapter.login_file if adapter.login_file else None
