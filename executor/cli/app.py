@@ -55,6 +55,13 @@ class App:
                 raise
             return likely
 
+    def argv_for(self, module: str) -> list[str]:
+        """The start of a command line that runs one of our programs on this same home."""
+        config = ["--config", str(self.settings.file)] if self.settings.file else []
+        # -P: a folder named `executor` in the user's directory must not stand in for this package.
+        python = [sys.executable, "-P", "-m", f"executor.cli.{module}"]
+        return [*python, *config, "--home", str(self.settings.home)]
+
     @cached_property
     def queue(self) -> Queue:
         queue = open_queue(self.settings)

@@ -5,11 +5,27 @@ from executor.cli.gc import gc
 from executor.cli.jobs import cancel, list_jobs, logs, retry, show, wait
 from executor.cli.submit import submit
 from executor.cli.supervision import pause, reload, status, stop, unpause
+from executor.cli.watch import watch
 
 main = program(
     "executor-ctl",
     "Submit jobs, follow them and steer the supervisor.",
-    [submit, list_jobs, show, logs, wait, cancel, retry, status, stop, pause, unpause, reload, gc],
+    [
+        submit,
+        list_jobs,
+        show,
+        logs,
+        watch,
+        wait,
+        cancel,
+        retry,
+        status,
+        stop,
+        pause,
+        unpause,
+        reload,
+        gc,
+    ],
 )
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Jobs and attempts in words, for people."""
 
+import json
 import shlex
 import time
 from collections.abc import Iterator
@@ -87,6 +88,7 @@ def _request(job: Job) -> Pairs:
     for name in ("type", "repo", "branch", "base", "ticket", "expected_head", "recurring", "key"):
         yield name.replace("_", " "), getattr(job, name)
     yield "worker", _worker(job)
+    yield "model", job.model
     yield "prompt", job.prompt and brief(job.prompt, 200)
     yield "scope", job.scope and brief(job.scope, 200)
     yield "env", ", ".join(job.env)
@@ -109,6 +111,7 @@ def _attempt(attempt: AttemptRecord) -> Pairs:
     code = "" if outcome.exit_code is None else f", exit code {outcome.exit_code}"
     yield "worker", f"{outcome.classification}{code}"
     yield "cause", _cause(outcome)
+    yield "result", json.dumps(outcome.result, ensure_ascii=False) if outcome.result else None
     yield from _evidence(outcome.evidence)
 
 

@@ -14,10 +14,10 @@ from executor.cli.following import Follower, current_attempt
 from executor.cli.job_options import JobCommand, job_options, raw_job
 from executor.cli.output import discard_stdout, say
 from executor.cli.submit import validated
-from executor.config.settings import Settings
 from executor.model.job import JobState
 from executor.model.outcome import JobRecord
 from executor.queue.protocol import Queue
+from executor.supervisor.control import ask
 
 PATIENCE = 3.0  # Seconds in the queue after which the user is told why.
 
@@ -32,7 +32,7 @@ def execute(app: App, /, **options: Any) -> None:
     Ctrl-C cancels the job.
     """
     submissions = validated(app, [("", raw_job(options))])
-    watch = _Watch(app.queue)  # Before the job exists, so that no signal can leave it behind.
+    watch = _Watch(app)  # Before the job exists, so that no signal can leave it behind.
     [job_id] = app.queue.submit(submissions)
     record = _see_through(app, job_id, watch)
     say(job_ending(record))
@@ -46,7 +46,9 @@ def _see_through(app: App, job_id: int, watch: "_Watch") -> JobRecord:
 
     record = app.queue.get(job_id)
     follower = Follower(app.queue, app.home, job_id, current_attempt(record))
-    with Patron(app.home, _with_ancestors(app.queue, record), _start_argv(app.settings)) as patron:
+    with Patron(
+        app.home, _with_ancestors(app.queue, record), [*app.argv_for("host"), "run", "--on-demand"]
+    ) as patron:
 
         def on_poll(record: JobRecord) -> None:
             if watch.wants_running(record):
@@ -62,10 +64,11 @@ def _see_through(app: App, job_id: int, watch: "_Watch") -> JobRecord:
 class _Watch:
     """Turns a signal into a cancel, and says why a job has not started."""
 
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
+    def __init__(self, app: App) -> None:
+        self._queue, self._home = app.queue, app.home
         self._cancelled = False
-        self._announced = False
+        self._announced: set[str] = set()
+        self._explain_at = time.monotonic() + PATIENCE
         self.signal: int | None = None
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._note)
@@ -81,11 +84,17 @@ class _Watch:
             signal.signal(signal.SIGINT, signal.default_int_handler)
             say(f"Cancelling job {record.id}. Ctrl-C again leaves without waiting for it to stop.")
             return False
-        overdue = not record.attempts and time.time() - record.submitted_at > PATIENCE
-        if overdue and not self._announced:
-            self._announced = True
-            say(f"Job {record.id} waits for {record.waiting_for}. See `executor-ctl status`.")
+        if record.state is JobState.QUEUED and time.monotonic() > self._explain_at:
+            self._explain_at = time.monotonic() + PATIENCE / 3
+            self._explain(record)
         return True
+
+    def _explain(self, record: JobRecord) -> None:
+        reasons = [] if record.attempts else [f"Job {record.id} waits for {record.waiting_for}."]
+        for reason in reasons + (ask(self._home, "status") or {}).get("blocked", []):
+            if reason not in self._announced:
+                self._announced.add(reason)
+                say(reason)
 
 
 def _with_ancestors(queue: Queue, record: JobRecord) -> list[int]:
@@ -98,10 +107,3 @@ def _with_ancestors(queue: Queue, record: JobRecord) -> list[int]:
             found.add(job_id)
             unvisited += other.job.after
     return sorted(found)
-
-
-def _start_argv(settings: Settings) -> list[str]:
-    config = ["--config", str(settings.file)] if settings.file else []
-    # -P: a folder named `executor` in the user's directory must not stand in for this package.
-    python = [sys.executable, "-P", "-m", "executor.cli.host"]
-    return [*python, *config, "--home", str(settings.home), "run", "--on-demand"]

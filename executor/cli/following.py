@@ -12,7 +12,7 @@ from executor.queue.protocol import Queue
 CHUNK = 2**20
 
 
-def copy_log(path: Path, offset: int = 0) -> int:
+def copy_log(path: Path, offset: int = 0, show: Callable[[bytes], None] = print_bytes) -> int:
     """Print what the log holds beyond the offset, and return the new offset."""
     try:
         log = path.open("rb")
@@ -23,7 +23,7 @@ def copy_log(path: Path, offset: int = 0) -> int:
         end = log.seek(0, 2)
         log.seek(offset)
         while offset < end and (chunk := log.read(min(CHUNK, end - offset))):
-            print_bytes(chunk)
+            show(chunk)
             offset += len(chunk)
     return offset
 
@@ -37,7 +37,15 @@ def current_attempt(record: JobRecord) -> int:
 
 
 class Follower:
-    def __init__(self, queue: Queue, home: Home, job_id: int, attempt: int) -> None:
+    def __init__(
+        self,
+        queue: Queue,
+        home: Home,
+        job_id: int,
+        attempt: int,
+        show: Callable[[bytes], None] = print_bytes,
+    ) -> None:
+        self._show = show
         self._queue, self._home, self._job_id = queue, home, job_id
         self._attempt, self._offset = attempt, 0
         self._back_off = BackOff()
@@ -68,7 +76,7 @@ class Follower:
         if attempt is None:
             return None
         before = self._offset
-        self._offset = copy_log(self._home.log(self._job_id, self._attempt), before)
+        self._offset = copy_log(self._home.log(self._job_id, self._attempt), before, self._show)
         if self._offset > before:
             self._back_off.reset()
         if attempt.finished_at is None:

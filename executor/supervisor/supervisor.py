@@ -159,6 +159,8 @@ class Supervisor:
                 self._drain(0 if request.get("now") else request.get("timeout"))
             case "pause" | "unpause":
                 self._paused = request["command"] == "pause"
+                if not self._paused:
+                    self._end_agents_pauses()
                 self.dispatcher.look_for_work()
             case "reload":
                 if error := self._reload():
@@ -174,6 +176,12 @@ class Supervisor:
                 raise ValueError(unknown)
         self._decide_appetite()
         return self._status()
+
+    def _end_agents_pauses(self) -> None:
+        from executor.agents.state import AgentState
+
+        for name in self.dispatcher.settings.all_agents:
+            AgentState(self._home, name).end_pause()
 
     def _status(self) -> dict[str, Any]:
         dispatcher = self.dispatcher

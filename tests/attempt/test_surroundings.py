@@ -15,7 +15,7 @@ def test_the_environment_is_an_allow_list(host, remote):
     host.submit("echo $EXECUTOR_SCOPE >scope", repo=remote.url, branch="b", scope="billing")
     host.once()
     seen = dict(line.split("=", 1) for line in host.log(plain).splitlines())
-    ours = {"JOB_ID", "ATTEMPT", "PROMPT_FILE", "ARTIFACTS", "OWNERSHIP_TOKEN"}
+    ours = {"JOB_ID", "ATTEMPT", "PROMPT_FILE", "RESULT_FILE", "ARTIFACTS", "OWNERSHIP_TOKEN"}
     expected = {"PATH", "HOME", "LANG", "PWD", "WANTED", "OWN"}
     assert set(seen) == expected | {f"EXECUTOR_{name}" for name in ours}
     assert (seen["WANTED"], seen["OWN"], seen["EXECUTOR_JOB_ID"]) == ("yes", "a b", str(plain))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from docutils.core import publish_doctree
 
+from executor.config.agent_settings import AgentSettings
 from executor.config.policy import Policy
 from executor.config.settings import RepoSettings, Settings
 from executor.model.job import Job, JobType
@@ -23,6 +24,7 @@ def test_generated_pages_are_up_to_date():
     [
         ("settings", [f.name for f in fields(Settings) if f.name not in Settings.NOT_WRITTEN]),
         ("settings", [f.name for f in fields(RepoSettings)]),
+        ("settings", [f.name for f in fields(AgentSettings)]),
         ("policy", [f.name for f in fields(Policy)]),
         ("jobs", [*(f.name for f in fields(Job)), *JobType]),
     ],

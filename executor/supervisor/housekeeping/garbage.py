@@ -60,13 +60,20 @@ def jobs(round: Round) -> None:
     round.count("jobs", len(round.forgotten))
 
 
+def job_homes(round: Round) -> None:
+    """A HOME serves a job's retries and resumes, so it goes once nothing in it has changed."""
+    for path in round.home.homes.glob("*"):
+        if min(map(age, [path, *path.glob("*")])) > round.settings.keep_logs:
+            round.remove("job homes", path)
+
+
 def unpublished_work(round: Round) -> None:
     for record in map(round.queue.get, round.queue.unpublished()):
         why = f"{record.state}, with unpublished work for {record.job.branch}"
         round.keep(f"job {record.id}", why, record.id)
 
 
-IN_THE_HOME = (scratch, logs, artifacts, jobs, unpublished_work)
+IN_THE_HOME = (scratch, logs, artifacts, job_homes, jobs, unpublished_work)
 IN_EACH_MIRROR = (repos.worktrees, repos.branch_locks, repos.job_refs, repos.objects)
 
 
