@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from executor.agents.events import Event
 from executor.config.agent_settings import AgentSettings
+from executor.model.errors import AttemptError
 from executor.model.evidence import AgentRun
 from executor.model.job import Posture
 
@@ -78,6 +79,10 @@ class Adapter(Protocol):
     def translate(self, message: dict[str, Any]) -> Iterator[Event]:
         """May raise on a message that is not as expected. Unknown ones give nothing."""
         return iter(())
+
+    def recognise(self, last_words: str) -> AttemptError | None:
+        """A failure that the agent tells of only on stderr."""
+        return None
 
     def prompt_message(self, prompt: str) -> bytes:
         return prompt.encode()

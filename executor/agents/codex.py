@@ -1,104 +1,125 @@
 """Codex, through `codex exec --json`."""
 
-import json
-import re
+import os
+import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any
 
-from executor.agents import events
+from executor.agents import codex_gate, events
 from executor.agents.adapter import Adapter, Capability, Launch, LaunchRequest, Run
+from executor.agents.codex_config import KEY_VARIABLES, write_config
+from executor.agents.codex_failures import failure_in, reset_in
+from executor.agents.codex_sessions import session_files, tokens_in, tokens_so_far
 from executor.agents.events import Event
 from executor.config.agent_settings import AgentSettings
-from executor.model.errors import AttemptError, ErrorKind
-from executor.model.evidence import AgentRun
-from executor.model.job import Posture
+from executor.model.errors import AttemptError, ErrorKind, some_of
 
-SANDBOXES = {Posture.READ_ONLY: "read-only", Posture.FULL: "danger-full-access"}
-# Its failures come as text alone.
-FAILURES = {
-    r"401 Unauthorized|Missing environment variable|[Nn]ot logged in": ErrorKind.NOT_LOGGED_IN,
-    r"usage limit|429|[Qq]uota": ErrorKind.USAGE_LIMIT,
-    r"status 5\d\d|high demand|stream disconnected": ErrorKind.MODEL_UNAVAILABLE,
-}
 TOOL_ITEMS = ("command_execution", "file_change", "mcp_tool_call", "web_search")
 
 
 class Codex(Adapter):
-    postures = frozenset(SANDBOXES)
     program = "codex"
-    key_variables = ("CODEX_API_KEY", "OPENAI_API_KEY")
+    key_variables = (*KEY_VARIABLES, "OPENAI_BASE_URL")
     token_variable = "CODEX_API_KEY"
     config_variable = "CODEX_HOME"
     config_folder = ".codex"
     login_file = "auth.json"
     login_advice = (
-        "Run `codex login` as the executor's user, or put a key in the agent's token_file."
+        "Run `codex login` as the executor's user, or put a key in the agent's token_file, "
+        "or set OPENAI_API_KEY."
     )
 
     def __init__(self, settings: AgentSettings) -> None:
         self.settings = settings
         lacking = [Capability.BACKGROUND_TASKS, *[Capability.COST] * (not settings.prices)]
         self.capabilities = frozenset(Capability).difference(lacking)
-        self._earlier: AgentRun | None = None
+        self._config: Path | None = None
+        self._thread = ""
+        self._counted: Counter[str] = Counter()  # Codex's totals run on through a resume.
+        self._zone = UTC
 
     def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
-        has_own_provider = any("model_provider" in word for word in self.settings.argv)
-        has_key = any(name in env for name in self.key_variables)
-        return has_own_provider or has_key or run("login", "status").returncode == 0
+        """Another provider may need no key."""
+        has_own_provider = any("provider" in w or w == "--oss" for w in self.settings.argv[1:])
+        is_set_up = has_own_provider or any(env.get(name) for name in self.key_variables)
+        return is_set_up or run("login", "status").returncode == 0
 
     def has_conversation(self, config: Path, conversation: str) -> bool:
-        return any(path.stem.endswith(conversation) for path in config.glob("sessions/**/*.jsonl"))
+        return bool(session_files(config, conversation))
 
     def launch(self, request: LaunchRequest) -> Launch:
-        self._earlier = request.earlier
-        argv = [*request.argv, "exec", "--json", "--ignore-user-config", "--skip-git-repo-check"]
-        argv += ["-s", SANDBOXES[request.posture], "-c", 'approval_policy="never"']
-        for name, server in self.settings.mcp.items():
-            entry: dict[str, object] = (
-                {"url": server.url}
-                if server.url
-                else {"command": server.command, "args": server.args, "env": server.env}
-            )
-            entry |= {"required": server.required, "default_tools_approval_mode": "approve"}
-            argv += ["-c", f"mcp_servers.{name}={_toml(entry)}"]
+        """Codex itself heeds neither OPENAI_BASE_URL nor OPENAI_API_KEY, so both are translated."""
+        given = {**os.environ, **self.settings.env}
+        write_config(request, self.settings.mcp, given.get("OPENAI_BASE_URL"))
+        self._config = request.config
+        gate = [os.path.realpath(sys.executable), "-I", "-S", os.path.realpath(codex_gate.__file__)]
+        argv = [*gate, request.guard, *request.argv, "--", "exec", "--json"]
+        # The gate has made sure that the guard is the only hook to be trusted by this.
+        argv += ["--skip-git-repo-check", "--dangerously-bypass-hook-trust"]
         if request.model:
             argv.append(f"--model={request.model}")
-        if request.earlier and request.earlier.conversation:
-            argv += ["resume", request.earlier.conversation]
-        return Launch(argv=[*argv, "-"])
+        if request.earlier and (conversation := request.earlier.conversation):
+            argv += ["resume", conversation]
+            self._counted = tokens_so_far(request.config, conversation)
+        key = given.get("OPENAI_API_KEY")
+        return Launch(argv=[*argv, "-"], env={"CODEX_API_KEY": key} if key else {}, opening=b"\n")
+
+    def recognise(self, last_words: str) -> AttemptError | None:
+        if self._thread or "MCP server" not in last_words:
+            return None
+        required = [name for name, server in self.settings.mcp.items() if server.required]
+        if not (broken := [name for name in required if f" {name}: " in last_words]):
+            return None
+        message = f"Required MCP servers did not connect: {some_of(broken)}."
+        return AttemptError(ErrorKind.MCP_MISMATCH, message)
 
     def translate(self, message: dict[str, Any]) -> Iterator[Event]:
         match message:
+            case {"type": codex_gate.REPORT, "fault": fault, "utc_offset": int(offset)}:
+                self._zone = timezone(timedelta(seconds=offset))
+                yield events.Ready(fault)
             case {"type": "thread.started", "thread_id": str(thread)}:
+                self._thread = thread
                 yield events.TurnStarted(thread)
             case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
                 yield events.Said(text)
             case {"type": "item.started", "item": {"type": kind} as item} if kind in TOOL_ITEMS:
-                yield events.ToolCalled(
-                    item["id"],
-                    kind,
-                    str(item.get("command") or item.get("tool") or item.get("changes")),
-                )
+                yield events.ToolCalled(item["id"], kind, _summary(item))
             case {"type": "item.completed", "item": {"type": kind} as item} if kind in TOOL_ITEMS:
-                failed = item.get("status") == "failed"
+                failed = item.get("status") in ("failed", "declined")
                 yield events.ToolReturned(item["id"], failed, item.get("aggregated_output") or "")
             case {"type": "error", "message": str(text)}:
-                yield events.Trouble(text)
+                failure = failure_in(text)
+                is_refused = failure.kind is ErrorKind.NOT_LOGGED_IN
+                yield events.Trouble(text, failure if is_refused else None)
             case {"type": "turn.failed", "error": {"message": str(text)}}:
-                kinds = (kind for pattern, kind in FAILURES.items() if re.search(pattern, text))
-                yield events.TurnEnded(
-                    failure=AttemptError(next(kinds, ErrorKind.AGENT_ERROR), text)
-                )
+                yield from self._turn_failed(failure_in(text))
             case {"type": "turn.completed", "usage": dict(usage)}:
-                yield events.TurnEnded(
-                    input_tokens=usage["input_tokens"],
-                    cached_tokens=usage.get("cached_input_tokens", 0),
-                    output_tokens=usage["output_tokens"],
-                )
+                yield self._turn_ended(tokens_in(usage))
+
+    def _turn_failed(self, failure: AttemptError) -> Iterator[Event]:
+        if failure.kind is ErrorKind.USAGE_LIMIT:
+            yield events.LimitNews(True, reset_in(failure.message, datetime.now(self._zone)))
+        total = tokens_so_far(self._config, self._thread) if self._config else self._counted
+        yield self._turn_ended(total, failure)
+
+    def _turn_ended(self, total: Counter[str], failure: AttemptError | None = None) -> Event:
+        used, self._counted = total - self._counted, total
+        return events.TurnEnded(
+            failure=failure,
+            input_tokens=used["input_tokens"],
+            cached_tokens=used["cached_input_tokens"],
+            output_tokens=used["output_tokens"],
+        )
 
 
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(k)} = {_toml(v)}" for k, v in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False)
+def _summary(item: dict[str, Any]) -> str:
+    match item["type"]:
+        case "file_change":
+            return ", ".join(change["path"] for change in item["changes"])
+        case "mcp_tool_call":
+            return f"{item['server']}.{item['tool']}"
+    return str(item.get("command") or item.get("query") or "")

@@ -65,6 +65,8 @@ class Agent:
 
     def furnish(self, config: Path) -> dict[str, str]:
         """Give the agent a folder for its state that holds the user's login and nothing else."""
+        if not files.is_folder(config):
+            files.remove(config)  # A worker may have left a link, to have us write elsewhere.
         config.mkdir(parents=True, exist_ok=True)
         if (login := self._users_login()) and login.exists():
             files.remove(config / login.name)

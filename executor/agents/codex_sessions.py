@@ -1,0 +1,33 @@
+"""Codex's own record of a conversation, which has the token counts that its stream lacks."""
+
+import json
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from executor.agents.stream import LONGEST_LINE
+
+COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens")
+
+
+def session_files(config: Path, conversation: str) -> list[Path]:
+    records = config.glob("sessions/*/*/*/*.jsonl")
+    return sorted(path for path in records if conversation in path.name and path.is_file())
+
+
+def tokens_in(usage: dict[str, Any]) -> Counter[str]:
+    return Counter({name: int(usage.get(name, 0)) for name in COUNTS})
+
+
+def tokens_so_far(config: Path, conversation: str) -> Counter[str]:
+    """Over all the attempts that have had a part in the conversation."""
+    total: Counter[str] = Counter()
+    for path in session_files(config, conversation):
+        with suppress(OSError), path.open("rb") as file:
+            for line in iter(partial(file.readline, LONGEST_LINE), b""):
+                if b'"total_token_usage"' in line:
+                    with suppress(ValueError, LookupError, TypeError, AttributeError):
+                        total = tokens_in(json.loads(line)["payload"]["info"]["total_token_usage"])
+    return total
