@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from executor.process.family import become_subreaper
+from tests.support.claude_jobs import ClaudeJobs
 from tests.support.host import Host
 from tests.support.model_server import ModelServer
 from tests.support.processes import end_leftovers
@@ -50,3 +51,8 @@ def remote(make_remote):
 def model():
     with ModelServer() as server:
         yield server
+
+
+@pytest.fixture
+def claude(model, host, remote):
+    return ClaudeJobs(host, model, remote)

@@ -1,15 +1,18 @@
 """Claude Code, in print mode with JSON streams both ways."""
 
 import json
+import os
+import re
+import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from executor.agents import events
 from executor.agents.adapter import Adapter, Capability, Launch, LaunchRequest, Run
+from executor.agents.claude_stream import ClaudeStream
 from executor.agents.events import Event
 from executor.config.agent_settings import AgentSettings, McpServer
-from executor.model.errors import AttemptError, ErrorKind
 from executor.model.job import Posture
 
 READING = ("Read", "Glob", "Grep")
@@ -19,13 +22,8 @@ TOOLS = {
     Posture.EDIT: (*READING, *EDITING),
     Posture.FULL: (*READING, *EDITING, "Bash", "TaskStop", "WebFetch", "WebSearch"),
 }
-API_ERRORS = {
-    "authentication_failed": ErrorKind.NOT_LOGGED_IN,
-    "billing_error": ErrorKind.USAGE_LIMIT,
-    "rate_limit": ErrorKind.USAGE_LIMIT,
-    "server_error": ErrorKind.MODEL_UNAVAILABLE,
-}
-SETTINGS_REQUEST = "settings"
+TRIAL = "executor-guard trial"
+IMPORT = re.compile(r"(?<!\S)@((?:\\ |\S)+)")
 
 
 class Claude(Adapter):
@@ -45,7 +43,8 @@ class Claude(Adapter):
     def __init__(self, settings: AgentSettings) -> None:
         self.settings = settings
         self._guard = ""
-        self._api_error: str | None = None
+        self._trial_fault: str | None = "it runs no hooks, as under --bare or --safe-mode"
+        self._stream = ClaudeStream()
 
     def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
         return run("auth", "status").returncode == 0
@@ -69,19 +68,27 @@ class Claude(Adapter):
             "--strict-mcp-config",
         ]
         if request.instructions:
-            (request.folder / "instructions.md").write_text(request.instructions, encoding="utf-8")
-            argv.append(f"--append-system-prompt-file={request.folder / 'instructions.md'}")
+            argv += _instruction_options(request.instructions, request)
         if request.model:
             argv.append(f"--model={request.model}")
         if request.earlier:
             argv.append(f"--resume={request.earlier.conversation}")
         if request.budget is not None:
             argv.append(f"--max-budget-usd={request.budget:.6f}")
-        env = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
-        return Launch(argv=argv, env=env, opening=_control(SETTINGS_REQUEST, "get_settings"))
+        env = {
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
+            "CLAUDE_CODE_TMPDIR": str(request.config / "tmp"),
+        }
+        return Launch(argv=argv, env=env, opening=_control("settings", "get_settings"))
 
     def prompt_message(self, prompt: str) -> bytes:
-        return _line({"type": "user", "message": {"role": "user", "content": prompt}})
+        """Without `client_composed`, an @path in a ticket would attach that file."""
+        message = {"role": "user", "content": prompt}
+        return _line({"type": "user", "message": message, "client_composed": True})
+
+    def interrupt_message(self) -> bytes:
+        return _control("interrupt", "interrupt")
 
     def stop_task_message(self, task_id: str) -> bytes:
         return _control(f"stop-{task_id}", "stop_task", task_id=task_id)
@@ -90,21 +97,12 @@ class Claude(Adapter):
         match message:
             case {"type": "control_response", "response": {"request_id": "settings"} as answer}:
                 yield events.Ready(self._guard_fault(answer.get("response") or {}))
-            case {"type": "system", "subtype": "init"}:
-                mcp = {s["name"]: s["status"] == "connected" for s in message["mcp_servers"]}
-                yield events.TurnStarted(message["session_id"], message.get("model"), mcp)
-            case {"type": "system", "subtype": "background_tasks_changed", "tasks": tasks}:
-                yield events.TasksChanged({t["task_id"]: t.get("description", "") for t in tasks})
-            case {"type": "system", "subtype": "api_retry"}:
-                yield _retrying(message)
-            case {"type": "rate_limit_event", "rate_limit_info": {"status": status} as limit}:
-                if status != "allowed" and not limit.get("isUsingOverage"):
-                    yield events.LimitNews(status == "rejected", limit.get("resetsAt"))
-            case {"type": "assistant" | "user", "message": {"content": list(blocks)}}:
-                self._api_error = message.get("error")
-                yield from filter(None, (_block(message["type"], block) for block in blocks))
-            case {"type": "result"}:
-                yield self._turn_ended(message)
+            case {"subtype": "hook_response", "hook_event": "SessionStart", "stdout": str(said)}:
+                if said.startswith(TRIAL):
+                    failed = f"it failed a trial. {message.get('stderr', '')}".strip(". \n")
+                    self._trial_fault = None if message.get("exit_code") == 0 else failed
+            case _:
+                yield from self._stream.translate(message)
 
     def _allowed(self, request: LaunchRequest) -> list[str]:
         reads_only = request.posture is Posture.READ_ONLY
@@ -112,8 +110,12 @@ class Claude(Adapter):
         return [*tools, *(f"mcp__{name}" for name in self.settings.mcp)]
 
     def _settings(self) -> dict[str, Any]:
-        hook = {"matcher": "*", "hooks": [{"type": "command", "command": self._guard}]}
-        return {"disableAllHooks": False, "hooks": {"PreToolUse": [hook]}}
+        commands = {"PreToolUse": self._guard, "SessionStart": _trial_of(self._guard)}
+        hooks = {
+            event: [{"matcher": "*", "hooks": [{"type": "command", "command": command}]}]
+            for event, command in commands.items()
+        }
+        return {"disableAllHooks": False, "hooks": hooks}
 
     def _guard_fault(self, answer: dict[str, Any]) -> str | None:
         """A settings file with one wrong field is dropped whole, and nothing says so."""
@@ -125,51 +127,33 @@ class Claude(Adapter):
             return "the host's managed settings switch hooks off"
         if self._guard not in (hook.get("command") for hook in hooks):
             return f"it is not in the effective settings: {answer.get('errors')}"
-        return None
-
-    def _turn_ended(self, result: dict[str, Any]) -> events.TurnEnded:
-        """`total_cost_usd` runs on over turns and resumes, so it is not this attempt's cost."""
-        usage, by_model = result.get("usage", {}), result.get("model_usage_since_last_result", {})
-        cached = usage.get("cache_read_input_tokens", 0)
-        fresh = usage.get("input_tokens", 0) + usage.get("cache_creation_input_tokens", 0)
-        return events.TurnEnded(
-            failure=self._failure(result) if result["is_error"] else None,
-            took_prompt=result.get("num_turns") != 0,
-            cost=sum(model["costUSD"] for model in by_model.values()),
-            input_tokens=fresh + cached,
-            cached_tokens=cached,
-            output_tokens=usage.get("output_tokens", 0),
-            denials=[denial["tool_name"] for denial in result.get("permission_denials", [])],
-        )
-
-    def _failure(self, result: dict[str, Any]) -> AttemptError:
-        said = result.get("result") or "; ".join(result.get("errors", [])) or result["subtype"]
-        if result["subtype"] == "error_max_budget_usd":
-            return AttemptError(ErrorKind.SPENDING_CAP, said)
-        return AttemptError(API_ERRORS.get(self._api_error or "", ErrorKind.AGENT_ERROR), said)
+        return self._trial_fault
 
 
-def _retrying(message: dict[str, Any]) -> events.Trouble:
-    """Left alone, it tries a refused key for three minutes. One retry may renew a login."""
-    text = f"{message.get('error')} ({message.get('error_status')}), try {message.get('attempt')}"
-    refused = message.get("error") == "authentication_failed" and message.get("attempt", 0) > 1
-    hopeless = AttemptError(ErrorKind.NOT_LOGGED_IN, "The model's service refuses its credentials.")
-    return events.Trouble(text, hopeless if refused else None)
+def _trial_of(guard: str) -> str:
+    """Settings can list hooks that never run. This one ends before `get_settings` is answered."""
+    calls = ({"tool_name": "Bash", "tool_input": {"command": c}} for c in ("true", "git push"))
+    allowed, refused = (f"printf %s {shlex.quote(json.dumps(c))} | ({guard})" for c in calls)
+    return f"echo {TRIAL}; {allowed} && ! {refused}"
 
 
-def _block(role: str, block: dict[str, Any]) -> Event | None:
-    match block:
-        case {"type": "text", "text": str(text)} if role == "assistant":
-            return events.Said(text)
-        case {"type": "tool_use", "id": id, "name": name, "input": dict(given)}:
-            summary = given.get("command") or given.get("file_path") or json.dumps(given)
-            return events.ToolCalled(id, name, str(summary))
-        case {"type": "tool_result", "tool_use_id": id}:
-            content = block.get("content") or ""
-            if isinstance(content, list):
-                content = "".join(part.get("text", "") for part in content)
-            return events.ToolReturned(id, bool(block.get("is_error")), content)
-    return None
+def _instruction_options(instructions: str, request: LaunchRequest) -> list[str]:
+    """It follows @imports only from a CLAUDE.md, and the worktree's comes with its settings."""
+    folder = request.folder / "instructions"
+    folder.mkdir(exist_ok=True)
+    (folder / "system.md").write_text(instructions, encoding="utf-8")
+    imports = (str(path).replace(" ", "\\ ") for path in _imported(instructions, request.worktree))
+    (folder / "CLAUDE.md").write_bytes(os.fsencode("".join(f"@{path}\n" for path in imports)))
+    return [f"--append-system-prompt-file={folder / 'system.md'}", f"--add-dir={folder}"]
+
+
+def _imported(instructions: str, worktree: Path) -> Iterator[Path]:
+    """Only the repository's own files. AGENTS.md is among the instructions already."""
+    root = worktree.resolve()
+    names = dict.fromkeys(name.replace("\\ ", " ") for name in IMPORT.findall(instructions))
+    for path in (folder / name for name in names for folder in (root, root / ".claude")):
+        if os.path.isfile(path) and root in (real := path.resolve()).parents:
+            yield from {real} - {root / "AGENTS.md"}
 
 
 def _mcp_entry(server: McpServer) -> dict[str, Any]:

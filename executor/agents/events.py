@@ -40,7 +40,8 @@ class ToolReturned:
 
 @dataclass(frozen=True)
 class TasksChanged:
-    live: dict[str, str]  # The description of every background task, by id.
+    live: dict[str, str]  # The command of every background task, or else its description, by id.
+    stopped: frozenset[str] = frozenset()  # Those that have just been ended before their time.
 
 
 @dataclass(frozen=True)

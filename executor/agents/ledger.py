@@ -37,11 +37,13 @@ class Ledger:
         self._last_turn: events.TurnEnded | None = None
         self._took_prompt = False
         self._unreadable_since_turn = 0
+        self._cut_short: list[str] = []  # Required tasks that the agent's program gave up on.
 
     @property
     def at_rest(self) -> bool:
-        """The turn has ended, and nothing required is live or about to start another."""
-        return not (self.turn_open or self.turn_expected or self.required_tasks)
+        """The turn has ended, and it failed, or nothing required is live or starts another."""
+        awaited = (self.turn_expected or self.required_tasks) and not self.reported_failure
+        return not (self.turn_open or awaited)
 
     @property
     def reported_failure(self) -> AttemptError | None:
@@ -82,6 +84,9 @@ class Ledger:
             return AttemptError(
                 ErrorKind.WORK_PENDING, f"Still running at exit: {some_of(pending)}."
             )
+        if self._cut_short:
+            message = f"Stopped before they had finished: {some_of(self._cut_short)}."
+            return AttemptError(ErrorKind.WORK_PENDING, message)
         return None
 
     def _enter(self, event: Event) -> None:
@@ -92,12 +97,14 @@ class Ledger:
                 self._note_conversation(conversation)
             case events.ToolCalled(id, _, summary):
                 self.run.tool_calls += 1
+                self._cut_short = []  # The model was told, and is doing something about it.
                 if len(self.open_calls) < MOST_OPEN_CALLS:
                     self.open_calls[id] = summary[:LONGEST_SUMMARY]
             case events.ToolReturned(id):
                 self.open_calls.pop(id, None)
-            case events.TasksChanged(live):
-                self._note_tasks(live)
+                self.turn_expected = False  # News of ended tasks goes to the model with this.
+            case events.TasksChanged(live, stopped):
+                self._note_tasks(live, stopped)
             case events.LimitNews(True, resets_at):
                 self.resets_at = resets_at
             case events.TurnEnded():
@@ -108,9 +115,12 @@ class Ledger:
         if conversation and conversation != self.run.conversation:
             self.run.mixed_conversations = True
 
-    def _note_tasks(self, live: dict[str, str]) -> None:
-        if not self.turn_open and self.required_tasks.keys() - live.keys():
+    def _note_tasks(self, live: dict[str, str], stopped: frozenset[str]) -> None:
+        if self.required_tasks.keys() - live.keys():
             self.turn_expected = True
+        if not self.open_calls:  # Else the model itself may be stopping them.
+            cut_short = [text for id, text in self.required_tasks.items() if id in stopped]
+            self._cut_short = cut_short or self._cut_short
         self.watchers = {
             id: text
             for id, text in live.items()
@@ -120,9 +130,11 @@ class Ledger:
 
     def _end_turn(self, turn: events.TurnEnded) -> None:
         run = self.run
-        self.turn_open = self.turn_expected = False
+        self.turn_open = False
         self._last_turn, self._unreadable_since_turn = turn, 0
         self._took_prompt |= turn.took_prompt
+        # A resumed conversation can begin with an empty turn, before the prompt's.
+        self.turn_expected |= not self._took_prompt
         run.turns += 1
         run.denials += len(turn.denials)
         run.input_tokens += turn.input_tokens

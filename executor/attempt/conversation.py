@@ -1,6 +1,9 @@
 """Attending to a running agent: its stdin, its timers, and what would make us stop it."""
 
+import signal
 from collections.abc import Container
+from functools import partial
+from typing import Protocol, runtime_checkable
 
 from executor.agents import events
 from executor.agents.adapter import Capability, Launch
@@ -12,9 +15,18 @@ from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.quantities import format_duration
 from executor.process.child import Child
 from executor.process.clock import NEVER, now
+from executor.process.family import signal_group
+from executor.process.termination import Termination
 
 # For an agent to start the turn that a finished background task calls for.
 TURN_PATIENCE = 5.0
+
+
+@runtime_checkable
+class Interruptible(Protocol):
+    """An agent that tells a turn's cost when it is interrupted, and not on SIGTERM alone."""
+
+    def interrupt_message(self) -> bytes: ...
 
 
 class Conversation:
@@ -26,12 +38,13 @@ class Conversation:
         self._launch, self._prompt = launch, prompt
         self._child: Child | None = None
         self._prompted = False
-        self._heard_at = self._turn_ended_at = self._tasks_changed_at = now()
+        self._heard_at = self._turn_ended_at = self._idle_since = now()
         self._called_at: dict[str, float] = {}
-        self._stopped_watchers: set[str] = set()
+        self._winding_down = False
 
     def begin(self, child: Child) -> None:
         self._child = child
+        child.termination = Termination(partial(self._signal, child))
         if self._launch.opening:
             child.send(self._launch.opening)
         else:
@@ -50,16 +63,17 @@ class Conversation:
         child = self._child
         if not child or child.exit_code is not None or child.termination.requested:
             return NEVER
-        return self._timer()[0]
+        return min(self._timer()[0], self._wind_down_at())
 
     def attend(self, ready: Container[int]) -> None:
-        if not self._child:
+        child = self._child
+        if not child or self.due() > now():
             return
-        if now() >= self.due():
-            self._child.timed_out = True
-            self._refuse(self._child, self._timer()[1])
-        elif self._is_done():
-            self._wind_down(self._child)
+        if now() >= self._wind_down_at():
+            self._wind_down(child)
+        else:
+            child.timed_out = True
+            self._refuse(child, self._timer()[1])
 
     def _react(self, child: Child, event: Event) -> None:
         match event:
@@ -75,9 +89,10 @@ class Conversation:
                     id: self._called_at.get(id, now()) for id in self._ledger.open_calls
                 }
             case events.TasksChanged():
-                self._tasks_changed_at = now()
+                self._idle_since = now()
             case events.TurnEnded():
-                self._turn_ended_at, self._called_at = now(), {}
+                self._turn_ended_at = self._idle_since = now()
+                self._called_at = {}
                 self._attempt.own(self._attempt.record.processes)
             case events.LimitNews(False):
                 self._advise_of_limit()
@@ -90,18 +105,25 @@ class Conversation:
         if not self._agent.adapter.holds_stdin:
             child.close_stdin()
 
-    def _is_done(self) -> bool:
+    def _wind_down_at(self) -> float:
         ledger = self._ledger
+        if self._winding_down or ledger.turn_open or not ledger.run.turns:
+            return NEVER
         if ledger.at_rest:
-            return True
-        idle = ledger.run.turns and not (ledger.turn_open or ledger.required_tasks)
-        return bool(idle) and now() > self._tasks_changed_at + TURN_PATIENCE
+            return self._idle_since
+        return NEVER if ledger.required_tasks else self._idle_since + TURN_PATIENCE
 
     def _wind_down(self, child: Child) -> None:
-        for task_id in self._ledger.watchers.keys() - self._stopped_watchers:
-            self._stopped_watchers.add(task_id)
+        self._winding_down, self._idle_since = True, now()
+        for task_id in self._ledger.watchers | self._ledger.required_tasks:
             child.send(self._agent.adapter.stop_task_message(task_id))
         child.close_stdin()
+
+    def _signal(self, child: Child, number: signal.Signals) -> None:
+        adapter = self._agent.adapter
+        if number is signal.SIGTERM and isinstance(adapter, Interruptible):
+            child.send(adapter.interrupt_message())
+        signal_group(child.pid, number)
 
     def _timer(self) -> tuple[float, AttemptError]:
         """Exactly one applies at any time, so a quiet tool call is never taken for silence."""
@@ -113,14 +135,13 @@ class Conversation:
         elif ledger.turn_open or not ledger.run.turns:
             limit = settings.silence_timeout or self._agent.adapter.silence_timeout or NEVER
             since, kind, what = self._heard_at, ErrorKind.AGENT_SILENT, "The agent was still silent"
-        elif ledger.required_tasks:
+        elif ledger.required_tasks and not ledger.at_rest:
             since, limit, kind = self._turn_ended_at, settings.tool_timeout, ErrorKind.WORK_PENDING
-            what = (
-                f"These background tasks still ran: {some_of([*ledger.required_tasks.values()])},"
-            )
+            what = f"In the background, {some_of([*ledger.required_tasks.values()])} still ran"
         else:
-            since, limit = max(self._turn_ended_at, self._tasks_changed_at), settings.linger_timeout
-            kind, what = ErrorKind.AGENT_LINGERED, "The agent had given its result and not exited"
+            since = self._idle_since + (0 if self._winding_down else TURN_PATIENCE)
+            limit, kind = settings.linger_timeout, ErrorKind.AGENT_LINGERED
+            what = "The agent had given its result and not exited"
         after = "" if limit == NEVER else format_duration(limit)
         return since + limit, AttemptError(kind, f"{what} after {after}.")
 
