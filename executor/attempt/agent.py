@@ -26,6 +26,7 @@ GUARD_TIMEOUT = 20
 PAUSES = {ErrorKind.NOT_LOGGED_IN: 300.0, ErrorKind.USAGE_LIMIT: 900.0}
 SHORTEST_PAUSE = 1.0
 LAST_WORDS = 2000
+PIPE_SIZE = 2**16
 
 
 def admit_agent(attempt: Attempt) -> Agent:
@@ -59,6 +60,8 @@ class AgentWorker:
         launch = self._agent.adapter.launch(self._request(config, earlier, instructions))
         self._ledger = Ledger(self._agent.adapter, self._run, attempt.job.optional_watchers)
         prompt += launch.prompt_suffix
+        # A shorter one is written whole or not at all, by who wins a race with the agent's exit.
+        self._prompt_needs_reader = len(prompt.encode()) > PIPE_SIZE
         self._conversation = Conversation(attempt, self._agent, self._ledger, launch, prompt)
         self.program = Program(launch.argv, None, self._stdout, self._stderr, launch.env | env)
 
@@ -78,7 +81,7 @@ class AgentWorker:
     def failure(self, child: Child) -> AttemptError | None:
         if self._run.mixed_conversations:
             self._attempt.log.note("this log holds more than one conversation")
-        if not child.delivered_input and not child.exit_code:
+        if self._prompt_needs_reader and not child.delivered_input and not child.exit_code:
             return AttemptError(ErrorKind.PROMPT_UNDELIVERED)
         follows = Capability.EVENTS in self._agent.adapter.capabilities
         verdict = self._ledger.verdict() if follows else None
