@@ -87,5 +87,9 @@ class Adapter(Protocol):
     def prompt_message(self, prompt: str) -> bytes:
         return prompt.encode()
 
+    def interrupt_message(self) -> bytes:
+        """For an agent that tells a turn's cost when it is interrupted, and not on SIGTERM."""
+        return b""
+
     def stop_task_message(self, task_id: str) -> bytes:
         return b""

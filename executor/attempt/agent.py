@@ -87,6 +87,8 @@ class AgentWorker:
         verdict = self._ledger.verdict() if follows else None
         if not child.exit_code or (verdict and verdict is self._ledger.reported_failure):
             return self._explained(verdict)
+        if known := self._agent.adapter.recognise(str(self._tail)):
+            return self._explained(known)
         said = str(self._tail).strip()[-LAST_WORDS // 4 :]
         message = f"{self._agent.name} {describe_exit(child.exit_code)}. {said}".strip()
         silent = not self._ledger.heard if follows else not self._tail.total

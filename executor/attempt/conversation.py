@@ -1,9 +1,6 @@
 """Attending to a running agent: its stdin, its timers, and what would make us stop it."""
 
-import signal
 from collections.abc import Container
-from functools import partial
-from typing import Protocol, runtime_checkable
 
 from executor.agents import events
 from executor.agents.adapter import Capability, Launch
@@ -15,18 +12,9 @@ from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.quantities import format_duration
 from executor.process.child import Child
 from executor.process.clock import NEVER, now
-from executor.process.family import signal_group
-from executor.process.termination import Termination
 
 # For an agent to start the turn that a finished background task calls for.
 TURN_PATIENCE = 5.0
-
-
-@runtime_checkable
-class Interruptible(Protocol):
-    """An agent that tells a turn's cost when it is interrupted, and not on SIGTERM alone."""
-
-    def interrupt_message(self) -> bytes: ...
 
 
 class Conversation:
@@ -44,7 +32,7 @@ class Conversation:
 
     def begin(self, child: Child) -> None:
         self._child = child
-        child.termination = Termination(partial(self._signal, child))
+        child.farewell = self._agent.adapter.interrupt_message()
         if self._launch.opening:
             child.send(self._launch.opening)
         else:
@@ -118,12 +106,6 @@ class Conversation:
         for task_id in self._ledger.watchers | self._ledger.required_tasks:
             child.send(self._agent.adapter.stop_task_message(task_id))
         child.close_stdin()
-
-    def _signal(self, child: Child, number: signal.Signals) -> None:
-        adapter = self._agent.adapter
-        if number is signal.SIGTERM and isinstance(adapter, Interruptible):
-            child.send(adapter.interrupt_message())
-        signal_group(child.pid, number)
 
     def _timer(self) -> tuple[float, AttemptError]:
         """Exactly one applies at any time, so a quiet tool call is never taken for silence."""

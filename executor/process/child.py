@@ -3,6 +3,7 @@
 import fcntl
 import os
 import select
+import signal
 import subprocess
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -43,6 +44,7 @@ class Child:
         self.exit_code: int | None = None
         self.timed_out = False
         self.cgroup = command.cgroup
+        self.farewell = b""  # Goes to its stdin just before a SIGTERM.
         self._scope = scope
         self._outputs: dict[int, Sink] = {}
         self._stdin: int | None = None
@@ -54,7 +56,7 @@ class Child:
             self._close_pipes()
             raise
         self.pid = self._process.pid
-        self.termination = Termination(lambda number: signal_group(self.pid, number))
+        self.termination = Termination(self._end)
         scope.on_exit(self.pid, self._exited)
         scope.watchers.append(self)
 
@@ -139,6 +141,14 @@ class Child:
                 start_new_session=True,
                 preexec_fn=command.cgroup.enter if command.cgroup else None,
             )
+
+    def _end(self, number: signal.Signals) -> None:
+        if number is signal.SIGTERM:
+            self.send(self.farewell)
+        self._signal(number)
+
+    def _signal(self, number: signal.Signals) -> None:
+        signal_group(self.pid, number)
 
     def _exited(self, code: int) -> None:
         # Setting `returncode` keeps `subprocess` from waiting on the pid as well.

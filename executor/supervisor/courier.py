@@ -72,6 +72,8 @@ class Courier:
         if self._queue:
             self._queue.close()
         self._housekeeper.close(self._settings)
+        # The group is ours alone, and may still hold a probe of an agent.
+        os.killpg(os.getpid(), signal.SIGKILL)
 
     def _ring(self) -> None:
         os.eventfd_write(self._news, 1)

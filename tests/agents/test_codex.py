@@ -234,7 +234,6 @@ def test_an_mcp_server_is_called_and_its_secret_is_on_no_command_line(codex, jav
     assert "walrus" not in argv
 
 
-@pytest.mark.xfail(strict=True, reason="AgentWorker.failure does not ask Adapter.recognise")
 def test_a_broken_required_mcp_server_is_a_mismatch(codex):
     codex.configure(mcp={"broken": {"command": "false"}})
     job = codex.finish()
