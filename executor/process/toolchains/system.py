@@ -1,0 +1,52 @@
+"""The parts of the operating system that every program may read."""
+
+import fnmatch
+import os
+import re
+from pathlib import Path
+
+SOFTWARE = (
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/nix/store",
+    "/gnu/store",
+)
+
+# An allow-list, since root may read all of /etc. Package managers' settings (npmrc, pip.conf,
+# gitconfig, Maven's settings.xml) are left out: they are where registry passwords live.
+_NAMES_IN_ETC = """
+    resolv.conf hosts host.conf hostname nsswitch.conf gai.conf networks protocols services
+    passwd group shells os-release lsb-release debian_version *-release
+    ca-certificates ca-certificates.conf crypto-policies gnutls
+    ld.so.cache ld.so.conf ld.so.conf.d ld-musl-*.path alternatives
+    localtime timezone locale.alias locale.conf mime.types magic terminfo inputrc fonts
+    profile profile.d bash.bashrc bashrc
+    java java-* jvm python3 python3.* perl R texmf ImageMagick-* php mono groff xml sgml
+    claude-code codex
+"""
+_ALLOWED_IN_ETC = re.compile("|".join(map(fnmatch.translate, _NAMES_IN_ETC.split())))
+
+_OTHERS = """
+    /etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/ca-bundle.pem /etc/ssl/openssl.cnf
+    /etc/pki/ca-trust /etc/pki/java /etc/pki/tls/certs /etc/pki/tls/cert.pem
+    /etc/pki/tls/openssl.cnf /var/lib/ca-certificates
+    /etc/maven/m2.conf /etc/maven/logging /etc/postgresql-common/user_clusters
+    /sys/devices/system/cpu /sys/devices/system/node /sys/fs/cgroup
+    /sys/kernel/mm/transparent_hugepage
+"""
+
+
+def system_paths() -> list[Path]:
+    """Existing paths to mount read-only, each at its own place.
+
+    Mounting a link shows its target, so /etc/resolv.conf needs nothing else of /run.
+    """
+    settings = [
+        f"/etc/{name}" for name in sorted(os.listdir("/etc")) if _ALLOWED_IN_ETC.match(name)
+    ]
+    return [Path(path) for path in (*SOFTWARE, *settings, *_OTHERS.split()) if os.path.exists(path)]
