@@ -1,5 +1,6 @@
 """How toolchains lie on disk. Paths that start with `~` are in the user's home."""
 
+import re
 from typing import NamedTuple
 
 
@@ -9,6 +10,7 @@ class Manager(NamedTuple):
     variable: str
     default: str
     parts: tuple[str, ...] = ("",)
+    version_files: tuple[str, ...] = ()  # Found from any folder below the user's home.
 
 
 MANAGERS = (
@@ -19,8 +21,12 @@ MANAGERS = (
     Manager("NVM_DIR", "~/.nvm"),
     Manager("FNM_DIR", "~/.local/share/fnm"),
     Manager("VOLTA_HOME", "~/.volta"),
-    Manager("ASDF_DATA_DIR", "~/.asdf"),
-    Manager("MISE_DATA_DIR", "~/.local/share/mise"),
+    Manager("ASDF_DATA_DIR", "~/.asdf", version_files=("~/.tool-versions",)),
+    Manager(
+        "MISE_DATA_DIR",
+        "~/.local/share/mise",
+        version_files=("~/.tool-versions", "~/.config/mise/config.toml"),
+    ),
     Manager("SDKMAN_DIR", "~/.sdkman"),
     Manager(
         "HOMEBREW_PREFIX",
@@ -40,6 +46,9 @@ MANAGERS = (
     ),
 )
 RUSTUP = Manager("RUSTUP_HOME", "~/.rustup")
+
+# A file of default versions may also set variables or tokens, and is then left out.
+MORE_THAN_VERSIONS = re.compile(rb"\benv\b|\bvars\b|token|://\S*@", re.IGNORECASE)
 
 # The folder above a `bin` is an installation if it holds one of these.
 INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "lib", "libexec", "pkg/tool")

@@ -1,6 +1,5 @@
 """Find the toolchains behind a PATH, by following links and `#!` lines."""
 
-import contextlib
 import glob
 import os
 from collections.abc import Iterable, Mapping
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from executor.process.toolchains import layouts
+from executor.process.toolchains.commands import interpreter_of, is_program, links_in, programs_in
 from executor.process.toolchains.system import SOFTWARE
 from executor.process.toolchains.view import View, within
 
@@ -27,9 +27,9 @@ def find_toolchains(env: Mapping[str, str], programs: Iterable[str] = ()) -> Too
     `env` must be the host's own environment: whoever chooses it chooses the mounts.
     """
     search = _Search(env)
-    for folder in env.get("PATH", "").split(os.pathsep):
+    for folder in filter(os.path.isabs, dict.fromkeys(env.get("PATH", "").split(os.pathsep))):
         search.add_commands(folder)
-    for program in programs:
+    for program in (*programs, *_system_commands_in_opt()):
         search.add_program(program)
     search.add_named_by_variables()
     return search.result()
@@ -57,15 +57,14 @@ class _Search:
         is_owned = self._add_owner(folder) | self._add_owner(os.path.realpath(folder))
         if os.path.exists(f"{folder}/rustup"):
             self._add_manager(layouts.RUSTUP)
-        if not is_owned:
-            with contextlib.suppress(OSError):
-                for name in os.listdir(folder):
-                    self._follow(f"{folder}/{name}")
+        # An installation has hundreds of commands, and only absolute links tend to leave it.
+        for program in links_in(folder, leading_to="/") if is_owned else programs_in(folder):
+            self._follow(program)
 
     def add_program(self, program: str) -> None:
         """Add a program, the installation that it belongs to, and its interpreter."""
         program = self._view.expand(program)
-        if program in self._programs or not _is_program(program):
+        if program in self._programs or not is_program(program):
             return
         self._programs.add(program)
         if not within(program, *SOFTWARE):
@@ -93,7 +92,7 @@ class _Search:
         if os.path.islink(program):
             folder = os.path.realpath(os.path.dirname(program))
             self.add_program(os.path.join(folder, os.readlink(program)))
-        elif interpreter := _interpreter_of(program):
+        elif interpreter := interpreter_of(program):
             self.add_program(interpreter)
 
     def _add_owner(self, folder: str) -> bool:
@@ -103,8 +102,8 @@ class _Search:
                 self._add_manager(manager)
                 self._add_installation(folder)
                 return True
-        if root := self._package_around(folder):
-            self._add_root(root)
+        if package := self._package_around(folder):
+            self._add_root(package)
         return self._add_installation(folder)
 
     def _package_around(self, folder: str) -> str | None:
@@ -127,8 +126,7 @@ class _Search:
             return False
         if not self._view.allows(root) or not _is_installation(root):
             return False
-        is_whole = _holds(root, layouts.WHOLE_INSTALLATION_MARKS)
-        self._add_root(root, ("",) if is_whole else layouts.INSTALLATION_PARTS)
+        self._add_root(root, _parts_of(root))
         self.add_program(f"{root}/bin/python")
         return True
 
@@ -142,6 +140,9 @@ class _Search:
         if manager.variable not in self._variables and self._view.allows(root):
             self._variables[manager.variable] = root
             self._add_root(root, manager.parts)
+            for path in map(self._view.expand, manager.version_files):
+                if _names_only_versions(path):
+                    self._view.show(path)
 
     def _add_root(self, root: str, parts: tuple[str, ...] = ("",)) -> None:
         self._roots.add(root)
@@ -151,8 +152,28 @@ class _Search:
         return self._view.expand(self._env.get(manager.variable) or manager.default)
 
 
+def _system_commands_in_opt() -> list[str]:
+    folders = ("/usr/bin", "/etc/alternatives")
+    return [link for folder in folders for link in links_in(folder, leading_to="/opt/")]
+
+
+def _names_only_versions(path: str) -> bool:
+    try:
+        return not layouts.MORE_THAN_VERSIONS.search(Path(path).read_bytes())
+    except OSError:
+        return False
+
+
 def _holds(folder: str, names: Iterable[str]) -> bool:
     return any(os.path.exists(f"{folder}/{name}") for name in names)
+
+
+def _parts_of(root: str) -> tuple[str, ...]:
+    if _holds(root, layouts.WHOLE_INSTALLATION_MARKS):
+        return ("",)
+    # A virtual environment's lib64 is only another name for its lib.
+    alias = "lib64" if os.path.islink(f"{root}/lib64") and _holds(root, ["pyvenv.cfg"]) else None
+    return tuple(part for part in layouts.INSTALLATION_PARTS if part != alias)
 
 
 def _is_installation(root: str) -> bool:
@@ -160,17 +181,3 @@ def _is_installation(root: str) -> bool:
     if _holds(root, [".git"]):
         return _holds(root, ["pyvenv.cfg"])
     return _holds(root, layouts.INSTALLATION_MARKS)
-
-
-def _is_program(path: str) -> bool:
-    return os.path.isabs(path) and os.path.isfile(path) and os.access(path, os.X_OK)
-
-
-def _interpreter_of(script: str) -> str | None:
-    if not _is_program(script):
-        return None
-    with contextlib.suppress(OSError), open(script, "rb") as file:
-        line = file.readline(256)
-        if line.startswith(b"#!") and (words := line[2:].split()):
-            return os.fsdecode(words[0])
-    return None

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from executor.process.toolchains import layouts
-from executor.process.toolchains.system import SOFTWARE
+from executor.process.toolchains.system import system_paths
 
 
 def within(path: str, *folders: str) -> bool:
@@ -43,9 +43,10 @@ class View:
 
     def paths(self) -> list[str]:
         """The fewest mounts that show everything which the system's own do not."""
+        system = [*map(str, system_paths())]
         outermost: list[str] = []
         for path in sorted(self._shown):
-            if not within(path, *SOFTWARE, *outermost):
+            if not within(path, *system, *outermost):
                 outermost.append(path)
         return outermost
 
