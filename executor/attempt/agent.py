@@ -19,7 +19,6 @@ from executor.attempt.programs import Program, describe_exit
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import AgentRun
 from executor.process.child import Child
-from executor.workspace.checkpoints import work_name
 
 GUARD_TIMEOUT = 20
 # Where the agent does not say when to come back.
@@ -63,7 +62,15 @@ class AgentWorker:
         # A shorter one is written whole or not at all, by who wins a race with the agent's exit.
         self._prompt_needs_reader = len(prompt.encode()) > PIPE_SIZE
         self._conversation = Conversation(attempt, self._agent, self._ledger, launch, prompt)
-        self.program = Program(launch.argv, None, self._stdout, self._stderr, launch.env | env)
+        self.program = Program(
+            launch.argv,
+            None,
+            self._stdout,
+            self._stderr,
+            launch.env | env,
+            config.parent,
+            self._programs(),
+        )
 
     @contextmanager
     def attending(self, child: Child) -> Iterator[None]:
@@ -95,6 +102,11 @@ class AgentWorker:
         kind = self._recognised() or (ErrorKind.NO_OUTPUT if silent else ErrorKind.WORKER_FAILED)
         return self._explained(AttemptError(kind, message))
 
+    def _programs(self) -> list[str]:
+        """What a sandbox must be able to run, wherever on the host it lies."""
+        servers = (server.command for server in self._agent.settings.mcp.values())
+        return [self._agent.argv[0], *(name for name in servers if name and name.startswith("/"))]
+
     def _begin_run(self) -> tuple[AgentRun, AgentRun | None]:
         """A retry or a resume has the same HOME, and with it the agent's own conversation."""
         attempt, agent, claim = self._attempt, self._agent, self._attempt.claim
@@ -109,7 +121,7 @@ class AgentWorker:
             program=identity.program,
             version=identity.version,
             model=attempt.job.model or agent.settings.model,
-            home=earlier.home if earlier else work_name(claim.lease.job_id, claim.submitted_at),
+            home=earlier.home if earlier else claim.work_name,
             near_limit=bool(earlier and earlier.near_limit),
         )
         return run, earlier
@@ -122,7 +134,7 @@ class AgentWorker:
         self._run.continued = bool(
             conversation and agent.adapter.has_conversation(config, conversation)
         )
-        folder = attempt.scratch.root / "agent"
+        folder = attempt.scratch.agent
         folder.mkdir(exist_ok=True)
         guard = [ensure_launcher(attempt.home) / "executor-guard", folder, attempt.settings.file]
         return LaunchRequest(

@@ -42,6 +42,7 @@ class Checkout:
 
     def reset_to(self, commit: str, head: str) -> None:
         repo, branch = self.repo, self.attempt.job.branch
+        self.attempt.confinement.forget_checks_home()
         lfs.download(repo.mirror, commit, repo.base_head)
         self.worktree.check_out(commit, repo.policy)
         self.worktree.hand_over(head, branch, repo.remote.refs | self.aside, repo.author)
@@ -120,13 +121,16 @@ def rescue(tenancy: Tenancy, *, reusable: bool) -> str | None:
 def prepare(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | None) -> Checkout:
     """Lock a worktree, bring it to the checkpoint or else to `fresh`, and prove it clean."""
     tenancy = Pool(repo.mirror).acquire(
-        Owner(attempt=str(attempt.claim.lease), work=repo.checkpoints.work)
+        Owner(attempt=str(attempt.claim.lease), work=repo.checkpoints.work),
+        sandboxed=attempt.confinement.active,
     )
     attempt.locks.callback(
         lambda: tenancy.release(
             reusable=attempt.evidence.cleanup.verdict is CleanupVerdict.CONFIRMED
         )
     )
+    attempt.confinement.borrowed = lambda: repo.mirror.shared_paths
+    attempt.confinement.cache = repo.mirror.root / "cache"
     commit, head = (saved.commit, saved.head) if saved else (fresh, fresh)
     aside = {SET_ASIDE + name: id for name, id in saved.aside.items()} if saved else {}
     start = Start(_origin(attempt, repo, fresh, saved), list(aside))

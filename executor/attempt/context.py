@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from executor.agents.launcher import ensure_launcher
+from executor.attempt.confinement import Confinement
 from executor.attempt.lease import LeaseTerms
 from executor.attempt.link import Link
 from executor.attempt.log import AttemptLog
@@ -46,6 +47,7 @@ class Attempt:
         self.tracker = Tracker(self.own)
         self.scope.watchers.append(self.tracker)
         self.scratch = Scratch(home, claim.lease)
+        self.confinement = Confinement(self.job, settings, home, self.scratch)
         self.marks = {OWNERSHIP_VARIABLE: os.urandom(16).hex()}
         self.cgroup = Cgroup(cgroups / f"attempt-{claim.lease}") if cgroups else None
         self.record = Record(
@@ -60,6 +62,7 @@ class Attempt:
         )
         self.outcome = self.record.outcome
         self.evidence = self.outcome.evidence
+        self.evidence.sandboxed = self.confinement.active
         self.resources = ExitStack()
         self.locks = ExitStack()  # Released last of all.
         self.cwd = self.scratch.work
@@ -85,7 +88,9 @@ class Attempt:
         with suppress(OSError):
             self.save_record()
 
-    def environment(self, extra: Mapping[str, str]) -> dict[str, str]:
+    def environment(
+        self, extra: Mapping[str, str], surroundings: Mapping[str, str]
+    ) -> dict[str, str]:
         """The executor's own variables come last, so that a job cannot replace them."""
         ours = {
             "EXECUTOR_JOB_ID": str(self.claim.lease.job_id),
@@ -98,5 +103,5 @@ class Attempt:
         if self.job.scope:
             ours["EXECUTOR_SCOPE"] = self.job.scope
         host = environment.from_host(self.settings.pass_env)
-        env = host | self.job.env | dict(extra) | self.variables | ours
+        env = host | dict(surroundings) | self.job.env | dict(extra) | self.variables | ours
         return env | {"PATH": f"{ensure_launcher(self.home)}:{env['PATH']}"} | self.marks

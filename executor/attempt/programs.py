@@ -26,6 +26,8 @@ class Program:
     stdout: Sink
     stderr: Sink | None = None  # None joins stdout.
     env: Mapping[str, str] = field(default_factory=dict)  # For this program alone.
+    home: Path | None = None  # The job's own, for a worker in a sandbox.
+    needs: Sequence[str] = ()  # Programs of the host's that a sandbox must show.
 
 
 def logged(attempt: Attempt, tail: Tail) -> Sink:
@@ -62,14 +64,7 @@ def describe_exit(code: int | None) -> str:
 def running(attempt: Attempt, program: Program) -> Iterator[Child]:
     """However the block ends, the program and all that it started are swept."""
     sweep_own_helpers(attempt)
-    command = Command(
-        argv=program.argv,
-        cwd=attempt.cwd,
-        env=attempt.environment(program.env),
-        stdin=program.stdin,
-        cgroup=attempt.cgroup,
-    )
-    with Child(attempt.scope, command, program.stdout, program.stderr) as child:
+    with _start(attempt, program) as child:
         try:
             if process := ProcessId.of(child.pid):
                 attempt.own([process])
@@ -81,6 +76,22 @@ def running(attempt: Attempt, program: Program) -> Iterator[Child]:
         attempt.log.note(f"ended {cleanup.killed} leftover process{'es' * (cleanup.killed > 1)}")
     if cleanup.survivors:
         raise AttemptError(ErrorKind.SURVIVORS, f"{cleanup.survivors} outlived SIGKILL.")
+
+
+def _start(attempt: Attempt, program: Program) -> Child:
+    def command(surroundings: Mapping[str, str]) -> Command:
+        env = attempt.environment(program.env, surroundings)
+        return Command(
+            argv=program.argv, cwd=attempt.cwd, env=env, stdin=program.stdin, cgroup=attempt.cgroup
+        )
+
+    if not attempt.confinement.active:
+        return Child(attempt.scope, command({}), program.stdout, program.stderr)
+    from executor.process.confined import ConfinedChild
+
+    sandbox, variables = attempt.confinement.plan(attempt.cwd, program.home, program.needs)
+    outputs = program.stdout, program.stderr
+    return ConfinedChild(attempt.scope, command(variables), sandbox, attempt.marks, *outputs)
 
 
 def run_shell(attempt: Attempt, heading: str, script: str, timeout: float | None = None) -> Ended:

@@ -10,7 +10,7 @@ from executor.config.settings import RepoSettings
 from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.model.evidence import Phase
 from executor.workspace import features
-from executor.workspace.checkpoints import Checkpoints, work_name
+from executor.workspace.checkpoints import Checkpoints
 from executor.workspace.commits import Author, configured_author
 from executor.workspace.mirror import Mirror
 from executor.workspace.remote import RemoteRefs, fetch
@@ -65,7 +65,7 @@ def open_repository(attempt: Attempt) -> Repository:
         policy=policy,
         author=author,
         submodules=Submodules(author),
-        checkpoints=Checkpoints(mirror, work_name(claim.lease.job_id, claim.submitted_at)),
+        checkpoints=Checkpoints(mirror, claim.work_name),
         worker_deadline=worker_deadline(attempt, [*policy.checks, *job.checks]),
     )
 

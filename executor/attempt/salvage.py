@@ -4,6 +4,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
+from executor.attempt import job_database
 from executor.attempt.checkout import CHECKPOINT_ALLOWANCE, rescue
 from executor.attempt.record import Record, read_record, record_path
 from executor.attempt.run import fail
@@ -12,6 +13,7 @@ from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Cleanup, CleanupVerdict
+from executor.model.exchange import work_name
 from executor.model.outcome import Classification, Outcome
 from executor.process import family
 from executor.process.cgroup import Cgroup
@@ -21,7 +23,6 @@ from executor.process.hunt import OWNERSHIP_VARIABLE, POLL, hunt
 from executor.process.identity import ProcessId, boot_id
 from executor.process.scope import Scope
 from executor.process.sweep import sweep
-from executor.workspace.checkpoints import work_name
 from executor.workspace.mirror import Mirror
 from executor.workspace.pool import Pool
 
@@ -38,7 +39,9 @@ def salvage(
             return record.outcome
         outcome = record.outcome
         cleanup = swept or _hunt(scope, record)
-        if record.cgroup and Cgroup(Path(record.cgroup)).remove() and not cleanup.survivors:
+        emptied = record.cgroup and Cgroup(Path(record.cgroup)).remove()
+        # A sandbox ends with its init, and that ends with the attempt.
+        if (emptied or outcome.evidence.sandboxed) and not cleanup.survivors:
             cleanup = Cleanup(killed=cleanup.killed)
         outcome.evidence.cleanup = outcome.evidence.cleanup.then(cleanup)
         fail(outcome, cause)
@@ -47,6 +50,8 @@ def salvage(
         except (AttemptError, OSError) as error:
             message = f"Its work is still in its worktree, for the next attempt to save: {error}"
             fail(outcome, AttemptError(ErrorKind.HOST_FAULT, message))
+        with suppress(AttemptError, OSError):  # Housekeeping tries again.
+            job_database.drop_for(settings, record)
         sweep(scope)
     scratch = Scratch(home, record.lease)
     with suppress(OSError):

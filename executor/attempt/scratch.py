@@ -16,6 +16,7 @@ class Scratch:
     def __init__(self, home: Home, lease: Lease) -> None:
         self.root = home.scratch / str(lease)
         self.prompt = self.root / "prompt"
+        self.agent = self.root / "agent"  # The settings that an agent is given.
         self.outputs = self.root / "out"  # The only part that a job's programs may write.
         self.artifacts = self.outputs / "artifacts"
         self.result = self.outputs / "result.json"

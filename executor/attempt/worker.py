@@ -32,7 +32,8 @@ class Worker(Protocol):
 class ArgvWorker:
     def __init__(self, attempt: Attempt, argv: Sequence[str]) -> None:
         self._tail = Tail(LAST_WORDS)
-        self.program = Program(argv, attempt.scratch.prompt, logged(attempt, self._tail))
+        home = attempt.home.homes / attempt.claim.work_name
+        self.program = Program(argv, attempt.scratch.prompt, logged(attempt, self._tail), home=home)
 
     def attending(self, child: Child) -> AbstractContextManager[object]:
         return nullcontext()

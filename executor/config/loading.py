@@ -141,4 +141,17 @@ def _anchored(repo: RepoSettings, folder: Path) -> RepoSettings:
     key = repo.signing_key
     if key and ("/" in key or os.path.isfile(folder / key)):  # Anything else is a GPG key's id.
         key = str(absolute(key, folder))
-    return replace(repo, url=url, signing_key=key)
+
+    def at(path: str) -> str:
+        return str(absolute(path, folder))
+
+    database = repo.database
+    return replace(
+        repo,
+        url=url,
+        signing_key=key,
+        secrets={name: replace(s, file=at(s.file)) for name, s in repo.secrets.items()},
+        database=database and replace(database, admin_url_file=at(database.admin_url_file)),
+        mounts=list(map(at, repo.mounts)),
+        writable_mounts=list(map(at, repo.writable_mounts)),
+    )

@@ -10,9 +10,9 @@ from typing import Annotated
 
 from executor.config.agent_settings import BUILT_IN, AgentSettings
 from executor.model.git_names import MAX_LOCATION, Location
-from executor.model.job import Checks
+from executor.model.job import Checks, Job
 from executor.model.quantities import Delay, Duration, Size
-from executor.model.rules import Rule, shown
+from executor.model.rules import Rule, Shorthand, shown
 from executor.model.values import Commands, Line, PathPattern, Positive, VariableName, line
 
 DAY = 86400.0
@@ -37,6 +37,37 @@ class CgroupUse(StrEnum):
     OFF = "off"
 
 
+class SandboxUse(StrEnum):
+    AGENTS = "agents"
+    ALL = "all"
+    OFF = "off"
+
+    def covers(self, job: Job) -> bool:
+        return self is SandboxUse.ALL or (self is SandboxUse.AGENTS and job.is_untrusted)
+
+
+class SecretPhase(StrEnum):
+    SETUP = "setup"
+    WORKER = "worker"
+    CHECKS = "checks"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Secret:
+    file: Line
+    phases: list[SecretPhase] = field(default_factory=lambda: [SecretPhase.SETUP])
+
+
+def _secret_file(value: object) -> object:
+    return {"file": value} if isinstance(value, str) else value
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatabaseSettings:
+    admin_url_file: Line
+    variable: VariableName = "DATABASE_URL"
+
+
 class LogFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
@@ -48,6 +79,12 @@ class RepoSettings:
     agent: Line | None = None
     author: Annotated[str, Rule(_author)] | None = None  # "Name <address>"
     signing_key: Line | None = None  # An absolute path to an SSH key, or a GPG key's id.
+    secrets: dict[VariableName, Annotated[Secret, Shorthand(_secret_file)]] = field(
+        default_factory=dict
+    )
+    database: DatabaseSettings | None = None
+    mounts: list[Line] = field(default_factory=list)
+    writable_mounts: list[Line] = field(default_factory=list)
     # Each of these, where given, replaces its part of the repository's policy.
     setup: Commands | None = None
     fix: Commands | None = None
@@ -68,6 +105,7 @@ class Settings:
     grace: Delay = 10.0
     retry_delay: Delay = 10.0
     pass_env: list[VariableName] = field(default_factory=list)
+    sandbox: SandboxUse = SandboxUse.AGENTS
     labels: list[Line] = field(default_factory=list)
     min_free_disk: Size = 512 * 2**20  # Sizes are bytes; users may write "512MB" or "2GiB".
     max_log_size: Size = 64 * 2**20
@@ -85,6 +123,15 @@ class Settings:
     @property
     def all_agents(self) -> dict[str, AgentSettings]:
         return BUILT_IN | self.agents
+
+    @property
+    def private_files(self) -> list[Path]:
+        """The settings and every file of credentials that they name. No sandbox shows one."""
+        named: list[Path | str | None] = [self.file, *(a.token_file for a in self.agents.values())]
+        for repo in self.repos.values():
+            named += [repo.signing_key, repo.database.admin_url_file if repo.database else None]
+            named += (secret.file for secret in repo.secrets.values())
+        return [Path(name) for name in named if name and os.path.isabs(name)]
 
     def repo(self, name_or_url: str) -> RepoSettings:
         """A repository's settings, whether the job gave its name, its path or its URL."""

@@ -174,6 +174,12 @@ class ErrorKind(StrEnum):
     MCP_MISMATCH = (
         "mcp_mismatch", Fault.HOST, Next.PARK,
         "A required MCP server is missing, or an unexpected one is there.")
+    SANDBOX_FAILED = (
+        "sandbox_failed", Fault.HOST, Next.HAND_BACK,
+        "The sandbox could not start, so nothing was run.")
+    DATABASE_UNAVAILABLE = (
+        "database_unavailable", Fault.HOST, Next.HAND_BACK,
+        "The job's own database could not be made.")
     BUSY = (
         "busy", Fault.HOST, Next.HAND_BACK,
         "Another attempt held the branch or the mirror for too long.")

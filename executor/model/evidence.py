@@ -131,6 +131,7 @@ class Evidence:
     verification: Verification = field(default_factory=Verification)
     publication: Publication | None = None
     agent: AgentRun | None = None
+    sandboxed: bool = False
     base_head: str | None = None
     start_head: str | None = None
     end_head: str | None = None

@@ -42,6 +42,15 @@ class Claim:
     spent: float = 0.0  # Dollars, by the attempts since the operator last retried the job.
     note: str | None = None  # From the operator's `retry --note`.
 
+    @property
+    def work_name(self) -> str:
+        return work_name(self.lease.job_id, self.submitted_at)
+
+
+def work_name(job_id: int, submitted_at: float) -> str:
+    """Names a job's files on a host. They can outlive a queue, and the next counts from 1 again."""
+    return f"{job_id}-{int(submitted_at)}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Heartbeat:

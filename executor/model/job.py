@@ -112,6 +112,11 @@ class Job:
     max_cost: Dollars | None = None
 
     @property
+    def is_untrusted(self) -> bool:
+        """Whether it runs anything but the operator's own `argv` and the checks of that."""
+        return self.argv is None and self.type is not JobType.SMOKE
+
+    @property
     def needs(self) -> frozenset[str]:
         """What a host must offer before it may claim this job."""
         needs = {f"label:{label}" for label in self.requires}
@@ -119,6 +124,8 @@ class Job:
             needs.add(f"agent:{self.agent}")
         if self.repo:
             needs.add("git")
+        if self.is_untrusted:
+            needs.add("sandbox")
         return frozenset(needs)
 
 

@@ -74,6 +74,14 @@ class Child:
     def delivered_input(self) -> bool:
         return not (self._unsent or self._input_refused)
 
+    @property
+    def confined_leftovers(self) -> int | None:
+        """How many processes it left in its sandbox. None where it has none."""
+        return None
+
+    def ask_leftovers_to_end(self) -> None:
+        """Those in its sandbox. Any others become our own children, and the sweep asks them."""
+
     def send(self, data: bytes) -> None:
         self._unsent += data
         self._feed()

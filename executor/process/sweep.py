@@ -15,20 +15,31 @@ ORPHAN_POLL = 0.02
 
 def sweep(scope: Scope, after: Child | None = None) -> Cleanup:
     """Leftovers share the one SIGTERM and grace period of a child that was terminated."""
+    confined = after.confined_leftovers if after else None
     if not scope.reap():
-        return Cleanup()
-    found = _running_descendants()
-    if after and after.termination.requested:
-        found |= _ask_to_end(scope, after.termination.kill_at, asked={after.pid})
+        return Cleanup(killed=confined or 0)
+    terminated = after if after and after.termination.requested else None
+    kill_at = terminated.termination.kill_at if terminated else now() + scope.grace
+    found: set[int] = set()
+    if after and confined is not None:
+        _ask_sandbox_to_end(scope, after, kill_at)
     else:
-        found |= _ask_to_end(scope, now() + scope.grace, asked=set())
+        found |= _running_descendants()
+        found |= _ask_to_end(scope, kill_at, asked={terminated.pid} if terminated else set())
     if after and after.cgroup:
         after.cgroup.kill()
     found |= _kill(scope)
     if not scope.reap():
-        return Cleanup(killed=len(found))
+        return Cleanup(killed=len(found) if confined is None else confined)
     survivors = _running_descendants()
     return Cleanup(CleanupVerdict.FAILED, len(found - survivors), max(1, len(survivors)))
+
+
+def _ask_sandbox_to_end(scope: Scope, child: Child, kill_at: float) -> None:
+    """A SIGTERM to bubblewrap would kill them all at once. It exits when the last one has."""
+    while scope.reap() and now() < min(kill_at, scope.kill_at):
+        child.ask_leftovers_to_end()
+        scope.wait(min(kill_at, now() + ORPHAN_POLL))
 
 
 def _ask_to_end(scope: Scope, kill_at: float, asked: set[int]) -> set[int]:

@@ -106,6 +106,6 @@ def _waiting_for(row: _JobRow, job: Job, now: float) -> str:
         return f"job {row.blocker}, on the same branch"
     if row.gate == "time" and row.not_before > now:
         return f"its retry in {math.ceil(row.not_before - now)}s"
-    if unusual := sorted(job.needs - {"git"}):
+    if unusual := sorted(job.needs - {"git", "sandbox"}):
         return f"a host with {', '.join(unusual)}"
     return "a free slot"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from executor.config.home import Home
-from executor.config.settings import Settings
+from executor.config.settings import SandboxUse, Settings
 from executor.process.clock import now
 
 if TYPE_CHECKING:
@@ -28,30 +28,47 @@ class Readiness:
 class Preflight:
     def __init__(self, settings: Settings, on_news: Callable[[], None]) -> None:
         self._settings, self._home, self._on_news = settings, Home(settings.home), on_news
-        self._git_fault = git_fault()
+        # What is wrong with each need of the host's that has been looked into.
+        self._faults = {"git": git_fault()}
+        if settings.sandbox is SandboxUse.ALL:
+            self._faults["sandbox"] = self._test("sandbox")
         self._checked_at = now()
         self._agents: dict[str, AgentPreflight] = {}  # By need.
 
     def check(self) -> Readiness:
-        if self._git_fault and now() > self._checked_at + RECHECK_FAULTS:
-            self._git_fault, self._checked_at = git_fault(), now()
+        if now() > self._checked_at + RECHECK_FAULTS:
+            self._faults = {
+                need: fault and self._test(need) for need, fault in self._faults.items()
+            }
+            self._checked_at = now()
         obstacles = {need: agent.obstacle() for need, agent in self._agents.items()}
         undecided = "" in obstacles.values()
-        obstacles["git"] = self._git_fault
+        obstacles |= self._faults
         offers = {need for need, obstacle in obstacles.items() if obstacle is None}
         offers.update(f"label:{label}" for label in self._settings.labels)
         no_room = disk_fault(self._home, self._settings.min_free_disk)
         faults = [fault for fault in (*obstacles.values(), no_room) if fault]
-        return Readiness(frozenset(offers), not no_room, faults, undecided)
+        unconfined = self._settings.sandbox is SandboxUse.ALL and self._faults["sandbox"]
+        return Readiness(frozenset(offers), not (no_room or unconfined), faults, undecided)
 
     def look_into(self, unmet: list[str]) -> bool:
-        """Says whether that started a probe."""
-        known = len(self._agents)
+        """Says whether the host may now, or soon, offer more."""
+        known = len(self._agents) + len(self._faults)
+        if "sandbox" in unmet and "sandbox" not in self._faults:
+            self._faults["sandbox"] = self._test("sandbox")
+            self._on_news()
         for need in set(unmet) - self._agents.keys():
             kind, _, name = need.partition(":")
             if kind == "agent" and name in self._settings.all_agents:
                 self._watch_agent(need, name)
-        return len(self._agents) > known
+        return len(self._agents) + len(self._faults) > known
+
+    def _test(self, need: str) -> str | None:
+        from executor.process.sandbox import sandbox_fault
+
+        if need == "git":
+            return git_fault()
+        return None if self._settings.sandbox is SandboxUse.OFF else sandbox_fault()
 
     def _watch_agent(self, need: str, name: str) -> None:
         from executor.agents.runtime import Agent

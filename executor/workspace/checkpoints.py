@@ -15,11 +15,6 @@ from executor.workspace.snapshot import Snapshot
 ASIDE_TRAILER = "Set-aside: "
 
 
-def work_name(job_id: int, submitted_at: float) -> str:
-    """A mirror can outlive a queue, and the next queue counts from 1 again."""
-    return f"{job_id}-{int(submitted_at)}"
-
-
 @dataclass(frozen=True)
 class Checkpoint:
     commit: str

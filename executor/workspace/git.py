@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process.child import Child, Command, Sink
 from executor.process.clock import NEVER, now
+from executor.process.sandbox import Sandbox
 from executor.process.scope import Scope
 
 # Whoever started the supervisor may have been inside a repository, as a hook is.
@@ -66,6 +67,7 @@ class Git:
     cwd: Path
     env: Mapping[str, str] = field(repr=False)
     pass_fds: Sequence[int] = ()
+    sandbox: Callable[[], Sandbox] | None = None
 
     def using(self, **env: str | Path) -> "Git":
         return replace(self, env={**self.env, **{k: str(v) for k, v in env.items()}})
@@ -84,8 +86,14 @@ class Git:
         ok: Container[int] = (0,),
         timeout: float = NEVER,
     ) -> Output:
+        wrapper = self.sandbox().argv(self.cwd) if self.sandbox else []
         command = Command(
-            argv=["git", *(w for k, v in config.items() for w in ("-c", f"{k}={v}")), *args],
+            argv=[
+                *wrapper,
+                "git",
+                *(w for k, v in config.items() for w in ("-c", f"{k}={v}")),
+                *args,
+            ],
             cwd=self.cwd,
             env=self.env,
             stdin=stdin if isinstance(stdin, Path) else None,

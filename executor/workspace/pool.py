@@ -6,20 +6,25 @@ the worktree's removal takes that away.
 """
 
 import itertools
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
 from executor.process import files
 from executor.process.clock import now
+from executor.process.sandbox import Sandbox
+from executor.process.toolchains import find_toolchains
 from executor.workspace.checkpoints import Checkpoint, Checkpoints
 from executor.workspace.locks import Lock
 from executor.workspace.mirror import Mirror
 from executor.workspace.snapshot import Snapshot, take_snapshot
 from executor.workspace.worktree import Worktree
 
+SANDBOXED = "sandboxed-"
 GLANCE = 5.0
 
 
@@ -75,9 +80,18 @@ class Pool:
         self._folder = mirror.root / "worktrees"
         self._folder.mkdir(exist_ok=True)
 
-    def acquire(self, owner: Owner) -> Tenancy:
-        roots = (self._folder / str(number) for number in itertools.count(1))
+    def acquire(self, owner: Owner, *, sandboxed: bool) -> Tenancy:
+        """Sandboxed and unsandboxed jobs never share a worktree."""
+        roots = (self._folder / f"{SANDBOXED * sandboxed}{number}" for number in itertools.count(1))
         return next(filter(None, (self._try(root, owner) for root in roots)))
+
+    def _worktree(self, root: Path) -> Worktree:
+        def sandbox() -> Sandbox:
+            return Sandbox(
+                visible=_git_toolchain(), read_only=self._mirror.shared_paths, writable=[root]
+            )
+
+        return Worktree(root, self._mirror, sandbox if root.name.startswith(SANDBOXED) else None)
 
     def _try(self, root: Path, owner: Owner) -> Tenancy | None:
         if not (lock := _try_lock(root)):
@@ -86,7 +100,7 @@ class Pool:
             lock.release()
             return None
         root.mkdir(exist_ok=True)
-        tenancy = Tenancy(Worktree(root, self._mirror), lock, owner)
+        tenancy = Tenancy(self._worktree(root), lock, owner)
         tenancy.record(owner, durably=False)
         return tenancy
 
@@ -99,7 +113,13 @@ class Pool:
                 and owner.work == work
                 and (lock := _await_lock(root, self._mirror))
             ):
-                yield Tenancy(Worktree(root, self._mirror), lock, owner)
+                yield Tenancy(self._worktree(root), lock, owner)
+
+
+@cache
+def _git_toolchain() -> list[Path]:
+    programs = filter(None, map(shutil.which, ("git", "git-lfs")))
+    return list(find_toolchains({"HOME": str(Path.home())}, programs).paths)
 
 
 def _owner_file(root: Path) -> Path:

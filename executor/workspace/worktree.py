@@ -16,6 +16,7 @@ import msgspec
 
 from executor.config.policy import Policy
 from executor.process import files
+from executor.process.sandbox import Sandbox
 from executor.workspace import gitdir
 from executor.workspace.commits import Author
 from executor.workspace.git import Git, GitError, bare_environment, without_credentials
@@ -27,7 +28,13 @@ READ_TIMEOUT = 10.0  # A worker can leave a named pipe where git expects a file.
 
 
 class Worktree:
-    def __init__(self, root: Path, mirror: Mirror, tree: Path | None = None) -> None:
+    def __init__(
+        self,
+        root: Path,
+        mirror: Mirror,
+        sandbox: Callable[[], Sandbox] | None,
+        tree: Path | None = None,
+    ) -> None:
         self.root = root
         self.mirror = mirror
         self.tree = tree or root / "tree"
@@ -38,9 +45,9 @@ class Worktree:
         # Names the commit that the index holds. Absent while the two may disagree.
         self._marker = self.own_git / "CHECKED_OUT"
         self._modules = root / "modules"  # For each filled submodule, a root like this one.
-        self.git = Git(mirror.scope, root, {**bare_environment(), **mirror.marks}).using(
-            GIT_DIR=self.own_git, GIT_WORK_TREE=self.tree
-        )
+        self.git = Git(
+            mirror.scope, root, {**bare_environment(), **mirror.marks}, sandbox=sandbox
+        ).using(GIT_DIR=self.own_git, GIT_WORK_TREE=self.tree)
 
     @property
     def commit(self) -> str:
@@ -52,7 +59,9 @@ class Worktree:
         found = {}
         for record in self._modules.glob("*/module"):
             path, url = map(os.fsdecode, msgspec.msgpack.decode(record.read_bytes()))
-            module = Worktree(record.parent, self.mirror.of_submodule(url), self.tree / path)
+            module = Worktree(
+                record.parent, self.mirror.of_submodule(url), self.git.sandbox, self.tree / path
+            )
             if module._marker.exists() and self.has_folder(path) and os.listdir(module.tree):
                 found[path] = module
         return found
@@ -62,7 +71,7 @@ class Worktree:
         root.mkdir(parents=True)
         record = [os.fsencode(path), os.fsencode(without_credentials(mirror.url))]
         files.write_durably(root / "module", msgspec.msgpack.encode(record))
-        return Worktree(root, mirror, self.tree / path)
+        return Worktree(root, mirror, self.git.sandbox, self.tree / path)
 
     def has_folder(self, name: str) -> bool:
         """Inside the tree, and reached through no link."""

@@ -11,6 +11,7 @@ import filelock
 from executor.model.errors import InputError
 from executor.queue.protocol import Fate
 from executor.supervisor.housekeeping import repos
+from executor.supervisor.housekeeping.databases import databases
 from executor.supervisor.housekeeping.round import Account, Round, age
 
 BATCH = 200  # Jobs in one transaction, which an exchange may have to wait for.
@@ -73,7 +74,7 @@ def unpublished_work(round: Round) -> None:
         round.keep(f"job {record.id}", why, record.id)
 
 
-IN_THE_HOME = (scratch, logs, artifacts, job_homes, jobs, unpublished_work)
+IN_THE_HOME = (scratch, logs, artifacts, job_homes, jobs, unpublished_work, databases)
 IN_EACH_MIRROR = (repos.worktrees, repos.branch_locks, repos.job_refs, repos.objects)
 
 

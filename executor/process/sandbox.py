@@ -1,0 +1,98 @@
+"""The sandbox: bubblewrap, with nothing mounted but what is listed."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from executor.process.toolchains import system_paths
+
+BWRAP = "bwrap"
+# The network is shared. Nested user namespaces stay possible, since Codex's own sandbox is one.
+ISOLATION = (
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--die-with-parent", "--cap-drop", "ALL"),
+)
+TRIAL_TIMEOUT = 30.0
+ALTERNATIVE = 'Or set sandbox = "off" to run them with the full rights of this user.'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sandbox:
+    """Every path is the same inside as outside. Later fields are mounted over earlier ones."""
+
+    tmp: Path | None = None  # Becomes /tmp. It must be new: a link in it could divert a mount.
+    visible: Sequence[Path] = ()  # Of the host, read-only.
+    shared: Sequence[Path] = ()  # Of the host, writable.
+    hidden: Sequence[Path] = ()  # Masked wherever the paths above would show them.
+    home: Path | None = None  # The executor's, of which only the two lists below show.
+    read_only: Sequence[Path] = ()
+    writable: Sequence[Path] = ()
+
+    def argv(self, cwd: Path) -> list[str]:
+        words = [shutil.which(BWRAP) or BWRAP, *ISOLATION, *self._mounts(), "--chdir", cwd]
+        return list(map(str, words))
+
+    def _mounts(self) -> Iterator[str | Path]:
+        system = system_paths()
+        yield from ("--bind", self.tmp, "/tmp") if self.tmp else ("--tmpfs", "/tmp")
+        for path in system:
+            is_top_link = path.is_symlink() and path.parent == Path("/")
+            yield from ("--symlink", os.readlink(path), path) if is_top_link else _bind(path)
+        yield from ("--proc", "/proc", "--dev", "/dev")
+        shown = {*system, *self.visible}
+        topmost = (path for path in self.visible if shown.isdisjoint(path.parents))
+        for path in sorted({*topmost, *self.shared}):
+            yield from _bind(path, writable=path in self.shared)
+        homes = [self.home] if self.home else []
+        masks = _appearances([*self.hidden, *homes], [*system, *self.visible, *self.shared])
+        folders = sorted({*homes, *filter(Path.is_dir, masks)})
+        folders = [f for f in folders if not any(parent in folders for parent in f.parents)]
+        for path in masks:
+            if not path.is_dir() and not any(folder in path.parents for folder in folders):
+                yield from ("--ro-bind", os.devnull, path)
+        for folder in folders:
+            yield from ("--tmpfs", folder)
+        for path in sorted({*self.read_only, *self.writable}):
+            yield from _bind(path, writable=path in self.writable)
+        for folder in (*folders, Path("/")):
+            yield from ("--remount-ro", folder)
+
+
+def sandbox_fault() -> str | None:
+    """Why no sandbox can start on this host, and what to do."""
+    wait = "Sandboxed jobs wait"
+    if not shutil.which(BWRAP):
+        return f"{wait}: bubblewrap is not on PATH. Install the package bubblewrap. {ALTERNATIVE}"
+    argv = [*Sandbox().argv(Path("/")), "--as-pid-1", "/bin/sh", "-c", ":"]
+    try:
+        trial = subprocess.run(argv, env={}, capture_output=True, timeout=TRIAL_TIMEOUT)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"{wait}: bubblewrap does not run: {error}. Install it again. {ALTERNATIVE}"
+    if trial.returncode == 0:
+        return None
+    return (
+        f"{wait}: {trial.stderr.decode(errors='replace').strip().rstrip('.')}. It needs user "
+        "namespaces: see the sysctls user.max_user_namespaces, kernel.unprivileged_userns_clone "
+        "and kernel.apparmor_restrict_unprivileged_userns, and in a container its seccomp "
+        f"profile. {ALTERNATIVE}"
+    )
+
+
+def _bind(path: Path, *, writable: bool = False) -> tuple[str, Path, Path]:
+    return "--bind" if writable else "--ro-bind-try", path, path
+
+
+def _appearances(secrets: Sequence[Path], mounts: Sequence[Path]) -> list[Path]:
+    """Where each would be seen inside, through whatever links lead to it or to a mount."""
+    real = [os.path.realpath(secret) for secret in secrets if os.path.exists(secret)]
+    found: set[Path] = set()
+    for mount in mounts if real else ():
+        if mount.is_symlink() and mount.parent == Path("/"):
+            continue
+        top = os.path.realpath(mount)
+        inside = (path for path in real if f"{path}/".startswith(f"{top.rstrip('/')}/"))
+        found.update(mount / os.path.relpath(path, top) for path in inside)
+    return sorted(found)
