@@ -5,7 +5,7 @@ from pathlib import Path
 _FOLDERS = {
     "XDG_CACHE_HOME": "xdg",
     "npm_config_cache": "npm",
-    "npm_config_store_dir": "pnpm",
+    "PNPM_HOME": "pnpm",  # Its store lies there. npm warns about npm_config_store_dir.
     "COREPACK_HOME": "corepack",
     "YARN_CACHE_FOLDER": "yarn",
     "YARN_GLOBAL_FOLDER": "yarn-berry",

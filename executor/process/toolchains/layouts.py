@@ -1,6 +1,5 @@
 """How toolchains lie on disk. Paths that start with `~` are in the user's home."""
 
-import re
 from typing import NamedTuple
 
 
@@ -47,9 +46,6 @@ MANAGERS = (
 )
 RUSTUP = Manager("RUSTUP_HOME", "~/.rustup")
 
-# A file of default versions may also set variables or tokens, and is then left out.
-MORE_THAN_VERSIONS = re.compile(rb"\benv\b|\bvars\b|token|://\S*@", re.IGNORECASE)
-
 # The folder above a `bin` is an installation if it holds one of these.
 INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "lib", "libexec", "pkg/tool")
 
@@ -75,23 +71,6 @@ CERTIFICATE_VARIABLES = (
     "GIT_SSL_CAINFO",
     "PIP_CERT",
     "CARGO_HTTP_CAINFO",
-)
-
-# Where logins are kept, relative to a toolchain's folder.
-CREDENTIALS = (
-    "credentials",
-    "credentials.toml",
-    ".npmrc",
-    "etc/npmrc",
-    "pip.conf",
-    ".pypirc",
-    ".condarc",
-    "condarc",
-    ".netrc",
-    ".env",
-    ".git-credentials",
-    ".git/config",
-    "conf/settings.xml",
 )
 
 # Never shown whole, nor is any folder above them.

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from executor.process.toolchains import layouts
 from executor.process.toolchains.commands import interpreter_of, is_program, links_in, programs_in
+from executor.process.toolchains.credentials import credentials_in, names_only_versions
 from executor.process.toolchains.system import SOFTWARE
 from executor.process.toolchains.view import View, within
 
@@ -84,7 +85,8 @@ class _Search:
                 self._variables[name] = path
 
     def result(self) -> Toolchains:
-        hidden = {path for root in self._roots for path in self._view.credentials_in(root)}
+        logins = (path for root in self._roots for path in credentials_in(root))
+        hidden = {name for path in logins for name in self._view.spellings_shown(path)}
         paths = self._view.paths()
         return Toolchains([*map(Path, paths)], [*map(Path, sorted(hidden))], self._variables)
 
@@ -141,7 +143,7 @@ class _Search:
             self._variables[manager.variable] = root
             self._add_root(root, manager.parts)
             for path in map(self._view.expand, manager.version_files):
-                if _names_only_versions(path):
+                if names_only_versions(path):
                     self._view.show(path)
 
     def _add_root(self, root: str, parts: tuple[str, ...] = ("",)) -> None:
@@ -155,13 +157,6 @@ class _Search:
 def _system_commands_in_opt() -> list[str]:
     folders = ("/usr/bin", "/etc/alternatives")
     return [link for folder in folders for link in links_in(folder, leading_to="/opt/")]
-
-
-def _names_only_versions(path: str) -> bool:
-    try:
-        return not layouts.MORE_THAN_VERSIONS.search(Path(path).read_bytes())
-    except OSError:
-        return False
 
 
 def _holds(folder: str, names: Iterable[str]) -> bool:

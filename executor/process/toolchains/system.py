@@ -18,14 +18,15 @@ SOFTWARE = (
 )
 
 # An allow-list, since root may read all of /etc. Package managers' settings (npmrc, pip.conf,
-# gitconfig, Maven's settings.xml) are left out: they are where registry passwords live.
+# gitconfig, Maven's settings.xml) are left out: they are where registry passwords live. So is
+# /etc/profile, which would reset PATH in a login shell, with no ~/.profile to restore it.
 _NAMES_IN_ETC = """
     resolv.conf hosts host.conf hostname nsswitch.conf gai.conf networks protocols services
     passwd group shells os-release lsb-release debian_version *-release
     ca-certificates ca-certificates.conf crypto-policies gnutls
     ld.so.cache ld.so.conf ld.so.conf.d ld-musl-*.path alternatives
     localtime timezone locale.alias locale.conf mime.types magic terminfo inputrc fonts
-    profile profile.d bash.bashrc bashrc
+    bash.bashrc bashrc
     java java-* jvm python3 python3.* perl R texmf ImageMagick-* php mono groff xml sgml
     claude-code codex
 """

@@ -1,7 +1,6 @@
 """The set of host paths that a sandbox is shown, and the limits on it."""
 
 import os
-from collections.abc import Iterator
 
 from executor.process.toolchains import layouts
 from executor.process.toolchains.system import system_paths
@@ -50,13 +49,11 @@ class View:
                 outermost.append(path)
         return outermost
 
-    def credentials_in(self, folder: str) -> Iterator[str]:
-        """The logins in a toolchain's `folder` that the mounts would show."""
-        for name in layouts.CREDENTIALS:
-            path = f"{folder}/{name}"
-            # A link shows nothing by itself, and cannot be mounted over.
-            if os.path.isfile(path) and not os.path.islink(path):
-                yield from (p for p in (path, os.path.realpath(path)) if within(p, *self._shown))
+    def spellings_shown(self, path: str) -> set[str]:
+        """The names under which the mounts show the file at `path`."""
+        # A link shows nothing by itself, and cannot be mounted over.
+        names = {os.path.realpath(path)} if os.path.islink(path) else self._spellings(path)
+        return {name for name in names if within(name, *self._shown)}
 
     def _too_wide(self, path: str) -> bool:
         return (
