@@ -7,6 +7,7 @@ from tests.support.claude_jobs import ClaudeJobs
 from tests.support.host import Host
 from tests.support.model_server import ModelServer
 from tests.support.processes import end_leftovers
+from tests.support.programs import unavailable
 from tests.support.remote import Remote
 
 
@@ -56,3 +57,16 @@ def model():
 @pytest.fixture
 def claude(model, host, remote):
     return ClaudeJobs(host, model, remote)
+
+
+@pytest.fixture
+def postgres():
+    """The test process's server, running even if the last test left it down."""
+    try:
+        from tests.support.postgres import find_programs, shared_server
+    except ImportError:
+        unavailable("psycopg")
+    if not find_programs():
+        unavailable("PostgreSQL")
+    shared_server().start()
+    return shared_server()

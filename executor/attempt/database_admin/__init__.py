@@ -1,0 +1,1 @@
+"""The program that makes and drops jobs' databases. It alone reads the admin URL."""
