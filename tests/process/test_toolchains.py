@@ -72,7 +72,10 @@ class UserHome:
 
 @pytest.fixture
 def user(host):
-    home = UserHome(host.user_home)
+    """A home reached through a link, as where /home lies on another disk."""
+    home = UserHome(host.folder / "linked")
+    home.path.symlink_to(host.user_home)
+    host.env["HOME"] = str(home.path)
     for name in KEYS:
         home.file(name, f"token = '{KEY}'\n")
     return home
@@ -145,7 +148,11 @@ def test_toolchains_run_in_the_sandbox_while_keys_stay_unreadable(host, user):
     host.env["PATH"] = f"{user.search_path(*folders, '', '.local', '.config')}:{host.env['PATH']}"
     host.configure(sandbox="all")
     running = host.submit(f'for name in {" ".join(commands)}; do echo "$name $($name)"; done')
-    reading = host.submit(f"cd '{user.path}'; cat {' '.join(KEYS)} || :; echo tried")
+    reading = host.submit(
+        f"for home in '{user.path}' '{host.user_home}'; "
+        f'do cd "$home"; cat {" ".join(KEYS)} || :; done;'
+        "echo tried"
+    )
     writing = host.submit(f"touch '{user.path}/.local/bin/planted' || echo refused")
     login = host.submit(argv=["sh", "-lc", "my-npm"])
     once_without_privileges(host)
@@ -246,7 +253,8 @@ def test_broken_commands_and_links_to_keys_are_passed_over(user):
     user.link("bin/key", user.path / ".npmrc")
     user.script("bin/itself", interpreter=user.path / "bin/itself")
     os.mkfifo(user.path / "bin/pipe", 0o755)
-    assert {*user.find("bin").paths} - {*user.find("missing").paths} == {user.path / "bin"}
+    added = {*user.find("bin").paths} - {*user.find("missing").paths}
+    assert added == {user.path / "bin", user.path.resolve() / "bin"}
 
 
 def test_a_moved_manager_its_default_versions_and_own_certificates_are_found(user):

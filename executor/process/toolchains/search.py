@@ -92,8 +92,10 @@ class _Search:
 
     def _follow(self, program: str) -> None:
         if os.path.islink(program):
-            folder = os.path.realpath(os.path.dirname(program))
-            self.add_program(os.path.join(folder, os.readlink(program)))
+            # Inside, a linked folder is a real one, so `..` may lead elsewhere than it does here.
+            folder = os.path.dirname(program)
+            for start in {folder, os.path.realpath(folder)}:
+                self.add_program(os.path.join(start, os.readlink(program)))
         elif interpreter := interpreter_of(program):
             self.add_program(interpreter)
 
