@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from executor.attempt.agent import AgentWorker
 from executor.attempt.briefing import describe_task, instructions
 from executor.attempt.context import Attempt
-from executor.attempt.programs import run_shell
+from executor.attempt.programs import run_shell, secrets_for
 from executor.attempt.prompt import Origin, Start, compose_prompt
 from executor.attempt.publish import published_head
 from executor.attempt.repository import Repository
+from executor.attempt.secrets import read_secrets
 from executor.attempt.worker import ArgvWorker, run_worker
+from executor.config.settings import SecretPhase
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CleanupVerdict, Phase
 from executor.model.job import JobType
@@ -49,13 +51,24 @@ class Checkout:
         repo.submodules.populate(self.worktree, repo.base_head, repo.policy.keep)
 
     def set_up(self) -> None:
+        on_base = self.worktree.commit == self.repo.base_head
         for script in self.repo.policy.setup:
             self.attempt.enter(Phase.SETUP)
-            if not (ended := run_shell(self.attempt, "setup", script)).ok:
-                message = f"The setup command `{script}` {ended}.\n{ended.output_tail}"
-                raise AttemptError(ErrorKind.SETUP_FAILED, message.strip())
+            env = secrets_for(self.attempt, SecretPhase.SETUP, on_base=on_base)
+            if not (ended := run_shell(self.attempt, "setup", script, env=env)).ok:
+                message = f"The setup command `{script}` {ended}.{self._withheld(env)}"
+                raise AttemptError(
+                    ErrorKind.SETUP_FAILED, f"{message}\n{ended.output_tail}".strip()
+                )
         if self.repo.policy.setup:
             self.remove_env_files()
+
+    def _withheld(self, given: dict[str, str]) -> str:
+        names = secrets_for(self.attempt, SecretPhase.SETUP, on_base=True).keys() - given.keys()
+        return bool(names) * (
+            f" Only setup on the base is given {some_of(sorted(names))}: `keep` what it fetches, "
+            'or add "checks" to the secret\'s phases.'
+        )
 
     def remove_env_files(self) -> None:
         if removed := self.worktree.remove_env_files():
@@ -120,6 +133,8 @@ def rescue(tenancy: Tenancy, *, reusable: bool) -> str | None:
 
 def prepare(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | None) -> Checkout:
     """Lock a worktree, bring it to the checkpoint or else to `fresh`, and prove it clean."""
+    # A secret that only the checks need should be missed before the work, not after it.
+    read_secrets(attempt.secrets, attempt.settings.repo(attempt.job.repo or "").secrets)
     tenancy = Pool(repo.mirror).acquire(
         Owner(attempt=str(attempt.claim.lease), work=repo.checkpoints.work),
         sandboxed=attempt.confinement.active,

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from executor.attempt.context import Attempt
-from executor.attempt.programs import run_shell
+from executor.attempt.programs import run_shell, secrets_for
+from executor.config.settings import SecretPhase
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CheckResult, Phase, Verdict, Verification
 from executor.model.job import Check
@@ -56,7 +57,9 @@ def run_checks(
 
 def _run(attempt: Attempt, check: Check, result: CheckResult) -> str | None:
     began = now()
-    ended = run_shell(attempt, "check", check.run, check.timeout)
+    ended = run_shell(
+        attempt, "check", check.run, check.timeout, secrets_for(attempt, SecretPhase.CHECKS)
+    )
     result.exit_code, result.timed_out = ended.exit_code, ended.timed_out
     result.seconds = round(now() - began, 3)
     if ended.ok:

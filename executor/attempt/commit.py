@@ -11,6 +11,7 @@ from executor.attempt.programs import run_shell
 from executor.config.policy import POLICY_FILE
 from executor.model.errors import AttemptError, ErrorKind, bounded, some_of
 from executor.model.exchange import Claim
+from executor.process.redactor import Redactor
 from executor.workspace import features, gitmodules, lfs
 from executor.workspace.commits import Committer
 from executor.workspace.snapshot import Snapshot
@@ -34,16 +35,18 @@ def commit_work(checkout: Checkout, *, must_contain: str | None = None) -> str |
     committer = Committer(repo.mirror, repo.author, attempt.job.recurring)
     head = snapshot.head if snapshot.head == fork_point else committer.adopt(snapshot.head)
     if head == fork_point or snapshot.tree != repo.mirror.tree_of(head):
-        head = committer.commit(snapshot.tree, [head], commit_message(attempt.claim))
+        message = commit_message(attempt.claim, attempt.secrets)
+        head = committer.commit(snapshot.tree, [head], message)
     _refuse_unfetchable(checkout, head, fork_point, changed)
+    _refuse_secrets(checkout, head)
     repo.checkpoints.keep_tested(head)
     attempt.evidence.end_head = head
     return head
 
 
-def commit_message(claim: Claim) -> str:
+def commit_message(claim: Claim, secrets: Redactor) -> str:
     job = claim.job
-    task = (job.prompt or "").strip() or job.recurring or _describe(job.argv)
+    task = secrets.redact(job.prompt or "").strip() or job.recurring or _describe(job.argv)
     first_line, _, rest = task.partition("\n")
     subject = ": ".join(filter(None, [job.ticket, first_line.strip()])) or "Apply the job's changes"
     short = textwrap.shorten(subject[: 4 * SUBJECT_WIDTH], SUBJECT_WIDTH, placeholder="...")
@@ -92,6 +95,19 @@ def _refuse_unfetchable(checkout: Checkout, commit: str, fork: str, modes: dict[
     if gitmodules.FILE in modes or gitmodules.GITLINK in modes.values():
         repo.submodules.require_fetchable(repo.mirror, commit, repo.base_head, fork)
     lfs.require_objects(repo.mirror, commit, repo.base_head)
+
+
+def _refuse_secrets(checkout: Checkout, commit: str) -> None:
+    if not checkout.attempt.secrets:
+        return
+    from executor.attempt.leaks import find_leaks
+
+    if places := find_leaks(checkout.attempt, checkout.repo, commit):
+        message = (
+            f"A secret is in {some_of(places)}. Take it out, and rewrite any commit that holds it: "
+            "a later commit that deletes it is not enough."
+        )
+        raise AttemptError(ErrorKind.SECRET_COMMITTED, message)
 
 
 def _refuse_protected(

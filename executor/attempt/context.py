@@ -13,6 +13,7 @@ from executor.attempt.log import AttemptLog
 from executor.attempt.messages import Progress
 from executor.attempt.record import Record
 from executor.attempt.scratch import Scratch
+from executor.attempt.secrets import redact_outcome
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.model.evidence import Phase
@@ -24,6 +25,7 @@ from executor.process.channel import Channel
 from executor.process.clock import now
 from executor.process.hunt import OWNERSHIP_VARIABLE
 from executor.process.identity import ProcessId
+from executor.process.redactor import Redactor
 from executor.process.scope import Scope
 from executor.process.tracker import Tracker
 
@@ -40,8 +42,9 @@ class Attempt:
     ) -> None:
         self.claim, self.job, self.settings, self.home = claim, claim.job, settings, home
         self.scope = Scope(now() + self.job.timeout, settings.grace)
+        self.secrets = Redactor()
         self.log = AttemptLog(
-            home.log(claim.lease.job_id, claim.lease.number), settings.max_log_size
+            home.log(claim.lease.job_id, claim.lease.number), settings.max_log_size, self.secrets
         )
         self.link = Link(self.scope, channel, LeaseTerms.of(settings), claimed_at, self.log.note)
         self.tracker = Tracker(self.own)
@@ -80,6 +83,7 @@ class Attempt:
         self.evidence.phases[self._phase], self._phase_began = round(spent, 3), now()
 
     def save_record(self) -> None:
+        redact_outcome(self.secrets, self.outcome)
         self.record.save(self.home)
 
     def own(self, processes: list[ProcessId]) -> None:

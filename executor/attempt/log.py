@@ -1,11 +1,14 @@
-"""An attempt's log. It is capped, keeps both ends, and never fails the attempt."""
+"""An attempt's log. It is redacted and capped, keeps both ends, and never fails the attempt."""
 
 import os
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
+
+from executor.process.redactor import Redactor, Stream
 
 LONGEST_ASIDE = 2**16
 LONGEST_TAIL = 2**20
@@ -38,7 +41,10 @@ class Tail:
 class AttemptLog:
     """The file only ever grows, so it can be followed. The tail joins it when the log closes."""
 
-    def __init__(self, path: Path, max_size: int) -> None:
+    def __init__(self, path: Path, max_size: int, secrets: Redactor) -> None:
+        self._secrets = secrets
+        self._streams: list[Stream] = []
+        self.write, self.aside = self.stream(), self.stream(aside=True)
         self._tail = Tail(tail_size := min(LONGEST_TAIL, max_size // 2))
         self._room = max(0, max_size - tail_size - LONGEST_GAP_NOTE)
         self._at_line_start = True
@@ -51,8 +57,9 @@ class AttemptLog:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.end_streams()
         held, self._held = self._held, b""
-        self.write(held)
+        self._write(held)
         tail = bytes(self._tail)
         if dropped := self._tail.total - len(tail):
             self._append(f"\n[executor] {dropped} bytes are left out here\n".encode())
@@ -61,7 +68,24 @@ class AttemptLog:
             os.close(self._fd)
             self._fd = None
 
-    def write(self, data: bytes) -> None:
+    def stream(self, tail: Tail | None = None, *, aside: bool = False) -> Callable[[bytes], None]:
+        """Each is redacted apart, so that no other can split a secret, and before any is cut."""
+        put = self._aside if aside else self._write
+
+        def output(data: bytes) -> None:
+            put(data)
+            if tail:
+                tail.write(data)
+
+        self._streams.append(stream := self._secrets.stream(output))
+        return stream.write
+
+    def end_streams(self) -> None:
+        """Once a program is gone, what was held back can no longer become a secret."""
+        for stream in self._streams:
+            stream.finish()
+
+    def _write(self, data: bytes) -> None:
         if not data:
             return
         self._at_line_start = data.endswith(b"\n")
@@ -74,7 +98,7 @@ class AttemptLog:
         if self._held:
             self._release_aside()
 
-    def aside(self, data: bytes) -> None:
+    def _aside(self, data: bytes) -> None:
         """A second stream's output. It waits for the first one's line to end, within reason."""
         self._held += data
         if len(self._held) > LONGEST_ASIDE:
@@ -85,12 +109,12 @@ class AttemptLog:
     def _release_aside(self) -> None:
         if self._at_line_start and (end := self._held.rfind(b"\n") + 1):
             lines, self._held = self._held[:end], self._held[end:]
-            self.write(lines)
+            self._write(lines)
 
     def note(self, text: str) -> None:
         """A line of the executor's own among the output."""
         start = "" if self._at_line_start else "\n"
-        self.write(f"{start}[executor] {text}\n".encode(errors="replace"))
+        self._write(f"{start}[executor] {self._secrets.redact(text)}\n".encode(errors="replace"))
 
     def _append(self, data: bytes) -> None:
         with suppress(OSError):

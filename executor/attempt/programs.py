@@ -9,6 +9,8 @@ from pathlib import Path
 
 from executor.attempt.context import Attempt
 from executor.attempt.log import Tail
+from executor.attempt.secrets import for_phase, read_secrets
+from executor.config.settings import SecretPhase
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process.child import Child, Command, Sink
 from executor.process.clock import NEVER, now
@@ -30,12 +32,9 @@ class Program:
     needs: Sequence[str] = ()  # Programs of the host's that a sandbox must show.
 
 
-def logged(attempt: Attempt, tail: Tail) -> Sink:
-    def output(data: bytes) -> None:
-        attempt.log.write(data)
-        tail.write(data)
-
-    return output
+def secrets_for(attempt: Attempt, phase: SecretPhase, *, on_base: bool = False) -> dict[str, str]:
+    declared = attempt.settings.repo(attempt.job.repo).secrets if attempt.job.repo else {}
+    return read_secrets(attempt.secrets, for_phase(declared, phase, on_base=on_base))
 
 
 @dataclass(frozen=True)
@@ -71,6 +70,7 @@ def running(attempt: Attempt, program: Program) -> Iterator[Child]:
             yield child
         finally:
             cleanup = sweep(attempt.scope, after=child)
+            attempt.log.end_streams()
             attempt.evidence.cleanup = attempt.evidence.cleanup.then(cleanup)
     if cleanup.killed:
         attempt.log.note(f"ended {cleanup.killed} leftover process{'es' * (cleanup.killed > 1)}")
@@ -94,12 +94,17 @@ def _start(attempt: Attempt, program: Program) -> Child:
     return ConfinedChild(attempt.scope, command(variables), sandbox, attempt.marks, *outputs)
 
 
-def run_shell(attempt: Attempt, heading: str, script: str, timeout: float | None = None) -> Ended:
+def run_shell(
+    attempt: Attempt,
+    heading: str,
+    script: str,
+    timeout: float | None = None,
+    env: Mapping[str, str] = {},
+) -> Ended:
     attempt.log.note(f"{heading}: {script}")
     tail = Tail(OUTPUT_TAIL)
-    with running(
-        attempt, Program(["/bin/sh", "-c", script], NO_INPUT, logged(attempt, tail))
-    ) as child:
+    program = Program(["/bin/sh", "-c", script], NO_INPUT, attempt.log.stream(tail), env=env)
+    with running(attempt, program) as child:
         child.wait(now() + timeout if timeout else NEVER)
     attempt.scope.raise_if_interrupted()
     ended = Ended(child.exit_code, child.timed_out, str(tail))

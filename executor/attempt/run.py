@@ -8,10 +8,12 @@ from contextlib import suppress
 from executor.attempt.context import Attempt
 from executor.attempt.messages import Finished
 from executor.attempt.programs import sweep_own_helpers
+from executor.attempt.secrets import learn_agent_secrets, learn_host_secrets
 from executor.model.errors import AttemptError, ErrorKind, bounded
 from executor.model.outcome import Outcome
 from executor.process import brand
 from executor.process.hunt import OWNERSHIP_VARIABLE
+from executor.process.redactor import Redactor
 
 Step = Callable[[Attempt], object]
 
@@ -30,9 +32,10 @@ def run_attempt(attempt: Attempt, job_type: Step) -> None:
     _report(attempt)
 
 
-def fail(outcome: Outcome, error: AttemptError) -> None:
+def fail(outcome: Outcome, error: AttemptError, secrets: Redactor | None = None) -> None:
     """The first cause names the failure; later ones are added to its message."""
     message = os.fsencode(error.message).decode(errors="replace").replace("\0", "")
+    message = secrets.redact(message) if secrets else message
     outcome.error_kind = outcome.error_kind or error.kind
     if message not in (outcome.error_message or ""):
         outcome.error_message = bounded(f"{outcome.error_message or ''} {message}".strip())
@@ -42,12 +45,12 @@ def _survives(attempt: Attempt, step: Step) -> bool:
     try:
         step(attempt)
     except AttemptError as error:
-        fail(attempt.outcome, error)
+        fail(attempt.outcome, error, attempt.secrets)
     except OSError as error:
-        fail(attempt.outcome, AttemptError(ErrorKind.HOST_FAULT, str(error)))
+        fail(attempt.outcome, AttemptError(ErrorKind.HOST_FAULT, str(error)), attempt.secrets)
     except Exception as error:
         attempt.log.note(traceback.format_exc())
-        fail(attempt.outcome, AttemptError(ErrorKind.INTERNAL, repr(error)))
+        fail(attempt.outcome, AttemptError(ErrorKind.INTERNAL, repr(error)), attempt.secrets)
     else:
         return True
     return False
@@ -55,6 +58,9 @@ def _survives(attempt: Attempt, step: Step) -> bool:
 
 def _admit(attempt: Attempt) -> None:
     brand.take_on(attempt.marks[OWNERSHIP_VARIABLE])
+    learn_host_secrets(attempt.secrets, attempt.settings, attempt.job.repo)
+    if attempt.job.repo or attempt.job.agent:
+        learn_agent_secrets(attempt.secrets, attempt.settings)
     attempt.save_record()
     attempt.scratch.create()
     if attempt.cgroup:
@@ -83,7 +89,7 @@ def _drop_resources(attempt: Attempt) -> None:
     with attempt.resources:
         attempt.resources.callback(attempt.scratch.remove)
         try:
-            attempt.evidence.artifacts, dropped = attempt.scratch.keep_artifacts()
+            attempt.evidence.artifacts, dropped = attempt.scratch.keep_artifacts(attempt.secrets)
         except OSError as error:
             attempt.log.note(f"artifacts could not be kept: {error}")
         else:

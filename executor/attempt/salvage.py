@@ -9,6 +9,7 @@ from executor.attempt.checkout import CHECKPOINT_ALLOWANCE, rescue
 from executor.attempt.record import Record, read_record, record_path
 from executor.attempt.run import fail
 from executor.attempt.scratch import Scratch
+from executor.attempt.secrets import learn_agent_secrets, learn_host_secrets, learn_job_login
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind
@@ -21,6 +22,7 @@ from executor.process.child import KILL_PATIENCE
 from executor.process.clock import NEVER, now
 from executor.process.hunt import OWNERSHIP_VARIABLE, POLL, hunt
 from executor.process.identity import ProcessId, boot_id
+from executor.process.redactor import Redactor
 from executor.process.scope import Scope
 from executor.process.sweep import sweep
 from executor.workspace.mirror import Mirror
@@ -44,23 +46,32 @@ def salvage(
         if (emptied or outcome.evidence.sandboxed) and not cleanup.survivors:
             cleanup = Cleanup(killed=cleanup.killed)
         outcome.evidence.cleanup = outcome.evidence.cleanup.then(cleanup)
-        fail(outcome, cause)
+        secrets = _known_secrets(settings, record)
+        fail(outcome, cause, secrets)
         try:
             _save_work(scope, settings, record)
         except (AttemptError, OSError) as error:
             message = f"Its work is still in its worktree, for the next attempt to save: {error}"
-            fail(outcome, AttemptError(ErrorKind.HOST_FAULT, message))
+            fail(outcome, AttemptError(ErrorKind.HOST_FAULT, message), secrets)
         with suppress(AttemptError, OSError):  # Housekeeping tries again.
             job_database.drop_for(settings, record)
         sweep(scope)
     scratch = Scratch(home, record.lease)
     with suppress(OSError):
-        outcome.evidence.artifacts += scratch.keep_artifacts()[0]
+        outcome.evidence.artifacts += scratch.keep_artifacts(secrets)[0]
     scratch.remove()
     record.finished = True
     with suppress(OSError):
         record.save(home)
     return outcome
+
+
+def _known_secrets(settings: Settings, record: Record) -> Redactor:
+    secrets = Redactor()
+    learn_host_secrets(secrets, settings, record.repo)
+    learn_agent_secrets(secrets, settings)
+    learn_job_login(secrets, settings, record.outcome.evidence.agent)
+    return secrets
 
 
 def _let_finish(scope: Scope, home: Home, record: Record) -> Record:

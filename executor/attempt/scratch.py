@@ -1,13 +1,16 @@
 """An attempt's own files, which lie outside the worktree so that git never sees them."""
 
+import itertools
 import os
 import shutil
 import stat
 from contextlib import suppress
+from pathlib import Path
 
 from executor.config.home import Home
 from executor.model.exchange import Lease
 from executor.process import files
+from executor.process.redactor import Redactor
 
 MAX_ARTIFACTS, MAX_ARTIFACT_BYTES = 200, 256 * 2**20
 
@@ -28,7 +31,7 @@ class Scratch:
         for folder in (self.root, self.outputs, self.artifacts, self.work):
             folder.mkdir()
 
-    def keep_artifacts(self) -> tuple[list[str], int]:
+    def keep_artifacts(self, secrets: Redactor) -> tuple[list[str], int]:
         """Move regular files out, as many as the limits allow. Gives those and the rest's count."""
         kept: list[str] = []
         room, dropped = MAX_ARTIFACT_BYTES, 0
@@ -42,14 +45,33 @@ class Scratch:
                 and status.st_size <= room
                 and len(kept) < MAX_ARTIFACTS
             ):
-                (self._kept / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(self.artifacts / name, self._kept / name)
-                kept.append(os.fsencode(name).decode(errors="replace"))
+                shown = self._free_name(secrets.redact(name))
+                _move(self.artifacts / name, self._kept / shown, secrets)
+                kept.append(os.fsencode(shown).decode(errors="replace"))
                 room -= status.st_size
             else:
                 dropped += 1
         return kept, dropped
 
+    def _free_name(self, name: str) -> str:
+        """Two names may differ only in their secrets."""
+        names = itertools.chain([name], (f"{name}.{number}" for number in itertools.count(2)))
+        return next(free for free in names if not (self._kept / free).exists())
+
     def remove(self) -> None:
         with suppress(OSError):
             files.remove(self.root)
+
+
+def _move(source: Path, target: Path, secrets: Redactor) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if not secrets:
+        shutil.move(source, target)
+        return
+    with source.open("rb") as original, target.open("wb") as copy:
+        stream = secrets.stream(copy.write)
+        while block := original.read(2**16):
+            stream.write(block)
+        stream.finish()
+    shutil.copystat(source, target)
+    source.unlink()

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Protocol
 
 from executor.attempt.context import Attempt
 from executor.attempt.log import Tail
-from executor.attempt.programs import Program, describe_exit, logged, running
+from executor.attempt.programs import Program, describe_exit, running, secrets_for
 from executor.attempt.prompt import Start, compose_prompt
+from executor.attempt.secrets import learn_job_login
+from executor.config.settings import SecretPhase
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
 from executor.model.outcome import Classification
@@ -33,7 +36,9 @@ class ArgvWorker:
     def __init__(self, attempt: Attempt, argv: Sequence[str]) -> None:
         self._tail = Tail(LAST_WORDS)
         home = attempt.home.homes / attempt.claim.work_name
-        self.program = Program(argv, attempt.scratch.prompt, logged(attempt, self._tail), home=home)
+        self.program = Program(
+            argv, attempt.scratch.prompt, attempt.log.stream(self._tail), home=home
+        )
 
     def attending(self, child: Child) -> AbstractContextManager[object]:
         return nullcontext()
@@ -67,12 +72,13 @@ def run_worker(attempt: Attempt, deadline: float, prompt: str, worker: Worker) -
     if now() >= deadline:
         raise AttemptError(ErrorKind.TIMEOUT, "Preparing the job used up the worker's time.")
     attempt.scratch.prompt.write_text(prompt, encoding="utf-8")
+    env = secrets_for(attempt, SecretPhase.WORKER) | dict(worker.program.env)
     # From here on, a crash must be taken to mean that the worker ran.
     attempt.outcome.classification = Classification.LOST
     child = None
     try:
         attempt.save_record()
-        with running(attempt, worker.program) as child, worker.attending(child):
+        with running(attempt, replace(worker.program, env=env)) as child, worker.attending(child):
             child.wait(deadline)
             _observe(attempt, child)
             attempt.enter(Phase.SWEEP)
@@ -82,6 +88,7 @@ def run_worker(attempt: Attempt, deadline: float, prompt: str, worker: Worker) -
             raise AttemptError(ErrorKind.LAUNCH_FAILED, message) from error
         raise
     finally:
+        learn_job_login(attempt.secrets, attempt.settings, attempt.evidence.agent)
         if child is None:
             attempt.outcome.classification = Classification.NOT_LAUNCHED
     _judge(attempt, child, worker)

@@ -83,6 +83,9 @@ class ErrorKind(StrEnum):
     PROTECTED_PATH = (
         "protected_path", Fault.WORKER, Next.RETRY,
         "The worker changed a protected path or the repository's policy.")
+    SECRET_COMMITTED = (
+        "secret_committed", Fault.WORKER, Next.RETRY,
+        "A commit holds one of the host's known secrets, so nothing was published.")
     CHECK_FAILED = (
         "check_failed", Fault.WORKER, Next.RETRY,
         "A check failed or ran out of time.")
@@ -180,6 +183,9 @@ class ErrorKind(StrEnum):
     DATABASE_UNAVAILABLE = (
         "database_unavailable", Fault.HOST, Next.HAND_BACK,
         "The job's own database could not be made.")
+    SECRET_MISSING = (
+        "secret_missing", Fault.HOST, Next.HAND_BACK,
+        "The file of one of the repository's secrets cannot be read.")
     BUSY = (
         "busy", Fault.HOST, Next.HAND_BACK,
         "Another attempt held the branch or the mirror for too long.")

@@ -80,10 +80,10 @@ class Stream:
 
     def finish(self, data: bytes = b"") -> None:
         """The stream may then be used for another."""
-        if not self._redactor:
-            self._sink(data)
-        elif data := self._held + data:
-            self._pass_on(data, len(data))
+        if data:
+            self.write(data)
+        if self._held:
+            self._pass_on(self._held, len(self._held))
         self._marked_to, self._last_passed = -1, b""
 
     def _pass_on(self, data: bytes, cut: int) -> None:

@@ -1,0 +1,144 @@
+"""Which of this host's values are secret, and which of them a program is given."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+import msgspec
+
+from executor.config.home import Home
+from executor.config.settings import Secret, SecretPhase, Settings
+from executor.model.errors import AttemptError, ErrorKind
+from executor.model.evidence import AgentRun
+from executor.model.outcome import Outcome
+from executor.process import environment
+from executor.process.redactor import Redactor
+
+LARGEST_SECRET = 2**16
+SECRET_NAME = re.compile(
+    r"(?i)(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|AUTHORIZATION|COOKIE|KEY"
+    r"|(^|_)(PASS|PAT|AUTH))S?(_|$)"
+)
+NAME_OF_A_SETTING = re.compile(r"(?i)_(FILE|PATH|DIR|URL|URI|ID|NAME|TYPE|MODE|SOCK|TOKENS)$")
+URL_LOGIN = re.compile(r"(\w+)://([^/@\s:]*)(?::([^/\s]*))?@")
+SHORTEST_TOKEN_AS_USER = 20
+
+
+def learn_host_secrets(secrets: Redactor, settings: Settings, repo: str | None) -> None:
+    """What cannot be read now is reported by whatever needs it."""
+    tables = [environment.from_host(settings.pass_env)]
+    files = [secret.file for secret in settings.repo(repo).secrets.values()] if repo else []
+    for agent in settings.agents.values():
+        tables += [agent.env, environment.passed(agent.pass_env)]
+        tables += [server.env | {"URL": server.url or ""} for server in agent.mcp.values()]
+        files += filter(None, [agent.token_file])
+    tables += [{"URL": url} for url in (repo or "", *(r.url for r in settings.repos.values()))]
+    for table in tables:
+        learn_variables(secrets, table)
+    for file in files:
+        with suppress(OSError, ValueError):
+            secrets.add(_read(Path(file)))
+
+
+def learn_agent_secrets(secrets: Redactor, settings: Settings) -> None:
+    """Apart from the rest, because a job with no repository should not pay for the adapters."""
+    from executor.agents.runtime import Agent
+
+    for agent in (Agent(name, settings) for name in settings.all_agents):
+        learn_variables(secrets, environment.passed(agent.adapter.key_variables))
+        if login := agent._users_login():
+            _learn_login(secrets, login)
+
+
+def learn_job_login(secrets: Redactor, settings: Settings, run: AgentRun | None) -> None:
+    """An agent may have renewed the tokens in its copy of the login."""
+    if run and run.name in settings.all_agents:
+        from executor.agents.runtime import Agent
+
+        adapter = Agent(run.name, settings).adapter
+        if adapter.login_file:
+            config = Home(settings.home).homes / run.home / adapter.config_folder
+            _learn_login(secrets, config / adapter.login_file)
+
+
+def learn_variables(secrets: Redactor, variables: Mapping[str, str]) -> None:
+    for name, value in variables.items():
+        for password in _passwords_in_urls(value):
+            secrets.add(password)
+        is_path = value.startswith("/") and os.path.exists(value)
+        if SECRET_NAME.search(name) and not NAME_OF_A_SETTING.search(name) and not is_path:
+            secrets.add(value.removeprefix("Bearer "))
+
+
+def _learn_login(secrets: Redactor, file: Path) -> None:
+    with suppress(OSError, ValueError, RecursionError):
+        for name, value in _named_strings(msgspec.json.decode(_read(file))):
+            learn_variables(secrets, {name: value})
+
+
+def read_secrets(secrets: Redactor, wanted: Mapping[str, Secret]) -> dict[str, str]:
+    """Read at each use, so that a file can be replaced while the supervisor runs."""
+    values = {}
+    for name, secret in wanted.items():
+        try:
+            values[name] = _read(Path(secret.file))
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            message = f"The secret {name} cannot be read from {secret.file}: {cause}."
+            raise AttemptError(ErrorKind.SECRET_MISSING, message) from error
+        secrets.add(values[name])
+        for password in _passwords_in_urls(values[name]):
+            secrets.add(password)
+    return values
+
+
+def for_phase(
+    declared: Mapping[str, Secret], phase: SecretPhase, *, on_base: bool = False
+) -> dict[str, Secret]:
+    """Setup on any commit but the base runs a worker's code, so gets only what that may have."""
+    return {
+        name: secret
+        for name, secret in declared.items()
+        if phase in secret.phases and (on_base or set(secret.phases) != {SecretPhase.SETUP})
+    }
+
+
+def redact_outcome(secrets: Redactor, outcome: Outcome) -> None:
+    """The words of a job's programs. Tails and artifacts are redacted as they are made."""
+    if not secrets:
+        return
+    outcome.error_message = secrets.redact_json(outcome.error_message)
+    outcome.result = secrets.redact_json(outcome.result)
+    if run := outcome.evidence.agent:
+        said = secrets.redact_json([run.version, run.model, run.conversation])
+        run.version, run.model, run.conversation = said
+
+
+def _read(file: Path) -> str:
+    # Opening a named pipe would otherwise wait for a writer.
+    with open(file, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as held:
+        content = held.read(LARGEST_SECRET + 1) or b""
+    if len(content) > LARGEST_SECRET or b"\0" in content:
+        raise ValueError(f"a variable holds at most {LARGEST_SECRET // 2**10} KiB, and no NUL")
+    if not (text := os.fsdecode(content).removeprefix("\ufeff").rstrip("\r\n")):
+        raise ValueError("it is empty")
+    # OpenSSH refuses a key that lacks its last line end.
+    return f"{text}\n" if "\n" in text else text
+
+
+def _passwords_in_urls(text: str) -> Iterator[str]:
+    for scheme, user, password in URL_LOGIN.findall(text):
+        is_token = scheme.startswith("http") and len(user) >= SHORTEST_TOKEN_AS_USER
+        for secret in filter(None, [password, user * is_token]):
+            yield from (secret, unquote(secret))
+
+
+def _named_strings(value: object, name: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _named_strings(item, key)
