@@ -9,7 +9,7 @@ from executor.attempt.checkout import CHECKPOINT_ALLOWANCE, rescue
 from executor.attempt.record import Record, read_record, record_path
 from executor.attempt.run import fail
 from executor.attempt.scratch import Scratch
-from executor.attempt.secrets import learn_agent_secrets, learn_host_secrets, learn_job_login
+from executor.attempt.secrets import learn_agent_secrets, learn_host_secrets
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind
@@ -70,7 +70,6 @@ def _known_secrets(settings: Settings, record: Record) -> Redactor:
     secrets = Redactor()
     learn_host_secrets(secrets, settings, record.repo)
     learn_agent_secrets(secrets, settings)
-    learn_job_login(secrets, settings, record.outcome.evidence.agent)
     return secrets
 
 

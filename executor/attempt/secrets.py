@@ -9,10 +9,8 @@ from urllib.parse import unquote
 
 import msgspec
 
-from executor.config.home import Home
 from executor.config.settings import Secret, SecretPhase, Settings
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.evidence import AgentRun
 from executor.model.outcome import Outcome
 from executor.process import environment
 from executor.process.redactor import Redactor
@@ -47,21 +45,12 @@ def learn_agent_secrets(secrets: Redactor, settings: Settings) -> None:
     """Apart from the rest, because a job with no repository should not pay for the adapters."""
     from executor.agents.runtime import Agent
 
-    for agent in (Agent(name, settings) for name in settings.all_agents):
-        learn_variables(secrets, environment.passed(agent.adapter.key_variables))
-        if login := agent._users_login():
-            _learn_login(secrets, login)
-
-
-def learn_job_login(secrets: Redactor, settings: Settings, run: AgentRun | None) -> None:
-    """An agent may have renewed the tokens in its copy of the login."""
-    if run and run.name in settings.all_agents:
-        from executor.agents.runtime import Agent
-
-        adapter = Agent(run.name, settings).adapter
+    for adapter in (Agent(name, settings).adapter for name in settings.all_agents):
+        learn_variables(secrets, environment.passed(adapter.key_variables))
         if adapter.login_file:
-            config = Home(settings.home).homes / run.home / adapter.config_folder
-            _learn_login(secrets, config / adapter.login_file)
+            chosen = os.environ.get(adapter.config_variable or "")
+            folder = Path(chosen) if chosen else Path.home() / adapter.config_folder
+            _learn_login(secrets, folder / adapter.login_file)
 
 
 def learn_variables(secrets: Redactor, variables: Mapping[str, str]) -> None:

@@ -9,7 +9,7 @@ from executor.attempt.context import Attempt
 from executor.attempt.log import Tail
 from executor.attempt.programs import Program, describe_exit, running, secrets_for
 from executor.attempt.prompt import Start, compose_prompt
-from executor.attempt.secrets import learn_job_login
+from executor.attempt.secrets import learn_agent_secrets
 from executor.config.settings import SecretPhase
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
@@ -72,6 +72,8 @@ def run_worker(attempt: Attempt, deadline: float, prompt: str, worker: Worker) -
     if now() >= deadline:
         raise AttemptError(ErrorKind.TIMEOUT, "Preparing the job used up the worker's time.")
     attempt.scratch.prompt.write_text(prompt, encoding="utf-8")
+    if attempt.job.agent:
+        learn_agent_secrets(attempt.secrets, attempt.settings)  # A login may have been renewed.
     env = secrets_for(attempt, SecretPhase.WORKER) | dict(worker.program.env)
     # From here on, a crash must be taken to mean that the worker ran.
     attempt.outcome.classification = Classification.LOST
@@ -88,7 +90,6 @@ def run_worker(attempt: Attempt, deadline: float, prompt: str, worker: Worker) -
             raise AttemptError(ErrorKind.LAUNCH_FAILED, message) from error
         raise
     finally:
-        learn_job_login(attempt.secrets, attempt.settings, attempt.evidence.agent)
         if child is None:
             attempt.outcome.classification = Classification.NOT_LAUNCHED
     _judge(attempt, child, worker)

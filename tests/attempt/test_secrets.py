@@ -7,6 +7,7 @@ import pytest
 
 from executor.attempt.secrets import learn_agent_secrets, learn_host_secrets
 from executor.process.redactor import Redactor
+from tests.support.programs import require
 
 VALUES = {
     "FOR_SETUP": "setup-4f9a1c7e22b0",
@@ -91,6 +92,15 @@ def test_no_commit_that_holds_a_secret_is_published(host, make_remote):
     assert kinds == dict.fromkeys(refused, "secret_committed") | {"honest": None}
     assert [name for name in scripts if remote.head(name)] == ["honest"]
     assert "A secret is in leak." in jobs["history"]["error_message"]
+
+
+def test_a_secret_in_an_lfs_object_is_not_published_either(host, make_remote):
+    require("git-lfs")
+    declare(host, make_remote({".gitattributes": "*.bin filter=lfs -text\n"}))
+
+    job = run_all(host, large={"script": 'echo "$FOR_WORKER" > a.bin'})["large"]
+
+    assert "A secret is in the LFS object" in job["error_message"]
 
 
 def test_keep_carries_setup_past_a_withheld_secret_and_its_absence_is_explained(host, make_remote):
