@@ -132,6 +132,8 @@ class Postgres:
         argv += ["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"]
         done = subprocess.run(argv, capture_output=True, text=True, **self._as_owner())
         assert done.returncode == 0, done.stderr
+        (self.folder / "password").unlink()
+        self.folder.chmod(0o755)  # As a socket's folder usually is.
 
     def _as_owner(self):
         options = {"cwd": self.folder, "env": {"PATH": os.defpath}}

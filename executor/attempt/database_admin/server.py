@@ -5,6 +5,7 @@ from typing import LiteralString
 
 import psycopg
 from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import SQL, Identifier, Literal
 
 from executor.attempt.database_admin.messages import Access, Answer, Create, Drop, Request
@@ -102,9 +103,8 @@ def _drop_database(admin: psycopg.Connection, name: str) -> None:
 
 def _connect(url: str, database: str | None = None) -> psycopg.Connection:
     """A database's owner can set its search path, and so choose what a bare name would run."""
-    connection = psycopg.connect(
-        url, dbname=database, autocommit=True, connect_timeout=CONNECT_TIMEOUT
-    )
+    timeout = conninfo_to_dict(url).get("connect_timeout", CONNECT_TIMEOUT)
+    connection = psycopg.connect(url, dbname=database, autocommit=True, connect_timeout=timeout)
     connection.execute(
         f"SET search_path = pg_catalog; SET statement_timeout = '{STATEMENT_TIMEOUT}'"
     )
