@@ -11,11 +11,14 @@ from executor.agents.launcher import ensure_launcher, runtime_paths
 from executor.attempt.scratch import Scratch
 from executor.config.home import Home
 from executor.config.settings import RepoSettings, Settings
+from executor.model.errors import AttemptError, ErrorKind
 from executor.model.job import Job
 from executor.process import files
 
 if TYPE_CHECKING:
     from executor.process.sandbox import Sandbox
+
+SANDBOXES_OWN = ("/", "/proc", "/dev", "/tmp")
 
 
 class Confinement:
@@ -53,10 +56,15 @@ class Confinement:
             folder.mkdir(parents=True, exist_ok=True)
         os.utime(home)
         tools = find_toolchains(os.environ, programs)
+        mounts, shared = list(map(Path, repo.mounts)), list(map(Path, repo.writable_mounts))
+        for path in (*mounts, *shared):
+            _require_mountable(path, shared)
+        # Within another mount, a link stays a link, and needs its target.
+        mounts += [path.resolve() for path in mounts]
         sandbox = Sandbox(
             tmp=tmp,
-            visible=[*tools.paths, *runtime_paths(), *map(Path, repo.mounts), *self.mounts],
-            shared=list(map(Path, repo.writable_mounts)),
+            visible=[*tools.paths, *runtime_paths(), *mounts, *self.mounts],
+            shared=shared,
             hidden=[*tools.hidden, *self._settings.private_files],
             home=self._home.path,
             read_only=[
@@ -69,3 +77,23 @@ class Confinement:
         )
         variables = cache_variables(self.cache) if self.cache else {}
         return sandbox, tools.variables | variables | {"HOME": str(home), "TMPDIR": "/tmp"}
+
+
+def _require_mountable(path: Path, writable: Sequence[Path]) -> None:
+    real = os.path.realpath(path)
+    if not os.path.exists(path):
+        fault = "it does not exist"
+    elif real in SANDBOXES_OWN:
+        fault = f"a sandbox has a {real} of its own"
+    elif any(_has_link_below(folder, path) for folder in writable):
+        fault = "it is reached through a link in a writable mount, which a job could have made"
+    else:
+        return
+    message = f"{path} cannot be mounted: {fault}. Mend the repository's mounts in the settings."
+    raise AttemptError(ErrorKind.SANDBOX_FAILED, message)
+
+
+def _has_link_below(folder: Path, path: Path) -> bool:
+    real = Path(os.path.realpath(folder))
+    links = filter(Path.is_symlink, (path, *path.parents))
+    return any(link.parent.resolve().is_relative_to(real) for link in links)

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from executor.process.toolchains import system_paths
@@ -24,6 +24,7 @@ class Sandbox:
     """Every path is the same inside as outside. Later fields are mounted over earlier ones."""
 
     tmp: Path | None = None  # Becomes /tmp. It must be new: a link in it could divert a mount.
+    system: Sequence[Path] = field(default_factory=system_paths)
     visible: Sequence[Path] = ()  # Of the host, read-only.
     shared: Sequence[Path] = ()  # Of the host, writable.
     hidden: Sequence[Path] = ()  # Masked wherever the paths above would show them.
@@ -36,15 +37,18 @@ class Sandbox:
         return list(map(str, words))
 
     def _mounts(self) -> Iterator[str | Path]:
-        system = system_paths()
+        system = self.system
         yield from ("--bind", self.tmp, "/tmp") if self.tmp else ("--tmpfs", "/tmp")
+        if self.home:
+            # A mount may show the link that the home lies behind, which then needs its target.
+            yield from ("--dir", os.path.realpath(self.home))
         for path in system:
             is_top_link = path.is_symlink() and path.parent == Path("/")
             yield from ("--symlink", os.readlink(path), path) if is_top_link else _bind(path)
         yield from ("--proc", "/proc", "--dev", "/dev")
-        shown = {*system, *self.visible}
-        topmost = (path for path in self.visible if shown.isdisjoint(path.parents))
-        for path in sorted({*topmost, *self.shared}):
+        shown = {*system, *self.visible, *self.shared}
+        needed = (path for path in self.visible if self._needs_own_mount(path, shown))
+        for path in sorted({*needed, *self.shared}):
             yield from _bind(path, writable=path in self.shared)
         homes = [self.home] if self.home else []
         masks = _appearances([*self.hidden, *homes], [*system, *self.visible, *self.shared])
@@ -59,6 +63,11 @@ class Sandbox:
             yield from _bind(path, writable=path in self.writable)
         for folder in (*folders, Path("/")):
             yield from ("--remount-ro", folder)
+
+    def _needs_own_mount(self, path: Path, shown: set[Path]) -> bool:
+        """Not if the nearest mount around it is read-only too."""
+        around = next((parent for parent in path.parents if parent in shown), None)
+        return around is None or around in self.shared
 
 
 def sandbox_fault() -> str | None:

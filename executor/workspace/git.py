@@ -31,7 +31,8 @@ def host_environment() -> dict[str, str]:
 
 def bare_environment() -> dict[str, str]:
     """No configuration of the host's, so that a tree reads the same on every host."""
-    path = os.environ.get("PATH", os.defpath)
+    # Git runs its filters from inside the tree, where a relative folder would be the worker's.
+    path = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
     return ALWAYS | {"PATH": path, "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
 
 

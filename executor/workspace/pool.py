@@ -6,6 +6,7 @@ the worktree's removal takes that away.
 """
 
 import itertools
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ import msgspec
 from executor.process import files
 from executor.process.clock import now
 from executor.process.sandbox import Sandbox
-from executor.process.toolchains import find_toolchains
+from executor.process.toolchains import find_toolchains, system_paths
 from executor.workspace.checkpoints import Checkpoint, Checkpoints
 from executor.workspace.locks import Lock
 from executor.workspace.mirror import Mirror
@@ -26,6 +27,7 @@ from executor.workspace.worktree import Worktree
 
 SANDBOXED = "sandboxed-"
 GLANCE = 5.0
+UNUSED_BY_GIT = re.compile(r"/(sys|var)/|/etc/(?!ld[.-]|alternatives|passwd)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,9 +88,13 @@ class Pool:
         return next(filter(None, (self._try(root, owner) for root in roots)))
 
     def _worktree(self, root: Path) -> Worktree:
-        def sandbox() -> Sandbox:
+        def sandbox(git_dir: Path) -> Sandbox:
+            """Git has no business with the kept copy, nor with another module's records."""
             return Sandbox(
-                visible=_git_toolchain(), read_only=self._mirror.shared_paths, writable=[root]
+                system=_git_system(),
+                visible=_git_toolchain(),
+                read_only=self._mirror.shared_paths,
+                writable=[root / "tree", git_dir],
             )
 
         return Worktree(root, self._mirror, sandbox if root.name.startswith(SANDBOXED) else None)
@@ -114,6 +120,12 @@ class Pool:
                 and (lock := _await_lock(root, self._mirror))
             ):
                 yield Tenancy(self._worktree(root), lock, owner)
+
+
+@cache
+def _git_system() -> list[Path]:
+    """Most of a sandbox's start is spent on its mounts, and a job starts dozens for git."""
+    return [path for path in system_paths() if not UNUSED_BY_GIT.match(str(path))]
 
 
 @cache

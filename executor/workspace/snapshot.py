@@ -12,6 +12,7 @@ from executor.workspace.git import Git, GitError
 from executor.workspace.gitmodules import GITLINK
 from executor.workspace.loose_ends import find_loose_ends, undo_rebase
 from executor.workspace.nested import assume_unchanged, settle_gitlinks
+from executor.workspace.traps import remove_traps
 from executor.workspace.worktree import ENV_FILE, Worktree
 
 EDITS_MESSAGE = "Uncommitted edits in a submodule\n"
@@ -32,6 +33,8 @@ class Snapshot:
 
 def take_snapshot(worktree: Worktree, start_head: str) -> Snapshot:
     """A half-done rebase is undone, since its HEAD lacks the commits that were still to come."""
+    worktree.reclaim()
+    remove_traps(worktree.tree)
     found = _capture_somehow(worktree, start_head)
     head, tree, ends = found.head, found.tree, find_loose_ends(worktree)
     aside = {n: c for n, c in ends.commits.items() if c != head and _can_read(worktree, c)}
@@ -146,10 +149,15 @@ def _remove_uncommittable(worktree: Worktree, git: Git) -> None:
 
 
 def _list_files(git: Git) -> tuple[dict[str, str], list[str]]:
-    """The index's gitlinks, and what is untracked."""
-    rows = git("ls-files", "-z", "-t", "-s", "-o", "--exclude-standard").fields
-    links = (row.split("\t", 1) for row in rows if row[0] != "?" and row.startswith(GITLINK, 2))
-    untracked = [row[2:] for row in rows if row[0] == "?"]
+    """The index's gitlinks, and what is untracked.
+
+    Git lists a repository in place of a tracked file only as "killed".
+    """
+    rows = git("ls-files", "-z", "-t", "-s", "-o", "-k", "--exclude-standard").fields
+    links = (
+        row.split("\t", 1) for row in rows if row[0] not in "?K" and row.startswith(GITLINK, 2)
+    )
+    untracked = [row[2:] for row in rows if row[0] in "?K"]
     return {path: entry.split()[2] for entry, path in links}, untracked
 
 

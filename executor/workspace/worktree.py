@@ -10,6 +10,7 @@ import re
 import shutil
 import stat
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -22,6 +23,7 @@ from executor.workspace.commits import Author
 from executor.workspace.git import Git, GitError, bare_environment, without_credentials
 from executor.workspace.keep import Keep
 from executor.workspace.mirror import Mirror, folder_name
+from executor.workspace.traps import is_storable
 
 ENV_FILE = re.compile(r"(^|/)\.env(\.[^/]*)?\Z")
 READ_TIMEOUT = 10.0  # A worker can leave a named pipe where git expects a file.
@@ -32,7 +34,7 @@ class Worktree:
         self,
         root: Path,
         mirror: Mirror,
-        sandbox: Callable[[], Sandbox] | None,
+        sandbox: Callable[[Path], Sandbox] | None,  # Given the git directory to be written.
         tree: Path | None = None,
     ) -> None:
         self.root = root
@@ -45,8 +47,12 @@ class Worktree:
         # Names the commit that the index holds. Absent while the two may disagree.
         self._marker = self.own_git / "CHECKED_OUT"
         self._modules = root / "modules"  # For each filled submodule, a root like this one.
+        self._sandbox = sandbox
         self.git = Git(
-            mirror.scope, root, {**bare_environment(), **mirror.marks}, sandbox=sandbox
+            mirror.scope,
+            root,
+            {**bare_environment(), **mirror.marks},
+            sandbox=partial(sandbox, self.own_git) if sandbox else None,
         ).using(GIT_DIR=self.own_git, GIT_WORK_TREE=self.tree)
 
     @property
@@ -60,7 +66,7 @@ class Worktree:
         for record in self._modules.glob("*/module"):
             path, url = map(os.fsdecode, msgspec.msgpack.decode(record.read_bytes()))
             module = Worktree(
-                record.parent, self.mirror.of_submodule(url), self.git.sandbox, self.tree / path
+                record.parent, self.mirror.of_submodule(url), self._sandbox, self.tree / path
             )
             if module._marker.exists() and self.has_folder(path) and os.listdir(module.tree):
                 found[path] = module
@@ -71,7 +77,7 @@ class Worktree:
         root.mkdir(parents=True)
         record = [os.fsencode(path), os.fsencode(without_credentials(mirror.url))]
         files.write_durably(root / "module", msgspec.msgpack.encode(record))
-        return Worktree(root, mirror, self.git.sandbox, self.tree / path)
+        return Worktree(root, mirror, self._sandbox, self.tree / path)
 
     def has_folder(self, name: str) -> bool:
         """Inside the tree, and reached through no link."""
@@ -180,10 +186,11 @@ class Worktree:
             files.open_up(path, os.lstat(path))
             for entry in os.scandir(path):
                 name = prefix + entry.name
-                is_folder = entry.is_dir(follow_symlinks=False)
-                if is_folder and name in folders:
+                if name in folders and entry.is_dir(follow_symlinks=False):
                     pending.append(f"{name}/")
-                elif (is_folder or name not in tracked) and name != ".git" and name not in modules:
+                elif name == ".git" or name in modules:
+                    continue
+                elif name not in tracked or not is_storable(entry):
                     found.append(name)
         return found
 
