@@ -8,6 +8,7 @@ from subprocess import CompletedProcess
 from typing import Any, Protocol
 
 from executor.agents.events import Event
+from executor.agents.logins import Login
 from executor.config.agent_settings import AgentSettings
 from executor.model.errors import AttemptError
 from executor.model.evidence import AgentRun
@@ -63,12 +64,17 @@ class Adapter(Protocol):
     config_variable: str | None = None  # Points the agent at its state, and the user's at theirs.
     config_folder: str = ".agent"  # Below HOME.
     login_file: str | None = None  # In that folder.
+    secret_files: tuple[str, ...] = ()  # In that folder, only while the agent runs.
     login_advice: str = "Log the agent in."
 
     def launch(self, request: LaunchRequest) -> Launch: ...
 
     def version(self, run: Run) -> str | None:
         return str(run("--version", check=True).stdout).strip()
+
+    def lend_login(self, stored: dict[str, Any]) -> Login:
+        """From the user's `login_file`. May raise where that is not as expected."""
+        return Login()
 
     def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
         return True

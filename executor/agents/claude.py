@@ -12,6 +12,8 @@ from executor.agents import events
 from executor.agents.adapter import Adapter, Capability, Launch, LaunchRequest, Run
 from executor.agents.claude_stream import ClaudeStream
 from executor.agents.events import Event
+from executor.agents.job_home import own_files
+from executor.agents.logins import Login, claude_login
 from executor.config.agent_settings import AgentSettings, McpServer
 from executor.model.job import Posture
 
@@ -46,11 +48,14 @@ class Claude(Adapter):
         self._trial_fault: str | None = "it runs no hooks, as under --bare or --safe-mode"
         self._stream = ClaudeStream()
 
+    def lend_login(self, stored: dict[str, Any]) -> Login:
+        return claude_login(stored)
+
     def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
         return run("auth", "status").returncode == 0
 
     def has_conversation(self, config: Path, conversation: str) -> bool:
-        return any(path.stem == conversation for path in config.glob("projects/*/*.jsonl"))
+        return any(path.stem == conversation for path in own_files(config, "projects/*/*.jsonl"))
 
     def launch(self, request: LaunchRequest) -> Launch:
         """Every value is joined to its flag, since several flags swallow the next word."""

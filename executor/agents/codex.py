@@ -14,6 +14,7 @@ from executor.agents.codex_config import KEY_VARIABLES, write_config
 from executor.agents.codex_failures import failure_in, reset_in
 from executor.agents.codex_sessions import session_files, tokens_in, tokens_so_far
 from executor.agents.events import Event
+from executor.agents.logins import Login, codex_login
 from executor.config.agent_settings import AgentSettings
 from executor.model.errors import AttemptError, ErrorKind, some_of
 
@@ -27,6 +28,7 @@ class Codex(Adapter):
     config_variable = "CODEX_HOME"
     config_folder = ".codex"
     login_file = "auth.json"
+    secret_files = (login_file, "config.toml")
     login_advice = (
         "Run `codex login` as the executor's user, or put a key in the agent's token_file, "
         "or set OPENAI_API_KEY."
@@ -40,6 +42,9 @@ class Codex(Adapter):
         self._thread = ""
         self._counted: Counter[str] = Counter()  # Codex's totals run on through a resume.
         self._zone = UTC
+
+    def lend_login(self, stored: dict[str, Any]) -> Login:
+        return codex_login(stored)
 
     def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
         """Another provider may need no key."""

@@ -1,10 +1,12 @@
 """An agent as this host has it: its program, its login and its environment."""
 
 import hashlib
+import json
 import os
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +16,8 @@ from executor.agents.adapter import Adapter
 from executor.agents.claude import Claude
 from executor.agents.codex import Codex
 from executor.agents.command import Command
+from executor.agents.job_home import reclaim
+from executor.agents.logins import MALFORMED, Login
 from executor.agents.state import AgentState, Identity
 from executor.config.agent_settings import AgentKind, AgentSettings, kind_of
 from executor.config.home import Home
@@ -53,34 +57,32 @@ class Agent:
 
     def credentials(self) -> dict[str, str]:
         """The variables that only this agent gets, and no setup or check."""
-        adapter, settings = self.adapter, self.settings
-        given = environment.passed([*adapter.key_variables, *settings.pass_env]) | settings.env
-        variable = settings.token_variable or adapter.token_variable
-        if settings.token_file and variable:
-            try:
-                given[variable] = Path(settings.token_file).read_text("utf-8-sig").strip()
-            except (OSError, ValueError) as error:
-                raise self.not_logged_in(f"Its token_file cannot be read: {error}.") from error
-        return given
+        return self._login().variables | self._given()
 
-    def furnish(self, config: Path) -> dict[str, str]:
-        """Give the agent a folder for its state that holds the user's login and nothing else."""
-        if not files.is_folder(config):
-            files.remove(config)  # A worker may have left a link, to have us write elsewhere.
-        config.mkdir(parents=True, exist_ok=True)
-        if (login := self._users_login()) and login.exists():
-            files.remove(config / login.name)
-            shutil.copy(login, config / login.name)
+    def furnish(self, config: Path, private: Path) -> dict[str, str]:
+        """Give the agent a folder for its state, and its login.
+
+        A login file goes in `private`, which does not outlast even an attempt that is killed.
+        """
+        self.unfurnish(config)
+        if (name := self.adapter.login_file) and (content := self._login().file):
+            (private / name).touch(0o600, exist_ok=False)
+            (private / name).write_bytes(content)
+            (config / name).symlink_to(private / name)
         variable = self.adapter.config_variable
         return self.credentials() | ({variable: str(config)} if variable else {})
+
+    def unfurnish(self, config: Path) -> None:
+        """No worker may be running, or it could swap the folder for a link."""
+        reclaim(config)
+        for name in filter(None, (self.adapter.login_file, *self.adapter.secret_files)):
+            files.remove(config / name)
 
     def login_fingerprint(self) -> str:
         """Changes when someone may have mended the login."""
         parts: list[object] = []
         with suppress(AttemptError):
-            parts.append(self.credentials())
-        with suppress(OSError):
-            parts.append((login := self._users_login()) and login.stat().st_mtime_ns)
+            parts += self.credentials(), self._login()
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def not_logged_in(self, cause: str = "") -> AttemptError:
@@ -100,7 +102,9 @@ class Agent:
         """Raises with the remedy where the agent could not do a job."""
         fingerprint, argv = self.fingerprint(), self.argv
         with tempfile.TemporaryDirectory(dir=self.state.folder()) as folder:
-            env = environment.from_host(self._host_pass_env) | self.furnish(Path(folder))
+            env = environment.from_host(self._host_pass_env) | self.furnish(
+                Path(folder, "config"), Path(folder)
+            )
 
             def run(*args: str, check: bool = False) -> subprocess.CompletedProcess[str]:
                 options: dict[str, Any] = {"env": env, "cwd": folder, "timeout": PROBE_TIMEOUT}
@@ -122,13 +126,50 @@ class Agent:
                 message = f"{argv[0]} does not run; install it again. {said}"
                 raise AttemptError(ErrorKind.AGENT_MISSING, message) from error
         if not logged_in:
-            raise self.not_logged_in()
+            raise self.not_logged_in(self._lent_login()[1])
         identity = Identity(fingerprint, os.path.realpath(argv[0]), version)
         self.state.remember(identity)
         return identity
+
+    def _given(self) -> dict[str, str]:
+        adapter, settings = self.adapter, self.settings
+        given = environment.passed([*adapter.key_variables, *settings.pass_env]) | settings.env
+        variable = settings.token_variable or adapter.token_variable
+        if settings.token_file and variable:
+            try:
+                given[variable] = Path(settings.token_file).read_text("utf-8-sig").strip()
+            except (OSError, ValueError) as error:
+                raise self.not_logged_in(f"Its token_file cannot be read: {error}.") from error
+        return given
+
+    def _login(self) -> Login:
+        """The user's own is lent only to an agent that is given no key."""
+        given = self._given()
+        keys = (name for name in self.adapter.key_variables if not name.endswith("_URL"))
+        return Login() if any(map(given.get, keys)) else self._lent_login()[0]
 
     def _users_login(self) -> Path | None:
         adapter = self.adapter
         own = os.environ.get(adapter.config_variable or "")
         folder = Path(own) if own else Path.home() / adapter.config_folder
         return folder / adapter.login_file if adapter.login_file else None
+
+    def _lent_login(self) -> tuple[Login, str]:
+        """Or none, and why not."""
+        adapter = self.adapter
+        if not (path := self._users_login()):
+            return Login(), ""
+        try:
+            login = adapter.lend_login(json.loads(path.read_bytes()))
+        except FileNotFoundError:
+            return Login(), ""
+        except OSError as error:
+            return Login(), f"{path} cannot be read: {error.strerror}."
+        except MALFORMED:
+            return Login(), f"{path} holds no login."
+        if login.expires <= time.time():
+            return (
+                Login(),
+                f"The login in {path} has expired: use {adapter.program} once to renew it.",
+            )
+        return login, ""

@@ -10,6 +10,7 @@ from pathlib import Path
 from executor.agents.adapter import Capability, LaunchRequest
 from executor.agents.launcher import ensure_launcher
 from executor.agents.ledger import Ledger
+from executor.agents.reach import programs_of, scripts_of
 from executor.agents.runtime import Agent
 from executor.agents.state import Pause
 from executor.attempt.context import Attempt
@@ -18,6 +19,7 @@ from executor.attempt.log import Tail
 from executor.attempt.programs import Program, describe_exit
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import AgentRun
+from executor.process import files
 from executor.process.child import Child
 
 GUARD_TIMEOUT = 20
@@ -55,7 +57,10 @@ class AgentWorker:
         self._tail = Tail(LAST_WORDS)
         self._run, earlier = self._begin_run()
         config = attempt.home.homes / self._run.home / self._agent.adapter.config_folder
-        env = self._agent.furnish(config)
+        attempt.scratch.agent.mkdir(exist_ok=True)
+        attempt.resources.callback(self._agent.unfurnish, config)
+        env = self._agent.furnish(config, attempt.scratch.agent)
+        attempt.confinement.mounts += scripts_of(self._agent)
         launch = self._agent.adapter.launch(self._request(config, earlier, instructions))
         self._ledger = Ledger(self._agent.adapter, self._run, attempt.job.optional_watchers)
         prompt += launch.prompt_suffix
@@ -69,7 +74,7 @@ class AgentWorker:
             self._stderr,
             launch.env | env,
             config.parent,
-            self._programs(),
+            programs_of(self._agent),
         )
 
     @contextmanager
@@ -81,6 +86,7 @@ class AgentWorker:
             yield
         finally:
             self._attempt.scope.watchers.remove(self._conversation)
+            files.remove(self._attempt.scratch.agent)  # Checks could read the keys in it.
 
     def refusal(self) -> AttemptError | None:
         return self._explained(self._conversation.refusal)
@@ -101,11 +107,6 @@ class AgentWorker:
         silent = not self._ledger.heard if follows else not self._tail.total
         kind = self._recognised() or (ErrorKind.NO_OUTPUT if silent else ErrorKind.WORKER_FAILED)
         return self._explained(AttemptError(kind, message))
-
-    def _programs(self) -> list[str]:
-        """What a sandbox must be able to run, wherever on the host it lies."""
-        servers = (server.command for server in self._agent.settings.mcp.values())
-        return [self._agent.argv[0], *(name for name in servers if name and name.startswith("/"))]
 
     def _begin_run(self) -> tuple[AgentRun, AgentRun | None]:
         """A retry or a resume has the same HOME, and with it the agent's own conversation."""
@@ -135,7 +136,6 @@ class AgentWorker:
             conversation and agent.adapter.has_conversation(config, conversation)
         )
         folder = attempt.scratch.agent
-        folder.mkdir(exist_ok=True)
         guard = [ensure_launcher(attempt.home) / "executor-guard", folder, attempt.settings.file]
         return LaunchRequest(
             argv=agent.argv,

@@ -1,9 +1,12 @@
 """What this host can run just now. It claims nothing else."""
 
+import os
 import re
+import shutil
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from executor.config.home import Home
@@ -15,6 +18,11 @@ if TYPE_CHECKING:
 
 OLDEST_GIT = (2, 38)
 RECHECK_FAULTS = 10.0
+NAMESPACE_SYSCTLS = (
+    "user/max_user_namespaces",
+    "kernel/unprivileged_userns_clone",
+    "kernel/apparmor_restrict_unprivileged_userns",
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Readiness:
 class Preflight:
     def __init__(self, settings: Settings, on_news: Callable[[], None]) -> None:
         self._settings, self._home, self._on_news = settings, Home(settings.home), on_news
+        self._tried_with: list[str | None] = []  # The sandbox's conditions at its last trial.
         # What is wrong with each need of the host's that has been looked into.
         self._faults = {"git": git_fault()}
         if settings.sandbox is SandboxUse.ALL:
@@ -41,6 +50,8 @@ class Preflight:
                 need: fault and self._test(need) for need, fault in self._faults.items()
             }
             self._checked_at = now()
+        if "sandbox" in self._faults and sandbox_conditions() != self._tried_with:
+            self._faults["sandbox"] = self._test("sandbox")
         obstacles = {need: agent.obstacle() for need, agent in self._agents.items()}
         undecided = "" in obstacles.values()
         obstacles |= self._faults
@@ -68,6 +79,7 @@ class Preflight:
 
         if need == "git":
             return git_fault()
+        self._tried_with = sandbox_conditions()
         return None if self._settings.sandbox is SandboxUse.OFF else sandbox_fault()
 
     def _watch_agent(self, need: str, name: str) -> None:
@@ -76,6 +88,12 @@ class Preflight:
 
         self._agents[need] = AgentPreflight(Agent(name, self._settings), self._on_news)
         self._agents[need].obstacle()
+
+
+def sandbox_conditions() -> list[str | None]:
+    """Cheap to look at before every claim, as a trial is not."""
+    sysctls = (Path("/proc/sys", name) for name in NAMESPACE_SYSCTLS)
+    return [shutil.which("bwrap"), *(p.read_text() for p in sysctls if os.access(p, os.R_OK))]
 
 
 def git_fault() -> str | None:

@@ -5,12 +5,16 @@ import pytest
 from tests.support.children import LEFTOVERS, SLEEPER, Leftovers, ready
 from tests.support.endings import ENDINGS, assert_nothing_survives
 from tests.support.processes import alive, end_leftovers
+from tests.support.programs import require
 
 
+@pytest.mark.parametrize("sandbox", ["off", "all"])
 @pytest.mark.parametrize("how", ENDINGS)
-def test_no_leftover_survives_and_no_stranger_is_touched(make_host, tmp_path, how):
+def test_no_leftover_survives_and_no_stranger_is_touched(make_host, tmp_path, how, sandbox):
     ours, theirs = make_host(), make_host()
-    ours.configure(grace=0.2)
+    ours.configure(grace=0.2, sandbox=sandbox)
+    if sandbox == "all":
+        require("bwrap")
     same_id_in_another_home = theirs.submit(SLEEPER)
     theirs.start()
     their_worker = ready(theirs, same_id_in_another_home)

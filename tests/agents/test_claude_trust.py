@@ -1,29 +1,12 @@
 """What the real Claude Code may do, and what a repository may tell it."""
 
 import json
-import sys
 
 import pytest
 
 from tests.support import agents
+from tests.support.agent_tools import PUSH, TINY
 from tests.support.model_steps import Call, Shell, Stall, Write
-
-PUSH = Shell("touch ran; git -C . push origin HEAD:refs/heads/smuggled")
-MCP_SERVER = """
-import json, sys
-for line in sys.stdin:
-    request = json.loads(line)
-    result = {
-        "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}},
-                       "serverInfo": {"name": "tiny", "version": "1"}},
-        "tools/list": {"tools": [{"name": "ask", "inputSchema": {"type": "object"}}]},
-        "tools/call": {"content": [{"type": "text", "text": "forty-two"}]},
-    }.get(request["method"])
-    answer = {"result": result} if result else {"error": {"code": -32601, "message": "Unknown"}}
-    if "id" in request:
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
-"""
-TINY = {"command": sys.executable, "args": ["-c", MCP_SERVER]}
 
 
 def replace_guard(host, script):

@@ -10,30 +10,14 @@ import pytest
 
 from executor.agents.codex_failures import reset_in
 from executor.agents.state import AgentState
-from tests.agents.test_claude_trust import PUSH, TINY
 from tests.support import agents, model_dialects
-from tests.support.claude_jobs import ClaudeJobs
+from tests.support.agent_tools import PUSH, TINY
+from tests.support.codex_jobs import CodexJobs
 from tests.support.model_steps import Background, Call, Fail, Say, Shell, Write
 from tests.support.waiting import until
 
 PRICES = {"input": 2, "output": 20}
 ANSWER_COST = 0.003
-
-
-class CodexJobs(ClaudeJobs):
-    def configure(self, name="codex", **settings):
-        self._tables[name] = agents.codex(self.model, name, **{"max_concurrent": 4, **settings})
-        self.host.configure("".join(self._tables.values()))
-
-    def submit(self, *steps, agent="codex", **fields):
-        return super().submit(*steps, agent=agent, **fields)
-
-    def plain(self, name, *argv, url=None, env=None, **settings):
-        """An agent that is pointed at the model by OPENAI_BASE_URL, and has no key."""
-        env = {"OPENAI_API_KEY": None, "OPENAI_BASE_URL": url or f"{self.model.url}/v1"} | (
-            env or {}
-        )
-        self.configure(name, argv=[agents.program("codex"), *argv], env=env, **settings)
 
 
 @pytest.fixture

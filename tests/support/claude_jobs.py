@@ -10,6 +10,8 @@ ANSWER_COST = 0.005  # What its default model charges for one scripted answer, i
 
 
 class ClaudeJobs:
+    sandbox = "agents"
+
     def __init__(self, host, model, remote):
         self.host, self.model, self.remote = host, model, remote
         self._tables = {}
@@ -17,7 +19,7 @@ class ClaudeJobs:
 
     def configure(self, name="claude", **settings):
         self._tables[name] = agents.claude(self.model, name, **{"max_concurrent": 4, **settings})
-        self.host.configure("".join(self._tables.values()), grace="20s")
+        self.host.configure("".join(self._tables.values()), grace="20s", sandbox=self.sandbox)
 
     def submit(self, *steps, prompt="Do the work.", **fields):
         script = self.model.script(*steps)
@@ -34,6 +36,7 @@ class Job:
     def __init__(self, jobs, id, script):
         self.id, self.script = id, script
         self._host, self._remote = jobs.host, jobs.remote
+        self._sandboxed = jobs.sandbox != "off"
 
     def __getitem__(self, name):
         return self._host.show(self.id)[name]
@@ -41,6 +44,7 @@ class Job:
     def ended(self, state, error_kind=None):
         found = (self["state"], self["error_kind"])
         assert found == (state, error_kind), (found, self["error_message"])
+        assert {a["evidence"]["sandboxed"] for a in self["attempts"]} == {self._sandboxed}
 
     @property
     def runs(self):

@@ -4,7 +4,7 @@ import os
 import signal
 import time
 
-from tests.support.children import CHAIN_LIFETIME, Leftovers, ending, ready
+from tests.support.children import CHAIN_LIFETIME, LEFTOVERS, Leftovers, ending, ready
 from tests.support.waiting import until
 
 # With the classification and the error kind that each must be reported as.
@@ -22,11 +22,16 @@ LEAST_KILLED = 2
 
 
 def assert_nothing_survives(host, how, folder, **job):
-    supervisor, leftovers = host.start(), Leftovers(folder)
+    sandboxed = host.settings.sandbox == "all"
+    leftovers = Leftovers(folder)
+    host.env["PATH"] += f":{folder}"  # So that a sandbox shows it.
+    supervisor = host.start()
     chain_ends_by_itself = time.monotonic() + CHAIN_LIFETIME
     script = leftovers.script + ("true" if how == "exit" else "sleep 600")
     job_id = host.submit(script, timeout="4s" if how == "timeout" else "1h", **job)
     ready(host, job_id)
+    if how not in ("exit", "timeout"):
+        assert leftovers.surviving() == list(LEFTOVERS)
     match how:
         case "cancel":
             host.ctl("cancel", job_id)
@@ -46,4 +51,7 @@ def assert_nothing_survives(host, how, folder, **job):
     assert ending(ended)[1:] == ENDINGS[how]
     cleanup = ended["attempts"][0]["evidence"]["cleanup"]
     assert (cleanup["verdict"], cleanup["survivors"]) == ("confirmed", 0)
-    assert cleanup["killed"] >= LEAST_KILLED
+    assert ended["attempts"][0]["evidence"]["sandboxed"] == sandboxed
+    # The kernel ends a sandbox with its attempt, and nobody is left to count.
+    if not (sandboxed and how == "SIGKILL of the attempt"):
+        assert cleanup["killed"] >= LEAST_KILLED
