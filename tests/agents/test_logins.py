@@ -73,7 +73,8 @@ def test_each_login_arrives_with_no_refresh_token_and_leaves_no_copy(jobs, kind,
     configure_without_key(jobs, kind, "key", {variable: agents.KEY})
     configure_without_key(jobs, kind, "file", token_file=str(token_file))
     configure_without_key(jobs, kind, "user")
-    look = Shell(f"(env; cat ~/{LOGIN_FILES[kind]} {login} {token_file}) 2>&1; touch a")
+    mask = "sed s/c2ln/masked/g"  # What is printed whole stays in the agent's own transcript.
+    look = Shell(f"(env; cat ~/{LOGIN_FILES[kind]} {login} {token_file}) 2>&1 | {mask}; touch a")
     check = '! grep -r "[.]c2l[n]" "$(dirname "$EXECUTOR_PROMPT_FILE")"/agent ~'
     started = [
         jobs.submit(look, agent=n, branch=n, checks=[check]) for n in ("key", "file", "user")
@@ -84,7 +85,7 @@ def test_each_login_arrives_with_no_refresh_token_and_leaves_no_copy(jobs, kind,
         seen = job.script.heard()
         assert f"{login}: No such file" in seen
         assert REFRESH not in seen
-    assert token not in started[0].script.heard() + started[1].script.heard()
+    assert token.removesuffix("c2ln") not in started[0].script.heard() + started[1].script.heard()
     assert keys_heard(jobs.model) == {agents.KEY, "made-up-token-from-a-file", token}
     assert login.read_bytes() == stored
     kept = (p for folder in (host.home.homes, host.home.agents) for p in folder.rglob("*"))
