@@ -22,9 +22,9 @@ def ensure_launcher(home: Home) -> Path:
 
 
 def runtime_paths() -> list[Path]:
-    """Every folder that must be readable for the guard to run."""
-    prefixes = map(Path, (sys.base_prefix, sys.base_exec_prefix, sys.prefix))
-    return list(dict.fromkeys([_INTERPRETER.parent, *prefixes, _PACKAGE, *_parser_folders()]))
+    """What the guard must be able to read. Never a whole prefix, which may be `~/.local`."""
+    libraries = [Path(os.__file__).parent, *Path(sys.base_prefix, "lib").glob("libpython*.so*")]
+    return list(dict.fromkeys([_INTERPRETER, *libraries, _PACKAGE, *_parser_folders()]))
 
 
 @cache

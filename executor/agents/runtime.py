@@ -148,7 +148,7 @@ class Agent:
         keys = (name for name in self.adapter.key_variables if not name.endswith("_URL"))
         return Login() if any(map(given.get, keys)) else self._lent_login()[0]
 
-    def _users_login(self) -> Path | None:
+    def users_login(self) -> Path | None:
         adapter = self.adapter
         own = os.environ.get(adapter.config_variable or "")
         folder = Path(own) if own else Path.home() / adapter.config_folder
@@ -157,7 +157,7 @@ class Agent:
     def _lent_login(self) -> tuple[Login, str]:
         """Or none, and why not."""
         adapter = self.adapter
-        if not (path := self._users_login()):
+        if not (path := self.users_login()):
             return Login(), ""
         try:
             login = adapter.lend_login(json.loads(path.read_bytes()))

@@ -55,6 +55,9 @@ class AgentWorker:
     def __init__(self, attempt: Attempt, prompt: str, instructions: str | None) -> None:
         self._attempt, self._agent = attempt, admit_agent(attempt)
         self._tail = Tail(LAST_WORDS)
+        self._has_events = Capability.EVENTS in self._agent.adapter.capabilities
+        self._log_stdout = attempt.log.stream(None if self._has_events else self._tail)
+        self._log_stderr = attempt.log.stream(self._tail, aside=self._has_events)
         self._run, earlier = self._begin_run()
         config = attempt.home.homes / self._run.home / self._agent.adapter.config_folder
         attempt.scratch.agent.mkdir(exist_ok=True)
@@ -96,15 +99,14 @@ class AgentWorker:
             self._attempt.log.note("this log holds more than one conversation")
         if self._prompt_needs_reader and not child.delivered_input and not child.exit_code:
             return AttemptError(ErrorKind.PROMPT_UNDELIVERED)
-        follows = Capability.EVENTS in self._agent.adapter.capabilities
-        verdict = self._ledger.verdict() if follows else None
+        verdict = self._ledger.verdict() if self._has_events else None
         if not child.exit_code or (verdict and verdict is self._ledger.reported_failure):
             return self._explained(verdict)
         if known := self._agent.adapter.recognise(str(self._tail)):
             return self._explained(known)
         said = str(self._tail).strip()[-LAST_WORDS // 4 :]
         message = f"{self._agent.name} {describe_exit(child.exit_code)}. {said}".strip()
-        silent = not self._ledger.heard if follows else not self._tail.total
+        silent = not self._ledger.heard if self._has_events else not self._tail.total
         kind = self._recognised() or (ErrorKind.NO_OUTPUT if silent else ErrorKind.WORKER_FAILED)
         return self._explained(AttemptError(kind, message))
 
@@ -163,17 +165,12 @@ class AgentWorker:
         return cap - spent if cap else None
 
     def _stdout(self, data: bytes) -> None:
-        self._attempt.log.write(data)
-        if Capability.EVENTS not in self._agent.adapter.capabilities:
-            self._tail.write(data)
+        self._log_stdout(data)
         self._conversation.hear(data)
 
     def _stderr(self, data: bytes) -> None:
-        self._tail.write(data)
-        if Capability.EVENTS in self._agent.adapter.capabilities:
-            self._attempt.log.aside(data)
-        else:
-            self._attempt.log.write(data)
+        self._log_stderr(data)
+        if not self._has_events:
             self._conversation.hear(data)
 
     def _recognised(self) -> ErrorKind | None:
@@ -193,7 +190,8 @@ class AgentWorker:
             error = agent.not_logged_in(error.message)
         elif self._ledger.resets_at:
             until = max(self._ledger.resets_at, time.time() + SHORTEST_PAUSE)
-        agent.state.begin_pause(Pause(until, error.message, agent.login_fingerprint()))
+        reason = self._attempt.secrets.redact(error.message)
+        agent.state.begin_pause(Pause(until, reason, agent.login_fingerprint()))
         return error
 
     def _book_spending(self) -> None:

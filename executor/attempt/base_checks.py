@@ -1,7 +1,8 @@
 """An agent is not sent back to a check of the repository's that fails without its work too."""
 
 from executor.attempt.checkout import Checkout
-from executor.attempt.programs import run_shell
+from executor.attempt.programs import run_shell, secrets_for
+from executor.config.settings import SecretPhase
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import CheckResult
 
@@ -20,7 +21,8 @@ def blame_base_if_red(checkout: Checkout, results: list[CheckResult]) -> None:
             checkout.reset_to(repo.base_head, repo.base_head)
             checkout.set_up()
             is_on_base = True
-        ended = run_shell(attempt, f"check on {repo.base}", check.run, check.timeout)
+        env = secrets_for(attempt, SecretPhase.CHECKS)
+        ended = run_shell(attempt, f"check on {repo.base}", check.run, check.timeout, env)
         result.passed_on_base = ended.ok
         if not ended.ok:
             raise AttemptError(

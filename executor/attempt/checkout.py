@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from executor.attempt import job_database
 from executor.attempt.agent import AgentWorker
 from executor.attempt.briefing import describe_task, instructions
 from executor.attempt.context import Attempt
@@ -135,6 +136,7 @@ def prepare(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | 
     """Lock a worktree, bring it to the checkpoint or else to `fresh`, and prove it clean."""
     # A secret that only the checks need should be missed before the work, not after it.
     read_secrets(attempt.secrets, attempt.settings.repo(attempt.job.repo or "").secrets)
+    job_database.provide(attempt, repo.settings.database)
     tenancy = Pool(repo.mirror).acquire(
         Owner(attempt=str(attempt.claim.lease), work=repo.checkpoints.work),
         sandboxed=attempt.confinement.active,

@@ -2,7 +2,10 @@
 
 import itertools
 import os
+import pwd
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -55,7 +58,7 @@ class Confinement:
         for folder in (home, tmp, *caches):
             folder.mkdir(parents=True, exist_ok=True)
         os.utime(home)
-        tools = find_toolchains(os.environ, programs)
+        tools = find_toolchains(os.environ, [*programs, sys.executable])
         mounts, shared = list(map(Path, repo.mounts)), list(map(Path, repo.writable_mounts))
         for path in (*mounts, *shared):
             _require_mountable(path, shared)
@@ -65,6 +68,7 @@ class Confinement:
             tmp=tmp,
             visible=[*tools.paths, *runtime_paths(), *mounts, *self.mounts],
             shared=shared,
+            passwd=_write_passwd(tmp.with_suffix(".passwd"), home),
             hidden=[*tools.hidden, *self._settings.private_files],
             home=self._home.path,
             read_only=[
@@ -77,6 +81,17 @@ class Confinement:
         )
         variables = cache_variables(self.cache) if self.cache else {}
         return sandbox, tools.variables | variables | {"HOME": str(home), "TMPDIR": "/tmp"}
+
+
+def _write_passwd(path: Path, home: Path) -> Path:
+    """Java, ssh and others ask the user database for the home, and never look at HOME."""
+    from executor.process.sandbox import GID, UID
+
+    name = "executor"
+    with suppress(KeyError):
+        name = pwd.getpwuid(os.getuid()).pw_name
+    path.write_bytes(os.fsencode(f"{name}:x:{UID}:{GID}::{home}:/bin/bash\n"))
+    return path
 
 
 def _require_mountable(path: Path, writable: Sequence[Path]) -> None:

@@ -30,7 +30,7 @@ def find_leaks(attempt: Attempt, repo: Repository, commit: str) -> list[str]:
         if any(text not in before for text in found):
             places.add(path if kind == "blob" else f"a name in {path or '.'}/")
     for oid in lfs.require_objects(repo.mirror, commit, repo.base_head):
-        with _mapped(lfs._stored(repo.mirror, oid)) as content:
+        with _mapped(lfs.stored(repo.mirror, oid)) as content:
             places.update([f"the LFS object {oid[:12]}"] if finder.spans(content) else [])
     return sorted(places)
 

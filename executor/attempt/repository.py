@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from executor.attempt import job_database
 from executor.attempt.agent import admit_agent
 from executor.attempt.budget import worker_deadline
 from executor.attempt.context import Attempt
@@ -56,7 +55,6 @@ def open_repository(attempt: Attempt) -> Repository:
     policy = _read_policy(mirror, base, base_head).overridden_by(settings)
     features.notice(mirror, *filter(None, [base_head, pushed_head]))
     author = configured_author(mirror, settings)
-    job_database.provide(attempt, settings.database)
     return Repository(
         settings=settings,
         mirror=mirror,

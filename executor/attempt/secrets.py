@@ -45,12 +45,10 @@ def learn_agent_secrets(secrets: Redactor, settings: Settings) -> None:
     """Apart from the rest, because a job with no repository should not pay for the adapters."""
     from executor.agents.runtime import Agent
 
-    for adapter in (Agent(name, settings).adapter for name in settings.all_agents):
-        learn_variables(secrets, environment.passed(adapter.key_variables))
-        if adapter.login_file:
-            chosen = os.environ.get(adapter.config_variable or "")
-            folder = Path(chosen) if chosen else Path.home() / adapter.config_folder
-            _learn_login(secrets, folder / adapter.login_file)
+    for agent in (Agent(name, settings) for name in settings.all_agents):
+        learn_variables(secrets, environment.passed(agent.adapter.key_variables))
+        if login := agent.users_login():
+            _learn_login(secrets, login)
 
 
 def learn_variables(secrets: Redactor, variables: Mapping[str, str]) -> None:

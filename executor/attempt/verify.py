@@ -44,7 +44,7 @@ def _state(worktree: Worktree) -> dict[str, object]:
     state: dict[str, object] = {"HEAD": worktree.worker_ref()}
     for name in worktree.modified():
         state[f"./{name}"] = "deleted"
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with suppress(OSError):
             status = os.lstat(worktree.tree / name)
             state[f"./{name}"] = status.st_ino, status.st_size, status.st_ctime_ns
     return state

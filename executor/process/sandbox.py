@@ -15,6 +15,8 @@ ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--die-with-parent", "--cap-drop", "ALL"),
 )
+# A root with no capabilities cannot make a nested sandbox, so inside it is an ordinary user.
+UID, GID = (os.getuid(), os.getgid()) if os.getuid() else (1000, 1000)
 TRIAL_TIMEOUT = 30.0
 ALTERNATIVE = 'Or set sandbox = "off" to run them with the full rights of this user.'
 
@@ -27,13 +29,24 @@ class Sandbox:
     system: Sequence[Path] = field(default_factory=system_paths)
     visible: Sequence[Path] = ()  # Of the host, read-only.
     shared: Sequence[Path] = ()  # Of the host, writable.
+    passwd: Path | None = None  # Stands in for /etc/passwd.
     hidden: Sequence[Path] = ()  # Masked wherever the paths above would show them.
     home: Path | None = None  # The executor's, of which only the two lists below show.
     read_only: Sequence[Path] = ()
     writable: Sequence[Path] = ()
 
     def argv(self, cwd: Path) -> list[str]:
-        words = [shutil.which(BWRAP) or BWRAP, *ISOLATION, *self._mounts(), "--chdir", cwd]
+        words = [
+            shutil.which(BWRAP) or BWRAP,
+            *ISOLATION,
+            "--uid",
+            UID,
+            "--gid",
+            GID,
+            *self._mounts(),
+            "--chdir",
+            cwd,
+        ]
         return list(map(str, words))
 
     def _mounts(self) -> Iterator[str | Path]:
@@ -45,6 +58,7 @@ class Sandbox:
         for path in system:
             is_top_link = path.is_symlink() and path.parent == Path("/")
             yield from ("--symlink", os.readlink(path), path) if is_top_link else _bind(path)
+        yield from ("--ro-bind", self.passwd, "/etc/passwd") if self.passwd else ()
         yield from ("--proc", "/proc", "--dev", "/dev")
         shown = {*system, *self.visible, *self.shared}
         needed = (path for path in self.visible if self._needs_own_mount(path, shown))

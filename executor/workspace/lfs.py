@@ -59,9 +59,9 @@ def download(mirror: Mirror, commit: str, base: str) -> None:
 def require_objects(mirror: Mirror, commit: str, base: str) -> list[str]:
     """The objects that the unpushed commits point at, all of which are in the store."""
     wanted = _new_pointers(mirror, commit) if mirror.lfs_store.exists() else {}
-    if not all(_stored(mirror, oid).exists() for oid in wanted):
+    if not all(stored(mirror, oid).exists() for oid in wanted):
         download(mirror, commit, base)
-    if missing := [name for oid, name in wanted.items() if not _stored(mirror, oid).exists()]:
+    if missing := [name for oid, name in wanted.items() if not stored(mirror, oid).exists()]:
         message = f"These are LFS pointers with no object, in some commit: {some_of(missing)}."
         raise AttemptError(ErrorKind.UNFETCHABLE, message)
     return list(wanted)
@@ -79,8 +79,8 @@ def collect(mirror: Mirror, git_dir: Path) -> None:
         return
     for name, status in files.walk(git_dir, "lfs"):
         found = OBJECT_PATH.fullmatch(name)
-        if found and stat.S_ISREG(status.st_mode) and not _stored(mirror, found[1]).exists():
-            _store(git_dir / name, _stored(mirror, found[1]))
+        if found and stat.S_ISREG(status.st_mode) and not stored(mirror, found[1]).exists():
+            _store(git_dir / name, stored(mirror, found[1]))
 
 
 def _store(source: Path, target: Path) -> None:
@@ -95,7 +95,7 @@ def _store(source: Path, target: Path) -> None:
     files.sync(target.parent)
 
 
-def _stored(mirror: Mirror, oid: str) -> Path:
+def stored(mirror: Mirror, oid: str) -> Path:
     return mirror.lfs_store / "objects" / oid[:2] / oid[2:4] / oid
 
 

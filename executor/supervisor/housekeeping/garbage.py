@@ -13,6 +13,7 @@ from executor.queue.protocol import Fate
 from executor.supervisor.housekeeping import repos
 from executor.supervisor.housekeeping.databases import databases
 from executor.supervisor.housekeeping.round import Account, Round, age
+from executor.workspace.pruning import StoredMirror
 
 BATCH = 200  # Jobs in one transaction, which an exchange may have to wait for.
 
@@ -74,8 +75,15 @@ def unpublished_work(round: Round) -> None:
         round.keep(f"job {record.id}", why, record.id)
 
 
+def package_cache(round: Round, mirror: StoredMirror) -> None:
+    """It goes with the repository's last worktree, or it would grow for ever."""
+    cache = mirror.root / "cache"
+    if cache.exists() and not any(path.is_dir() for path in mirror.worktrees.glob("*")):
+        round.remove("package caches", cache)
+
+
 IN_THE_HOME = (scratch, logs, artifacts, job_homes, jobs, unpublished_work, databases)
-IN_EACH_MIRROR = (repos.worktrees, repos.branch_locks, repos.job_refs, repos.objects)
+IN_EACH_MIRROR = (repos.worktrees, package_cache, repos.branch_locks, repos.job_refs, repos.objects)
 
 
 def _of_ended_attempts(round: Round, folder: Path) -> list[Path]:
