@@ -150,6 +150,7 @@ def _anchored(repo: RepoSettings, folder: Path) -> RepoSettings:
         repo,
         url=url,
         signing_key=key,
+        forge_token_file=repo.forge_token_file and at(repo.forge_token_file),
         secrets={name: replace(s, file=at(s.file)) for name, s in repo.secrets.items()},
         database=database and replace(database, admin_url_file=at(database.admin_url_file)),
         mounts=list(map(at, repo.mounts)),

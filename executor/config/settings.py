@@ -13,9 +13,19 @@ from executor.model.git_names import MAX_LOCATION, Location
 from executor.model.job import Checks, Job
 from executor.model.quantities import Delay, Duration, Size
 from executor.model.rules import Rule, Shorthand, shown
-from executor.model.values import Commands, Line, PathPattern, Positive, VariableName, line
+from executor.model.values import (
+    Commands,
+    Flag,
+    Line,
+    PathPattern,
+    Positive,
+    VariableName,
+    integer,
+    line,
+)
 
 DAY = 86400.0
+GITHUB_URL = re.compile(r"(\w+://)?([^/@]+@)?github\.com[:/]", re.IGNORECASE)
 
 
 def _author(value: object) -> str:
@@ -44,6 +54,18 @@ class SandboxUse(StrEnum):
 
     def covers(self, job: Job) -> bool:
         return self is SandboxUse.ALL or (self is SandboxUse.AGENTS and job.is_untrusted)
+
+
+class ForgeKind(StrEnum):
+    GITHUB = "github"
+    GITEA = "gitea"
+    NONE = "none"
+
+
+class MergeMethod(StrEnum):
+    MERGE = "merge"
+    SQUASH = "squash"
+    REBASE = "rebase"
 
 
 class SecretPhase(StrEnum):
@@ -83,6 +105,15 @@ class RepoSettings:
         default_factory=dict
     )
     database: DatabaseSettings | None = None
+    forge: ForgeKind | None = None
+    forge_url: Line | None = None
+    forge_token_file: Line | None = None
+    merge_method: MergeMethod = MergeMethod.MERGE
+    approvals: Annotated[int, Rule(lambda value: integer(value, least=0))] = 1
+    has_ci: Flag = True
+    max_rounds: Positive = 12
+    follow_interval: Duration = 10.0
+    follow_patience: Duration = 3 * DAY
     mounts: list[Line] = field(default_factory=list)
     writable_mounts: list[Line] = field(default_factory=list)
     # Each of these, where given, replaces its part of the repository's policy.
@@ -91,6 +122,21 @@ class RepoSettings:
     checks: Checks | None = None
     keep: list[PathPattern] | None = None
     protected: list[PathPattern] | None = None
+
+    def __post_init__(self) -> None:
+        if self.forge in (ForgeKind.GITHUB, ForgeKind.GITEA) and not self.forge_token_file:
+            raise ValueError("a forge needs a forge_token_file")
+        if self.forge_token_file and not self.forge and not GITHUB_URL.match(self.url):
+            raise ValueError(
+                'with a forge_token_file, say which it is: forge = "github" or "gitea"'
+            )
+
+    @property
+    def forge_kind(self) -> ForgeKind | None:
+        """With no token, even a repository on github.com is a plain remote."""
+        if self.forge is ForgeKind.NONE or not self.forge_token_file:
+            return None
+        return self.forge or ForgeKind.GITHUB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,7 +175,11 @@ class Settings:
         """The settings and every file of credentials that they name. No sandbox shows one."""
         named: list[Path | str | None] = [self.file, *(a.token_file for a in self.agents.values())]
         for repo in self.repos.values():
-            named += [repo.signing_key, repo.database.admin_url_file if repo.database else None]
+            named += [
+                repo.forge_token_file,
+                repo.signing_key,
+                repo.database.admin_url_file if repo.database else None,
+            ]
             named += (secret.file for secret in repo.secrets.values())
         return [Path(name) for name in named if name and os.path.isabs(name)]
 

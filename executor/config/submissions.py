@@ -121,7 +121,7 @@ def _local_path(reference: str, settings: Settings) -> str:
 
 
 def _completed(job: Job, repo: _Repo) -> Job:
-    if not job.type.takes_agent:
+    if not job.type.needs_worker:
         return job if job.repo == repo.reference else replace(job, repo=repo.reference)
     agent = job.agent or (None if job.argv is not None else repo.agent or DEFAULT_AGENT)
     branch = job.branch or (_made_branch(job) if job.type.publishes else None)

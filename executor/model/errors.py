@@ -16,6 +16,7 @@ class Fault(StrEnum):
     REPOSITORY = "repository"
     REMOTE = "remote"
     AGENT = "agent"
+    FORGE = "forge"
     HOST = "host"
     OPERATOR = "operator"
 
@@ -64,6 +65,24 @@ class ErrorKind(StrEnum):
     SPENDING_CAP = (
         "spending_cap", Fault.JOB, Next.PARK,
         "The job has spent what it may.")
+    NO_FORGE = (
+        "no_forge", Fault.JOB, Next.END,
+        "The job needs a forge, and its repository has none in the settings.")
+    NOT_FOUND = (
+        "not_found", Fault.JOB, Next.END,
+        "The forge knows no such pull request or issue.")
+    BAD_PAYLOAD = (
+        "bad_payload", Fault.JOB, Next.END,
+        "The job names a commit that the remote does not have on its base.")
+    WRONG_BRANCH = (
+        "wrong_branch", Fault.JOB, Next.END,
+        "The branch or base is not the one that the job is bound to.")
+    NOTHING_TO_MERGE = (
+        "nothing_to_merge", Fault.JOB, Next.END,
+        "The branch already holds the commit that was to be merged.")
+    NOTHING_TO_REPAIR = (
+        "nothing_to_repair", Fault.JOB, Next.END,
+        "The pull request has no failed check or review comment to address.")
     DEPENDENCY_FAILED = (
         "dependency_failed", Fault.JOB, Next.END,
         "A job named in `after` failed or was cancelled.")
@@ -77,6 +96,18 @@ class ErrorKind(StrEnum):
     INVALID_RESULT = (
         "invalid_result", Fault.WORKER, Next.RETRY,
         "The worker's result file is missing or not valid.")
+    CONFLICTS_UNRESOLVED = (
+        "conflicts_unresolved", Fault.WORKER, Next.RETRY,
+        "A merge or rebase still has conflicts, or there is no worker to resolve them.")
+    HISTORY_REWRITTEN = (
+        "history_rewritten", Fault.WORKER, Next.RETRY,
+        "The worker committed or moved HEAD where only the executor may.")
+    WRONG_PARENTS = (
+        "wrong_parents", Fault.WORKER, Next.END,
+        "The merge commit would not have the branch and the named commit as its parents.")
+    CHECKS_RED = (
+        "checks_red", Fault.WORKER, Next.RETRY,
+        "The checks fail on the merged tree.")
     NO_CHANGE = (
         "no_change", Fault.WORKER, Next.RETRY,
         "The worker left the branch no different from the base.")
@@ -142,6 +173,12 @@ class ErrorKind(StrEnum):
     BASE_RED = (
         "base_red", Fault.REPOSITORY, Next.PARK,
         "A check of the repository's fails on the base too.")
+    MERGE_FAILED = (
+        "merge_failed", Fault.REPOSITORY, Next.END,
+        "Git could not merge or rebase, for a cause other than conflicts.")
+    NOT_QUALIFIED = (
+        "not_qualified", Fault.REPOSITORY, Next.END,
+        "The base's setup, checks or required CI checks are not in order.")
     INVALID_POLICY = (
         "invalid_policy", Fault.REPOSITORY, Next.END,
         "The base's `.executor.toml` cannot be read.")
@@ -161,6 +198,9 @@ class ErrorKind(StrEnum):
     HEAD_MOVED = (
         "head_moved", Fault.REMOTE, Next.END,
         "Someone else moved the branch on the remote.")
+    PUSH_UNAUTHORIZED = (
+        "push_unauthorized", Fault.REMOTE, Next.END,
+        "The remote refused the host's credentials for a push.")
     PUSH_REJECTED = (
         "push_rejected", Fault.REMOTE, Next.END,
         "The remote declined the push.")
@@ -177,6 +217,40 @@ class ErrorKind(StrEnum):
     MCP_MISMATCH = (
         "mcp_mismatch", Fault.HOST, Next.PARK,
         "A required MCP server is missing, or an unexpected one is there.")
+    FORGE_UNAVAILABLE = (
+        "forge_unavailable", Fault.FORGE, Next.HAND_BACK,
+        "The forge did not answer, so nothing could be verified there.")
+    FORGE_RATE_LIMITED = (
+        "forge_rate_limited", Fault.FORGE, Next.WAIT,
+        "The forge's rate limit is spent until it resets.")
+    FORGE_REFUSED = (
+        "forge_refused", Fault.FORGE, Next.PARK,
+        "The forge refused the token or the request.")
+    PULL_UNCONFIRMED = (
+        "pull_unconfirmed", Fault.FORGE, Next.HAND_BACK,
+        "The pull request could not be seen at the verified head and the right base.")
+    PULL_CLOSED = (
+        "pull_closed", Fault.FORGE, Next.END,
+        "The pull request is closed.")
+    CI_FAILED = (
+        "ci_failed", Fault.FORGE, Next.END,
+        "CI is red at the verified head.")
+    UNVERIFIED = (
+        "unverified", Fault.FORGE, Next.PARK,
+        "CI or mergeability was still pending when time ran out. Nothing is known to be red.")
+    MERGE_NOT_READY = (
+        "merge_not_ready", Fault.FORGE, Next.HAND_BACK,
+        "The pull request cannot be merged yet.")
+    MERGE_REFUSED = (
+        "merge_refused", Fault.FORGE, Next.END,
+        "The forge will not merge the pull request as it is.")
+    RERUN_REFUSED = (
+        "rerun_refused", Fault.FORGE, Next.END,
+        "The forge cannot re-run these checks, or they were re-run often enough.")
+    NEEDS_PERSON = (
+        "needs_person", Fault.FORGE, Next.PARK,
+        "The pull request cannot be taken further without a person.")
+
     SANDBOX_FAILED = (
         "sandbox_failed", Fault.HOST, Next.HAND_BACK,
         "The sandbox could not start, so nothing was run.")
@@ -208,6 +282,9 @@ class ErrorKind(StrEnum):
         "internal", Fault.HOST, Next.RETRY,
         "A bug in the executor. The attempt's log has the traceback.")
 
+    HELD = (
+        "held", Fault.OPERATOR, Next.PARK,
+        "The work is pushed, and its pull request waits for `executor-ctl release`.")
     CANCELLED = (
         "cancelled", Fault.OPERATOR, Next.CANCEL,
         "The operator cancelled the job.")
@@ -217,8 +294,9 @@ class ErrorKind(StrEnum):
 class AttemptError(Exception):
     """The one error that phases raise. One place turns it into a report."""
 
-    def __init__(self, kind: ErrorKind, message: str = "") -> None:
+    def __init__(self, kind: ErrorKind, message: str = "", retry_in: float | None = None) -> None:
         super().__init__(kind, message)
+        self.retry_in = retry_in  # Seconds, where the cause itself says how long it will last.
         self.kind = kind
         self.message = message or kind.meaning
 

@@ -13,6 +13,7 @@ class Phase(StrEnum):
     CHECKPOINT = "checkpoint"
     VERIFY = "verify"
     PUBLISH = "publish"
+    FORGE = "forge"
 
 
 class CleanupVerdict(StrEnum):
@@ -91,7 +92,20 @@ class Publication:
     branch: str
     head: str
     base: str
-    pr_url: str | None = None
+    pr_url: str | None = None  # Only ever as read from the forge.
+    pr: int | None = None
+
+
+@dataclass(kw_only=True)
+class PullSeen:
+    """The pull request as last read from the forge."""
+
+    number: int
+    url: str
+    state: str
+    head: str
+    base: str
+    merge_commit: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -130,6 +144,7 @@ class Evidence:
     cleanup: Cleanup = Cleanup()
     verification: Verification = field(default_factory=Verification)
     publication: Publication | None = None
+    pull: PullSeen | None = None
     agent: AgentRun | None = None
     sandboxed: bool = False
     base_head: str | None = None

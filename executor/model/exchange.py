@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from executor.model.evidence import Phase
+from executor.model.evidence import Evidence, Phase
 from executor.model.job import Job
-from executor.model.outcome import AttemptRecord, Outcome
+from executor.model.outcome import AttemptRecord, JobRecord, Outcome
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +40,12 @@ class Claim:
     # The latest attempt that left a checkpoint or a publication, looked for in the same order.
     saved: AttemptRecord | None = None
     spent: float = 0.0  # Dollars, by the attempts since the operator last retried the job.
+    parent: int | None = None
+    round: int = 0  # Rises with each `retry`.
+    # For jobs on a pull request: the latest publications on its branch, newest first, and the
+    # jobs that this one has queued.
+    published: list[Evidence] = field(default_factory=list)
+    children: list[JobRecord] = field(default_factory=list)
     note: str | None = None  # From the operator's `retry --note`.
 
     @property
@@ -92,6 +98,7 @@ class Reply:
     # By token: one for each report and heartbeat, and `stop` for any attempt of this host
     # whose job was cancelled, heartbeat or not.
     answers: dict[str, Answer] = field(default_factory=dict)
+    held: list[str] = field(default_factory=list)  # Tokens of attempts whose job is on hold.
     claims: list[Claim] = field(default_factory=list)
     # Running on this host as far as the queue knows, yet missing from its round of heartbeats.
     forgotten: list[Claim] = field(default_factory=list)

@@ -26,20 +26,53 @@ class JobType(StrEnum):
     IMPLEMENT = "implement"
     RESUME = "resume"
     SPEC_REVIEW = "spec_review"
+    REMEDIATE = "remediate"
+    CI_FIX = "ci_fix"
+    REBASE = "rebase"
+    RECONCILE_OVERLAP = "reconcile_overlap"
+    MERGE = "merge"
+    CI_RERUN = "ci_rerun"
+    GATE_QUALIFICATION = "gate_qualification"
+    FOLLOW = "follow"
 
     @property
     def publishes(self) -> bool:
         """Whether it works on a branch, so that its work is checkpointed, verified and pushed."""
-        return self in (JobType.IMPLEMENT, JobType.RESUME)
+        return self in (JobType.IMPLEMENT, JobType.RESUME) or self.repairs
 
     @property
-    def takes_agent(self) -> bool:
-        return self.publishes or self is JobType.SPEC_REVIEW
+    def repairs(self) -> bool:
+        """Whether it starts from a branch on the remote, and is bound to that branch's head."""
+        return self in (JobType.REMEDIATE, JobType.CI_FIX) or self.resolves_conflicts
+
+    @property
+    def resolves_conflicts(self) -> bool:
+        """These do their own work, and launch a worker only where git cannot."""
+        return self in (JobType.REBASE, JobType.RECONCILE_OVERLAP)
+
+    @property
+    def only_talks(self) -> bool:
+        """To the forge: it has no worktree and runs no program."""
+        return self in (JobType.MERGE, JobType.CI_RERUN, JobType.FOLLOW)
+
+    @property
+    def needs_forge(self) -> bool:
+        return self in (JobType.REMEDIATE, JobType.CI_FIX) or self.only_talks
+
+    @property
+    def needs_worker(self) -> bool:
+        """Whether it gets the repository's agent, or the default one, where it names no worker."""
+        return self is JobType.SPEC_REVIEW or (self.publishes and not self.resolves_conflicts)
 
     @property
     def repeatable(self) -> bool:
         """A command's effects lie outside git, so running it again is never free."""
         return self is not JobType.COMMAND
+
+
+class Until(StrEnum):
+    GREEN = "green"
+    MERGED = "merged"
 
 
 class Posture(StrEnum):
@@ -110,17 +143,28 @@ class Job:
     posture: Posture | None = None
     optional_watchers: list[Line] = field(default_factory=list)
     max_cost: Dollars | None = None
+    pr: Positive | None = None
+    until: Until | None = None
+    merge_commit: CommitId | None = None
+    stack: Flag = False
+
+    @property
+    def issue(self) -> int | None:
+        """The number of the forge's issue, where the ticket names one."""
+        number = (self.ticket or "").removeprefix("#")
+        is_issue = number != self.ticket and number.isascii() and number.isdecimal()
+        return int(number) if is_issue else None
 
     @property
     def is_untrusted(self) -> bool:
         """Whether it runs anything but the operator's own `argv` and the checks of that."""
-        return self.argv is None and self.type is not JobType.SMOKE
+        return self.argv is None and self.type is not JobType.SMOKE and not self.type.only_talks
 
     @property
     def needs(self) -> frozenset[str]:
         """What a host must offer before it may claim this job."""
         needs = {f"label:{label}" for label in self.requires}
-        if self.agent:
+        if self.agent and not self.type.only_talks:  # A `follow` only hands its worker on.
             needs.add(f"agent:{self.agent}")
         if self.repo:
             needs.add("git")

@@ -28,6 +28,8 @@ class Outcome:
     error_message: str | None = None
     result: dict[str, Any] = field(default_factory=dict)
     note: str | None = None  # What the operator had asked of this attempt.
+    wake_in: float | None = None  # Seconds. With no error, the job is merely not over yet.
+    follow_ups: list[Job] = field(default_factory=list)  # Queued along with this report.
     evidence: Evidence = field(default_factory=Evidence)
 
 
@@ -54,4 +56,7 @@ class JobRecord:
     error_message: str | None = None
     waiting_for: str | None = None  # For a queued job, in words.
     stop_requested: bool = False
+    held: bool = False
+    parent: int | None = None  # The job whose report queued this one.
+    children: list[int] = field(default_factory=list)
     attempts: list[AttemptRecord] = field(default_factory=list)

@@ -1,0 +1,116 @@
+"""A pull request as any forge shows it, and what its checks and reviews amount to."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from fnmatch import fnmatchcase
+
+
+class PullState(StrEnum):
+    OPEN = "open"
+    CLOSED = "closed"
+    MERGED = "merged"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pull:
+    number: int
+    url: str
+    state: PullState
+    title: str
+    body: str
+    draft: bool
+    branch: str
+    head: str
+    base: str
+    from_fork: bool = False
+    mergeable: bool | None = None  # None where the forge has not worked it out.
+    merge_commit: str | None = None  # Once merged.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Issue:
+    number: int
+    url: str
+    title: str
+    body: str
+
+
+class CiState(StrEnum):
+    PENDING = "pending"
+    PASSED = "passed"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CiCheck:
+    """The latest result under one name, be it a check run or a commit status."""
+
+    name: str
+    state: CiState
+    id: str = ""  # The forge's own. A re-run gives a new one.
+    url: str | None = None
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Ci:
+    state: CiState
+    failed: list[CiCheck] = field(default_factory=list)
+    pending: list[str] = field(default_factory=list)
+
+
+def judge_ci(
+    checks: Sequence[CiCheck],
+    required: Collection[str],
+    deferred: Collection[str],
+    *,
+    has_ci: bool = True,
+) -> Ci:
+    """Where the base requires no check by name, all count. No checks at all prove nothing."""
+    named = {*required, *deferred}
+    counted = [c for c in checks if not required or any(_is_named(c, name) for name in named)]
+    absent = sorted(name for name in named if not any(_is_named(check, name) for check in checks))
+    pending = [check.name for check in counted if check.state is CiState.PENDING] + absent
+    if failed := [check for check in counted if check.state is CiState.FAILED]:
+        return Ci(CiState.FAILED, failed, pending)
+    if pending or (has_ci and not counted):
+        return Ci(CiState.PENDING, [], pending)
+    return Ci(CiState.PASSED)
+
+
+def _is_named(check: CiCheck, name: str) -> bool:
+    """Gitea's required checks are patterns, and its Actions report as "workflow / job (event)"."""
+    job = re.sub(r"^.* / (.*) \((push|pull_request)\)$", r"\1", check.name)
+    return name in (check.name, job) or fnmatchcase(check.name, name)
+
+
+class ReviewVerdict(StrEnum):
+    APPROVED = "approved"
+    CHANGES_REQUESTED = "changes_requested"
+    COMMENTED = "commented"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewComment:
+    path: str
+    line: int | None
+    body: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Review:
+    id: int
+    author: str
+    can_write: bool  # To the repository. Nobody else's text is acted on.
+    verdict: ReviewVerdict
+    head: str | None
+    body: str = ""
+    comments: list[ReviewComment] = field(default_factory=list)
+
+
+def standing_reviews(reviews: Sequence[Review], verdict: ReviewVerdict) -> list[Review]:
+    """Of each person with write access, the last review that took a side, if it took this one."""
+    sided = (r for r in reviews if r.can_write and r.verdict is not ReviewVerdict.COMMENTED)
+    return [r for r in {review.author: review for review in sided}.values() if r.verdict is verdict]
