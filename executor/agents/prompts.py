@@ -9,6 +9,7 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from executor.model.errors import AttemptError, ErrorKind
+from executor.model.pull_text import fenced
 from executor.model.quantities import format_duration
 
 OVERRIDES = ".executor/prompts"
@@ -32,11 +33,3 @@ def render(name: str, values: Mapping[str, object], read: Callable[[str], str | 
     except (jinja2.TemplateError, RecursionError, TypeError) as error:
         where = getattr(error, "name", None) or f"{name}.md"
         raise AttemptError(ErrorKind.INVALID_POLICY, f"{OVERRIDES}/{where}: {error}") from error
-
-
-def fenced(text: str) -> str:
-    """A Markdown code block that nothing in the text can close."""
-    fence = "```"
-    while fence in text:
-        fence *= 2
-    return f"{fence}\n{text.rstrip()}\n{fence}"

@@ -28,6 +28,7 @@ class Link:
         self.grace = terms.grace  # As long as anything may go on once the lease is in doubt.
         self._scope, self._channel, self._terms, self._note = scope, channel, terms, note
         self._renewed_at = renewed_at
+        self.held = False  # As of the last renewal.
         self._lapsed = False
         self._time_suspended = lease_now() - now()
         scope.watchers.append(self)
@@ -65,8 +66,8 @@ class Link:
         self._channel.flush()
         for message in self._channel.receive():
             match message:
-                case Renewed(as_of):
-                    self._renewed_at = as_of
+                case Renewed(as_of, held):
+                    self._renewed_at, self.held = as_of, held
                 case Stop(kind, text):
                     self._scope.stop(AttemptError(kind, text))
         if not self._channel.connected:

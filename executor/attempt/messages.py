@@ -22,6 +22,7 @@ class Finished(NamedTuple):
 
 class Renewed(NamedTuple):
     as_of: float  # By the lease clock, before the queue was asked.
+    held: bool = False
 
 
 class Stop(NamedTuple):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from executor.attempt.checks import declared
 from executor.attempt.context import Attempt
+from executor.attempt.pull_request import publish_pull
 from executor.attempt.repository import Repository
 from executor.model.evidence import Evidence, Phase, Publication
 from executor.workspace import lfs, remote
@@ -23,6 +24,7 @@ def publish(attempt: Attempt, repo: Repository) -> None:
         remote.push(repo.mirror, head, branch, replacing=repo.pushed_head)
     attempt.evidence.publication = Publication(branch=branch, head=head, base=repo.base)
     attempt.log.note(f"pushed {head} to {branch}")
+    publish_pull(attempt, attempt.evidence.publication)
 
 
 def earlier_evidence(attempt: Attempt) -> Evidence | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from executor.attempt.agent import admit_agent
 from executor.attempt.budget import worker_deadline
 from executor.attempt.context import Attempt
+from executor.attempt.pull_request import admit_forge_needs
 from executor.config.policy import POLICY_FILE, Policy, parse_policy
 from executor.config.settings import RepoSettings
 from executor.model.errors import AttemptError, ErrorKind, InputError
@@ -12,6 +13,7 @@ from executor.model.evidence import Phase
 from executor.workspace import features
 from executor.workspace.checkpoints import Checkpoints
 from executor.workspace.commits import Author, configured_author
+from executor.workspace.credentials import git_credentials
 from executor.workspace.mirror import Mirror
 from executor.workspace.remote import RemoteRefs, fetch
 from executor.workspace.submodules import Submodules
@@ -35,14 +37,16 @@ class Repository:
 
 
 def open_repository(attempt: Attempt) -> Repository:
+    admit_forge_needs(attempt)
     job, claim = attempt.job, attempt.claim
     assert job.repo
-    if job.agent:
+    if job.agent and not job.type.only_talks:
         admit_agent(attempt)
     attempt.enter(Phase.PREPARE)
     settings = attempt.settings.repo(job.repo)
     mirror = Mirror(attempt.scope, attempt.home.repos, settings.url, attempt.marks)
-    if job.branch:
+    mirror.git = mirror.git.using(**git_credentials(settings))
+    if job.branch and not job.type.only_talks:
         attempt.locks.enter_context(mirror.reserve(job.branch))
     remote = fetch(mirror)
     base, base_head = _find_base(job.base, remote)

@@ -36,7 +36,8 @@ def fail(outcome: Outcome, error: AttemptError, secrets: Redactor | None = None)
     """The first cause names the failure; later ones are added to its message."""
     message = os.fsencode(error.message).decode(errors="replace").replace("\0", "")
     message = secrets.redact(message) if secrets else message
-    outcome.error_kind = outcome.error_kind or error.kind
+    if outcome.error_kind is None:
+        outcome.error_kind, outcome.wake_in = error.kind, error.retry_in
     if message not in (outcome.error_message or ""):
         outcome.error_message = bounded(f"{outcome.error_message or ''} {message}".strip())
 

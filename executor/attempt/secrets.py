@@ -29,6 +29,7 @@ def learn_host_secrets(secrets: Redactor, settings: Settings, repo: str | None) 
     """What cannot be read now is reported by whatever needs it."""
     tables = [environment.from_host(settings.pass_env)]
     files = [secret.file for secret in settings.repo(repo).secrets.values()] if repo else []
+    files += filter(None, (r.forge_token_file for r in settings.repos.values() if repo))
     for agent in settings.agents.values():
         tables += [agent.env, environment.passed(agent.pass_env)]
         tables += [server.env | {"URL": server.url or ""} for server in agent.mcp.values()]

@@ -2,7 +2,7 @@
 
 from executor.cli.app import program
 from executor.cli.gc import gc
-from executor.cli.jobs import cancel, list_jobs, logs, retry, show, wait
+from executor.cli.jobs import cancel, hold, list_jobs, logs, release, retry, show, wait
 from executor.cli.submit import submit
 from executor.cli.supervision import pause, reload, status, stop, unpause
 from executor.cli.watch import watch
@@ -19,6 +19,8 @@ main = program(
         wait,
         cancel,
         retry,
+        hold,
+        release,
         status,
         stop,
         pause,

@@ -56,7 +56,9 @@ def _cause(ended: JobRecord | Outcome) -> str | None:
 
 def _published(evidence: Evidence) -> str | None:
     publication = evidence.publication
-    return f"{publication.branch} at {publication.head}" if publication else None
+    if publication is None:
+        return f"{evidence.pull.url} is {evidence.pull.state}" if evidence.pull else None
+    return publication.pr_url or f"{publication.branch} at {publication.head}"
 
 
 def _worker(job: Job) -> str | None:

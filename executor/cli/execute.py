@@ -14,8 +14,9 @@ from executor.cli.following import Follower, current_attempt
 from executor.cli.job_options import JobCommand, job_options, raw_job
 from executor.cli.output import discard_stdout, say
 from executor.cli.submit import validated
+from executor.cli.waiting import follows_of
 from executor.model.job import JobState
-from executor.model.outcome import JobRecord
+from executor.model.outcome import AttemptRecord, JobRecord
 from executor.queue.protocol import Queue
 from executor.supervisor.control import ask
 
@@ -36,6 +37,9 @@ def execute(app: App, /, **options: Any) -> None:
     [job_id] = app.queue.submit(submissions)
     record = _see_through(app, job_id, watch)
     say(job_ending(record))
+    for follow in follows_of(record):
+        record = _see_through(app, follow, watch)
+        say(job_ending(record))
     if watch.signal:
         sys.exit(exit_code_for(watch.signal))
     sys.exit(0 if record.state is JobState.SUCCEEDED else EXIT_FAILED)
@@ -56,9 +60,15 @@ def _see_through(app: App, job_id: int, watch: "_Watch") -> JobRecord:
 
         while True:
             try:
-                return follower.follow(on_poll, lambda attempt: say(attempt_ending(attempt)))
+                return follower.follow(on_poll, _tell_ending)
             except BrokenPipeError:  # The reader has gone, which is no reason to drop the job.
                 discard_stdout()
+
+
+def _tell_ending(attempt: AttemptRecord) -> None:
+    outcome = attempt.outcome
+    if not outcome or outcome.error_kind or outcome.wake_in is None:
+        say(attempt_ending(attempt))
 
 
 class _Watch:
@@ -90,7 +100,11 @@ class _Watch:
         return True
 
     def _explain(self, record: JobRecord) -> None:
-        reasons = [] if record.attempts else [f"Job {record.id} waits for {record.waiting_for}."]
+        reasons = (
+            []
+            if record.attempts and not record.job.until
+            else [f"Job {record.id} waits for {record.waiting_for}."]
+        )
         for reason in reasons + (ask(self._home, "status") or {}).get("blocked", []):
             if reason not in self._announced:
                 self._announced.add(reason)

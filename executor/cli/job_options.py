@@ -15,8 +15,9 @@ from executor.model.values import MAX_PROMPT
 _OPTIONS = [
     click.option(
         "--type",
-        metavar="|".join(JobType),
-        help="By default implement where there is a branch, ticket or prompt, else command.",
+        metavar="TYPE",
+        help=f"One of {', '.join(JobType)}. By default "
+        "implement where there is a branch, ticket or prompt, else command.",
     ),
     click.option("--repo", metavar="REPO", help="A name from the settings, a path or a URL."),
     click.option("--branch", metavar="NAME", help="By default made from the ticket or the id."),
@@ -46,6 +47,12 @@ _OPTIONS = [
     click.option("--env", metavar="NAME=VALUE", multiple=True, help="For the worker. Repeats."),
     click.option("--requires", metavar="LABEL", multiple=True, help="A host's label. Repeats."),
     click.option("--expected-head", metavar="SHA", help="Where the branch must be on the remote."),
+    click.option("--pr", type=int, metavar="N", help="The pull request to work on."),
+    click.option("--until", metavar="green|merged", help="Follow the pull request that far."),
+    click.option("--merge-commit", metavar="SHA", help="What reconcile_overlap is to merge."),
+    click.option(
+        "--stack", is_flag=True, default=None, help="Start from the branch of the job in --after."
+    ),
     click.option("--recurring", metavar="NAME", help="Keep one branch for every run of this name."),
     click.option("--scope", help="What the job may touch, passed on to the worker."),
     click.argument("argv", metavar="[-- ARGV...]", nargs=-1),

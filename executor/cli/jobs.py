@@ -134,3 +134,19 @@ def retry(app: App, job_ids: tuple[int, ...], note: str | None, timeout: float |
     """Queue failed, cancelled or parked jobs again, from their checkpoints."""
     app.queue.retry(job_ids, note=note, timeout=timeout)
     warn_if_unserved(app)
+
+
+@click.command()
+@jobs_argument
+@pass_app
+def hold(app: App, job_ids: tuple[int, ...]) -> None:
+    """Withhold jobs' pull requests. They push their work, and are parked until released."""
+    app.queue.hold(job_ids, True)
+
+
+@click.command()
+@jobs_argument
+@pass_app
+def release(app: App, job_ids: tuple[int, ...]) -> None:
+    """Let held jobs open their pull requests."""
+    app.queue.hold(job_ids, False)

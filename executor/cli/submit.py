@@ -10,7 +10,7 @@ from executor.cli.app import App, pass_app
 from executor.cli.job_options import JobCommand, given, job_options, raw_job
 from executor.cli.output import print_json, print_lines, say
 from executor.cli.params import json_option
-from executor.cli.waiting import await_jobs
+from executor.cli.waiting import await_jobs, follows_of
 from executor.model.errors import InputError
 from executor.model.job import Submission
 from executor.supervisor.control import supervisor_pid
@@ -37,7 +37,10 @@ def submit(app: App, /, file: str | None, wait: bool, as_json: bool, **options: 
         print_lines(map(str, job_ids))
     warn_if_unserved(app)
     if wait:
-        sys.exit(await_jobs(app.queue, job_ids))
+        code = await_jobs(app.queue, job_ids)
+        followed = (id for id, new in zip(job_ids, submissions, strict=True) if new.job.until)
+        follows = [follow for id in followed for follow in follows_of(app.queue.get(id))]
+        sys.exit(max(code, await_jobs(app.queue, follows)))
 
 
 def _read(file: str, options: dict[str, Any]) -> list[tuple[str, object]]:
@@ -51,7 +54,12 @@ def _read(file: str, options: dict[str, Any]) -> list[tuple[str, object]]:
 def validated(app: App, raw_jobs: Iterable[tuple[str, object]]) -> list[Submission]:
     from executor.config.submissions import to_submissions
 
-    return to_submissions(raw_jobs, app.settings)
+    submissions = to_submissions(raw_jobs, app.settings)
+    if not any(submission.job.pr for submission in submissions):
+        return submissions
+    from executor.cli.binding import with_pull
+
+    return [with_pull(submission, app.settings) for submission in submissions]
 
 
 def warn_if_unserved(app: App) -> None:

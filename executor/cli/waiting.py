@@ -7,7 +7,8 @@ from executor.cli.app import EXIT_FAILED, EXIT_TIMEOUT
 from executor.cli.describe import job_ending
 from executor.cli.output import say
 from executor.model.errors import some_of
-from executor.model.job import JobState
+from executor.model.job import JobState, JobType
+from executor.model.outcome import JobRecord
 from executor.queue.protocol import Queue
 
 FIRST_PAUSE = 0.005
@@ -62,3 +63,8 @@ def _verdict(queue: Queue, states: dict[int, JobState]) -> int:
         say(f"Timed out. Still unfinished: {some_of([str(each) for each in reversed(pending)])}")
         return EXIT_TIMEOUT
     return EXIT_FAILED if failed else 0
+
+
+def follows_of(record: JobRecord) -> list[int]:
+    """Whoever waits for a job with `until` means the pull request's way there too."""
+    return [] if record.job.type is JobType.FOLLOW else record.children

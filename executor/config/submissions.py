@@ -121,10 +121,12 @@ def _local_path(reference: str, settings: Settings) -> str:
 
 
 def _completed(job: Job, repo: _Repo) -> Job:
-    if not job.type.needs_worker:
+    needs_worker = job.type.needs_worker or job.type is JobType.FOLLOW
+    if not (needs_worker or job.type.resolves_conflicts):
         return job if job.repo == repo.reference else replace(job, repo=repo.reference)
-    agent = job.agent or (None if job.argv is not None else repo.agent or DEFAULT_AGENT)
-    branch = job.branch or (_made_branch(job) if job.type.publishes else None)
+    default = repo.agent or (DEFAULT_AGENT if needs_worker else None)
+    agent = job.agent or (None if job.argv is not None else default)
+    branch = job.branch or (_made_branch(job) if job.type.publishes and not job.pr else None)
     return replace(job, repo=repo.reference, agent=agent, branch=branch)
 
 

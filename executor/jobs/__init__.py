@@ -12,6 +12,14 @@ MODULES = {
     JobType.IMPLEMENT: "implement",
     JobType.RESUME: "resume",
     JobType.SPEC_REVIEW: "spec_review",
+    JobType.REMEDIATE: "remediate",
+    JobType.CI_FIX: "ci_fix",
+    JobType.REBASE: "rebase",
+    JobType.RECONCILE_OVERLAP: "reconcile_overlap",
+    JobType.MERGE: "merge",
+    JobType.CI_RERUN: "ci_rerun",
+    JobType.GATE_QUALIFICATION: "gate_qualification",
+    JobType.FOLLOW: "follow",
 }
 
 

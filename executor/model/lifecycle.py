@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from executor.model.errors import ErrorKind, Next
+from executor.model.errors import ErrorKind, Fault, Next
 from executor.model.evidence import CleanupVerdict
-from executor.model.job import Job, JobState
+from executor.model.job import Job, JobState, JobType, Until
 from executor.model.outcome import Classification, Outcome
+from executor.model.pull import PullState
 
 MAX_HAND_BACKS = 12
 MAX_DELAY = 900.0
@@ -49,13 +50,17 @@ def decide(job: Job, outcome: Outcome, standing: Standing, retry_delay: float) -
     if standing.stop_requested or kind is ErrorKind.CANCELLED:
         cancelled = ErrorKind.CANCELLED
         return Decision(JobState.CANCELLED, charged, cancelled, cancelled.meaning)
+    if kind is None and outcome.wake_in is not None:
+        return Decision(JobState.QUEUED, False, delay=outcome.wake_in, waits=True)
     if kind is None:
         return Decision(JobState.SUCCEEDED, charged)
     if kind.next is Next.WAIT:
-        return Decision(JobState.QUEUED, charged, kind, message, waits=True)
+        return Decision(JobState.QUEUED, charged, kind, message, outcome.wake_in or 0.0, waits=True)
     if kind.next is Next.PARK:
         return Decision(JobState.PARKED, charged, kind, message)
-    if kind.next is Next.END or (charged and standing.charged + 1 >= job.max_attempts):
+    # With no worker launched, the same work would only meet the same end.
+    hopeless = kind.fault is Fault.WORKER and not charged and kind is not ErrorKind.TIMEOUT
+    if kind.next is Next.END or hopeless or (charged and standing.charged + 1 >= job.max_attempts):
         return Decision(JobState.FAILED, charged, kind, message)
     if not charged and standing.hand_backs >= MAX_HAND_BACKS:
         message = f"Handed back {MAX_HAND_BACKS + 1} times in a row. {message}"
@@ -82,11 +87,18 @@ def _gap_in_evidence(job: Job, outcome: Outcome) -> str | None:
     verification, publication = evidence.verification, evidence.publication
     if evidence.cleanup.verdict is not CleanupVerdict.CONFIRMED or evidence.cleanup.survivors:
         return "The cleanup was not confirmed."
+    if outcome.wake_in is not None:
+        return None if job.type is JobType.FOLLOW else "Only a follow job can ask to be woken."
+    if job.type.only_talks:
+        return _gap_on_forge(job, outcome)
     exited_cleanly = (outcome.classification, outcome.exit_code) == (Classification.CLEAN_EXIT, 0)
-    only_published = outcome.classification is Classification.NOT_LAUNCHED and publication
-    if not (exited_cleanly or only_published):
+    works_itself = job.type.resolves_conflicts or job.type is JobType.GATE_QUALIFICATION
+    needed_none = outcome.classification is Classification.NOT_LAUNCHED and (
+        publication or works_itself
+    )
+    if not (exited_cleanly or needed_none):
         return "The worker did not exit cleanly."
-    if job.recurring and outcome.result.get("no_change") and publication is None:
+    if publication is None and any(map(outcome.result.get, _endings_without_push(job))):
         return None
     if not verification.allows_success:
         return f"The checks do not show a pass: their verdict is {verification.verdict}."
@@ -95,8 +107,27 @@ def _gap_in_evidence(job: Job, outcome: Outcome) -> str | None:
         return "The evidence names other checks than the job declared."
     if job.type.publishes and (
         publication is None
-        or (publication.branch, publication.head) != (job.branch, verification.tested_head)
+        or (publication.branch, publication.head)
+        != (job.branch or publication.branch, verification.tested_head)
         or publication.base != (job.base or publication.base)
     ):
         return "The tested commit was not seen on the job's branch, against the job's base."
+    return None
+
+
+def _endings_without_push(job: Job) -> tuple[str, ...]:
+    if job.type is JobType.RECONCILE_OVERLAP:
+        return "moved_head", "protected"
+    return ("no_change",) if job.recurring or job.type is JobType.REBASE else ()
+
+
+def _gap_on_forge(job: Job, outcome: Outcome) -> str | None:
+    pull = outcome.evidence.pull
+    if pull is None or pull.number != (job.pr or pull.number):
+        return "The job's pull request was not seen on the forge."
+    must_be_merged = job.type is JobType.MERGE or job.until is Until.MERGED
+    if must_be_merged and pull.state != PullState.MERGED:
+        return "The pull request was not seen merged."
+    if job.type is JobType.MERGE and not pull.head.startswith(job.expected_head or ""):
+        return "The pull request was merged at another head than the job names."
     return None

@@ -60,3 +60,10 @@ class JobRecord:
     parent: int | None = None  # The job whose report queued this one.
     children: list[int] = field(default_factory=list)
     attempts: list[AttemptRecord] = field(default_factory=list)
+
+    @property
+    def cost(self) -> float | None:
+        """Dollars, over all attempts. None where no agent reported any."""
+        runs = (attempt.outcome.evidence.agent for attempt in self.attempts if attempt.outcome)
+        costs = [run.cost_usd for run in runs if run and run.cost_usd is not None]
+        return round(sum(costs), 6) if costs else None

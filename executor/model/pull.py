@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fnmatch import fnmatchcase
+
+from executor.model.errors import AttemptError, ErrorKind
+from executor.model.job import Job
 
 
 class PullState(StrEnum):
@@ -27,6 +30,18 @@ class Pull:
     from_fork: bool = False
     mergeable: bool | None = None  # None where the forge has not worked it out.
     merge_commit: str | None = None  # Once merged.
+
+
+def bound_to(job: Job, pull: Pull) -> Job:
+    """The job with its pull request's branch and base. Refuses one that names others."""
+    if pull.from_fork:
+        raise AttemptError(ErrorKind.WRONG_BRANCH, f"{pull.url} comes from a fork.")
+    if (job.branch or pull.branch, job.base or pull.base) != (pull.branch, pull.base):
+        message = (
+            f"{pull.url} is from {pull.branch} into {pull.base}, which is not what the job names."
+        )
+        raise AttemptError(ErrorKind.WRONG_BRANCH, message)
+    return replace(job, branch=pull.branch, base=pull.base, pr=pull.number)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from executor.model.exchange import Claim, Lease, Request
 from executor.model.job import JobType
 from executor.model.outcome import AttemptRecord
+from executor.queue import kin, reading
 from executor.queue.columns import ATTEMPT, attempt_record, decode_job, decode_needs, possible_ids
 from executor.queue.database import Row, Transaction, rows_among
 
@@ -38,8 +39,9 @@ def claim(tx: Transaction, request: Request) -> tuple[list[Claim], list[str]]:
 
 
 def describe(tx: Transaction, lease: Lease) -> Claim:
-    [(spec, note, submitted_at, lane, boot_id)] = tx.rows(
-        """SELECT s.spec, s.note, j.submitted_at, j.lane, a.boot_id
+    [(spec, note, submitted_at, repo, lane, parent, retried_after, boot_id)] = tx.rows(
+        """SELECT s.spec, s.note, j.submitted_at, j.repo, j.lane, j.parent, j.retried_after,
+                  a.boot_id
            FROM attempts a JOIN jobs j ON j.id = a.job_id JOIN specs s ON s.job_id = a.job_id
            WHERE a.job_id = ? AND a.number = ?""",
         lease.job_id,
@@ -47,14 +49,19 @@ def describe(tx: Transaction, lease: Lease) -> Claim:
     )
     job = decode_job(spec)
     inherited = _saved_on_lane(tx, lease, lane) if job.type is JobType.RESUME else None
+    follows, on_pull = job.type is JobType.FOLLOW, job.type.repairs or job.type.only_talks
     return Claim(
         lease=lease,
         job=job,
         submitted_at=submitted_at,
         boot_id=boot_id,
-        previous=_own_latest(tx, lease, "launched = 1") or inherited,
+        previous=_own_latest(tx, lease, "slept = 1" if follows else "launched = 1") or inherited,
         saved=_own_latest(tx, lease, "saved = 1") or inherited,
         spent=_spent(tx, lease),
+        parent=parent,
+        round=retried_after,
+        published=kin.publications(tx, repo, job) if on_pull else [],
+        children=reading.children(tx, lease.job_id) if follows else [],
         note=note,
     )
 
@@ -86,7 +93,12 @@ def _among(tx: Transaction, job_ids: list[int], can_run: Callable[[str], bool]) 
     query = (
         "SELECT gate, priority, id, last_attempt, needs FROM jobs WHERE id IN (...) {skip_locked}"
     )
-    rows = rows_among(tx, query, possible_ids(job_ids))
+    wanted = generation = possible_ids(job_ids)
+    while generation:
+        offspring = rows_among(tx, "SELECT id FROM jobs WHERE parent IN (...)", generation)
+        generation = [child for (child,) in offspring]
+        wanted = wanted + generation
+    rows = rows_among(tx, query, wanted)
     return [row[1:] for row in rows if row[0] == "open" and can_run(row[-1])]
 
 

@@ -15,12 +15,13 @@ def exchange(tx: Transaction, request: Request) -> Reply:
         answers.setdefault(heartbeat.lease.token, _renew(tx, request, heartbeat))
     reporting.expire_leases(tx, request.retry_delay)
     held = _held(tx, request)
-    answers |= {lease.token: Answer.STOP for lease, must_stop in held.items() if must_stop}
+    answers |= {lease.token: Answer.STOP for lease, (must_stop, _) in held.items() if must_stop}
     forgotten = [claiming.describe(tx, lease) for lease in _forgotten(request, list(held))]
     gates.open_due(tx)
     claims, unmet = claiming.claim(tx, request)
     return Reply(
         answers=answers,
+        held=[lease.token for lease, (_, on_hold) in held.items() if on_hold],
         claims=claims,
         forgotten=forgotten,
         unmet=unmet,
@@ -39,17 +40,17 @@ def _renew(tx: Transaction, request: Request, heartbeat: Heartbeat) -> Answer:
     return Answer.ACCEPTED if renewed else Answer.STALE
 
 
-def _held(tx: Transaction, request: Request) -> dict[Lease, bool]:
-    """The host's running attempts, each with whether it has been asked to stop."""
+def _held(tx: Transaction, request: Request) -> dict[Lease, tuple[bool, bool]]:
+    """The host's running attempts, each with whether it is to stop and whether it is on hold."""
     rows = tx.rows(
-        """SELECT a.job_id, a.number, a.token, j.stop_requested
+        """SELECT a.job_id, a.number, a.token, j.stop_requested, j.held
            FROM attempts a JOIN jobs j ON j.id = a.job_id
            WHERE a.host_id = ? AND a.status = 'running'""",
         request.host.id,
     )
     return {
-        Lease(job_id=job_id, number=number, token=token): bool(stop_requested)
-        for job_id, number, token, stop_requested in sorted(rows)
+        Lease(job_id=job_id, number=number, token=token): (bool(stop_requested), bool(on_hold))
+        for job_id, number, token, stop_requested, on_hold in sorted(rows)
     }
 
 

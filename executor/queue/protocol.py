@@ -47,6 +47,9 @@ class Queue(Protocol):
     ) -> None:
         """Queue failed, cancelled or parked jobs again, each with all its attempts."""
 
+    def hold(self, job_ids: Sequence[int], held: bool) -> None:
+        """Withhold these jobs' pull requests, or release them."""
+
     def expired(self, age: float, *, after: int, limit: int) -> list[int]:
         """The next ids above `after` of jobs that ended `age` seconds ago and that nothing needs.
 

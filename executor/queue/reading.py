@@ -26,12 +26,15 @@ class _JobRow(NamedTuple):
     stop_requested: int
     gate: str | None
     not_before: float
+    held: int
+    parent: int | None
+    waiting_for: str | None
     blocker: int | None
 
 
 JOBS = f"""
     SELECT j.id, s.spec, j.state, j.submitted_at, j.finished_at, j.error_kind, j.error_message,
-           j.stop_requested, j.gate, j.not_before,
+           j.stop_requested, j.gate, j.not_before, j.held, j.parent, j.waiting_for,
            CASE j.gate
                WHEN 'after' THEN (
                    SELECT min(d.after_id) FROM dependencies d JOIN jobs b ON b.id = d.after_id
@@ -50,6 +53,10 @@ def jobs(tx: Transaction, state: JobState | None, limit: int | None) -> list[Job
     if state is None:
         return _records(tx, "1 = 1", [], limit)
     return _records(tx, "j.state = ?", [state.value], limit)
+
+
+def children(tx: Transaction, job_id: int) -> list[JobRecord]:
+    return _records(tx, "j.parent = ?", [job_id], None)
 
 
 def states(tx: Transaction, job_ids: Sequence[int], *, lock: bool = False) -> dict[int, JobState]:
@@ -72,7 +79,11 @@ def _records(
     newest = tx.rows(f"{JOBS} WHERE {condition} ORDER BY j.id DESC LIMIT ?", *values, most)
     rows = [_JobRow._make(row) for row in reversed(newest)]
     attempts = _attempts(tx, [row.id for row in rows])
-    return [_record(row, attempts[row.id], tx.now) for row in rows]
+    query = "SELECT parent, id FROM jobs WHERE parent IN (...) ORDER BY id"
+    offspring = defaultdict(list)
+    for parent, child in rows_among(tx, query, [row.id for row in rows]):
+        offspring[parent].append(child)
+    return [_record(row, attempts[row.id], offspring[row.id], tx.now) for row in rows]
 
 
 def _attempts(tx: Transaction, job_ids: list[int]) -> dict[int, list[AttemptRecord]]:
@@ -83,7 +94,9 @@ def _attempts(tx: Transaction, job_ids: list[int]) -> dict[int, list[AttemptReco
     return by_job
 
 
-def _record(row: _JobRow, attempts: list[AttemptRecord], now: float) -> JobRecord:
+def _record(
+    row: _JobRow, attempts: list[AttemptRecord], children: list[int], now: float
+) -> JobRecord:
     job = decode_job(row.spec)
     return JobRecord(
         id=row.id,
@@ -95,6 +108,9 @@ def _record(row: _JobRow, attempts: list[AttemptRecord], now: float) -> JobRecor
         error_message=row.error_message,
         waiting_for=_waiting_for(row, job, now) if row.gate else None,
         stop_requested=bool(row.stop_requested),
+        held=bool(row.held),
+        parent=row.parent,
+        children=children,
         attempts=attempts,
     )
 
@@ -104,6 +120,8 @@ def _waiting_for(row: _JobRow, job: Job, now: float) -> str:
         return f"job {row.blocker} to succeed"
     if row.gate == "lane":
         return f"job {row.blocker}, on the same branch"
+    if row.waiting_for:
+        return row.waiting_for
     if row.gate == "time" and row.not_before > now:
         return f"its retry in {math.ceil(row.not_before - now)}s"
     if unusual := sorted(job.needs - {"git", "sandbox"}):

@@ -9,7 +9,7 @@ from executor.model.exchange import Answer, Report, Request
 from executor.model.job import Job, JobState
 from executor.model.lifecycle import Decision, Standing, audit, decide
 from executor.model.outcome import Classification, Outcome
-from executor.queue import gates, retention
+from executor.queue import gates, kin, retention
 from executor.queue.columns import decode_job, encode_outcome, possible_ids, storable
 from executor.queue.database import Transaction
 
@@ -37,13 +37,14 @@ class _Attempt(NamedTuple):
     last_attempt: int
     retried_after: int
     stop_requested: int
+    parent: int | None
     spec: str
 
 
 ATTEMPTS = f"""
     SELECT a.job_id, a.number, a.token, a.status, a.charged, a.charged_before, a.hand_backs_before,
            j.state, j.lane, {gates.HAS_TURN}, j.last_attempt, j.retried_after, j.stop_requested,
-           s.spec
+           j.parent, s.spec
     FROM attempts a JOIN jobs j ON j.id = a.job_id JOIN specs s ON s.job_id = a.job_id"""
 
 
@@ -96,8 +97,12 @@ def _settle(
     )
     decision = decide(job, outcome, standing, retry_delay)
     if _store(tx, attempt, status, outcome, decision.charged) and _stands(attempt, decision):
-        _move_job(tx, attempt, decision)
+        _move_job(
+            tx, attempt, decision, outcome.result.get("waiting_for") if decision.waits else None
+        )
         _move_others(tx, attempt, decision.state)
+        if outcome.follow_ups and decision.error_kind is None:
+            kin.queue_follow_ups(tx, attempt.job_id, job, outcome.follow_ups)
 
 
 def _stands(attempt: _Attempt, decision: Decision) -> bool:
@@ -114,24 +119,34 @@ def _store(tx: Transaction, attempt: _Attempt, status: str, outcome: Outcome, ch
     saved = bool(outcome.evidence.checkpoint or outcome.evidence.publication)
     unpublished = saved and decode_job(attempt.spec).type.publishes
     cost = outcome.evidence.agent and outcome.evidence.agent.cost_usd
+    slept = outcome.wake_in is not None and outcome.error_kind is None
     stored = tx.change(
         """UPDATE attempts SET status = ?, finished_at = ?, outcome = ?, charged = ?,
-                               launched = ?, saved = ?, unpublished = ?, cost = ?
+                               launched = ?, saved = ?, unpublished = ?, cost = ?, slept = ?
            WHERE job_id = ? AND number = ? AND token = ? AND status IN ('running', 'expired')""",
-        *(status, tx.now, encode_outcome(outcome), int(charged), int(launched), int(saved)),
-        *(int(unpublished), cost or 0.0, attempt.job_id, attempt.number, attempt.token),
+        *(
+            status,
+            tx.now,
+            encode_outcome(replace(outcome, follow_ups=[]) if outcome.follow_ups else outcome),
+            int(charged),
+            int(launched),
+            int(saved),
+        ),
+        *(int(unpublished), cost or 0.0, int(slept), attempt.job_id, attempt.number, attempt.token),
     )
+    if stored:
+        kin.note_publication(tx, attempt.job_id, attempt.number, outcome.evidence)
     if stored and outcome.evidence.publication and status != "superseded":
         retention.note_publication(tx, attempt.job_id, attempt.lane)
     return stored
 
 
-def _move_job(tx: Transaction, attempt: _Attempt, decision: Decision) -> None:
+def _move_job(tx: Transaction, attempt: _Attempt, decision: Decision, waiting_for: object) -> None:
     kind, message = decision.error_kind, decision.error_message
     ending = (tx.now, kind and kind.value, message) if decision.state.ended else (None, None, None)
     tx.change(
         """UPDATE jobs SET state = ?, gate = ?, not_before = ?, charged = ?, hand_backs = ?,
-                           finished_at = ?, error_kind = ?, error_message = ?
+                           finished_at = ?, error_kind = ?, error_message = ?, waiting_for = ?
            WHERE id = ? AND last_attempt = ? AND state <> 'succeeded'""",
         decision.state.value,
         _next_gate(attempt, decision),
@@ -139,6 +154,7 @@ def _move_job(tx: Transaction, attempt: _Attempt, decision: Decision) -> None:
         attempt.charged_before + decision.charged,
         0 if decision.charged or decision.waits else attempt.hand_backs_before + 1,
         *ending,
+        bounded(storable(str(waiting_for))) if waiting_for else None,
         *(attempt.job_id, attempt.number),
     )
 
@@ -159,4 +175,6 @@ def _move_others(tx: Transaction, attempt: _Attempt, state: JobState) -> None:
         gates.revive_dependents(tx, attempt.job_id)
     if state is JobState.SUCCEEDED:
         lanes += gates.release_dependents(tx, attempt.job_id)
+    if state.ended and attempt.parent:
+        kin.wake_parent(tx, attempt.job_id)
     gates.pass_turns(tx, lanes)

@@ -1,11 +1,11 @@
-"""The operator's `cancel` and `retry`."""
+"""The operator's `cancel`, `retry`, `hold` and `release`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from executor.model.errors import ErrorKind, InputError
-from executor.model.job import JobState
-from executor.queue import gates, reading
+from executor.model.job import JobState, JobType
+from executor.queue import gates, kin, reading
 from executor.queue.columns import decode_job, encode_job, storable
 from executor.queue.database import Transaction, rows_among
 
@@ -29,7 +29,14 @@ def cancel(tx: Transaction, job_ids: Sequence[int]) -> None:
     )
     for job_id in idle:
         gates.fail_dependents(tx, job_id, JobState.CANCELLED)
+    for job_id in idle:
+        kin.wake_parent(tx, job_id)
     _pass_turns(tx, idle)
+    # Cancelling a `follow` must also stop the merge that it has just queued.
+    query = "SELECT id FROM jobs WHERE parent IN (...) AND state IN ('queued', 'running')"
+    unfinished = [job_id for job_id, state in states.items() if state is not JobState.SUCCEEDED]
+    if offspring := [child for (child,) in rows_among(tx, query, unfinished)]:
+        cancel(tx, offspring)
 
 
 def retry(tx: Transaction, job_ids: Sequence[int], note: str | None, timeout: float | None) -> None:
@@ -46,6 +53,20 @@ def retry(tx: Transaction, job_ids: Sequence[int], note: str | None, timeout: fl
     for job_id in states:
         _amend(tx, job_id, note, timeout)
     _pass_turns(tx, list(states))
+
+
+def hold(tx: Transaction, job_ids: Sequence[int], held: bool) -> None:
+    """Releasing a job that is parked for its hold queues it again, to open its pull request."""
+    for record in [reading.get(tx, job_id) for job_id in reading.states(tx, job_ids, lock=True)]:
+        if held and record.job.type not in (JobType.IMPLEMENT, JobType.RESUME):
+            raise InputError(
+                f"job {record.id} is a {record.job.type} job, which opens no pull request"
+            )
+        if held and record.state is JobState.SUCCEEDED:
+            raise InputError(f"job {record.id} has already succeeded")
+        tx.change("UPDATE jobs SET held = ? WHERE id = ?", int(held), record.id)
+        if not held and record.error_kind is ErrorKind.HELD:
+            retry(tx, [record.id], None, None)
 
 
 def _refuse_pointless_retry(tx: Transaction, job_id: int, retried: dict[int, JobState]) -> None:

@@ -60,6 +60,10 @@ class Store:
         with self._announced() as tx:
             steering.retry(tx, job_ids, note, timeout)
 
+    def hold(self, job_ids: Sequence[int], held: bool) -> None:
+        with self._announced() as tx:
+            steering.hold(tx, job_ids, held)
+
     def expired(self, age: float, *, after: int, limit: int) -> list[int]:
         with self._database.reading() as tx:
             return retention.expired(tx, age, after, limit)

@@ -5,15 +5,17 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from executor.model.errors import InputError, some_of
-from executor.model.job import Job, JobState, Submission
-from executor.queue import gates
+from executor.model.job import Job, JobState, JobType, Submission
+from executor.queue import gates, reading
 from executor.queue.columns import encode_job, encode_needs, possible_ids
 from executor.queue.database import Row, Transaction, rows_among
 
 Batch = dict[int, Submission]  # The jobs that are new to the queue, by the ids that they get.
 
 
-def submit(tx: Transaction, submissions: Sequence[Submission]) -> list[int]:
+def submit(
+    tx: Transaction, submissions: Sequence[Submission], parent: int | None = None
+) -> list[int]:
     # The counter's lock also keeps two submitters from both finding a key unknown.
     [(last_id,)] = tx.rows("SELECT last_id FROM job_counter {for_update}")
     by_key = _known_keys(tx, submissions)
@@ -22,7 +24,8 @@ def submit(tx: Transaction, submissions: Sequence[Submission]) -> list[int]:
         earlier = _earlier_states(tx, batch, by_key)
         batch = {id: _resolve(id, new, by_key, earlier) for id, new in batch.items()}
         _refuse_cycles(batch)
-        _insert(tx, batch, earlier)
+        _stack(tx, batch)
+        _insert(tx, batch, earlier, parent)
     return job_ids
 
 
@@ -67,7 +70,7 @@ def _resolve(
     if job.after or new.after_keys:
         after = [*job.after, *(by_key[key] for key in new.after_keys)]
         job = replace(job, after=list(dict.fromkeys(after)))
-    if job.type.publishes and job.branch is None:
+    if job.type.publishes and job.branch is None and not job.pr:
         job = replace(job, branch=f"executor/job-{job_id}")
     return new if job is new.job else replace(new, job=job)
 
@@ -82,7 +85,23 @@ def _refuse_cycles(batch: Batch) -> None:
         raise _refusal(batch[cycle[0]], f"after: a cycle of waiting runs through {keys}") from None
 
 
-def _insert(tx: Transaction, batch: Batch, earlier: dict[int, JobState]) -> None:
+def _stack(tx: Transaction, batch: Batch) -> None:
+    """A stacked job's base is the branch of the job that it runs after."""
+    for job_id, new in batch.items():
+        if not new.job.stack or new.job.type is JobType.FOLLOW:
+            continue
+        if len(new.job.after) != 1:
+            raise _refusal(new, "stack: needs exactly one job in after")
+        [after] = new.job.after
+        below = batch[after].job if after in batch else reading.get(tx, after).job
+        if below.repo != new.job.repo or not below.branch or below.branch == new.job.branch:
+            raise _refusal(new, f"stack: job {after} has no other branch in this repository")
+        batch[job_id] = replace(new, job=replace(new.job, base=below.branch))
+
+
+def _insert(
+    tx: Transaction, batch: Batch, earlier: dict[int, JobState], parent: int | None
+) -> None:
     lanes = {job_id: _lane(new) for job_id, new in batch.items()}
     tx.change(
         "UPDATE job_counter SET last_id = ?, first_submitted_at = coalesce(first_submitted_at, ?)",
@@ -90,9 +109,19 @@ def _insert(tx: Transaction, batch: Batch, earlier: dict[int, JobState]) -> None
         tx.now,
     )
     tx.change_each(
-        """INSERT INTO jobs (state, submitted_at, id, key, gate, priority, needs, lane, unmet)
-           VALUES ('queued', ?, ?, ?, ?, ?, ?, ?, ?)""",
-        ((tx.now, id, *_columns(new.job, lanes[id], earlier)) for id, new in batch.items()),
+        """INSERT INTO jobs (state, submitted_at, parent, id, repo, key, gate, priority, needs,
+                             lane, unmet)
+           VALUES ('queued', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        (
+            (
+                tx.now,
+                parent,
+                id,
+                new.repo_identity or new.job.repo,
+                *_columns(new.job, lanes[id], earlier),
+            )
+            for id, new in batch.items()
+        ),
     )
     tx.change_each(
         "INSERT INTO specs (job_id, spec) VALUES (?, ?)",
@@ -116,7 +145,9 @@ def _columns(job: Job, lane: str | None, earlier: dict[int, JobState]) -> Row:
 def _lane(new: Submission) -> str | None:
     repository = new.repo_identity or new.job.repo
     # A branch's name holds no colon, so no two pairs are spelled alike.
-    return f"{repository}:{new.job.branch}" if repository and new.job.branch else None
+    branch = new.job.branch or (new.job.pr and f"pull {new.job.pr}")
+    takes_turns = repository and branch and new.job.type is not JobType.FOLLOW
+    return f"{repository}:{branch}" if takes_turns else None
 
 
 def _refusal(new: Submission, cause: str) -> InputError:

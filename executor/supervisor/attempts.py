@@ -17,6 +17,7 @@ from executor.jobs import steps_for
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Cleanup, CleanupVerdict
 from executor.model.exchange import Claim, Lease, Report
+from executor.model.job import JobType
 from executor.model.outcome import Outcome
 from executor.process import brand, family
 from executor.process.channel import Channel
@@ -74,7 +75,10 @@ class Attempts:
             slot.deferred_start = partial(self.start, claim, settings)
             self.slots.register(claim.lease.token, slot)
             return
-        _log(logging.INFO, claim.lease, f"started: {claim.job.type}")
+        is_routine = claim.job.type is JobType.FOLLOW and claim.lease.number > 1
+        _log(
+            logging.DEBUG if is_routine else logging.INFO, claim.lease, f"started: {claim.job.type}"
+        )
         steps = steps_for(claim.job)
 
         def main(channel: Channel) -> None:
@@ -186,7 +190,7 @@ class Attempts:
                 f"ended with {kind}: {outcome.error_message}",
                 error_kind=kind,
             )
-        else:
+        elif outcome.wake_in is None:
             _log(logging.INFO, lease, "succeeded")
 
 

@@ -168,7 +168,7 @@ class Dispatcher:
             if answer is Answer.STOP:
                 slot.terminate(AttemptError(ErrorKind.CANCELLED))
             if token in beaten:
-                slot.renew(self._asked_at)
+                slot.renew(self._asked_at, token in reply.held)
 
     def _note_health(self, faults: list[str]) -> None:
         if self.outage:

@@ -72,10 +72,10 @@ class Slot:
         pid = self.process.pid if self.process else None
         return Heartbeat(lease=self.lease, phase=self.phase, head=self.head, pid=pid)
 
-    def renew(self, as_of: float) -> None:
+    def renew(self, as_of: float, held: bool) -> None:
         self.renewed_at = as_of
         if self.process:
-            self.process.channel.send(Renewed(as_of))
+            self.process.channel.send(Renewed(as_of, held))
 
     def terminate(self, reason: AttemptError) -> None:
         if self.deferred_start:

@@ -11,7 +11,11 @@ CREATE TABLE jobs (
     gate TEXT CHECK (gate IN ('after', 'lane', 'time', 'open')),
     priority {id} NOT NULL,
     needs TEXT NOT NULL,
+    repo TEXT,                                 -- Its identity.
     lane TEXT,
+    parent {id},                               -- The job whose report queued it.
+    held INTEGER NOT NULL DEFAULT 0,
+    waiting_for TEXT,                          -- In its own words, while it sleeps.
     unmet INTEGER NOT NULL,                    -- Its `after` jobs that have yet to succeed.
     not_before {real} NOT NULL DEFAULT 0,
     last_attempt INTEGER NOT NULL DEFAULT 0,
@@ -30,6 +34,8 @@ CREATE TABLE jobs (
 CREATE UNIQUE INDEX jobs_by_key ON jobs (key) WHERE key IS NOT NULL;
 
 CREATE INDEX jobs_by_state ON jobs (state, id);
+
+CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL;
 
 CREATE INDEX jobs_open ON jobs (needs, priority DESC, id) WHERE gate = 'open';
 
@@ -79,6 +85,7 @@ CREATE TABLE attempts (
     saved INTEGER NOT NULL DEFAULT 0,          -- It left a checkpoint or a publication.
     unpublished INTEGER NOT NULL DEFAULT 0,    -- Its checkpoint was meant for a branch, and is on none.
     passed_over INTEGER NOT NULL DEFAULT 0,    -- No `resume` starts from what it left.
+    slept INTEGER NOT NULL DEFAULT 0,
     cost {real} NOT NULL DEFAULT 0,
     outcome TEXT,
     PRIMARY KEY (job_id, number)
@@ -92,3 +99,17 @@ CREATE INDEX attempts_by_host ON attempts (host_id) WHERE status = 'running';
 CREATE INDEX attempts_by_expiry ON attempts (expires_at) WHERE status = 'running';
 
 CREATE INDEX attempts_saved ON attempts (lane, started_at) WHERE saved = 1;
+
+CREATE TABLE publications (
+    job_id {id} NOT NULL REFERENCES jobs (id),
+    number INTEGER NOT NULL,
+    repo TEXT,
+    branch TEXT NOT NULL,
+    pr INTEGER,
+    published_at {real} NOT NULL,
+    PRIMARY KEY (job_id, number)
+);
+
+CREATE INDEX publications_by_branch ON publications (repo, branch, published_at);
+
+CREATE INDEX publications_by_pull ON publications (repo, pr);
