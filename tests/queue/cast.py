@@ -46,7 +46,7 @@ def refusal(kind=ErrorKind.BUSY):
 
 
 class FakeHost:
-    def __init__(self, queue, name, offers=("git",)):
+    def __init__(self, queue, name, offers=("git", "sandbox")):
         self.queue = queue
         self.identity = Host(id=f"id-{name}", name=name, boot_id="boot", offers=frozenset(offers))
 

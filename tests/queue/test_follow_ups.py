@@ -1,0 +1,68 @@
+from dataclasses import replace
+
+from executor.model.errors import ErrorKind
+from executor.model.job import Job, JobType
+from executor.model.outcome import Outcome
+from tests.queue.cast import FakeHost, failure, on_branch, success
+
+REBASE = Job(type=JobType.REBASE, repo="elsewhere", branch="fix", key="once")
+
+
+def asleep(*follow_ups):
+    return Outcome(wake_in=3600, result={"waiting_for": "CI"}, follow_ups=list(follow_ups))
+
+
+def test_a_follow_sleeps_at_no_cost_until_the_job_that_it_queued_has_ended(queue):
+    host = FakeHost(queue, "a")
+    [follow] = queue.submit([on_branch(type=JobType.FOLLOW, max_attempts=1)])
+    first = host.claim()
+
+    for _ in range(2):
+        host.report(first, asleep(REBASE))
+
+    record = queue.get(follow)
+    assert (record.state, record.waiting_for, record.children) == ("queued", "CI", [follow + 1])
+    repair = host.claim(only=[follow])
+    assert (repair.job.repo, repair.parent) == ("app", follow)
+    assert host.claim_all() == []
+    host.report(repair)
+    woken = host.claim()
+    assert [child.state for child in woken.children] == ["succeeded"]
+    assert [evidence.publication.head for evidence in woken.published] == ["abc"]
+    assert woken.previous.outcome.result == {"waiting_for": "CI"}
+
+
+def test_cancelling_a_follow_cancels_what_it_has_queued(queue):
+    host = FakeHost(queue, "a")
+    [follow] = queue.submit([on_branch(type=JobType.FOLLOW)])
+    host.report(host.claim(), asleep(REBASE))
+
+    queue.cancel([follow])
+
+    assert [record.state for record in queue.jobs()] == ["cancelled", "cancelled"]
+
+
+def test_a_report_that_is_overruled_queues_nothing(queue):
+    host = FakeHost(queue, "a")
+    [job_id] = queue.submit([on_branch()])
+    claim = host.claim()
+    queue.cancel([job_id])
+
+    host.report(claim, replace(success(claim), follow_ups=[REBASE]))
+
+    assert [record.state for record in queue.jobs()] == ["cancelled"]
+
+
+def test_a_hold_reaches_a_running_attempt_and_its_release_queues_the_job_again(queue):
+    host = FakeHost(queue, "a")
+    [job_id] = queue.submit([on_branch()])
+    claim = host.claim()
+
+    queue.hold([job_id], True)
+    assert host.exchange().held == [claim.lease.token]
+    host.report(claim, failure(ErrorKind.HELD))
+    assert queue.get(job_id).state == "parked"
+
+    queue.hold([job_id], False)
+    assert host.claim_all() == [job_id]
+    assert host.exchange().held == []
