@@ -75,10 +75,8 @@ def postgres():
 @pytest.fixture
 def make_gitea(tmp_path):
     """Makes repositories on the test process's server."""
-    from tests.support.gitea import GiteaRepo, find_program, shared_server
+    from tests.support.gitea import GiteaRepo, shared_server
 
-    if not find_program():
-        unavailable("Gitea")
     numbers = itertools.count()
     return lambda files=None, **options: GiteaRepo(
         shared_server(), tmp_path / f"gitea{next(numbers)}", files, **options

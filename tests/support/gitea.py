@@ -10,17 +10,19 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import requests
 
 from tests.support.processes import SESSION_SERVERS
+from tests.support.programs import unavailable
 from tests.support.remote import Remote, git
 from tests.support.waiting import until
 
 # The owner is the server's admin. The bot and the writer may push; the outsider may only read.
 OWNER, BOT, WRITER, OUTSIDER = "owner", "bot", "writer", "outsider"
+EVENTS = {"approved": "APPROVED", "changes_requested": "REQUEST_CHANGES", "commented": "COMMENT"}
 INSTALLED = Path(__file__).parents[2] / ".tools/gitea/bin"
 SETTINGS = """\
 WORK_PATH = {folder}
@@ -71,6 +73,8 @@ def find_program():
 @functools.cache
 def shared_server():
     """One for this process, until it exits."""
+    if not find_program():
+        unavailable("Gitea")
     server = Gitea()
     atexit.register(server.close)
     return server
@@ -187,6 +191,12 @@ class GiteaRepo(Remote):
     def api(self, method, path, body=None, **options):
         return self.server.api(method, f"/repos/{OWNER}/{self.name}{path}", body, **options)
 
+    def token_of(self, user):
+        """A file that holds a new token of theirs."""
+        file = self.token_file.with_name(f"{user}-token")
+        file.write_text(self.server.new_token(user, "write:repository", "read:issue"))
+        return file
+
     def git(self, *args, check=True):
         """Naming the folder spares git its doubts about another user's repository."""
         return super().git("--git-dir=.", *args, check=check)
@@ -229,3 +239,35 @@ class GiteaRepo(Remote):
         until(lambda: self.pull(number)["mergeable"], what=f"#{number} to be mergeable")
         self.api("POST", f"/pulls/{number}/merge", {"Do": method}, user=WRITER)
         return self.pull(number)["merge_commit_sha"]
+
+
+class GiteaWorld(AbstractContextManager):
+    """For the conformance suite."""
+
+    def __init__(self, folder):
+        self.repo = repo = GiteaRepo(shared_server(), folder)
+        self.settings = {"url": repo.public_url, "forge": "gitea"}
+        self.settings["forge_token_file"] = str(repo.token_file)
+        self.head, self.protect = repo.head, repo.protect
+        self.open_issue, self.close_pull = repo.open_issue, repo.close_pull
+
+    def __exit__(self, *_):
+        self.repo.api("DELETE", "")
+
+    def token_file(self, access):
+        self.repo.api("PUT", f"/collaborators/{OUTSIDER}", {"permission": access})
+        return str(self.repo.token_of(OUTSIDER))
+
+    def push(self, branch, files):
+        return self.repo.commit(files, branch)
+
+    def post_status(self, head, name, state):
+        self.repo.status(head, state, name)
+
+    def review(self, number, verdict, body="", *, by=WRITER, comments=()):
+        event = EVENTS[verdict]
+        body = body or ("" if event == "APPROVED" else "Gitea wants a reason.")
+        return self.repo.review(number, event, body, user=by, comments=comments)["id"]
+
+    def dismiss(self, number, review):
+        self.repo.api("POST", f"/pulls/{number}/reviews/{review}/dismissals", {"message": "Old."})

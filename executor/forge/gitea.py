@@ -1,0 +1,144 @@
+"""Gitea, as a token that may write but is no administrator's sees it."""
+
+import itertools
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from urllib.parse import quote, urljoin, urlsplit
+
+from executor.config.home import Home
+from executor.config.settings import MergeMethod, RepoSettings
+from executor.forge.address import locate
+from executor.forge.gitea_reviews import PAGE, read_reviews
+from executor.forge.http import Api, segment
+from executor.forge.rest import Json, RestForge, reads_replies
+from executor.forge.wire import Reply
+from executor.model.errors import AttemptError, ErrorKind
+from executor.model.pull import CiCheck, CiState, Pull, PullState, Review
+
+DRAFT_PREFIX = "WIP: "
+SETTLING_PAUSES = (0.2, 0.4, 0.8, 1.6)
+CLOSED_PULLS_SEARCHED = 250  # Gitea cannot filter by branch, and the list may be years long.
+STATES = {"pending": CiState.PENDING, "success": CiState.PASSED, "skipped": CiState.PASSED}
+# Gitea tells its refusals apart only in words.
+MAY_YET_MERGE = re.compile(r"try again later|status checks|approvals|review", re.IGNORECASE)
+
+
+def connect(repo: RepoSettings, home: Home) -> "Gitea":
+    assert repo.forge_token_file
+    address = locate(repo)
+    root = f"{address.site}/api/v1/repos/{segment(address.owner)}/{segment(address.name)}"
+    return Gitea(Api(root, repo.forge_token_file, home), address)
+
+
+class Gitea(RestForge):
+    def read_pull(self, data: Json) -> Pull:
+        pull = super().read_pull(data)
+        return replace(
+            pull,
+            title=pull.title.removeprefix(DRAFT_PREFIX) if pull.draft else pull.title,
+            branch=data["head"]["label"] or pull.branch,  # `ref` changes when it is deleted.
+            mergeable=pull.mergeable or None,
+        )
+
+    @reads_replies
+    def pull(self, number: int) -> Pull:
+        """`mergeable` is false for a conflict, for any draft, and while Gitea is still checking.
+
+        So it means a conflict only where the base has moved on, and only if it lasts.
+        """
+        for pause in (0, *SETTLING_PAUSES):
+            time.sleep(pause)
+            data = self.api.get(f"/pulls/{number}")
+            pull = self.read_pull(data)
+            if pull.mergeable or pull.draft or pull.state is not PullState.OPEN:
+                return pull
+            if data["merge_base"] == data["base"]["sha"]:
+                return pull
+        return replace(pull, mergeable=False)
+
+    @reads_replies
+    def find_pull(self, branch: str) -> Pull | None:
+        closed = itertools.islice(self._pulls("closed"), CLOSED_PULLS_SEARCHED)
+        pulls = itertools.chain(self._pulls("open"), closed)
+        return next((pull for pull in pulls if pull.branch == branch and not pull.from_fork), None)
+
+    def create_pull(self, fields: Json, draft: bool) -> Json:
+        title = DRAFT_PREFIX + fields["title"] if draft else fields["title"]
+        return dict(self.api.send("POST", "/pulls", fields | {"title": title}).json())
+
+    @reads_replies
+    def reviews(self, number: int) -> list[Review]:
+        return read_reviews(self.api, number)
+
+    @reads_replies
+    def checks(self, head: str) -> list[CiCheck]:
+        """From the history, as the pages of the combined status shift whenever one is posted."""
+        query = {"limit": str(PAGE), "sort": "leastindex"}
+        history = self.api.pages(f"/commits/{segment(head)}/statuses", query)
+        latest = {status["context"]: status for status in sorted(history, key=lambda s: s["id"])}
+        return [self._check(head, status) for status in latest.values()]
+
+    @reads_replies
+    def required_checks(self, base: str) -> list[str]:
+        """The protection rules are for administrators, but a branch shows the one that applies."""
+        branch = self.api.get(f"/branches/{quote(base, errors='surrogateescape')}")
+        return list(branch["status_check_contexts"] or []) if branch["enable_status_check"] else []
+
+    @reads_replies
+    def failure_log(self, check: CiCheck) -> str | None:
+        """Only the list of runs leads from a status to its job, and only an owner may read it."""
+        page = urlsplit(check.url or "").path
+        if "/actions/runs/" not in page:
+            return None
+        query = {"head_sha": check.id.partition("/")[0], "limit": str(PAGE)}
+        for run in self.api.pages("/actions/runs", query, key="workflow_runs", allow=(403, 404)):
+            for job in self.api.pages(f"/actions/runs/{run['id']}/jobs", key="jobs"):
+                if urlsplit(job["html_url"]).path == page:
+                    return self.api.tail(f"/actions/jobs/{job['id']}/logs")
+        return None
+
+    def rerun(self, head: str, checks: list[CiCheck]) -> list[str]:
+        """Gitea 1.25 re-runs a job only from its web page."""
+        return []
+
+    @reads_replies
+    def merge(self, number: int, head: str, method: MergeMethod) -> Pull:
+        wanted = {"Do": method.value, "head_commit_id": head}
+        reply = self.api.send("POST", f"/pulls/{number}/merge", wanted, allow=(405, 409, 422, 500))
+        pull = self.pull(number)
+        if pull.state is PullState.MERGED and (reply.ok or pull.head == head):
+            return pull
+        if pull.head != head:
+            message = f"#{number} is at {pull.head[:12]}, not at {head[:12]}."
+            raise AttemptError(ErrorKind.HEAD_MOVED, message)
+        raise _merge_refusal(pull, reply)
+
+    def _pulls(self, state: str) -> Iterator[Pull]:
+        """Newest first."""
+        return map(self.read_pull, self.api.pages("/pulls", {"state": state, "limit": PAGE}))
+
+    def _check(self, head: str, status: Json) -> CiCheck:
+        url = status["target_url"]
+        return CiCheck(
+            name=status["context"],
+            state=STATES.get(status["status"], CiState.FAILED),
+            id=f"{head}/{status['id']}",  # Gitea numbers the statuses of each commit from 1.
+            url=urljoin(self.address.site, url) if url.startswith("/") else url or None,
+            description=status["description"],
+        )
+
+
+def _merge_refusal(pull: Pull, reply: Reply) -> AttemptError:
+    if pull.mergeable is False:
+        return AttemptError(ErrorKind.MERGE_REFUSED, f"#{pull.number} conflicts with {pull.base}.")
+    kind = ErrorKind.MERGE_REFUSED
+    base_moved = reply.status == 409 and "out of date" in reply.message
+    if reply.status == 500:
+        kind = ErrorKind.FORGE_UNAVAILABLE
+    elif pull.state is PullState.OPEN and (
+        reply.ok or base_moved or MAY_YET_MERGE.search(reply.message)
+    ):
+        kind = ErrorKind.MERGE_NOT_READY
+    return AttemptError(kind, f"Gitea did not merge #{pull.number}: {reply.message}")
