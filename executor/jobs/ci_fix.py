@@ -3,7 +3,6 @@
 from executor.attempt.claims import carry_result, read_claims
 from executor.attempt.context import Attempt
 from executor.attempt.failures import describe_failures, failing_checks, first_failing_head
-from executor.attempt.forge import require_forge
 from executor.attempt.repair import continue_branch, open_branch
 from executor.attempt.repository import Repository
 
@@ -11,7 +10,6 @@ NO_CLAIM = {"outcome": "incomplete", "summary": ""}
 
 
 def run(attempt: Attempt) -> None:
-    require_forge(attempt)
     repo = open_branch(attempt)
     carry_result(attempt)
     continue_branch(attempt, repo, lambda: _observe(attempt, repo), lambda: _add_claims(attempt))

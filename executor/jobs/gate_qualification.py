@@ -6,7 +6,7 @@ from dataclasses import replace
 from executor.attempt.checkout import prepare
 from executor.attempt.context import Attempt
 from executor.attempt.forge import reach_forge
-from executor.attempt.repository import Repository, open_repository, require_expected_head
+from executor.attempt.repository import Repository, open_repository
 from executor.attempt.verify import verify_as_left
 from executor.forge.protocol import Forge
 from executor.model.errors import AttemptError, ErrorKind, some_of
@@ -23,7 +23,6 @@ FAULTS_OF_THE_BASE = (
 
 def run(attempt: Attempt) -> None:
     repo = open_repository(attempt)
-    require_expected_head(attempt, repo.base, repo.base_head)
     attempt.outcome.result = {"base": repo.base, "head": repo.base_head, "ci": None}
     gaps = [*_gaps_in_ci(attempt, repo), *_gaps_in_base(attempt, repo)]
     attempt.outcome.result["qualified"] = not gaps

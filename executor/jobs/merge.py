@@ -1,31 +1,24 @@
 """`merge`: merges one pinned head into the expected base, once CI is green at that head."""
 
+from dataclasses import replace
+
 from executor.attempt.context import Attempt
-from executor.attempt.forge import current_pull, read_ci, require_forge
+from executor.attempt.forge import current_pull, observe, read_ci, require_forge
 from executor.attempt.repair import bind, deferred_checks, open_branch, require_open, verified_heads
 from executor.attempt.repository import Repository
 from executor.model.errors import AttemptError, ErrorKind, some_of
-from executor.model.evidence import PullSeen
 from executor.model.pull import CiState, Pull, PullState, ReviewVerdict, standing_reviews
 
 
 def run(attempt: Attempt) -> None:
     named_base = attempt.job.base
-    pull = bind(attempt)
+    pull = _bind_even_if_merged(attempt)
     pin = attempt.job.expected_head or next(iter(verified_heads(attempt)), pull.head)
     base = named_base or _verified_base(attempt, pin) or pull.base
     _require_base(pull, base)
     was_merged = pull.state is PullState.MERGED
     if not was_merged:
-        pull = _merge(attempt, pin, base)
-    attempt.evidence.pull = PullSeen(
-        number=pull.number,
-        url=pull.url,
-        state=pull.state,
-        head=pull.head,
-        base=pull.base,
-        merge_commit=pull.merge_commit,
-    )
+        pull = observe(attempt, _merge(attempt, pin, base))
     _require_pinned(f"#{pull.number} was merged", pull.head, pin)
     _require_base(pull, base)
     attempt.outcome.result = {
@@ -34,6 +27,14 @@ def run(attempt: Attempt) -> None:
         "already_merged": was_merged,
     }
     attempt.log.note(f"#{pull.number} is merged into {pull.base} at {pull.head}")
+
+
+def _bind_even_if_merged(attempt: Attempt) -> Pull:
+    """After a crash just past the merge, the job's branch has no open pull request any more."""
+    job = attempt.job
+    if not job.pr and job.branch and (found := require_forge(attempt).find_pull(job.branch)):
+        attempt.job = replace(job, pr=found.number)
+    return bind(attempt)
 
 
 def _merge(attempt: Attempt, pin: str, base: str) -> Pull:

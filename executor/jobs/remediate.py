@@ -12,7 +12,6 @@ MOST_REVIEWS, REVIEW_BUDGET = 20, 60_000
 
 
 def run(attempt: Attempt) -> None:
-    require_forge(attempt)
     repo = open_branch(attempt)
     carry_result(attempt)
     continue_branch(attempt, repo, lambda: _read_reviews(attempt, repo.pushed_head))
