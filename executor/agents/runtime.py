@@ -50,8 +50,9 @@ class Agent:
         if not (found := shutil.which(os.path.expanduser(program), path=path)):
             raise AttemptError(
                 ErrorKind.AGENT_MISSING,
-                f"{program} is not on the supervisor's PATH ({path}). Install it, or give its "
-                f"full path as argv in [agents.{self.name}].",
+                f"{program} is not on the supervisor's PATH ({path}). Install it, give its "
+                f"full path as argv in [agents.{self.name}], or run `executor install-service` "
+                "again from a shell that finds it.",
             )
         return [os.path.abspath(found), *rest]
 

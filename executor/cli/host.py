@@ -6,6 +6,7 @@ from functools import partial
 import click
 
 from executor.cli.app import App, pass_app, program
+from executor.cli.doctor import doctor
 from executor.cli.execute import execute
 from executor.cli.install import install_service
 from executor.cli.params import POSITIVE
@@ -27,7 +28,9 @@ def run(app: App, slots: int | None, once: bool, max_jobs: int | None, on_demand
 
 
 main = program(
-    "executor", "Run unattended jobs against git repositories.", [run, execute, install_service]
+    "executor",
+    "Run unattended jobs against git repositories.",
+    [run, execute, doctor, install_service],
 )
 
 if __name__ == "__main__":
