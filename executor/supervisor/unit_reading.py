@@ -13,7 +13,9 @@ from executor.supervisor.units import ONCE, SERVICE
 
 
 def service_context() -> tuple[Account, dict[str, str]]:
-    account, variables, from_files = pwd.getpwuid(os.geteuid()), {}, {}
+    account = pwd.getpwuid(os.geteuid())
+    variables: dict[str, str] = {}
+    from_files: dict[str, str] = {}
     for key, value in _directives(_installed_unit()):
         if key == "User":
             account = pwd.getpwnam(value)
