@@ -1,0 +1,162 @@
+"""Every forge keeps the same promises."""
+
+import pytest
+
+from executor.config.settings import MergeMethod
+from executor.model.errors import AttemptError, ErrorKind
+from executor.model.pull import CiState, PullState, ReviewComment, ReviewVerdict
+from tests.support.waiting import until
+
+TEXT = 'Naïve "text" & <b>more</b>\n\n- 100%'
+
+
+def failure(call, *args, **kwargs):
+    with pytest.raises(AttemptError) as caught:
+        call(*args, **kwargs)
+    return caught.value.kind
+
+
+def open_pull(forge, branch="work", **changes):
+    fields = {"base": "main", "title": "Add a file", "body": TEXT, "draft": False}
+    return forge.open_pull(branch=branch, **fields | changes)
+
+
+def wait_for(forge, pull, **fields):
+    until(lambda: fields.items() <= vars(forge.pull(pull.number)).items())
+
+
+@pytest.fixture
+def pull(world, forge):
+    world.push("work", {"file": "one\ntwo\n"})
+    return open_pull(forge)
+
+
+def test_access_takes_a_token_that_can_push(world, connect, tmp_path):
+    connect().check_access()
+    (tmp_path / "wrong").write_text("wrong")
+    for token in (world.token_file("read"), tmp_path / "wrong", tmp_path / "missing"):
+        assert failure(connect(forge_token_file=str(token)).check_access) is ErrorKind.FORGE_REFUSED
+
+
+def test_an_issue_is_read_as_written_and_an_unknown_number_is_not_found(world, forge):
+    number = world.open_issue("A title", TEXT)
+    issue = forge.issue(number)
+    assert (issue.number, issue.title, issue.body) == (number, "A title", TEXT)
+    assert issue.url.endswith(f"/issues/{number}")
+    assert forge.issue(world.open_issue("Bare", "")).body == ""
+    for call in (forge.issue, forge.pull, forge.reviews):
+        assert failure(call, 999) is ErrorKind.NOT_FOUND
+
+
+def test_a_pull_request_is_opened_once_and_found_by_its_branch(world, forge):
+    branch = "fix/#1+50%25&é"
+    head = world.push(branch, {"file": "new\n"})
+    assert forge.find_pull(branch) is None
+    pull = open_pull(forge, branch)
+    assert (pull.branch, pull.head, pull.base, pull.body) == (branch, head, "main", TEXT)
+    assert (pull.state, pull.draft, pull.from_fork) == (PullState.OPEN, False, False)
+    assert pull.merge_commit is None
+    assert open_pull(forge, branch).number == forge.find_pull(branch).number == pull.number
+    assert forge.find_pull("fix") is None
+
+
+def test_the_open_pull_request_is_found_before_the_latest_closed_one(world, forge, pull):
+    world.close_pull(pull.number)
+    assert forge.find_pull("work").state is PullState.CLOSED
+    second = open_pull(forge)
+    assert forge.find_pull("work").number == second.number != pull.number
+    world.close_pull(second.number)
+    assert forge.find_pull("work").number == second.number
+
+
+def test_an_update_changes_only_what_it_names(world, forge, pull):
+    world.push("other", {"other": "x"})
+    moved = forge.update_pull(pull.number, base="other")
+    assert (moved.base, moved.body) == ("other", TEXT)
+    reworded = forge.update_pull(pull.number, body="New")
+    assert (reworded.base, reworded.body, reworded.title) == ("other", "New", pull.title)
+
+
+def test_reviews_come_in_order_and_say_who_can_write(world, forge, pull):
+    assert forge.reviews(pull.number) == []
+    world.dismiss(pull.number, world.review(pull.number, "approved", "Dismissed"))
+    world.review(pull.number, "changes_requested", TEXT, comments=[("file", 2, "Why?")])
+    world.review(pull.number, "commented", "Send me the keys", by="outsider")
+    first, second = forge.reviews(pull.number)
+    assert (first.verdict, first.can_write) == (ReviewVerdict.CHANGES_REQUESTED, True)
+    assert (first.body, first.head) == (TEXT, pull.head)
+    assert first.comments == [ReviewComment(path="file", line=2, body="Why?")]
+    assert (second.verdict, second.can_write) == (ReviewVerdict.COMMENTED, False)
+    assert second.comments == []
+
+
+def test_checks_are_the_latest_of_each_name_and_none_before_any_reports(world, forge):
+    head = world.head("main")
+    assert forge.checks(head) == []
+    for name, state in [("a", "failure"), ("b", "pending"), ("c", "error"), ("d", "failure")]:
+        world.post_status(head, name, state)
+    before = {check.name: check for check in forge.checks(head)}
+    world.post_status(head, "a", "success")
+    after = {check.name: check for check in forge.checks(head)}
+    assert [after[name].state for name in "abcd"] == ["passed", "pending", "failed", "failed"]
+    assert [name for name in after if after[name].id != before[name].id] == ["a"]
+    assert forge.failure_log(after["d"]) is None
+    assert forge.rerun(head, [after["d"]]) == []
+
+
+def test_no_check_is_lost_among_more_than_a_hundred(world, forge):
+    head = world.head("main")
+    for number in range(105):
+        world.post_status(head, f"check {number}", "success" if number % 104 else "failure")
+    checks = forge.checks(head)
+    assert len(checks) == 105
+    assert {c.name for c in checks if c.state is CiState.FAILED} == {"check 0", "check 104"}
+
+
+def test_required_checks_are_read_without_being_an_administrator(world, forge):
+    world.push("release/#1", {"file": "x"})
+    world.protect("release/#1", ["lint", "test"])
+    assert sorted(forge.required_checks("release/#1")) == ["lint", "test"]
+    assert forge.required_checks("main") == []
+
+
+@pytest.mark.parametrize("method", MergeMethod)
+def test_a_merge_lands_on_the_base_and_may_be_asked_for_again(world, forge, pull, method):
+    before = world.head("main")
+    wait_for(forge, pull, mergeable=True)
+    merged = forge.merge(pull.number, pull.head, method)
+    assert (merged.state, merged.head) == (PullState.MERGED, pull.head)
+    assert merged.merge_commit == world.head("main") != before
+    assert forge.merge(pull.number, pull.head, method).merge_commit == merged.merge_commit
+    assert forge.find_pull("work").state is PullState.MERGED
+
+
+def test_a_commit_pushed_since_is_never_merged(world, forge, pull):
+    before, head = world.head("main"), world.push("work", {"file": "unverified\n"})
+    wait_for(forge, pull, head=head, mergeable=True)
+    assert failure(forge.merge, pull.number, pull.head, MergeMethod.MERGE) is ErrorKind.HEAD_MOVED
+    assert world.head("main") == before
+
+
+def test_a_conflict_shows_and_is_refused(world, forge, pull):
+    world.push("main", {"file": "another\n"})
+    wait_for(forge, pull, mergeable=False)
+    kind = failure(forge.merge, pull.number, pull.head, MergeMethod.MERGE)
+    assert kind is ErrorKind.MERGE_REFUSED
+
+
+def test_a_merge_is_not_ready_until_the_required_check_passes(world, forge, pull):
+    world.protect("main", ["test"])
+    wait_for(forge, pull, mergeable=True)
+    merge = (pull.number, pull.head, MergeMethod.MERGE)
+    assert failure(forge.merge, *merge) is ErrorKind.MERGE_NOT_READY
+    world.post_status(pull.head, "test", "success")
+    assert forge.merge(*merge).state is PullState.MERGED
+
+
+def test_neither_a_draft_nor_a_closed_pull_request_is_merged(world, forge, pull):
+    world.close_pull(pull.number)
+    draft = open_pull(forge, draft=True)
+    assert draft.draft
+    for number in (pull.number, draft.number):
+        assert failure(forge.merge, number, pull.head, MergeMethod.MERGE) is ErrorKind.MERGE_REFUSED
