@@ -5,7 +5,7 @@ from dataclasses import replace
 from executor.attempt.context import Attempt
 from executor.attempt.forge import current_pull, observe, read_ci, require_forge
 from executor.attempt.repair import bind, deferred_checks, open_branch, require_open, verified_heads
-from executor.attempt.repository import Repository
+from executor.attempt.repository import Repository, open_repository
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.pull import CiState, Pull, PullState, ReviewVerdict, standing_reviews
 
@@ -32,8 +32,11 @@ def run(attempt: Attempt) -> None:
 def _bind_even_if_merged(attempt: Attempt) -> Pull:
     """After a crash just past the merge, the job's branch has no open pull request any more."""
     job = attempt.job
-    if not job.pr and job.branch and (found := require_forge(attempt).find_pull(job.branch)):
-        attempt.job = replace(job, pr=found.number)
+    found = require_forge(attempt).find_pull(job.branch) if job.branch and not job.pr else None
+    merged = found if found and found.state is PullState.MERGED else None
+    # A branch that has moved on since holds work that this pull request never merged.
+    if merged and open_repository(attempt).pushed_head in (None, merged.head):
+        attempt.job = replace(job, pr=merged.number)
     return bind(attempt)
 
 
