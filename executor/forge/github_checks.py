@@ -20,11 +20,11 @@ class GitHubChecks:
 
     @reads_replies
     def checks(self, head: str) -> list[CiCheck]:
-        """Where a check run and a status share a name, GitHub wants both, so the worse counts."""
+        """Where two workflows, or a check run and a status, share a name, the worse counts."""
         commit = f"/commits/{segment(head)}"
         runs = self.api.pages(f"{commit}/check-runs", FULL_PAGES, key="check_runs")
         statuses = self.api.pages(f"{commit}/status", FULL_PAGES, key="statuses")
-        latest = {run["name"]: run for run in sorted(runs, key=lambda run: run["id"])}
+        latest = {(run["name"], _suite(run)): run for run in sorted(runs, key=lambda run: run["id"])}
         checks = [*map(_from_run, latest.values()), *map(_from_status, statuses)]
         checks.sort(key=lambda check: (check.name, BEST_FIRST.index(check.state)))
         return list({check.name: check for check in checks}.values())
@@ -74,6 +74,10 @@ class GitHubChecks:
             return None
         job = self.api.send("GET", f"/actions/jobs/{check.id.removeprefix(JOB)}", allow=[404])
         return job.json()["run_id"] if job.ok and job.json()["head_sha"] == head else None
+
+
+def _suite(run: Json) -> int | None:
+    return (run["check_suite"] or {}).get("id")
 
 
 def _from_run(run: Json) -> CiCheck:

@@ -159,3 +159,10 @@ def test_whatever_departs_from_the_description_is_caught(world):
     world.mishaps["pulls/get"].append(Answer(418))
     for words in ("$.mergeable", "has no {'nice'}", "never answers 418"):
         assert words in violation("GET", "/pulls/1")
+
+
+def test_a_pass_in_one_workflow_does_not_hide_its_namesakes_failure(world, forge, head):
+    world.post_check_run(head, "build", "failure", workflow_run=1)
+    world.post_check_run(head, "build", "success", workflow_run=2)
+
+    assert [(check.name, check.state) for check in forge.checks(head)] == [("build", "failed")]

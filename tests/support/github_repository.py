@@ -110,6 +110,7 @@ class Repository:
             "conclusion": conclusion,
             "app": {"slug": "github-actions" if workflow_run else "other-ci"},
             "output": {"text": None if workflow_run else log},
+            "check_suite": {"id": workflow_run or 0},
         }
         if workflow_run:
             self.jobs[id] = {"id": id, "run_id": workflow_run, "head_sha": head}
