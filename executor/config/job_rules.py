@@ -33,7 +33,7 @@ _MEANINGFUL = {
     JobType.RECONCILE_OVERLAP: ("repo", "base", "checks", *_WORKER, *_PULL, "merge_commit"),
     JobType.MERGE: ("repo", "base", "checks", *_PULL),
     JobType.CI_RERUN: ("repo", "base", *_PULL),
-    JobType.GATE_QUALIFICATION: ("repo", "base", "checks", "env"),
+    JobType.GATE_QUALIFICATION: ("repo", "base", "checks", "env", "pr"),
     JobType.FOLLOW: ("repo", "base", "checks", *_WORKER, *_PULL, "until"),
 }
 _PARTICULAR = list(dict.fromkeys(name for names in _MEANINGFUL.values() for name in names))
