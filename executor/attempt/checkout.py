@@ -36,7 +36,6 @@ class Checkout:
     tenancy: Tenancy
     start: Start
     head: str  # Where the worker's HEAD starts.
-    checkpoint: str | None  # What it continues from.
     aside: dict[str, str]  # Refs to earlier work that is not on the branch.
 
     @property
@@ -64,6 +63,25 @@ class Checkout:
         if self.repo.policy.setup:
             self.remove_env_files()
 
+    def warm_up(self) -> None:
+        policy = self.repo.policy
+        if policy.setup and policy.keep and not self.worktree.keep.is_warm(policy):
+            _set_up_base(self)
+
+    def set_up_work(self, commit: str) -> None:
+        """Setup that the work itself has broken is for the worker to mend."""
+        self.warm_up()
+        self.reset_to(commit, self.head)
+        try:
+            self.set_up()
+            _prove_clean(self, self.head, after_setup=bool(self.repo.policy.setup))
+        except AttemptError as error:
+            if error.kind not in MENDABLE or not self.attempt.job.type.publishes:
+                raise
+            self.attempt.log.note(f"going on without setup: {error.message.splitlines()[0]}")
+            self.reset_to(commit, self.head)
+            _prove_clean(self, self.head, after_setup=False)
+
     def _withheld(self, given: dict[str, str]) -> str:
         names = secrets_for(self.attempt, SecretPhase.SETUP, on_base=True).keys() - given.keys()
         return bool(names) * (
@@ -86,7 +104,7 @@ class Checkout:
             if job.argv
             else AgentWorker(attempt, prompt, instructions(self.repo))
         )
-        self.tenancy.begin_work(self.head, self.checkpoint)
+        self.tenancy.begin_work(self.head)
         attempt.save_work = self.save
         run_worker(attempt, self.repo.worker_deadline, prompt, worker)
 
@@ -134,11 +152,24 @@ def rescue(tenancy: Tenancy, *, reusable: bool) -> str | None:
 
 def prepare(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | None) -> Checkout:
     """Lock a worktree, bring it to the checkpoint or else to `fresh`, and prove it clean."""
+    checkout = occupy(attempt, repo, fresh, saved)
+    commit = saved.commit if saved else fresh
+    attempt.evidence.start_head = checkout.head
+    if commit == repo.base_head:
+        _set_up_base(checkout)
+    else:
+        checkout.set_up_work(commit)
+    return checkout
+
+
+def occupy(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | None) -> Checkout:
+    """Lock a worktree, and leave its files as they are."""
     # A secret that only the checks need should be missed before the work, not after it.
     read_secrets(attempt.secrets, attempt.settings.repo(attempt.job.repo or "").secrets)
     job_database.provide(attempt, repo.settings.database)
+    checkpoint, head = (saved.commit, saved.head) if saved else (None, fresh)
     tenancy = Pool(repo.mirror).acquire(
-        Owner(attempt=str(attempt.claim.lease), work=repo.checkpoints.work),
+        Owner(attempt=str(attempt.claim.lease), work=repo.checkpoints.work, checkpoint=checkpoint),
         sandboxed=attempt.confinement.active,
     )
     attempt.locks.callback(
@@ -148,16 +179,10 @@ def prepare(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | 
     )
     attempt.confinement.borrowed = lambda: repo.mirror.shared_paths
     attempt.confinement.cache = repo.mirror.root / "cache"
-    commit, head = (saved.commit, saved.head) if saved else (fresh, fresh)
     aside = {SET_ASIDE + name: id for name, id in saved.aside.items()} if saved else {}
     start = Start(_origin(attempt, repo, fresh, saved), list(aside))
-    checkout = Checkout(attempt, repo, tenancy, start, head, saved.commit if saved else None, aside)
-    attempt.cwd, attempt.evidence.start_head = checkout.worktree.tree, head
-    if commit == repo.base_head:
-        _set_up_base(checkout)
-    else:
-        _set_up_work(checkout, commit)
-    return checkout
+    attempt.cwd = tenancy.worktree.tree
+    return Checkout(attempt, repo, tenancy, start, head, aside)
 
 
 def _set_up_base(checkout: Checkout) -> None:
@@ -168,23 +193,6 @@ def _set_up_base(checkout: Checkout) -> None:
     _prove_clean(checkout, base_head, after_setup=bool(policy.setup))
     if policy.setup and policy.keep:
         checkout.worktree.keep.save(checkout.worktree.strays())
-
-
-def _set_up_work(checkout: Checkout, commit: str) -> None:
-    """Setup that the work itself has broken is for the worker to mend."""
-    attempt, policy = checkout.attempt, checkout.repo.policy
-    if policy.setup and policy.keep and not checkout.worktree.keep.is_warm(policy):
-        _set_up_base(checkout)
-    checkout.reset_to(commit, checkout.head)
-    try:
-        checkout.set_up()
-        _prove_clean(checkout, checkout.head, after_setup=bool(policy.setup))
-    except AttemptError as error:
-        if error.kind not in MENDABLE or not attempt.job.type.publishes:
-            raise
-        attempt.log.note(f"going on without setup: {error.message.splitlines()[0]}")
-        checkout.reset_to(commit, checkout.head)
-        _prove_clean(checkout, checkout.head, after_setup=False)
 
 
 def _origin(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | None) -> Origin:

@@ -3,6 +3,7 @@
 import re
 import shlex
 import textwrap
+from collections.abc import Iterable
 
 from pathspec import GitIgnoreSpec
 
@@ -31,17 +32,24 @@ def commit_work(checkout: Checkout, *, must_contain: str | None = None) -> str |
     changed = repo.mirror.changed_modes(fork_point, snapshot.tree)
     if not changed:
         return None
-    _refuse_protected(checkout, list(changed), snapshot.tree, must_contain)
+    # What people already pushed to the branch is theirs to answer for.
+    unpushed = repo.mirror.changed_paths(must_contain, snapshot.tree) if must_contain else changed
+    refuse_protected(checkout, set(changed).intersection(unpushed))
     committer = Committer(repo.mirror, repo.author, attempt.job.recurring)
     head = snapshot.head if snapshot.head == fork_point else committer.adopt(snapshot.head)
     if head == fork_point or snapshot.tree != repo.mirror.tree_of(head):
         message = commit_message(attempt.claim, attempt.secrets)
         head = committer.commit(snapshot.tree, [head], message)
-    _refuse_unfetchable(checkout, head, fork_point, changed)
-    _refuse_secrets(checkout, head)
-    repo.checkpoints.keep_tested(head)
-    attempt.evidence.end_head = head
+    accept(checkout, head, fork_point)
     return head
+
+
+def accept(checkout: Checkout, commit: str, fork_point: str) -> None:
+    """As the commit to verify, if it is fit for others to fetch."""
+    _refuse_unfetchable(checkout, commit, fork_point)
+    _refuse_secrets(checkout, commit)
+    checkout.repo.checkpoints.keep_tested(commit)
+    checkout.attempt.evidence.end_head = commit
 
 
 def commit_message(claim: Claim, secrets: Redactor) -> str:
@@ -61,17 +69,21 @@ def _describe(argv: list[str] | None) -> str:
 
 def _fix_and_save(checkout: Checkout) -> Snapshot:
     """A formatter's changes must not pass for work where the worker did none."""
-    attempt, repo = checkout.attempt, checkout.repo
+    repo = checkout.repo
     if not repo.policy.fix:
         return checkout.save()
     untouched = checkout.tenancy.snapshot()
     fork_point = repo.mirror.merge_base(repo.base_head, untouched.head) or repo.base_head
     if untouched.unfinished or untouched.tree == repo.mirror.tree_of(fork_point):
         return checkout.save(untouched)
-    # Hooks such as pre-commit's fail when they change a file, so only the checks judge.
-    for script in repo.policy.fix:
-        run_shell(attempt, "fix", script)
+    run_fixes(checkout)
     return checkout.save()
+
+
+def run_fixes(checkout: Checkout) -> None:
+    """Hooks such as pre-commit's fail when they change a file, so only the checks judge."""
+    for script in checkout.repo.policy.fix:
+        run_shell(checkout.attempt, "fix", script)
 
 
 def _prove_lineage(checkout: Checkout, head: str, must_contain: str | None) -> str:
@@ -88,8 +100,9 @@ def _prove_lineage(checkout: Checkout, head: str, must_contain: str | None) -> s
     raise AttemptError(ErrorKind.BROKEN_LINEAGE, message)
 
 
-def _refuse_unfetchable(checkout: Checkout, commit: str, fork: str, modes: dict[str, str]) -> None:
+def _refuse_unfetchable(checkout: Checkout, commit: str, fork: str) -> None:
     repo = checkout.repo
+    modes = repo.mirror.changed_modes(fork, commit)
     if any(path.endswith((features.ATTRIBUTES, gitmodules.FILE)) for path in modes):
         features.notice(repo.mirror, commit)
     if gitmodules.FILE in modes or gitmodules.GITLINK in modes.values():
@@ -110,14 +123,13 @@ def _refuse_secrets(checkout: Checkout, commit: str) -> None:
         raise AttemptError(ErrorKind.SECRET_COMMITTED, message)
 
 
-def _refuse_protected(
-    checkout: Checkout, changed: list[str], tree: str, pushed: str | None
+def refuse_protected(
+    checkout: Checkout, paths: Iterable[str], fault: str = "were changed and must be put back"
 ) -> None:
     spec = GitIgnoreSpec.from_lines(checkout.repo.policy.protected)
-    touched = {path for path in changed if spec.match_file(path) or POLICY_PATHS.match(path)}
-    if touched and pushed:
-        # What people already pushed to the branch is theirs to answer for.
-        touched &= set(checkout.repo.mirror.changed_paths(pushed, tree))
-    if touched:
-        message = f"Protected paths were changed and must be put back: {some_of(sorted(touched))}."
-        raise AttemptError(ErrorKind.PROTECTED_PATH, message)
+    if touched := sorted(
+        path for path in paths if spec.match_file(path) or POLICY_PATHS.match(path)
+    ):
+        raise AttemptError(
+            ErrorKind.PROTECTED_PATH, f"Protected paths {fault}: {some_of(touched)}."
+        )

@@ -8,6 +8,8 @@ from executor.model.errors import some_of
 from executor.model.exchange import Claim
 from executor.model.outcome import Outcome
 
+EARLIER_TRY = "refs/set-aside/earlier-try"
+
 
 class Origin(Enum):
     FRESH = ""
@@ -19,6 +21,10 @@ class Origin(Enum):
     CHECKPOINT_ELSEWHERE = (
         "An earlier attempt left unfinished work on another host, and it is not here. You are "
         "continuing from what was pushed."
+    )
+    AFRESH = (
+        "This merge was tried before, and has been started afresh. The files as that try left "
+        f"them are in the commit {EARLIER_TRY}: take from it what is still right."
     )
 
 

@@ -17,6 +17,7 @@ def verify_commit(checkout: Checkout, commit: str) -> None:
     attempt, checks = checkout.attempt, checkout.repo.policy.checks
     attempt.enter(Phase.VERIFY)
     if _any_runs_here(checkout):
+        checkout.warm_up()
         checkout.reset_to(commit, commit)
         checkout.set_up()
     try:

@@ -93,6 +93,20 @@ class Committer:
             git = git.using(GIT_AUTHOR_DATE=date)
         if self.recurring:
             message = _with_trailer(message, _trailer(self.recurring, tree))
+        return self._write(git, tree, parents, message)
+
+    def replay(self, commit: Commit, tree: str, parent: str) -> str:
+        """It keeps its author, date and message, and stays part of its recurring series."""
+        name, _, email = commit.author.removesuffix(">").rpartition(" <")
+        git = self.author.writing(self.mirror.git).using(
+            GIT_AUTHOR_NAME=name or email or self.author.name,
+            GIT_AUTHOR_EMAIL=email,
+            GIT_AUTHOR_DATE=commit.date,
+        )
+        trailer = rf"(?m)^({RECURRING_TRAILER}: .+ ){commit.tree}$"
+        return self._write(git, tree, [parent], re.sub(trailer, rf"\g<1>{tree}", commit.message))
+
+    def _write(self, git: Git, tree: str, parents: list[str], message: str) -> str:
         key = self.author.signing_key
         return git(
             *("commit-tree", tree, *(word for parent in parents for word in ("-p", parent))),

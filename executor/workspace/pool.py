@@ -46,8 +46,8 @@ class Tenancy:
         self.owner = owner
         self._lock = lock
 
-    def begin_work(self, head: str, checkpoint: str | None) -> None:
-        self.record(replace(self.owner, unsaved_since=head, checkpoint=checkpoint), durably=True)
+    def begin_work(self, head: str) -> None:
+        self.record(replace(self.owner, unsaved_since=head), durably=True)
 
     def snapshot(self) -> Snapshot:
         assert self.owner.unsaved_since

@@ -77,7 +77,7 @@ def read_head(mirror: Mirror, branch: str) -> str | None:
 def push(mirror: Mirror, commit: str, branch: str, *, replacing: str | None) -> None:
     """Move the branch only if it is still at `replacing`, and see for ourselves that it moved."""
     ref = BRANCHES + branch
-    with reaching(mirror):
+    with reaching(mirror, refusal=ErrorKind.PUSH_UNAUTHORIZED):
         pushed = mirror.git(
             *("push", "--porcelain", "--no-verify", "--no-follow-tags", "--recurse-submodules=no"),
             *(f"--force-with-lease={ref}:{replacing or ''}", "--", mirror.url, f"{commit}:{ref}"),
@@ -120,12 +120,12 @@ def _fetched_refs(mirror: Mirror) -> dict[str, str]:
 
 
 @contextmanager
-def reaching(mirror: Mirror) -> Iterator[None]:
+def reaching(mirror: Mirror, refusal: ErrorKind = ErrorKind.REMOTE_REFUSED) -> Iterator[None]:
     try:
         yield
     except GitError as error:
         if HOST_FAULTS.search(error.detail):
             raise
         refused = REFUSALS.search(error.detail)
-        kind = ErrorKind.REMOTE_REFUSED if refused else ErrorKind.REMOTE_UNREACHABLE
+        kind = refusal if refused else ErrorKind.REMOTE_UNREACHABLE
         raise AttemptError(kind, f"{without_credentials(mirror.url)}: {error.detail}") from error

@@ -86,7 +86,8 @@ def _capture(worktree: Worktree, head: str) -> Snapshot:
     git = _with_workers_objects(worktree).using(
         GIT_INDEX_FILE=staging / "index", GIT_OBJECT_DIRECTORY=staging / "objects"
     )
-    if head != worktree.commit:
+    # What a merge brings in is tracked, even if it is ignored or named like `.env`.
+    if head != worktree.commit and not worktree.is_merging:
         git("read-tree", "--reset", head)
     _remove_uncommittable(worktree, git)
     _spare_verbatim(worktree, git)

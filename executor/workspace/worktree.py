@@ -22,6 +22,7 @@ from executor.workspace import gitdir
 from executor.workspace.commits import Author
 from executor.workspace.git import Git, GitError, bare_environment, without_credentials
 from executor.workspace.keep import Keep
+from executor.workspace.merging import Merge
 from executor.workspace.mirror import Mirror, folder_name
 from executor.workspace.traps import is_storable
 
@@ -46,6 +47,8 @@ class Worktree:
         self.keep = Keep(self.tree, root)
         # Names the commit that the index holds. Absent while the two may disagree.
         self._marker = self.own_git / "CHECKED_OUT"
+        # Present while the commit is a merge that a worker has been put inside.
+        self._merging = self.own_git / "MERGING"
         self._modules = root / "modules"  # For each filled submodule, a root like this one.
         self._sandbox = sandbox
         self.git = Git(
@@ -94,6 +97,7 @@ class Worktree:
         if not self._can_update_to(commit):
             gitdir.create(self.own_git, self.mirror, commit)
         self._marker.unlink(missing_ok=True)
+        self._merging.unlink(missing_ok=True)
         self.reclaim()
         files.remove(self.worker_git)
         files.remove(self._modules)
@@ -127,6 +131,26 @@ class Worktree:
         (self.own_git / "HANDED_OVER").write_text(head)
         if head != self.commit:
             self.git.using(GIT_DIR=self.worker_git)("read-tree", "--reset", head)
+
+    def enter(self, merge: Merge) -> None:
+        """With its tree checked out, make the worker's `.git` as if git had stopped there."""
+        self._merging.touch()
+        git = self.git.using(GIT_DIR=self.worker_git)
+        shutil.copy2(self.index, self.worker_git / "index")
+        merged = [f"0 {'0' * len(merge.tree)}\t{path}" for path in merge.conflicts]
+        entries = "".join(f"{entry}\0" for entry in [*merged, *merge.stages])
+        git("update-index", "-z", "--index-info", stdin=os.fsencode(entries))
+        name = "CHERRY_PICK_HEAD" if merge.is_pick else "MERGE_HEAD"
+        (self.worker_git / name).write_text(f"{merge.theirs}\n")
+
+    @property
+    def is_merging(self) -> bool:
+        return self._merging.exists()
+
+    def unmerged(self) -> set[str]:
+        """As the worker's index has it."""
+        entries = self._ask_worker_git("ls-files", "-z", "-u").split("\0")[:-1]
+        return {entry.partition("\t")[2] for entry in entries}
 
     def worker_ref(self, name: str = "HEAD") -> str | None:
         """None where the worker's `.git` no longer says."""
