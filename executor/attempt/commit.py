@@ -1,24 +1,22 @@
 """Turning what a worker left into the commit that is checked and then published."""
 
 import re
-import shlex
-import textwrap
 from collections.abc import Iterable
+from dataclasses import replace
 
 from pathspec import GitIgnoreSpec
 
 from executor.attempt.checkout import Checkout
+from executor.attempt.context import Attempt
 from executor.attempt.programs import run_shell
+from executor.attempt.subject import subject_of
 from executor.config.policy import POLICY_FILE
-from executor.model.errors import AttemptError, ErrorKind, bounded, some_of
-from executor.model.exchange import Claim
-from executor.process.redactor import Redactor
+from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.workspace import features, gitmodules, lfs
 from executor.workspace.commits import Committer
 from executor.workspace.snapshot import Snapshot
 
 POLICY_PATHS = re.compile(rf"{re.escape(POLICY_FILE)}\Z|\.executor/")
-SUBJECT_WIDTH, LONGEST_BODY = 72, 2000
 
 
 def commit_work(checkout: Checkout, *, must_contain: str | None = None) -> str | None:
@@ -38,7 +36,7 @@ def commit_work(checkout: Checkout, *, must_contain: str | None = None) -> str |
     committer = Committer(repo.mirror, repo.author, attempt.job.recurring)
     head = snapshot.head if snapshot.head == fork_point else committer.adopt(snapshot.head)
     if head == fork_point or snapshot.tree != repo.mirror.tree_of(head):
-        message = commit_message(attempt.claim, attempt.secrets)
+        message = commit_message(attempt)
         head = committer.commit(snapshot.tree, [head], message)
     accept(checkout, head, fork_point)
     return head
@@ -52,19 +50,11 @@ def accept(checkout: Checkout, commit: str, fork_point: str) -> None:
     checkout.attempt.evidence.end_head = commit
 
 
-def commit_message(claim: Claim, secrets: Redactor) -> str:
-    job = claim.job
-    task = secrets.redact(job.prompt or "").strip() or job.recurring or _describe(job.argv)
-    first_line, _, rest = task.partition("\n")
-    subject = ": ".join(filter(None, [job.ticket, first_line.strip()])) or "Apply the job's changes"
-    short = textwrap.shorten(subject[: 4 * SUBJECT_WIDTH], SUBJECT_WIDTH, placeholder="...")
-    body = bounded(rest.strip() if short == subject else task, LONGEST_BODY)
-    return "\n\n".join(filter(None, [short, body, f"Executor-Job: {claim.lease.job_id}\n"]))
-
-
-def _describe(argv: list[str] | None) -> str:
-    """Only the program: its arguments were never meant for the repository's history."""
-    return f"Run {shlex.quote(argv[0].rpartition('/')[2])}" if argv else ""
+def commit_message(attempt: Attempt) -> str:
+    job = attempt.job
+    job = replace(job, prompt=job.prompt and attempt.secrets.redact(job.prompt))
+    trailer = f"Executor-Job: {attempt.claim.lease.job_id}\n"
+    return "\n\n".join(filter(None, [*subject_of(job), trailer]))
 
 
 def _fix_and_save(checkout: Checkout) -> Snapshot:

@@ -142,7 +142,7 @@ def _own_latest(tx: Transaction, lease: Lease, condition: str) -> AttemptRecord 
 
 
 def _saved_on_lane(tx: Transaction, lease: Lease, lane: str | None) -> AttemptRecord | None:
-    """What a job left that never meant to publish is not the branch's work."""
+    """What a command left, or a conflict half resolved, is not the branch's work."""
     for job_id, number in tx.rows(
         """SELECT job_id, number FROM attempts
            WHERE lane = ? AND saved = 1 AND passed_over = 0 AND job_id <> ?
@@ -151,7 +151,9 @@ def _saved_on_lane(tx: Transaction, lease: Lease, lane: str | None) -> AttemptRe
         lease.job_id,
     ):
         [(spec,)] = tx.rows("SELECT spec FROM specs WHERE job_id = ?", job_id)
-        if decode_job(spec).type.publishes:
-            query = f"SELECT {ATTEMPT} FROM attempts a WHERE job_id = ? AND number = ?"
-            return attempt_record(tx.rows(query, job_id, number)[0])
+        query = f"SELECT {ATTEMPT} FROM attempts a WHERE job_id = ? AND number = ?"
+        type, saved = decode_job(spec).type, attempt_record(tx.rows(query, job_id, number)[0])
+        was_pushed = saved.outcome and saved.outcome.evidence.publication
+        if was_pushed or (type.publishes and not type.resolves_conflicts):
+            return saved
     return None
