@@ -33,7 +33,7 @@ def publish_pull(attempt: Attempt, publication: Publication) -> None:
     if forge:
         attempt.enter(Phase.FORGE)
         attempt.save_record()
-    pull = current_pull(attempt)
+    pull = current_pull(attempt) or _opened_earlier(attempt, publication)
     if forge:
         attempt.link.confirm_lease()
     if attempt.link.held and not pull:
@@ -47,6 +47,15 @@ def publish_pull(attempt: Attempt, publication: Publication) -> None:
         attempt.outcome.follow_ups.append(
             follow_up(attempt.job, JobType.FOLLOW, pull, f"follow:{attempt.claim.work_name}")
         )
+
+
+def _opened_earlier(attempt: Attempt, publication: Publication) -> Pull | None:
+    """By an attempt that could not report it. A person may have closed or merged it since."""
+    forge, saved = reach_forge(attempt), attempt.claim.saved
+    if not (forge and saved and saved.job_id == attempt.claim.lease.job_id):
+        return None
+    pull = forge.find_pull(publication.branch)
+    return pull if pull and publication.head in pull.body else None
 
 
 def _write(attempt: Attempt, forge: Forge, publication: Publication, pull: Pull | None) -> Pull:

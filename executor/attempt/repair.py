@@ -11,6 +11,7 @@ from executor.attempt.publish import adopt_verified_work, publish, pushed_by_thi
 from executor.attempt.repository import Repository, open_repository, require_expected_head
 from executor.attempt.verify import verify_commit
 from executor.model.errors import AttemptError, ErrorKind
+from executor.model.evidence import Verdict
 from executor.model.pull import Pull, PullState, bound_to
 
 
@@ -75,7 +76,10 @@ def deferred_checks(attempt: Attempt, repo: Repository) -> set[str]:
 
 
 def verified_heads(attempt: Attempt) -> list[str]:
-    return [e.publication.head for e in attempt.claim.published if e.publication]
+    """Newest first. Once a branch has been checked, a head published with no checks is not one."""
+    published = attempt.claim.published
+    checked = [e for e in published if e.verification.verdict is not Verdict.NOT_DECLARED]
+    return [e.publication.head for e in checked or published if e.publication]
 
 
 def _bind_if_any(attempt: Attempt) -> Pull | None:

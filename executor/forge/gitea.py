@@ -9,20 +9,24 @@ from urllib.parse import quote, urljoin, urlsplit
 
 from executor.config.home import Home
 from executor.config.settings import MergeMethod, RepoSettings
-from executor.forge.address import locate
+from executor.forge.address import Address, locate
 from executor.forge.gitea_reviews import PAGE, read_reviews
 from executor.forge.http import Api, segment
 from executor.forge.rest import Json, RestForge, reads_replies
 from executor.forge.wire import Reply
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.pull import CiCheck, CiState, Pull, PullState, Review
+from executor.process.clock import now
 
 DRAFT_PREFIX = "WIP: "
-SETTLING_PAUSES = (0.2, 0.4, 0.8, 1.6)
+CHECKING_TIME = 5.0
+MERGE_PAUSES = (0.25, 0.5, 1.0, 1.5, 2.0)  # Longer in all than CHECKING_TIME.
 CLOSED_PULLS_SEARCHED = 250  # Gitea cannot filter by branch, and the list may be years long.
+MERGE_REFUSALS = (404, 405, 409, 422, 500)  # The first is also for one that is closed.
 STATES = {"pending": CiState.PENDING, "success": CiState.PASSED, "skipped": CiState.PASSED}
 # Gitea tells its refusals apart only in words.
-MAY_YET_MERGE = re.compile(r"try again later|status checks|approvals|review", re.IGNORECASE)
+CHECKING = "try again later"
+MAY_YET_MERGE = re.compile(f"{CHECKING}|status checks|approvals|review", re.IGNORECASE)
 
 
 def connect(repo: RepoSettings, home: Home) -> "Gitea":
@@ -33,6 +37,10 @@ def connect(repo: RepoSettings, home: Home) -> "Gitea":
 
 
 class Gitea(RestForge):
+    def __init__(self, api: Api, address: Address) -> None:
+        super().__init__(api, address)
+        self._unmergeable_since: dict[tuple[str, str], float] = {}
+
     def read_pull(self, data: Json) -> Pull:
         pull = super().read_pull(data)
         return replace(
@@ -48,15 +56,13 @@ class Gitea(RestForge):
 
         So it means a conflict only where the base has moved on, and only if it lasts.
         """
-        for pause in (0, *SETTLING_PAUSES):
-            time.sleep(pause)
-            data = self.api.get(f"/pulls/{number}")
-            pull = self.read_pull(data)
-            if pull.mergeable or pull.draft or pull.state is not PullState.OPEN:
-                return pull
-            if data["merge_base"] == data["base"]["sha"]:
-                return pull
-        return replace(pull, mergeable=False)
+        data = self.api.get(f"/pulls/{number}")
+        pull, base_head = self.read_pull(data), data["base"]["sha"]
+        if pull.mergeable or pull.draft or pull.state is not PullState.OPEN:
+            return pull
+        since = self._unmergeable_since.setdefault((pull.head, base_head), now())
+        conflicts = data["merge_base"] != base_head and now() - since >= CHECKING_TIME
+        return replace(pull, mergeable=False) if conflicts else pull
 
     @reads_replies
     def find_pull(self, branch: str) -> Pull | None:
@@ -106,8 +112,12 @@ class Gitea(RestForge):
     @reads_replies
     def merge(self, number: int, head: str, method: MergeMethod) -> Pull:
         wanted = {"Do": method.value, "head_commit_id": head}
-        reply = self.api.send("POST", f"/pulls/{number}/merge", wanted, allow=(405, 409, 422, 500))
-        pull = self.pull(number)
+        for pause in (0, *MERGE_PAUSES):
+            time.sleep(pause)
+            reply = self.api.send("POST", f"/pulls/{number}/merge", wanted, allow=MERGE_REFUSALS)
+            pull = self.pull(number)
+            if pull.head != head or pull.mergeable is False or CHECKING not in reply.message:
+                break
         if pull.state is PullState.MERGED and (reply.ok or pull.head == head):
             return pull
         if pull.head != head:

@@ -21,7 +21,8 @@ def run(attempt: Attempt) -> None:
     previous = attempt.claim.previous
     attempt.outcome.result = dict(previous.outcome.result) if previous and previous.outcome else {}
     if busy := [child.id for child in attempt.claim.children if not child.state.ended]:
-        return _sleep(attempt, f"job {busy[0]}", idle=LONGEST_SLEEP * 4)
+        # It may end before this attempt reports, and then nothing would cut a long sleep short.
+        return _sleep(attempt, f"job {busy[0]}", _idle(attempt, "busy"))
     pull = bind(attempt)
     if pull.state is PullState.MERGED:
         return _finish(attempt, "merged")

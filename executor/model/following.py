@@ -98,7 +98,8 @@ def _called_for(now: Situation, terms: Terms) -> Step:
     if not now.verified:
         return Park(
             f"Someone else pushed {pull.head[:12]}, which the executor has not verified. To have "
-            f"it checked, submit `--type resume --branch {pull.branch} -- true`, then retry this job."
+            f"it checked, submit `--type resume --branch {pull.branch} -- true` with this job's "
+            "checks, then retry this job."
         )
     if now.below and now.below.state is PullState.MERGED:
         return Retarget(now.below.base)
@@ -138,6 +139,8 @@ def _approach(now: Situation, terms: Terms) -> Step:
         return Wait(f"CI: {some_of(now.ci.pending)}" if now.ci.pending else nothing_yet)
     if terms.until is Until.GREEN:
         return Done("green")
+    if now.below and now.below.state is PullState.CLOSED:
+        return Park(f"{now.below.url}, which it is stacked on, was closed without a merge.")
     if now.below:
         return Wait(f"{now.below.url}, which it is stacked on, to be merged")
     if now.pull.draft:

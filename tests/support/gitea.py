@@ -102,6 +102,12 @@ class Gitea:
         assert reply.ok, (method, path, reply.status_code, reply.text)
         return reply.json() if reply.content else None
 
+    def render(self, markdown):
+        """As the page of a pull request would."""
+        wanted = {"Text": markdown, "Mode": "comment"}
+        options = {"json": wanted, "auth": (OWNER, self.password), "timeout": 60}
+        return self._session.post(f"{self.url}/api/v1/markdown", **options).text
+
     def new_token(self, user, *scopes):
         wanted = {"name": f"token{next(self.numbers)}", "scopes": scopes}
         return self.api("POST", f"/users/{user}/tokens", wanted, user=user)["sha1"]
@@ -169,8 +175,9 @@ class GiteaRepo(Remote):
         server.api("POST", "/user/repos", wanted)
         for user in (BOT, WRITER):
             self.api("PUT", f"/collaborators/{user}", {"permission": "write"})
-        # Gitea's own `update` hook does nothing for branches, at the cost of starting the program.
-        (self.path / "hooks/update").unlink()
+        # Each hook costs a start of the program, and these two have no work until `protect`.
+        for hook in ("update", "pre-receive"):
+            (self.path / "hooks" / hook).rename(self.path / "hooks" / f"{hook}.off")
         git(folder, "init", "-q", "-b", "main", self.clone)
         self.commit(files or {"README": "hello\n"})
         until(lambda: not self.api("GET", "")["empty"], what="Gitea to see the first push")
@@ -213,6 +220,8 @@ class GiteaRepo(Remote):
         return self.api("POST", f"/pulls/{number}/reviews", review, user=user)
 
     def protect(self, branch="main", checks=(), approvals=0, **options):
+        for hook in self.path.glob("hooks/*.off"):
+            hook.rename(hook.with_suffix(""))
         rule = {"rule_name": branch, "enable_push": True, "required_approvals": approvals}
         rule |= {"enable_status_check": bool(checks), "status_check_contexts": list(checks)}
         self.api("POST", "/branch_protections", rule | options)
