@@ -143,6 +143,7 @@ def test_a_kill_after_the_push_leaves_one_pull_request_and_one_run(host, gitea, 
     assert (tmp_path / "runs").read_text() == "ran\n"
 
 
+@pytest.mark.timeout(500)
 def test_ten_tickets_on_one_file_all_end_merged_or_parked_within_their_rounds(host, make_gitea):
     gitea, rounds = make_gitea({"list": "first\n"}), 2
     host.configure(AGENT_TABLE + gitea.table(agent="scripted", max_rounds=rounds, **UNATTENDED))

@@ -47,6 +47,9 @@ DISABLE_WEBHOOKS = true
 core.fsync = none
 [queue]
 TYPE = channel
+; The default. With a channel here, Gitea was seen to answer "try again later" for good.
+[queue.pr_patch_checker]
+TYPE = level
 [indexer]
 ISSUE_INDEXER_TYPE = db
 [log]
