@@ -70,5 +70,7 @@ def _stacked_on(attempt: Attempt, repo: Repository, pull: Pull) -> Pull | None:
     if not attempt.job.stack or pull.base == repo.remote.default_branch:
         return None
     below = require_forge(attempt).find_pull(pull.base)
-    is_ours = pull.base == attempt.claim.job.base or (below and below.state is PullState.OPEN)
+    is_ours = pull.base == attempt.claim.job.base or (
+        below and (below.state is PullState.OPEN or below.head == repo.base_head)
+    )
     return below if is_ours else None

@@ -24,7 +24,9 @@ class GitHubChecks:
         commit = f"/commits/{segment(head)}"
         runs = self.api.pages(f"{commit}/check-runs", FULL_PAGES, key="check_runs")
         statuses = self.api.pages(f"{commit}/status", FULL_PAGES, key="statuses")
-        latest = {(run["name"], _suite(run)): run for run in sorted(runs, key=lambda run: run["id"])}
+        latest = {
+            (run["name"], _suite(run)): run for run in sorted(runs, key=lambda run: run["id"])
+        }
         checks = [*map(_from_run, latest.values()), *map(_from_status, statuses)]
         checks.sort(key=lambda check: (check.name, BEST_FIRST.index(check.state)))
         return list({check.name: check for check in checks}.values())
