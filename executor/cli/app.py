@@ -17,12 +17,13 @@ from executor.config.loading import load_settings
 from executor.config.settings import Settings
 from executor.model.errors import InputError
 from executor.queue import open_queue
-from executor.queue.protocol import Queue, QueueError
+from executor.queue.protocol import Queue, QueueError, TokenRefused
 from executor.supervisor.control import supervisor_pid
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
 EXIT_NO_SUPERVISOR = 3
+EXIT_TOKEN_REFUSED = 77
 EXIT_TIMEOUT = 124
 
 
@@ -76,6 +77,8 @@ class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except TokenRefused as error:
+            _fail(error, EXIT_TOKEN_REFUSED)
         except InputError as error:
             _fail(error, EXIT_BAD_INPUT)
         except BrokenPipeError:

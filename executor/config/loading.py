@@ -106,12 +106,16 @@ def _typed(name: str, text: str) -> object:
     hint = get_type_hints(Settings)[name]
     if get_origin(hint) is list:
         return [item.strip() for item in text.split(",") if item.strip()]
+    if hint is bool:
+        return {"true": True, "1": True, "false": False, "0": False}.get(text.strip().lower(), text)
     is_whole = hint in (int, int | None) and re.fullmatch(r" *-?[0-9]{1,20} *", text)
     return int(text) if is_whole else text
 
 
 def _from_file(file: Path) -> dict[str, Any]:
     values = _valid(parse_toml(read_text(file, MAX_SETTINGS), str(file)), str(file))
+    for name in values.keys() & {"token_file", "ca_file"}:
+        values[name] = str(absolute(values[name], file.parent))
     if "home" in values:
         values["home"] = absolute(values["home"], file.parent)
     if agents := values.get("agents"):

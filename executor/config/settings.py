@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -39,6 +40,29 @@ def _cpus(value: object) -> float:
         if type(value) in (int, float, str) and 0.01 <= (cpus := float(str(value))) <= 2**20:
             return cpus
     raise ValueError(f"must be a number of CPUs, at least 0.01, not {shown(value)}")
+
+
+def _url(*schemes: str) -> Callable[[object], str]:
+    """It may hold a password, so the message does not repeat it."""
+
+    def read(value: object) -> str:
+        if (
+            isinstance(value, str)
+            and value.strip().partition("://")[0] in schemes
+            and value.isprintable()
+        ):
+            return value.strip()
+        raise ValueError(
+            f"must be a URL that starts with {' or '.join(f'{s}://' for s in schemes)}"
+        )
+
+    return read
+
+
+def _token(value: object) -> str:
+    if isinstance(value, str) and re.fullmatch(r"[!-~]+", value.strip()):
+        return value.strip()
+    raise ValueError("must be a token as `executor token create` prints it")
 
 
 class CgroupUse(StrEnum):
@@ -110,6 +134,7 @@ class RepoSettings:
     forge_token_file: Line | None = None
     merge_method: MergeMethod = MergeMethod.MERGE
     approvals: Annotated[int, Rule(lambda value: integer(value, least=0))] = 1
+    share_checkpoints: Flag = False
     has_ci: Flag = True
     max_rounds: Positive = 12
     follow_interval: Duration = 10.0
@@ -145,6 +170,15 @@ class Settings:
 
     home: Annotated[Path, Rule(lambda value: Path(line(value, MAX_LOCATION)))]
     file: Path | None = None  # The settings file that was read, if any.
+    queue: Annotated[str, Rule(_url("http", "https"))] | None = None
+    database: Annotated[str, Rule(_url("postgresql", "postgres"))] | None = field(
+        default=None, repr=False
+    )
+    token: Annotated[str, Rule(_token)] | None = field(default=None, repr=False)
+    token_file: Line | None = None
+    ca_file: Line | None = None
+    allow_cleartext: Flag = False
+    name: Line | None = None  # Of this host. By default its hostname.
     slots: Positive = field(default_factory=lambda: len(os.sched_getaffinity(0)))
     lease: Duration = 300.0
     heartbeat: Duration = 5.0
@@ -173,7 +207,11 @@ class Settings:
     @property
     def private_files(self) -> list[Path]:
         """The settings and every file of credentials that they name. No sandbox shows one."""
-        named: list[Path | str | None] = [self.file, *(a.token_file for a in self.agents.values())]
+        named: list[Path | str | None] = [
+            self.file,
+            self.token_file,
+            *(a.token_file for a in self.agents.values()),
+        ]
         for repo in self.repos.values():
             named += [
                 repo.forge_token_file,

@@ -14,6 +14,24 @@ class Host:
     name: str
     boot_id: str
     offers: frozenset[str] = frozenset()  # It may claim a job whose `needs` are among these.
+    run: str = ""  # Differs for each start of its supervisor.
+    version: str = ""
+    slots: int = 0
+    state: str = "running"  # Or paused, draining, stopping, stopped.
+    faults: tuple[str, ...] = ()  # Why it claims less than it might.
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostRecord:
+    id: str
+    name: str
+    version: str
+    slots: int
+    state: str  # As the host last said, or silent.
+    offers: list[str]
+    faults: list[str]
+    seen_at: float
+    running: list[int]  # Jobs.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +90,13 @@ class Report:
     outcome: Outcome
 
 
+@dataclass(frozen=True, kw_only=True)
+class LogPiece:
+    lease: Lease
+    offset: int
+    data: bytes
+
+
 class Answer(StrEnum):
     ACCEPTED = "accepted"
     STALE = "stale"
@@ -88,6 +113,7 @@ class Request:
     reports: list[Report] = field(default_factory=list)
     # None is no round of heartbeats. A list names every attempt that the host still holds.
     heartbeats: list[Heartbeat] | None = None
+    logs: list[LogPiece] = field(default_factory=list)  # Stored before the reports.
     wanted: int = 0
     quotas: dict[str, int] = field(default_factory=dict)  # At most so many claims with this need.
     only: list[int] | None = None  # Claim no other jobs than these.
@@ -103,4 +129,6 @@ class Reply:
     # Running on this host as far as the queue knows, yet missing from its round of heartbeats.
     forgotten: list[Claim] = field(default_factory=list)
     unmet: list[str] = field(default_factory=list)  # What ready jobs need that the host lacks.
+    log_sizes: dict[str, int] = field(default_factory=dict)  # By token. A refused log has none.
+    drain: bool = False
     ready_in: float | None = None  # Seconds until the next delayed job is due.

@@ -13,4 +13,4 @@ def open_queue(settings: Settings) -> Queue:
 
     home = Home(settings.home)
     home.create()
-    return Store(SQLite(home.database))
+    return Store(SQLite(home.database), home)

@@ -3,6 +3,7 @@
 Parameters are written `?`. A statement may also hold these marks:
 
     {id}, {real}     the types of a 64-bit integer and of a double
+    {bytes}          the type of binary data
     {for_update}     lock the selected rows until the transaction ends
     {skip_locked}    the same, passing over rows that another transaction holds
 """

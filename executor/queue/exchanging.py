@@ -1,12 +1,14 @@
 """One exchange with a host, from its reports to its claims."""
 
 from executor.model.exchange import Answer, Heartbeat, Lease, Reply, Request
-from executor.queue import claiming, gates, reporting
+from executor.queue import claiming, gates, hosts, logs, reporting
 from executor.queue.columns import possible_ids
 from executor.queue.database import Transaction
 
 
 def exchange(tx: Transaction, request: Request) -> Reply:
+    drain = hosts.note_host(tx, request)
+    sizes = {piece.lease.token: logs.append(tx, request.host.id, piece) for piece in request.logs}
     answers: dict[str, Answer] = {}
     for report in request.reports:
         answers[report.lease.token] = reporting.take_report(tx, request, report)
@@ -18,9 +20,11 @@ def exchange(tx: Transaction, request: Request) -> Reply:
     answers |= {lease.token: Answer.STOP for lease, (must_stop, _) in held.items() if must_stop}
     forgotten = [claiming.describe(tx, lease) for lease in _forgotten(request, list(held))]
     gates.open_due(tx)
-    claims, unmet = claiming.claim(tx, request)
+    claims, unmet = ([], []) if drain else claiming.claim(tx, request)
     return Reply(
         answers=answers,
+        log_sizes={token: size for token, size in sizes.items() if size is not None},
+        drain=drain,
         held=[lease.token for lease, (_, on_hold) in held.items() if on_hold],
         claims=claims,
         forgotten=forgotten,

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Protocol
 
-from executor.model.exchange import Reply, Request
+from executor.model.errors import InputError
+from executor.model.exchange import HostRecord, Reply, Request
 from executor.model.job import JobState, Submission
 from executor.model.outcome import JobRecord
 
@@ -19,6 +20,10 @@ class Fate(StrEnum):
 
 class QueueError(Exception):
     """The queue cannot be reached or written just now. Trying again may work."""
+
+
+class TokenRefused(InputError):
+    """The server does not know the token, or its role does not allow this."""
 
 
 class Queue(Protocol):
@@ -49,6 +54,14 @@ class Queue(Protocol):
 
     def hold(self, job_ids: Sequence[int], held: bool) -> None:
         """Withhold these jobs' pull requests, or release them."""
+
+    def read_log(self, job_id: int, attempt: int, offset: int) -> bytes:
+        """The next part of an attempt's log. Empty at its present end, or where there is none."""
+
+    def hosts(self) -> list[HostRecord]: ...
+
+    def drain(self, host: str) -> None:
+        """Ask the supervisor of the host with this name or id to drain, as `stop` does there."""
 
     def expired(self, age: float, *, after: int, limit: int) -> list[int]:
         """The next ids above `after` of jobs that ended `age` seconds ago and that nothing needs.

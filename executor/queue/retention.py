@@ -29,7 +29,7 @@ def forget(tx: Transaction, job_ids: Sequence[int], age: float) -> list[int]:
     query = f"SELECT j.id FROM jobs j WHERE {EXPIRED} AND j.id = ? {{for_update}}"
     rows = [row for id in possible_ids(job_ids) for row in tx.rows(query, tx.now - age, id)]
     tx.change_each("DELETE FROM dependencies WHERE after_id = ?", rows)
-    for table in ("dependencies", "publications", "attempts", "specs"):
+    for table in ("dependencies", "publications", "log_pieces", "attempts", "specs"):
         tx.change_each(f"DELETE FROM {table} WHERE job_id = ?", rows)
     tx.change_each("DELETE FROM jobs WHERE id = ?", rows)
     return [job_id for (job_id,) in rows]

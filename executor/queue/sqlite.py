@@ -104,7 +104,7 @@ class _Transaction:
 @lru_cache(maxsize=256)
 def _in_dialect(sql: str) -> str:
     # There is one writer at a time, so no row needs a lock.
-    return sql.format(id="INTEGER", real="REAL", for_update="", skip_locked="")
+    return sql.format(id="INTEGER", real="REAL", bytes="BLOB", for_update="", skip_locked="")
 
 
 def _connect(path: Path, busy_timeout: float) -> sqlite3.Connection:

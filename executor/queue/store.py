@@ -3,18 +3,21 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from executor.config.home import Home
 from executor.model.errors import InputError
-from executor.model.exchange import Reply, Request
+from executor.model.exchange import HostRecord, Reply, Request
 from executor.model.job import JobState, Submission
 from executor.model.outcome import JobRecord
-from executor.queue import exchanging, reading, retention, steering, submitting
+from executor.queue import exchanging, hosts, logs, reading, retention, steering, submitting
 from executor.queue.database import Database, Transaction
 from executor.queue.migrate import migrate, refuse_newer
 from executor.queue.protocol import Fate, JobStamp
 
 
 class Store:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, home: Home | None = None) -> None:
+        """`home` is where an embedded queue's own host keeps its logs."""
+        self._home = home
         self._database = database
         try:
             self._schema = migrate(database)
@@ -63,6 +66,20 @@ class Store:
     def hold(self, job_ids: Sequence[int], held: bool) -> None:
         with self._announced() as tx:
             steering.hold(tx, job_ids, held)
+
+    def read_log(self, job_id: int, attempt: int, offset: int) -> bytes:
+        if self._home and (data := logs.read_file(self._home.log(job_id, attempt), offset)):
+            return data
+        with self._database.reading() as tx:
+            return logs.read_rows(tx, job_id, attempt, offset)
+
+    def hosts(self) -> list[HostRecord]:
+        with self._database.reading() as tx:
+            return hosts.hosts(tx)
+
+    def drain(self, host: str) -> None:
+        with self._announced() as tx:
+            hosts.drain(tx, host)
 
     def expired(self, age: float, *, after: int, limit: int) -> list[int]:
         with self._database.reading() as tx:

@@ -86,6 +86,7 @@ CREATE TABLE attempts (
     unpublished INTEGER NOT NULL DEFAULT 0,    -- Its checkpoint was meant for a branch, and is on none.
     passed_over INTEGER NOT NULL DEFAULT 0,    -- No `resume` starts from what it left.
     slept INTEGER NOT NULL DEFAULT 0,
+    log_size {id} NOT NULL DEFAULT 0,          -- Of what its host has sent.
     cost {real} NOT NULL DEFAULT 0,
     outcome TEXT,
     PRIMARY KEY (job_id, number)
@@ -113,3 +114,32 @@ CREATE TABLE publications (
 CREATE INDEX publications_by_branch ON publications (repo, branch, published_at);
 
 CREATE INDEX publications_by_pull ON publications (repo, pr);
+
+CREATE TABLE log_pieces (
+    job_id {id} NOT NULL REFERENCES jobs (id),
+    number INTEGER NOT NULL,
+    ends_at {id} NOT NULL,
+    data {bytes} NOT NULL,
+    PRIMARY KEY (job_id, number, ends_at)
+);
+
+CREATE TABLE hosts (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    run TEXT NOT NULL,
+    draining_run TEXT,
+    version TEXT NOT NULL,
+    slots {id} NOT NULL,
+    state TEXT NOT NULL,
+    offers TEXT NOT NULL,
+    faults TEXT NOT NULL,
+    seen_at {real} NOT NULL
+);
+
+CREATE TABLE tokens (
+    name TEXT PRIMARY KEY,
+    role TEXT NOT NULL CHECK (role IN ('host', 'submit', 'read')),
+    digest TEXT NOT NULL UNIQUE,
+    created_at {real} NOT NULL,
+    revoked_at {real}
+);

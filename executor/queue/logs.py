@@ -1,0 +1,58 @@
+"""Attempts' logs: files beside an embedded queue, and rows where hosts have sent them."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from executor.model.exchange import LogPiece
+from executor.queue.columns import possible_ids
+from executor.queue.database import Transaction
+
+LARGEST_READ = 2**20
+LARGEST_LOG = 2**30
+
+
+def append(tx: Transaction, host_id: str, piece: LogPiece) -> int | None:
+    """Gives the stored size, from which the host goes on. None where the attempt is not its own."""
+    lease = piece.lease
+    found = possible_ids([lease.job_id]) and tx.rows(
+        """SELECT number, log_size FROM attempts WHERE job_id = ? AND token = ? AND host_id = ?
+           {for_update}""",
+        *(lease.job_id, lease.token, host_id),
+    )
+    if not found or (size := int(found[0][1])) >= LARGEST_LOG:
+        return None
+    if not 0 <= piece.offset <= size or not (news := piece.data[size - piece.offset :]):
+        return size
+    attempt = lease.job_id, found[0][0]
+    tx.change("INSERT INTO log_pieces VALUES (?, ?, ?, ?)", *attempt, size + len(news), news)
+    query = "UPDATE attempts SET log_size = ? WHERE job_id = ? AND number = ?"
+    tx.change(query, size + len(news), *attempt)
+    return size + len(news)
+
+
+def read_rows(tx: Transaction, job_id: int, attempt: int, offset: int) -> bytes:
+    rows = tx.rows(
+        """SELECT ends_at, data FROM log_pieces
+           WHERE job_id = ? AND number = ? AND ends_at > ? AND ends_at <= (
+               SELECT min(ends_at) + ? FROM log_pieces WHERE job_id = ? AND number = ? AND ends_at > ?)
+           ORDER BY ends_at""",
+        *(job_id, attempt, offset, LARGEST_READ, job_id, attempt, offset),
+    )
+    data = b"".join(piece for _, piece in rows)
+    return data[len(data) - (rows[-1][0] - offset) :] if rows else b""
+
+
+def read_file(path: Path, offset: int) -> bytes:
+    with suppress(FileNotFoundError), path.open("rb") as log:
+        log.seek(offset)
+        return log.read(LARGEST_READ)
+    return b""
+
+
+def expire(tx: Transaction, age: float) -> int:
+    return tx.change(
+        """DELETE FROM log_pieces WHERE EXISTS (
+               SELECT 1 FROM attempts a WHERE a.job_id = log_pieces.job_id
+               AND a.number = log_pieces.number AND a.finished_at < ?)""",
+        tx.now - age,
+    )

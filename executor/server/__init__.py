@@ -1,0 +1,1 @@
+"""`executor serve`: the queue over HTTP. It holds no state of its own."""
