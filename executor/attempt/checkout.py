@@ -11,6 +11,7 @@ from executor.attempt.prompt import Origin, Start, compose_prompt
 from executor.attempt.publish import published_head
 from executor.attempt.repository import Repository
 from executor.attempt.secrets import read_secrets
+from executor.attempt.sharing import sharing_commits
 from executor.attempt.worker import ArgvWorker, run_worker
 from executor.config.settings import SecretPhase
 from executor.model.errors import AttemptError, ErrorKind, some_of
@@ -106,7 +107,8 @@ class Checkout:
         )
         self.tenancy.begin_work(self.head)
         attempt.save_work = self.save
-        run_worker(attempt, self.repo.worker_deadline, prompt, worker)
+        with sharing_commits(attempt, self.repo, self.tenancy):
+            run_worker(attempt, self.repo.worker_deadline, prompt, worker)
 
     def save(self, snapshot: Snapshot | None = None) -> Snapshot:
         """Checkpoint the work. Whatever happens to the tree afterwards is not the worker's."""

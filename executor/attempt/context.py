@@ -71,16 +71,16 @@ class Attempt:
         self.cwd = self.scratch.work
         self.variables: dict[str, str] = {}  # What the phases so far want programs to be told.
         self.save_work: Callable[[], object] | None = None  # Set while edits may be unsaved.
-        self._phase, self._phase_began = Phase.ADMIT, now()
+        self.phase, self._phase_began = Phase.ADMIT, now()
 
     def enter(self, phase: Phase) -> None:
         self.time_phase()
-        self._phase = phase
+        self.phase = phase
         self.link.send(Progress(phase, self.evidence.end_head or self.evidence.start_head))
 
     def time_phase(self) -> None:
-        spent = self.evidence.phases.get(self._phase, 0.0) + now() - self._phase_began
-        self.evidence.phases[self._phase], self._phase_began = round(spent, 3), now()
+        spent = self.evidence.phases.get(self.phase, 0.0) + now() - self._phase_began
+        self.evidence.phases[self.phase], self._phase_began = round(spent, 3), now()
 
     def save_record(self) -> None:
         redact_outcome(self.secrets, self.outcome)

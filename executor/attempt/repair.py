@@ -9,6 +9,7 @@ from executor.attempt.context import Attempt
 from executor.attempt.forge import current_pull, require_forge
 from executor.attempt.publish import adopt_verified_work, publish, pushed_by_this_job
 from executor.attempt.repository import Repository, open_repository, require_expected_head
+from executor.attempt.sharing import take_up_shared_work
 from executor.attempt.verify import verify_commit
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Verdict
@@ -46,6 +47,7 @@ def continue_branch(
 ) -> None:
     """A worker goes on from the checkpoint or the pushed head, and its work is published."""
     pushed = repo.pushed_head
+    take_up_shared_work(attempt, repo)
     if adopt_verified_work(attempt, repo):
         _require_built_on(attempt, repo, attempt.evidence.end_head)
         return publish(attempt, repo)

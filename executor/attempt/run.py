@@ -59,6 +59,7 @@ def _survives(attempt: Attempt, step: Step) -> bool:
 
 def _admit(attempt: Attempt) -> None:
     brand.take_on(attempt.marks[OWNERSHIP_VARIABLE])
+    _refuse_unlisted_repository(attempt)
     learn_host_secrets(attempt.secrets, attempt.settings, attempt.job.repo)
     if attempt.job.repo or attempt.job.agent:
         learn_agent_secrets(attempt.secrets, attempt.settings)
@@ -67,6 +68,13 @@ def _admit(attempt: Attempt) -> None:
     if attempt.cgroup:
         attempt.resources.callback(attempt.cgroup.remove)
         attempt.cgroup.create(attempt.settings)
+
+
+def _refuse_unlisted_repository(attempt: Attempt) -> None:
+    """The queue gives a host no such job. This holds even if the queue is not to be trusted."""
+    repo, settings = attempt.job.repo, attempt.settings
+    if repo and settings.queue and repo not in settings.repo_spellings:
+        raise AttemptError(ErrorKind.INVALID_JOB, f"This host's settings do not name {repo}.")
 
 
 def _account(attempt: Attempt) -> None:

@@ -2,6 +2,7 @@
 
 from executor.cli.app import program
 from executor.cli.gc import gc
+from executor.cli.hosts import drain, hosts
 from executor.cli.jobs import cancel, hold, list_jobs, logs, release, retry, show, wait
 from executor.cli.submit import submit
 from executor.cli.supervision import pause, reload, status, stop, unpause
@@ -26,6 +27,8 @@ main = program(
         pause,
         unpause,
         reload,
+        hosts,
+        drain,
         gc,
     ],
 )

@@ -49,13 +49,14 @@ def _see_through(app: App, job_id: int, watch: "_Watch") -> JobRecord:
     from executor.supervisor.on_demand import Patron
 
     record = app.queue.get(job_id)
-    follower = Follower(app.queue, app.home, job_id, current_attempt(record))
+    follower = Follower(app.queue, job_id, current_attempt(record))
     with Patron(
         app.home, _with_ancestors(app.queue, record), [*app.argv_for("host"), "run", "--on-demand"]
     ) as patron:
 
         def on_poll(record: JobRecord) -> None:
-            if watch.wants_running(record):
+            # On a server's queue the fleet runs it, and our token would not let us.
+            if watch.wants_running(record) and not app.settings.queue:
                 patron.ensure()
 
         while True:

@@ -1,31 +1,20 @@
 """Copying a job's logs to stdout as they grow."""
 
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from itertools import islice
 
 from executor.cli.output import print_bytes
 from executor.cli.waiting import BackOff
-from executor.config.home import Home
 from executor.model.outcome import AttemptRecord, JobRecord
 from executor.queue.protocol import Queue
 
-CHUNK = 2**20
+MOST_PARTS_AT_ONCE = 16  # A busy writer must not keep a follower from looking at the job.
 
 
-def copy_log(path: Path, offset: int = 0, show: Callable[[bytes], None] = print_bytes) -> int:
-    """Print what the log holds beyond the offset, and return the new offset."""
-    try:
-        log = path.open("rb")
-    except FileNotFoundError:  # An attempt is claimed before it writes, and some never write.
-        return offset
-    with log:
-        # Stopping at the present end keeps a busy writer from holding the caller here.
-        end = log.seek(0, 2)
-        log.seek(offset)
-        while offset < end and (chunk := log.read(min(CHUNK, end - offset))):
-            show(chunk)
-            offset += len(chunk)
-    return offset
+def log_parts(queue: Queue, job_id: int, attempt: int, offset: int = 0) -> Iterator[bytes]:
+    while part := queue.read_log(job_id, attempt, offset):
+        offset += len(part)
+        yield part
 
 
 def current_attempt(record: JobRecord) -> int:
@@ -40,13 +29,12 @@ class Follower:
     def __init__(
         self,
         queue: Queue,
-        home: Home,
         job_id: int,
         attempt: int,
         show: Callable[[bytes], None] = print_bytes,
     ) -> None:
         self._show = show
-        self._queue, self._home, self._job_id = queue, home, job_id
+        self._queue, self._job_id = queue, job_id
         self._attempt, self._offset = attempt, 0
         self._back_off = BackOff()
 
@@ -75,10 +63,11 @@ class Follower:
         attempt = next((each for each in record.attempts if each.number == self._attempt), None)
         if attempt is None:
             return None
-        before = self._offset
-        self._offset = copy_log(self._home.log(self._job_id, self._attempt), before, self._show)
-        if self._offset > before:
+        parts = log_parts(self._queue, self._job_id, self._attempt, self._offset)
+        for part in parts if attempt.finished_at else islice(parts, MOST_PARTS_AT_ONCE):
+            self._offset += len(part)
             self._back_off.reset()
+            self._show(part)
         if attempt.finished_at is None:
             return None
         self._attempt, self._offset = self._attempt + 1, 0

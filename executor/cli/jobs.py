@@ -6,8 +6,8 @@ import click
 
 from executor.cli.app import App, pass_app
 from executor.cli.describe import job_details, job_table
-from executor.cli.following import Follower, copy_log, current_attempt
-from executor.cli.output import print_json, print_lines, say
+from executor.cli.following import Follower, current_attempt, log_parts
+from executor.cli.output import print_bytes, print_json, print_lines, say
 from executor.cli.params import (
     DELAY,
     DURATION,
@@ -69,15 +69,14 @@ def logs(app: App, job_id: int, attempt: int | None, follow: bool, as_json: bool
     chosen = _find_attempt(record, attempt)
     if follow:
         first = attempt or current_attempt(record)
-        Follower(app.queue, app.home, job_id, first).follow(last_attempt=attempt)
+        Follower(app.queue, job_id, first).follow(last_attempt=attempt)
     elif as_json:
         print_json(_log_document(app, job_id, chosen))
     elif chosen is None:
         say(f"Job {job_id} is {record.state} and has had no attempt.")
-    elif (path := app.home.log(job_id, chosen.number)).exists():
-        copy_log(path)
     else:
-        say(f"Attempt {chosen.number} of job {job_id} has no log in {app.home.logs}.")
+        for part in log_parts(app.queue, job_id, chosen.number):
+            print_bytes(part)
 
 
 def _find_attempt(record: JobRecord, number: int | None) -> AttemptRecord | None:
@@ -89,8 +88,8 @@ def _find_attempt(record: JobRecord, number: int | None) -> AttemptRecord | None
 
 
 def _log_document(app: App, job_id: int, attempt: AttemptRecord | None) -> dict[str, object]:
-    path = app.home.log(job_id, attempt.number) if attempt else None
-    text = path.read_bytes().decode(errors="replace") if path and path.exists() else ""
+    parts = log_parts(app.queue, job_id, attempt.number) if attempt else ()
+    text = b"".join(parts).decode(errors="replace")
     return {"id": job_id, "attempt": attempt.number if attempt else None, "text": text}
 
 

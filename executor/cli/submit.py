@@ -63,5 +63,8 @@ def validated(app: App, raw_jobs: Iterable[tuple[str, object]]) -> list[Submissi
 
 
 def warn_if_unserved(app: App) -> None:
-    if supervisor_pid(app.home) is None:
+    if app.settings.queue:
+        if not any(host.is_present for host in app.queue.hosts()):
+            say("No host works on this queue. Jobs stay queued until one does.")
+    elif supervisor_pid(app.home) is None:
         say(f"No supervisor serves {app.home.path}. Jobs stay queued until `executor run` starts.")

@@ -7,6 +7,7 @@ import click
 
 from executor.cli.app import EXIT_NO_SUPERVISOR, App, pass_app
 from executor.cli.describe import local_time
+from executor.cli.hosts import host_table
 from executor.cli.output import labelled, print_json, print_lines, say, table
 from executor.cli.params import DELAY, json_option
 from executor.model.errors import InputError
@@ -22,10 +23,11 @@ from executor.supervisor.control import ask, await_exit
 def status(app: App, as_json: bool) -> None:
     """Show the supervisor, its slots and the queue.
 
-    Exits 3 where no supervisor runs.
+    Exits 3 where no supervisor runs: on this home or, for a server's queue, on any host.
     """
     supervisor = ask(app.home, "status")
     counts = dict.fromkeys(JobState, 0) | app.queue.counts()
+    fleet = app.queue.hosts() if app.settings.queue else []
     if as_json:
         dated = supervisor and supervisor | {"started_at": rfc3339(supervisor["started_at"])}
         print_json({"home": str(app.home.path), "supervisor": dated, "queue": counts})
@@ -35,7 +37,8 @@ def status(app: App, as_json: bool) -> None:
         print_lines(
             _describe(supervisor) if supervisor else labelled([("supervisor", "none runs")])
         )
-    sys.exit(0 if supervisor else EXIT_NO_SUPERVISOR)
+        print_lines(["", *host_table(fleet)] if fleet else [])
+    sys.exit(0 if supervisor or any(host.is_present for host in fleet) else EXIT_NO_SUPERVISOR)
 
 
 def _describe(supervisor: dict[str, Any]) -> list[str]:

@@ -51,7 +51,7 @@ def _narrate(app: App, job_id: int) -> None:
         print_lines([attempt_ending(attempt)])
         narrator = Narrator()
 
-    follower = Follower(app.queue, app.home, job_id, current_attempt(app.queue.get(job_id)), show)
+    follower = Follower(app.queue, job_id, current_attempt(app.queue.get(job_id)), show)
     print_lines([job_ending(follower.follow(on_attempt_end=on_attempt_end))])
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated
 
 from executor.config.agent_settings import BUILT_IN, AgentSettings
-from executor.model.git_names import MAX_LOCATION, Location
+from executor.model.git_names import MAX_LOCATION, Location, has_password
 from executor.model.job import Checks, Job
 from executor.model.quantities import Delay, Duration, Size
 from executor.model.rules import Rule, Shorthand, shown
@@ -203,6 +203,17 @@ class Settings:
     @property
     def all_agents(self) -> dict[str, AgentSettings]:
         return BUILT_IN | self.agents
+
+    @property
+    def repo_spellings(self) -> set[str]:
+        """How a job from a server may name the repositories that this host allows."""
+        identities = [repo_identity(repo.url) for repo in self.repos.values()]
+        return {
+            *self.repos,
+            *identities,
+            *(f"{identity}.git" for identity in identities),
+            *(repo.url for repo in self.repos.values() if not has_password(repo.url)),
+        }
 
     @property
     def private_files(self) -> list[Path]:

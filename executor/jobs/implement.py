@@ -5,6 +5,7 @@ from executor.attempt.commit import commit_work
 from executor.attempt.context import Attempt
 from executor.attempt.publish import adopt_verified_work, publish, pushed_by_this_job
 from executor.attempt.repository import Repository, open_repository, require_expected_head
+from executor.attempt.sharing import take_up_shared_work
 from executor.attempt.verify import verify_commit
 from executor.model.errors import AttemptError, ErrorKind
 from executor.workspace.commits import list_commits
@@ -12,6 +13,7 @@ from executor.workspace.commits import list_commits
 
 def run(attempt: Attempt) -> None:
     repo = open_repository(attempt)
+    take_up_shared_work(attempt, repo)
     ours = repo.pushed_head if pushed_by_this_job(attempt, repo) else None
     if not ours:
         _refuse_foreign_commits(attempt, repo)

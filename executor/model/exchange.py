@@ -33,6 +33,10 @@ class HostRecord:
     seen_at: float
     running: list[int]  # Jobs.
 
+    @property
+    def is_present(self) -> bool:
+        return self.state not in ("stopped", "silent")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Lease:

@@ -95,7 +95,8 @@ class Scope:
         received = self._signals.take() if self._signals.fd in ready else ()
         if signal.SIGCHLD in received:
             self.reap()
-        for watcher in self.watchers:
+        # A watcher may itself wait here, after which `ready` is stale and the list may differ.
+        for watcher in list(self.watchers):
             watcher.attend(ready)
         if signal.SIGTERM in received:
             # The supervisor gives its reason before its signal, but perhaps after our poll.

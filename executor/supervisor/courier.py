@@ -3,7 +3,7 @@
 import os
 import select
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,9 +15,11 @@ from executor.model.errors import InputError
 from executor.model.exchange import Reply, Request
 from executor.process import files
 from executor.process.channel import Channel
+from executor.process.clock import now
 from executor.queue import open_queue
 from executor.queue.protocol import Queue, QueueError
 from executor.supervisor.housekeeping.schedule import LOOK_EVERY, Housekeeper
+from executor.supervisor.log_shipping import INTERVAL, LogShipper
 from executor.supervisor.preflight import Preflight
 
 
@@ -50,6 +52,9 @@ class Courier:
         self._queue: Queue | None = None
         self._housekeeper = Housekeeper()
         self._short_of_space = False
+        self._logs = LogShipper(self._home)
+        self._logs_due = 0.0
+        self._bare: Request | None = None  # The last that was delivered, less all that it carried.
         self._poller = select.poll()
         self._poller.register(channel.fd, select.POLLIN)
         self._poller.register(self._news, select.POLLIN)
@@ -60,7 +65,7 @@ class Courier:
             signal.signal(number, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         while self._channel.connected:
-            for fd, _ in self._poller.poll(LOOK_EVERY * 1000):
+            for fd, _ in self._poller.poll((INTERVAL if self._logs.active else LOOK_EVERY) * 1000):
                 if fd == self._channel.fd:
                     self._attend_supervisor()
                 else:
@@ -68,9 +73,10 @@ class Courier:
                     self._channel.send(Doorbell())
                 self._channel.finish_sending()
             if self._queue and self._channel.connected:
+                self._ship_logs_if_due()
                 self._housekeeper.attend(self._settings, short_of_space=self._short_of_space)
         if self._queue:
-            self._queue.close()
+            self._say_goodbye(self._queue)
         self._housekeeper.close(self._settings)
         # The group is ours alone, and may still hold a probe of an agent.
         os.killpg(os.getpid(), signal.SIGKILL)
@@ -92,16 +98,53 @@ class Courier:
         try:
             ready = self._preflight.check()
             self._short_of_space = not ready.may_claim
-            host = replace(request.host, offers=ready.offers)
+            host = replace(request.host, offers=ready.offers, faults=tuple(ready.faults))
             wanted = request.wanted if ready.may_claim else 0
-            reply = self._open().exchange(replace(request, host=host, wanted=wanted))
+            reply = self._deliver(replace(request, host=host, wanted=wanted))
         except (QueueError, OSError) as error:
+            self._bare = None
             return Undelivered(str(error))
         except InputError as error:
             return Refused(error)
         return Delivered(
             reply, ready.faults, self._preflight.look_into(reply.unmet) or ready.undecided
         )
+
+    def _deliver(self, request: Request) -> Reply:
+        queue = self._open()
+        self._bare = Request(
+            host=request.host, lease_seconds=request.lease_seconds, retry_delay=request.retry_delay
+        )
+        if not self._settings.queue:
+            return queue.exchange(request)
+        ended = [report.lease for report in request.reports]
+        self._logs.follow([*ended, *(beat.lease for beat in request.heartbeats or ())])
+        # Whoever follows a log stops at its attempt's report, so the log must be there first.
+        pieces, more = self._logs.news(ended) if ended else ([], False)
+        while more:
+            self._send(queue, replace(self._bare, logs=pieces, heartbeats=request.heartbeats))
+            pieces, more = self._logs.news(ended)
+        return self._send(queue, replace(request, logs=pieces))
+
+    def _send(self, queue: Queue, request: Request) -> Reply:
+        reply = queue.exchange(request)
+        self._logs.heard(request, reply)
+        return reply
+
+    def _ship_logs_if_due(self) -> None:
+        """Not during an outage, when it would only keep the heartbeats waiting."""
+        if self._queue and self._bare and self._logs.active and now() >= self._logs_due:
+            self._logs_due = now() + INTERVAL
+            try:
+                if pieces := self._logs.news()[0]:
+                    self._send(self._queue, replace(self._bare, logs=pieces))
+            except (QueueError, OSError, InputError):
+                self._bare = None
+
+    def _say_goodbye(self, queue: Queue) -> None:
+        with suppress(QueueError, OSError, InputError), closing(queue):
+            if self._bare:
+                queue.exchange(replace(self._bare, host=replace(self._bare.host, state="stopped")))
 
     def _open(self) -> Queue:
         if self._queue is None:

@@ -1,7 +1,7 @@
 """When to go to the queue, what to ask of it, and what to do with its reply."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from executor.attempt.lease import LeaseTerms
 from executor.config.settings import Settings
@@ -35,6 +35,8 @@ class Dispatcher:
         self.appetite = Appetite()
         self.courier = CourierLine(loop, settings, self._hear)
         self.faults: list[str] = []  # Why the host claims less than it might.
+        self.state = "running"  # As the queue is told.
+        self.asked_to_drain = False
         self.undecided = False  # An agent is being probed for a job that is ready.
         self.outage: str | None = None
         self.failures = 0  # Exchanges in a row that did not reach the queue.
@@ -114,7 +116,7 @@ class Dispatcher:
             self._heartbeat_at, attempts.confirmation_wanted = now() + self._heartbeat(), False
         self._news, self._asked_at, self._asked_with = False, lease_now(), self.settings
         self._in_flight = Request(
-            host=self._host,
+            host=replace(self._host, slots=self.settings.slots, state=self.state),
             lease_seconds=max(terms.length for terms in self._terms()),
             retry_delay=self.settings.retry_delay,
             reports=list(attempts.outbox.values()),
@@ -148,6 +150,7 @@ class Dispatcher:
             if reply.answers.get(report.lease.token) is Answer.STALE:
                 log.warning("the queue had already given up on attempt %s", report.lease)
         self._pass_on_answers(request, reply)
+        self.asked_to_drain |= reply.drain
         for claim in reply.forgotten:
             attempts.take_over(claim, self.settings)
         for claim in reply.claims:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from executor.config.home import Home
 from executor.config.settings import SandboxUse, Settings
+from executor.model.job import JobType
 from executor.process.clock import now
 
 if TYPE_CHECKING:
@@ -42,6 +43,12 @@ class Preflight:
         if settings.sandbox is SandboxUse.ALL:
             self._faults["sandbox"] = self._test("sandbox")
         self._checked_at = now()
+        repos = settings.repo_spellings if settings.queue else ["*"]
+        self._fixed_offers = {
+            *(f"label:{label}" for label in settings.labels),
+            *(f"repo:{repo}" for repo in repos),
+            *(f"type:{type}" for type in JobType),
+        }
         self._agents: dict[str, AgentPreflight] = {}  # By need.
 
     def check(self) -> Readiness:
@@ -56,7 +63,7 @@ class Preflight:
         undecided = "" in obstacles.values()
         obstacles |= self._faults
         offers = {need for need, obstacle in obstacles.items() if obstacle is None}
-        offers.update(f"label:{label}" for label in self._settings.labels)
+        offers |= self._fixed_offers
         no_room = disk_fault(self._home, self._settings.min_free_disk)
         faults = [fault for fault in (*obstacles.values(), no_room) if fault]
         unconfined = self._settings.sandbox is SandboxUse.ALL and self._faults["sandbox"]

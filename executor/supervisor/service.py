@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from executor import __version__
 from executor.agents.launcher import ensure_launcher
 from executor.config.home import Home
 from executor.config.settings import Settings
@@ -43,7 +44,7 @@ def supervise(
         log.log(level, "a supervisor (pid %s) already runs on %s", supervisor_pid(home), home.path)
         return int(mode is Mode.SERVICE)
     ensure_launcher(home)
-    supervisor = Supervisor(settings, load, _host(home), mode, _cgroups(settings))
+    supervisor = Supervisor(settings, load, _host(home, settings), mode, _cgroups(settings))
     dispatcher = supervisor.dispatcher
     if max_jobs is not None:
         dispatcher.appetite.remaining = max_jobs
@@ -73,7 +74,13 @@ def _cgroups(settings: Settings) -> Path | None:
     return root
 
 
-def _host(home: Home) -> Host:
+def _host(home: Home, settings: Settings) -> Host:
     if not home.host_id.exists():
         files.write_durably(home.host_id, os.urandom(8).hex().encode())
-    return Host(id=home.host_id.read_text().strip(), name=socket.gethostname(), boot_id=boot_id())
+    return Host(
+        id=home.host_id.read_text().strip(),
+        name=settings.name or socket.gethostname(),
+        boot_id=boot_id(),
+        run=os.urandom(8).hex(),
+        version=__version__,
+    )

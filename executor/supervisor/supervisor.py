@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 LAST_TRIES = 4  # At reaching the queue before exit. Reports that are still owed stay on disk.
+FIXED_FOR_A_RUN = ("home", "queue", "token", "token_file", "ca_file", "name")
 FIRST_PATRON_WAIT = 10.0
 
 
@@ -103,9 +104,12 @@ class Supervisor:
         due = NEVER
         if self.dispatcher.refusal or now() >= self._terminate_at:
             self._terminate("The supervisor was stopped.")
+        if self.dispatcher.asked_to_drain:
+            self._drain(None)
         if self._mode is Mode.ON_DEMAND:
             due = self._follow_patrons()
         self.dispatcher.appetite.open = not (self._draining or self._paused)
+        self.dispatcher.state = self._state()
         return min(due, self._terminate_at)
 
     def _follow_patrons(self) -> float:
@@ -131,8 +135,9 @@ class Supervisor:
         """Gives the reason, where the old settings stay. Running attempts keep theirs."""
         try:
             settings = call_in_child(self._load)
-            if settings.home != self._home.path:
-                raise InputError("home: moving it takes a restart")
+            for name in FIXED_FOR_A_RUN:
+                if getattr(settings, name) != getattr(self.dispatcher.settings, name):
+                    raise InputError(f"{name}: changing it takes a restart")
         except (InputError, OSError) as error:
             log.error("keeping the old settings: %s", error)
             return str(error)

@@ -33,13 +33,20 @@ class Checkpoints:
     def ref(self) -> str:
         return f"refs/executor/checkpoints/{self.work}"
 
+    @property
+    def title(self) -> str:
+        return f"Checkpoint of job {self.work}\n"
+
     def save(self, snapshot: Snapshot, previous: str | None) -> Checkpoint:
-        parents = [snapshot.head, *filter(None, [previous]), *snapshot.aside.values()]
-        trailers = (f"{ASIDE_TRAILER}{name} {id}\n" for name, id in snapshot.aside.items())
-        message = f"Checkpoint of job {self.work}\n\n{''.join(trailers)}"
-        commit = Committer(self.mirror, EXECUTOR).commit(snapshot.tree, parents, message)
+        commit = self.commit(snapshot, previous)
         self.mirror.set_own_ref(self.ref, commit)
         return Checkpoint(commit, snapshot.head, snapshot.aside)
+
+    def commit(self, snapshot: Snapshot, previous: str | None) -> str:
+        parents = [snapshot.head, *filter(None, [previous]), *snapshot.aside.values()]
+        trailers = (f"{ASIDE_TRAILER}{name} {id}\n" for name, id in snapshot.aside.items())
+        message = f"{self.title}\n{''.join(trailers)}"
+        return Committer(self.mirror, EXECUTOR).commit(snapshot.tree, parents, message)
 
     def latest(self, recorded: str | None) -> Checkpoint | None:
         """The job's newest checkpoint on this host, proven to build on the one in the queue."""

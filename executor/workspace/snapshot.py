@@ -59,6 +59,12 @@ def _save_module(module: Worktree) -> str:
     return commit
 
 
+def snapshot_of_commit(worktree: Worktree, head: str) -> Snapshot:
+    """Changes nothing in the tree, so its worker may still be running."""
+    _send(worktree, _with_workers_objects(worktree), head)
+    return Snapshot(head, worktree.mirror.tree_of(head))
+
+
 def _capture_somehow(worktree: Worktree, start_head: str) -> Snapshot:
     """A worker that wrecked its `.git` loses its commits' history, but none of their content."""
     try:

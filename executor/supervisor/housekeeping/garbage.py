@@ -51,6 +51,8 @@ def artifacts(round: Round) -> None:
 
 
 def jobs(round: Round) -> None:
+    if round.settings.queue:
+        return  # The server sees to its own.
     spared = _running_jobs(round) | {
         repos.stamp_of(owner.work)[0]
         for mirror in round.mirrors()
