@@ -10,6 +10,8 @@ from executor.cli.doctor import doctor
 from executor.cli.execute import execute
 from executor.cli.install import install_service
 from executor.cli.params import POSITIVE
+from executor.cli.serve import serve
+from executor.cli.tokens import token
 
 
 @click.command()
@@ -30,7 +32,7 @@ def run(app: App, slots: int | None, once: bool, max_jobs: int | None, on_demand
 main = program(
     "executor",
     "Run unattended jobs against git repositories.",
-    [run, execute, doctor, install_service],
+    [run, execute, doctor, install_service, serve, token],
 )
 
 if __name__ == "__main__":

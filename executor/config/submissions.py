@@ -3,7 +3,7 @@
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -15,7 +15,7 @@ from executor.config.loading import absolute
 from executor.config.reading import too_large
 from executor.config.settings import Settings, repo_identity
 from executor.config.validation import refusal, validate
-from executor.model.git_names import branch_name, has_password, is_url
+from executor.model.git_names import MAX_LOCATION, branch_name, has_password, is_url
 from executor.model.job import Job, JobType, Submission
 from executor.model.rules import shown
 from executor.model.values import integer, line
@@ -33,6 +33,7 @@ class _Repo:
     reference: str | None = None
     identity: str | None = None
     agent: str | None = None
+    left_to_server: bool = False  # Whose settings may know its agent.
 
 
 class _FieldError(Exception):
@@ -42,18 +43,55 @@ class _FieldError(Exception):
 
 def to_submissions(raw_jobs: Iterable[tuple[str, object]], settings: Settings) -> list[Submission]:
     """Each raw job comes with its place, which leads any error about it."""
-    find_repo = cache(partial(_find_repo, settings))
+    if settings.queue:
+        return _submissions(raw_jobs, partial(_find_for_server, settings), agents=None)
+    return _submissions(raw_jobs, partial(_find_repo, settings), settings.all_agents)
+
+
+def received(raw_jobs: Iterable[tuple[str, object]], settings: Settings) -> list[Submission]:
+    """On a server: names and paths are the hosts' to resolve, so no file is looked at."""
+    return _submissions(raw_jobs, partial(_find_on_server, settings), agents=None)
+
+
+def revalidated(sent: Sequence[Submission], settings: Settings) -> list[Submission]:
+    """On a server, for what a client says that it has validated."""
+    raw_jobs = (
+        (new.place, msgspec.to_builtins(new.job) | {"after": [*new.job.after, *new.after_keys]})
+        for new in sent
+    )
+    return [
+        replace(checked, repo_identity=_agreed_identity(new, checked, settings))
+        for new, checked in zip(sent, received(raw_jobs, settings), strict=True)
+    ]
+
+
+def _agreed_identity(sent: Submission, checked: Submission, settings: Settings) -> str | None:
+    """The submitter may know what a name or a link stands for, where the server does not."""
+    if not (sent.repo_identity and sent.job.repo) or sent.job.repo in settings.repos:
+        return checked.repo_identity
+    try:
+        return line(sent.repo_identity, MAX_LOCATION)
+    except ValueError as error:
+        raise refusal(sent.place, "repo_identity", str(error)) from None
+
+
+def _submissions(
+    raw_jobs: Iterable[tuple[str, object]],
+    find_repo: Callable[[str], _Repo],
+    agents: Collection[str] | None,
+) -> list[Submission]:
+    find_repo = cache(find_repo)
     submissions = []
     for place, raw in raw_jobs:
         try:
-            submissions.append(_submission(raw, place, find_repo, settings))
+            submissions.append(_submission(raw, place, find_repo, agents))
         except _FieldError as error:
             raise refusal(place, error.field, error.cause) from None
     return submissions
 
 
 def _submission(
-    raw: object, place: str, find_repo: Callable[[str], _Repo], settings: Settings
+    raw: object, place: str, find_repo: Callable[[str], _Repo], agents: Collection[str] | None
 ) -> Submission:
     if not isinstance(raw, dict):
         raise refusal(place, "", f"a job must be a table of fields, not {shown(raw)}")
@@ -61,14 +99,16 @@ def _submission(
     after_keys = _take_keys(written)
     job = validate(Job, written, place)
     repo = find_repo(job.repo) if job.repo else _Repo()
-    job = _completed(job, repo)
+    named_agent, job = job.agent, _completed(job, repo)
     if conflict := next(conflicts(job), None):
         raise _FieldError(*conflict)
-    if job.agent and job.agent not in settings.all_agents:
-        known = ", ".join(settings.all_agents)
+    if job.agent and agents is not None and job.agent not in agents:
+        known = ", ".join(agents)
         raise _FieldError("agent", f"{shown(job.agent)} is not in the settings, which have {known}")
     if len(msgspec.json.encode([job, after_keys])) > MAX_JOB:
         raise too_large(place or "the job", MAX_JOB)
+    if repo.left_to_server:
+        job = replace(job, agent=named_agent)
     return Submission(job=job, after_keys=after_keys, repo_identity=repo.identity, place=place)
 
 
@@ -100,6 +140,35 @@ def _find_repo(settings: Settings, reference: str) -> _Repo:
         reference = _url(reference) if is_url(reference) else _local_path(reference, settings)
     repo = settings.repo(reference)
     return _Repo(reference, repo_identity(repo.url), repo.agent)
+
+
+def _find_for_server(settings: Settings, reference: str) -> _Repo:
+    if reference not in settings.repos:
+        if is_url(reference):
+            reference = _url(reference)
+        elif _is_path(reference):
+            reference = str(absolute(reference))
+        else:
+            return _Repo(reference, reference, left_to_server=True)
+    repo = settings.repo(reference)
+    return _Repo(reference, repo_identity(repo.url), repo.agent, left_to_server=not repo.agent)
+
+
+def _find_on_server(settings: Settings, reference: str) -> _Repo:
+    if repo := settings.repos.get(reference):
+        return _Repo(reference, repo_identity(repo.url), repo.agent)
+    location = _url(reference).removeprefix("file://")
+    if location.startswith("/"):
+        return _Repo(reference, os.path.normpath(location).removesuffix("/.git"))
+    if is_url(reference):
+        return _Repo(reference, repo_identity(reference), settings.repo(reference).agent)
+    if _is_path(reference):
+        raise _FieldError("repo", f"{shown(reference)} is no name, URL or absolute path")
+    return _Repo(reference, reference)
+
+
+def _is_path(reference: str) -> bool:
+    return reference.startswith(("/", ".", "~"))
 
 
 def _url(url: str) -> str:

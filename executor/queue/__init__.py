@@ -1,6 +1,5 @@
-"""The queue: its protocol, and the SQL store that implements it."""
+"""The queue: its protocol, the SQL store that implements it, and the client of a server."""
 
-from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.queue.protocol import Queue
 
@@ -8,9 +7,10 @@ from executor.queue.protocol import Queue
 def open_queue(settings: Settings) -> Queue:
     """Connect to the queue. A forked child must neither use nor close its parent's."""
     # Imported here because the supervisor needs only the protocol, and forks cost what it holds.
-    from executor.queue.sqlite import SQLite
-    from executor.queue.store import Store
+    if settings.queue:
+        from executor.queue.http import HttpQueue
 
-    home = Home(settings.home)
-    home.create()
-    return Store(SQLite(home.database), home)
+        return HttpQueue(settings)
+    from executor.queue.opening import open_store
+
+    return open_store(settings)

@@ -1,0 +1,72 @@
+"""The web application: its routes, its chores, and how errors become answers."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from executor.config.settings import Settings
+from executor.model.errors import InputError
+from executor.queue.columns import storable
+from executor.queue.protocol import QueueError
+from executor.queue.store import Store
+from executor.server import description, hosts_api, jobs_api, retention_api, upkeep  # noqa: F401
+from executor.server.access import Gate
+from executor.server.operations import OPERATIONS, Services
+from executor.server.waiting_room import WaitingRoom
+
+LEASES_EVERY = 2.0
+RETENTION_EVERY = 3600.0
+
+
+def create_app(settings: Settings, store: Store) -> FastAPI:
+    # FastAPI's own description and its pages would be served without a token.
+    app = FastAPI(openapi_url=None, redirect_slashes=False, lifespan=_chores)
+    app.state.services = Services(settings, store, Gate(store), WaitingRoom(store))
+    for each in OPERATIONS:
+        app.router.add_route(each.path, each.serve, [each.method])
+    app.router.add_route("/healthz", _health, ["GET"])
+    for kind in (HTTPException, InputError, QueueError, ClientDisconnect):
+        app.add_exception_handler(kind, _problem)
+    return app
+
+
+@asynccontextmanager
+async def _chores(app: FastAPI) -> AsyncIterator[None]:
+    services: Services = app.state.services
+    store, settings = services.store, services.settings
+    chores = [
+        services.waiting_room.attend(store.doorbell()),
+        upkeep.repeat(partial(upkeep.pass_time, store, settings), LEASES_EVERY),
+        upkeep.repeat(partial(upkeep.forget_the_old, store, settings), RETENTION_EVERY),
+    ]
+    tasks = [asyncio.create_task(chore) for chore in chores]
+    yield
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+
+
+async def _health(request: Request) -> JSONResponse:
+    def reach_database() -> None:
+        with request.app.state.services.store.transaction(write=False) as tx:
+            tx.rows("SELECT 1")
+
+    await run_in_threadpool(reach_database)
+    return JSONResponse({"status": "ok"})
+
+
+async def _problem(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+    if isinstance(error, QueueError):
+        # The cause names the database, and the caller may not have shown a valid token.
+        upkeep.log.warning("%s", error)
+        return JSONResponse({"error": "its database is unavailable: see the server's log"}, 503)
+    return JSONResponse({"error": storable(str(error))}, 400)

@@ -1,0 +1,120 @@
+"""Submitting, reading and steering jobs."""
+
+from typing import Any
+
+import msgspec
+from fastapi import HTTPException
+
+from executor.config.submissions import received, revalidated
+from executor.model.errors import InputError
+from executor.model.job import JobState, Submission
+from executor.model.outcome import JobRecord
+from executor.model.view import job_view
+from executor.queue.http_messages import Count, Hold, Jobs, Message, Retry
+from executor.server.access import ANYONE, PEOPLE, SUBMITTERS
+from executor.server.operations import LARGE_BODY, Call, operation
+
+Document = dict[str, Any]
+
+
+class OneJob(Message):
+    id: int
+
+
+class Selection(Message):
+    state: JobState | None = None
+    limit: Count | None = None
+
+
+class Page(Message):
+    state: JobState | None = None
+    limit: Count = 50
+
+
+class LogPart(Message):
+    id: Count
+    attempt: Count
+    offset: Count = 0
+
+
+class Queued(msgspec.Struct):
+    id: int
+
+
+@operation("POST /jobs", SUBMITTERS, LARGE_BODY)
+def submit(call: Call, body: Document | list[Document]) -> Queued | list[Queued]:
+    """Queue a job as written in a job file, or a list of them: all or none."""
+    settings = call.services.settings
+    if isinstance(body, dict):
+        return Queued(*call.store.submit(received([("", body)], settings)))
+    placed = [(f"job {number}", raw) for number, raw in enumerate(body, 1)]
+    return [Queued(job_id) for job_id in call.store.submit(received(placed, settings))]
+
+
+@operation("POST /submissions", SUBMITTERS, LARGE_BODY)
+def submit_prepared(call: Call, body: list[Submission]) -> list[int]:
+    """Queue jobs that a client has prepared. They are validated again."""
+    return call.store.submit(revalidated(body, call.services.settings))
+
+
+@operation("GET /jobs", ANYONE)
+def list_jobs(call: Call, query: Page) -> list[Document]:
+    """The newest jobs, as `list --json` prints them. A limit of 0 is all."""
+    return list(map(job_view, call.store.jobs(state=query.state, limit=query.limit or None)))
+
+
+@operation("GET /jobs/{id}", ANYONE)
+def show(call: Call, query: OneJob) -> Document:
+    """A job, as `show --json` prints it."""
+    return job_view(record(call, query))
+
+
+@operation("GET /jobs/{id}/attempts/{attempt}/log", PEOPLE)
+def read_log(call: Call, query: LogPart) -> bytes:
+    """The next part of an attempt's log. Empty at its present end."""
+    return call.store.read_log(query.id, query.attempt, query.offset)
+
+
+@operation("GET /records", ANYONE)
+def records(call: Call, query: Selection) -> list[JobRecord]:
+    """The newest jobs, as the queue records them."""
+    return call.store.jobs(state=query.state, limit=query.limit)
+
+
+@operation("GET /records/{id}", ANYONE)
+def record(call: Call, query: OneJob) -> JobRecord:
+    """A job, as the queue records it."""
+    try:
+        return call.store.get(query.id)
+    except InputError as error:
+        raise HTTPException(404, str(error)) from None
+
+
+@operation("POST /states", ANYONE, LARGE_BODY)
+def states(call: Call, body: Jobs) -> dict[int, JobState]:
+    """The states of these jobs, by id. It changes nothing."""
+    return call.store.states(body.ids)
+
+
+@operation("GET /counts", ANYONE)
+def counts(call: Call) -> dict[JobState, int]:
+    """How many jobs are in each state."""
+    return call.store.counts()
+
+
+@operation("POST /cancel", SUBMITTERS)
+def cancel(call: Call, body: Jobs) -> None:
+    """End queued and parked jobs, and ask running ones to stop."""
+    call.store.cancel(body.ids)
+
+
+@operation("POST /retry", SUBMITTERS, LARGE_BODY)
+def retry(call: Call, body: Retry) -> None:
+    """Queue failed, cancelled or parked jobs again."""
+    call.store.retry(body.ids, note=body.note, timeout=body.timeout)
+
+
+@operation("POST /hold", SUBMITTERS)
+def hold(call: Call, body: Hold) -> None:
+    """Withhold these jobs' pull requests, or release them."""
+    call.store.hold(body.ids, body.held)

@@ -1,0 +1,46 @@
+"""What the queue needs done even when no host is asking."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from starlette.concurrency import run_in_threadpool
+
+from executor.config.settings import Settings
+from executor.model.errors import InputError
+from executor.queue import gates, logs, reporting
+from executor.queue.protocol import QueueError
+from executor.queue.store import Store
+
+log = logging.getLogger("executor.server")
+
+BATCH = 500
+
+
+async def repeat(chore: Callable[[], None], pause: float) -> None:
+    """A lasting failure is logged once."""
+    failing = False
+    while True:
+        try:
+            await run_in_threadpool(chore)
+            failing = False
+        except (QueueError, InputError) as error:
+            if not failing:
+                log.warning("%s", error)
+            failing = True
+        await asyncio.sleep(pause)
+
+
+def pass_time(store: Store, settings: Settings) -> None:
+    with store.transaction(write=True) as tx:
+        reporting.expire_leases(tx, settings.retry_delay)
+        gates.open_due(tx)
+
+
+def forget_the_old(store: Store, settings: Settings) -> None:
+    with store.transaction(write=True) as tx:
+        logs.expire(tx, settings.keep_logs)
+    last = 0
+    while batch := store.expired(settings.keep_jobs, after=last, limit=BATCH):
+        store.forget(batch, settings.keep_jobs)
+        last = batch[-1]

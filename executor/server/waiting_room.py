@@ -1,0 +1,124 @@
+"""Where hosts wait for news. One look at the queue serves all, and one job wakes one host."""
+
+import asyncio
+import os
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from starlette.concurrency import run_in_threadpool
+
+from executor.queue.http_messages import News
+from executor.queue.protocol import QueueError
+from executor.queue.store import Store
+from executor.server.outlook import QUIET, Outlook, look
+
+LOOK_EVERY = 1.0  # Not all that makes a job ready rings the bell.
+LEAST_PAUSE = 0.05
+PATIENCE = 1.0  # With a host that was woken for a job, before the next is.
+
+
+@dataclass(eq=False)
+class _Waiter:
+    host_id: str | None
+    cursor: str
+    answer: asyncio.Future[News]
+
+
+class WaitingRoom:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._waiters: dict[_Waiter, None] = {}  # The longest waiting first.
+        self._offered: dict[int, float] = {}
+        self._last_change = secrets.token_hex(8)
+        self._look_now = asyncio.Event()
+        self._closed = self._unheard = False
+
+    async def wait(
+        self,
+        host_id: str | None,
+        cursor: str,
+        seconds: float,
+        hung_up: Callable[[], Awaitable[object]],
+    ) -> News:
+        if host_id is None and cursor != self._last_change:
+            return News(bool(cursor), self._last_change)
+        cursor = cursor or QUIET
+        if self._closed or not seconds:
+            return News(False, cursor)
+        waiter = _Waiter(host_id, cursor, asyncio.get_running_loop().create_future())
+        self._waiters[waiter] = None
+        if self._unheard:
+            self._look_now.set()
+        gone = asyncio.ensure_future(hung_up())
+        try:
+            await asyncio.wait(
+                [waiter.answer, gone], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+            )
+        finally:
+            gone.cancel()
+            self._waiters.pop(waiter, None)
+        return waiter.answer.result() if waiter.answer.done() else News(False, cursor)
+
+    async def attend(self, bell: int) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_reader(bell, self._hear, bell)
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._look_now.wait(), LOOK_EVERY)
+                self._look_now.clear()
+                if self._waiters:
+                    with suppress(QueueError):
+                        self._wake(await run_in_threadpool(self._look))
+                    await asyncio.sleep(LEAST_PAUSE)
+        finally:
+            loop.remove_reader(bell)
+
+    def close(self) -> None:
+        self._closed = True
+        for waiter in list(self._waiters):
+            self._answer(waiter, News(False, waiter.cursor))
+
+    def _hear(self, bell: int) -> None:
+        with suppress(BlockingIOError):
+            os.read(bell, 65536)
+        self._last_change, self._unheard = secrets.token_hex(8), True
+        self._look_now.set()
+        for waiter in [each for each in self._waiters if each.host_id is None]:
+            self._answer(waiter, News(True, self._last_change))
+
+    def _look(self) -> Outlook:
+        with self._store.transaction(write=False) as tx:
+            return look(tx)
+
+    def _wake(self, outlook: Outlook) -> None:
+        for waiter in list(self._waiters):
+            if waiter.host_id and (now := outlook.orders.get(waiter.host_id, QUIET)) != waiter.cursor:
+                self._answer(waiter, News(True, now))
+        since = time.monotonic() - PATIENCE
+        self._offered = {job_id: at for job_id, at in self._offered.items() if at > since}
+        self._unheard = False
+        for needs, job_ids in outlook.ready:
+            self._offer(needs, job_ids, outlook.with_room)
+
+    def _offer(
+        self, needs: frozenset[str], job_ids: list[int], with_room: dict[str, frozenset[str]]
+    ) -> None:
+        fresh = [job_id for job_id in job_ids if job_id not in self._offered]
+        free = [waiter for waiter in self._waiters if waiter.host_id in with_room]
+        able = [waiter for waiter in free if needs <= with_room[waiter.host_id or ""]]
+        # A host looks for an agent only once it has heard that a job needs it. So one is told.
+        woken = able or free[:1]
+        for waiter, _ in zip(woken, fresh, strict=False):
+            self._answer(waiter, News(True, waiter.cursor))
+        if woken:
+            self._offered |= dict.fromkeys(fresh, time.monotonic())
+        elif fresh:
+            self._unheard = True
+
+    def _answer(self, waiter: _Waiter, news: News) -> None:
+        del self._waiters[waiter]
+        waiter.answer.set_result(news)
