@@ -1,7 +1,7 @@
 """Give jobs to a host, at a cost that does not grow with the queue."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from executor.model.exchange import Claim, Lease, Request
 from executor.model.job import JobType
@@ -19,7 +19,7 @@ def claim(tx: Transaction, request: Request) -> tuple[list[Claim], list[str]]:
 
     def can_run(needs: str) -> bool:
         unmet.update(lacking := decode_needs(needs) - request.host.offers)
-        return not lacking
+        return not lacking and all(request.quotas.get(need, 1) > 0 for need in decode_needs(needs))
 
     found = (
         _best(tx, request, can_run) if request.only is None else _among(tx, request.only, can_run)
@@ -35,6 +35,8 @@ def claim(tx: Transaction, request: Request) -> tuple[list[Claim], list[str]]:
             claims.append(describe(tx, lease))
             if len(claims) == request.wanted:
                 break
+    # Another host may have passed over the jobs that were locked here and then left.
+    tx.has_news |= tx.locks_rows and 0 < len(claims) < len(found)
     return claims, sorted(unmet)
 
 
@@ -81,25 +83,29 @@ def _best(tx: Transaction, request: Request, can_run: Callable[[str], bool]) -> 
     return found
 
 
-def _distinct_needs(tx: Transaction) -> Iterator[str]:
+def _distinct_needs(tx: Transaction) -> list[str]:
     """One step of the index for each, where DISTINCT would read every open job."""
-    query = "SELECT min(needs) FROM jobs WHERE gate = 'open' AND needs > ?"
-    needs = ""
-    while needs := tx.rows(query, needs)[0][0]:
-        yield needs
+    rows = tx.rows(
+        """WITH RECURSIVE steps (needs) AS (
+               SELECT min(needs) FROM jobs WHERE gate = 'open'
+               UNION ALL
+               SELECT (SELECT min(needs) FROM jobs WHERE gate = 'open' AND needs > steps.needs)
+               FROM steps WHERE steps.needs IS NOT NULL)
+           SELECT needs FROM steps"""
+    )
+    return [needs for (needs,) in rows if needs]
 
 
 def _among(tx: Transaction, job_ids: list[int], can_run: Callable[[str], bool]) -> list[Row]:
-    query = (
-        "SELECT gate, priority, id, last_attempt, needs FROM jobs WHERE id IN (...) {skip_locked}"
-    )
     wanted = generation = possible_ids(job_ids)
     while generation:
         offspring = rows_among(tx, "SELECT id FROM jobs WHERE parent IN (...)", generation)
         generation = [child for (child,) in offspring]
         wanted = wanted + generation
-    rows = rows_among(tx, query, wanted)
-    return [row[1:] for row in rows if row[0] == "open" and can_run(row[-1])]
+    rows = rows_among(tx, "SELECT id, gate, needs FROM jobs WHERE id IN (...)", wanted)
+    ready = [job_id for job_id, gate, needs in rows if gate == "open" and can_run(needs)]
+    query = "SELECT priority, id, last_attempt, needs FROM jobs WHERE id IN (...) {skip_locked}"
+    return rows_among(tx, query, ready)
 
 
 def _lease(tx: Transaction, request: Request, job_id: int, number: int) -> Lease | None:

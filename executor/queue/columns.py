@@ -8,7 +8,7 @@ import msgspec
 from executor.model.evidence import Phase
 from executor.model.job import Job
 from executor.model.outcome import AttemptRecord, Outcome
-from executor.queue.database import Row
+from executor.queue.database import Row, refused_value
 
 ATTEMPT = (
     "a.job_id, a.number, a.host_name, a.started_at, a.finished_at, a.phase, a.charged, a.outcome"
@@ -30,10 +30,14 @@ def encode_needs(job: Job) -> str:
 
 def encode_outcome(outcome: Outcome) -> str:
     try:
-        return msgspec.json.encode(outcome).decode()
+        text = msgspec.json.encode(outcome).decode()
     except UnicodeEncodeError:  # A file name that is not UTF-8 must not cost a report.
-        plain = json.dumps(msgspec.to_builtins(outcome), ensure_ascii=False)
-        return storable(plain)
+        text = storable(json.dumps(msgspec.to_builtins(outcome), ensure_ascii=False))
+    try:
+        _decode_outcome(text)  # One that cannot be read back would stop every claim of its job.
+    except msgspec.DecodeError as error:
+        raise refused_value(error) from None
+    return text
 
 
 def storable(text: str) -> str:

@@ -29,21 +29,22 @@ def first_gate(unmet: int, lane: str | None) -> str:
 def pass_turns(tx: Transaction, lanes: Iterable[str | None]) -> None:
     """On each of these lanes where no job has the turn, give it to the oldest in line."""
     if turns := [(tx.now, lane, lane) for lane in dict.fromkeys(lanes) if lane]:
-        tx.change_each(
+        tx.has_news |= tx.change_each(
             f"""UPDATE jobs SET gate = CASE WHEN not_before > ? THEN 'time' ELSE 'open' END
                 WHERE id = (SELECT min(id) FROM jobs WHERE lane = ? AND gate = 'lane')
                   AND NOT EXISTS (SELECT 1 FROM jobs WHERE lane = ? AND {HAS_TURN})""",
             turns,
-        )
+        ) > 0
 
 
 def open_due(tx: Transaction) -> None:
-    tx.change("UPDATE jobs SET gate = 'open' WHERE gate = 'time' AND not_before <= ?", tx.now)
+    due = "SELECT id FROM jobs WHERE gate = 'time' AND not_before <= ? {skip_locked}"
+    if tx.change(f"UPDATE jobs SET gate = 'open' WHERE id IN ({due})", tx.now):
+        tx.has_news = True
 
 
-def next_due_in(tx: Transaction) -> float | None:
-    [(due,)] = tx.rows("SELECT min(not_before) FROM jobs WHERE gate = 'time'")
-    return None if due is None else max(0.0, float(due) - tx.now)
+def any_open(tx: Transaction) -> bool:
+    return tx.rows("SELECT min(needs) FROM jobs WHERE gate = 'open'")[0][0] is not None
 
 
 def release_dependents(tx: Transaction, succeeded: int) -> list[str | None]:
@@ -54,6 +55,7 @@ def release_dependents(tx: Transaction, succeeded: int) -> list[str | None]:
     freed = f"{dependents} AND gate = 'after' AND unmet = 0"
     lanes = [lane for (lane,) in tx.rows(f"SELECT lane FROM jobs WHERE {freed}", succeeded)]
     tx.change(f"UPDATE jobs SET gate = {FIRST_GATE} WHERE {freed}", succeeded)
+    tx.has_news |= bool(lanes)
     return lanes
 
 

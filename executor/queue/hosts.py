@@ -1,5 +1,7 @@
 """The hosts that have been heard from, and the operator's wish that one should drain."""
 
+import math
+
 import msgspec
 
 from executor.model.errors import InputError
@@ -9,6 +11,7 @@ from executor.queue.database import Transaction
 
 # An idle host's heartbeats would otherwise each cost a write.
 SEEN_WITHIN = 30.0
+LONGEST_REPRIEVE = 60.0
 
 
 def note_host(tx: Transaction, request: Request) -> bool:
@@ -21,7 +24,10 @@ def note_host(tx: Transaction, request: Request) -> bool:
            FROM hosts WHERE id = ?""",
         host.id,
     )
-    if not rows or rows[0][:-2] != facts or rows[0][-2] < tx.now - SEEN_WITHIN:
+    silence = tx.now - rows[0][-2] if rows else math.inf
+    if silence > request.lease_seconds / 2:
+        _reprieve_after_outage(tx, request)
+    if silence > min(SEEN_WITHIN, request.lease_seconds / 4) or rows[0][:-2] != facts:
         tx.change(
             """INSERT INTO hosts (id, name, run, version, slots, state, offers, faults, seen_at)
                VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
@@ -32,6 +38,23 @@ def note_host(tx: Transaction, request: Request) -> bool:
             *(host.id, *facts, tx.now),
         )
     return bool(rows) and rows[0][-1] == host.run
+
+
+def _reprieve_after_outage(tx: Transaction, request: Request) -> None:
+    """Where no host at all was heard, the fault was likely the queue's. Give the others time.
+
+    The first one back would otherwise take their jobs just before they deliver their results.
+    """
+    [(heard_at,)] = tx.rows("SELECT max(seen_at) FROM hosts")
+    if heard_at is not None and tx.now - heard_at > request.lease_seconds / 2:
+        until = tx.now + min(request.lease_seconds, LONGEST_REPRIEVE)
+        tx.change(
+            """UPDATE attempts SET expires_at = ?, reprieved = 1 WHERE (job_id, number) IN (
+                   SELECT job_id, number FROM attempts
+                   WHERE status = 'running' AND expires_at < ? AND reprieved = 0 AND host_id <> ?
+                   {skip_locked})""",
+            *(until, until, request.host.id),
+        )
 
 
 def hosts(tx: Transaction) -> list[HostRecord]:

@@ -16,14 +16,15 @@ def queue_follow_ups(tx: Transaction, parent_id: int, parent: Job, follow_ups: l
     [(identity,)] = tx.rows("SELECT repo FROM jobs WHERE id = ?", parent_id)
     jobs = [replace(job, repo=parent.repo, after=[]) for job in follow_ups[:MOST_FOLLOW_UPS]]
     submitting.submit(tx, [Submission(job=job, repo_identity=identity) for job in jobs], parent_id)
+    tx.has_news = True
 
 
 def wake_parent(tx: Transaction, job_id: int) -> None:
-    tx.change(
+    tx.has_news |= tx.change(
         """UPDATE jobs SET gate = 'open', not_before = 0
            WHERE id = (SELECT parent FROM jobs WHERE id = ?) AND gate = 'time'""",
         job_id,
-    )
+    ) > 0
 
 
 def note_publication(tx: Transaction, job_id: int, number: int, evidence: Evidence) -> None:

@@ -31,10 +31,13 @@ def append(tx: Transaction, host_id: str, piece: LogPiece) -> int | None:
 
 
 def read_rows(tx: Transaction, job_id: int, attempt: int, offset: int) -> bytes:
+    if not (possible_ids([job_id]) and possible_ids([attempt]) and 0 <= offset < 2**62):
+        return b""
     rows = tx.rows(
         """SELECT ends_at, data FROM log_pieces
            WHERE job_id = ? AND number = ? AND ends_at > ? AND ends_at <= (
-               SELECT min(ends_at) + ? FROM log_pieces WHERE job_id = ? AND number = ? AND ends_at > ?)
+               SELECT min(ends_at) + ? FROM log_pieces
+               WHERE job_id = ? AND number = ? AND ends_at > ?)
            ORDER BY ends_at""",
         *(job_id, attempt, offset, LARGEST_READ, job_id, attempt, offset),
     )

@@ -19,7 +19,7 @@ def migrate(database: Database, folder: Path = MIGRATIONS) -> int:
         # Asked again: another process may have migrated while this one waited for the lock.
         current = refuse_newer(tx, known, database.name)
         if 0 < current < known:
-            database.back_up(current)
+            database.back_up(tx, current)
         tx.change("CREATE TABLE IF NOT EXISTS migrations (number INTEGER PRIMARY KEY)")
         for script in scripts:
             if _number(script) > current:
@@ -35,6 +35,19 @@ def refuse_newer(tx: Transaction, known: int, name: str) -> int:
             f"up to {known}). Upgrade the executor, or use another home."
         )
     return current
+
+
+def refuse_outdated(tx: Transaction, known: int, name: str) -> None:
+    """Another program may have migrated or moved the queue since this one opened it."""
+    query = "SELECT (SELECT max(number) FROM migrations), moved_to FROM job_counter"
+    [(current, moved_to)] = tx.rows(query)
+    if current > known:
+        refuse_newer(tx, known, name)
+    if moved_to:
+        raise InputError(
+            f"{name}: this queue was moved to {moved_to}. Set `queue` to the URL of its server, "
+            "or `database` for the server itself."
+        )
 
 
 def _version(tx: Transaction) -> int:

@@ -38,23 +38,24 @@ class _Attempt(NamedTuple):
     retried_after: int
     stop_requested: int
     parent: int | None
+    has_dependents: bool
     spec: str
 
 
 ATTEMPTS = f"""
     SELECT a.job_id, a.number, a.token, a.status, a.charged, a.charged_before, a.hand_backs_before,
            j.state, j.lane, {gates.HAS_TURN}, j.last_attempt, j.retried_after, j.stop_requested,
-           j.parent, s.spec
+           j.parent, EXISTS (SELECT 1 FROM dependencies WHERE after_id = j.id), s.spec
     FROM attempts a JOIN jobs j ON j.id = a.job_id JOIN specs s ON s.job_id = a.job_id"""
 
 
-def take_report(tx: Transaction, request: Request, report: Report) -> Answer:
+def take_report(tx: Transaction, request: Request, report: Report, *, bare: bool = False) -> Answer:
     attempt = _find(tx, request, report)
     if attempt is None or attempt.status == "superseded":
         return Answer.STALE
     if attempt.status == "reported":
         return Answer.ACCEPTED
-    outcome = report.outcome
+    outcome = _bare(report.outcome) if bare else report.outcome
     if outcome.error_message:
         outcome = replace(outcome, error_message=bounded(storable(outcome.error_message)))
     if attempt.number < attempt.last_attempt:
@@ -78,6 +79,18 @@ def _find(tx: Transaction, request: Request, report: Report) -> _Attempt | None:
     query = ATTEMPTS + " WHERE a.job_id = ? AND a.token = ? AND a.host_id = ? {for_update}"
     found = map(_Attempt._make, tx.rows(query, lease.job_id, lease.token, request.host.id))
     return next((attempt for attempt in found if attempt.number == lease.number), None)
+
+
+def _bare(outcome: Outcome) -> Outcome:
+    """What is kept of an outcome that cannot be stored. A success is left for a person to judge."""
+    cleanup = outcome.evidence.cleanup
+    message = "Its report held a value that the queue cannot store, so its evidence is left out."
+    return Outcome(
+        classification=outcome.classification,
+        error_kind=outcome.error_kind or ErrorKind.UNSUPPORTED_SUCCESS,
+        error_message=f"{message} {outcome.error_message or ''}".strip(),
+        evidence=Evidence(cleanup=cleanup and Cleanup(cleanup.verdict)),
+    )
 
 
 def _never_a_success(outcome: Outcome) -> Outcome:
@@ -169,11 +182,12 @@ def _next_gate(attempt: _Attempt, decision: Decision) -> str | None:
 
 def _move_others(tx: Transaction, attempt: _Attempt, state: JobState) -> None:
     lanes = [attempt.lane]
+    tx.has_news |= state is JobState.QUEUED
     if state in gates.DEAD_ENDS:
         gates.fail_dependents(tx, attempt.job_id, state)
     elif attempt.state in gates.DEAD_ENDS:
         gates.revive_dependents(tx, attempt.job_id)
-    if state is JobState.SUCCEEDED:
+    if state is JobState.SUCCEEDED and attempt.has_dependents:
         lanes += gates.release_dependents(tx, attempt.job_id)
     if state.ended and attempt.parent:
         kin.wake_parent(tx, attempt.job_id)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from executor.model.errors import InputError
 from executor.process import files
-from executor.queue.database import Row, Transaction
+from executor.queue.database import Row, Transaction, checked
 from executor.queue.doorbell import Doorbell
 from executor.queue.protocol import QueueError
 
@@ -33,11 +33,11 @@ class SQLite:
     def reading(self) -> AbstractContextManager[Transaction]:
         return self._transaction("BEGIN")
 
-    def writing(self) -> AbstractContextManager[Transaction]:
+    def writing(self, *, alone: bool = True) -> AbstractContextManager[Transaction]:
         # A reader that turns writer fails at once where another has written; this one waits.
         return self._transaction("BEGIN IMMEDIATE")
 
-    def back_up(self, schema: int) -> None:
+    def back_up(self, tx: Transaction, schema: int) -> None:
         backup = Path(f"{self.name}.schema-{schema}")
         draft = Path(f"{backup}.new")
         try:
@@ -54,9 +54,6 @@ class SQLite:
             message = f"The queue was not upgraded, since its backup to {backup} failed: {error}"
             raise QueueError(message) from error
 
-    def notify(self) -> None:
-        self._doorbell.ring()
-
     def listen(self) -> int:
         with self._as_queue_errors():
             return self._doorbell.listen()
@@ -70,10 +67,12 @@ class SQLite:
         with self._one_thread, self._as_queue_errors():
             try:
                 self._connection.execute(begin)
-                yield _Transaction(self._connection)
+                yield (tx := _Transaction(self._connection))
                 self._connection.execute("COMMIT")
             finally:
                 self._connection.rollback()
+        if tx.has_news:  # After the commit, so that whoever wakes finds the change.
+            self._doorbell.ring()
 
     @contextmanager
     def _as_queue_errors(self) -> Iterator[None]:
@@ -84,27 +83,35 @@ class SQLite:
 
 
 class _Transaction:
+    locks_rows = False
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self.now = time.time()
+        self.has_news = False
 
     def rows(self, sql: str, *values: object) -> list[Row]:
-        return self._connection.execute(_in_dialect(sql), values).fetchall()
+        return self._connection.execute(_in_dialect(sql), checked(values)).fetchall()
 
     def change(self, sql: str, *values: object) -> int:
-        return self._connection.execute(_in_dialect(sql), values).rowcount
+        return self._connection.execute(_in_dialect(sql), checked(values)).rowcount
 
-    def change_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        self._connection.executemany(_in_dialect(sql), rows)
+    def change_each(self, sql: str, rows: Iterable[Sequence[object]]) -> int:
+        return self._connection.executemany(_in_dialect(sql), map(checked, rows)).rowcount
 
     def has_table(self, name: str) -> bool:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    def try_alone(self) -> bool:
+        return True
 
 
 @lru_cache(maxsize=256)
 def _in_dialect(sql: str) -> str:
     # There is one writer at a time, so no row needs a lock.
-    return sql.format(id="INTEGER", real="REAL", bytes="BLOB", for_update="", skip_locked="")
+    return sql.format(
+        id="INTEGER", real="REAL", bytes="BLOB", bytewise="", for_update="", skip_locked=""
+    )
 
 
 def _connect(path: Path, busy_timeout: float) -> sqlite3.Connection:

@@ -7,7 +7,7 @@ from executor.model.errors import ErrorKind, InputError
 from executor.model.job import JobState, JobType
 from executor.queue import gates, kin, reading
 from executor.queue.columns import decode_job, encode_job, storable
-from executor.queue.database import Transaction, rows_among
+from executor.queue.database import Transaction, checked, rows_among
 
 RETRIABLE = (JobState.FAILED, JobState.CANCELLED, JobState.PARKED)
 
@@ -40,6 +40,7 @@ def cancel(tx: Transaction, job_ids: Sequence[int]) -> None:
 
 
 def retry(tx: Transaction, job_ids: Sequence[int], note: str | None, timeout: float | None) -> None:
+    checked([timeout])
     states = reading.states(tx, job_ids, lock=True)
     for job_id in states:
         _refuse_pointless_retry(tx, job_id, states)

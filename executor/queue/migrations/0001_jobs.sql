@@ -1,7 +1,11 @@
 -- Ids come from here, so that they are known before the insert and are never used again.
-CREATE TABLE job_counter (last_id {id} NOT NULL, first_submitted_at {real});
+CREATE TABLE job_counter (
+    last_id {id} PRIMARY KEY,
+    first_submitted_at {real},
+    moved_to TEXT                              -- The database that has taken this one's place.
+);
 
-INSERT INTO job_counter VALUES (0, NULL);
+INSERT INTO job_counter VALUES (0, NULL, NULL);
 
 CREATE TABLE jobs (
     id {id} PRIMARY KEY,
@@ -10,7 +14,7 @@ CREATE TABLE jobs (
         CHECK (state IN ('queued', 'running', 'succeeded', 'failed', 'cancelled', 'parked')),
     gate TEXT CHECK (gate IN ('after', 'lane', 'time', 'open')),
     priority {id} NOT NULL,
-    needs TEXT NOT NULL,
+    needs TEXT {bytewise} NOT NULL,
     repo TEXT,                                 -- Its identity.
     lane TEXT,
     parent {id},                               -- The job whose report queued it.
@@ -76,10 +80,11 @@ CREATE TABLE attempts (
     hand_backs_before INTEGER NOT NULL,
     started_at {real} NOT NULL,
     expires_at {real} NOT NULL,
+    reprieved INTEGER NOT NULL DEFAULT 0,      -- Extended for an outage, since its last heartbeat.
     finished_at {real},
     phase TEXT,
     head TEXT,
-    pid INTEGER,
+    pid {id},
     charged INTEGER NOT NULL DEFAULT 0,
     launched INTEGER NOT NULL DEFAULT 0,
     saved INTEGER NOT NULL DEFAULT 0,          -- It left a checkpoint or a publication.
@@ -106,7 +111,7 @@ CREATE TABLE publications (
     number INTEGER NOT NULL,
     repo TEXT,
     branch TEXT NOT NULL,
-    pr INTEGER,
+    pr {id},
     published_at {real} NOT NULL,
     PRIMARY KEY (job_id, number)
 );
@@ -125,7 +130,7 @@ CREATE TABLE log_pieces (
 
 CREATE TABLE hosts (
     id TEXT PRIMARY KEY,
-    name TEXT NOT NULL,
+    name TEXT {bytewise} NOT NULL,
     run TEXT NOT NULL,
     draining_run TEXT,
     version TEXT NOT NULL,
