@@ -23,11 +23,15 @@ def append(tx: Transaction, host_id: str, piece: LogPiece) -> int | None:
         return None
     if not 0 <= piece.offset <= size or not (news := piece.data[size - piece.offset :]):
         return size
-    attempt = lease.job_id, found[0][0]
-    tx.change("INSERT INTO log_pieces VALUES (?, ?, ?, ?)", *attempt, size + len(news), news)
+    return add_piece(tx, lease.job_id, found[0][0], size, news)
+
+
+def add_piece(tx: Transaction, job_id: int, number: int, size: int, data: bytes) -> int:
+    size += len(data)
+    tx.change("INSERT INTO log_pieces VALUES (?, ?, ?, ?)", job_id, number, size, data)
     query = "UPDATE attempts SET log_size = ? WHERE job_id = ? AND number = ?"
-    tx.change(query, size + len(news), *attempt)
-    return size + len(news)
+    tx.change(query, size, job_id, number)
+    return size
 
 
 def read_rows(tx: Transaction, job_id: int, attempt: int, offset: int) -> bytes:

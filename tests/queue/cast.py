@@ -11,7 +11,7 @@ from executor.model.evidence import Evidence, Phase, Publication, Verdict, Verif
 from executor.model.exchange import Heartbeat, Host, Report, Request
 from executor.model.job import Job, JobType, Submission
 from executor.model.outcome import Classification, Outcome
-from executor.queue import open_queue
+from tests.queue.backends import connect
 
 
 def job(type=JobType.SMOKE, *, after_keys=(), place="", **fields):
@@ -106,10 +106,7 @@ def _start_racer():
 
 
 def _racer():
-    import executor.queue.sqlite
-    import executor.queue.store  # noqa: F401 - loaded early, so that only opening is raced
-
     print("ready", flush=True)
     task, settings, name = pickle.load(sys.stdin.buffer)
-    with closing(open_queue(settings)) as queue:
+    with closing(connect(settings)) as queue:
         pickle.dump(task(queue, name), sys.stdout.buffer)

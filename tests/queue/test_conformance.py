@@ -14,7 +14,7 @@ from executor.model.exchange import Answer, Heartbeat, Report
 from executor.model.job import Check, JobState, JobType
 from executor.model.lifecycle import MAX_HAND_BACKS
 from executor.model.outcome import Classification
-from executor.queue import open_queue
+from tests.queue.backends import connect
 from tests.queue.cast import (
     FakeHost,
     failure,
@@ -44,7 +44,7 @@ class TestSubmitting:
         checks = [Check(name="tests", run="pytest", timeout=5.0)]
         new = on_branch(prompt="é\0" * 500_000, argv=["a b"], env={"A": "1"}, checks=checks)
         [job_id] = queue.submit([new])
-        with closing(open_queue(queue_settings)) as another:
+        with closing(connect(queue_settings)) as another:
             assert another.get(job_id).job == new.job
 
     def test_a_known_key_gives_the_same_job_also_within_a_batch(self, queue):
@@ -449,7 +449,7 @@ class TestOperator:
 
     def test_submit_cancel_and_retry_each_ring_the_doorbell(self, queue, queue_settings):
         bell = queue.doorbell()
-        with closing(open_queue(queue_settings)) as operator:
+        with closing(connect(queue_settings)) as operator:
             steps = [(operator.submit, [job()]), (operator.cancel, [1]), (operator.retry, [1])]
             for act, argument in steps:
                 assert not select.select([bell], [], [], 0)[0]

@@ -22,6 +22,11 @@ from tests.queue.cast import failure, job, on_branch, success
 
 
 @pytest.fixture
+def backend():
+    return "sqlite"
+
+
+@pytest.fixture
 def path(queue_settings):
     return Home(queue_settings.home).database
 

@@ -1,0 +1,213 @@
+"""What is particular to PostgreSQL: many writers, restarts, and moving a queue into it."""
+
+import os
+import random
+import secrets
+import select
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+
+from executor.config.home import Home
+from executor.config.settings import Settings
+from executor.model.errors import InputError
+from executor.model.exchange import Answer, Report
+from executor.model.job import JobState
+from executor.queue.migrate import MIGRATIONS, migrate
+from executor.queue.moving import move
+from executor.queue.opening import open_postgres, open_store
+from executor.queue.protocol import QueueError
+from tests.queue.cast import FakeHost, failure, job, on_branch, success, work_until_empty
+
+
+@pytest.fixture
+def backend():
+    return "postgresql"
+
+
+def together(*tasks):
+    with ThreadPoolExecutor(len(tasks)) as pool:
+        return [future.result() for future in [pool.submit(task) for task in tasks]]
+
+
+def test_servers_that_start_together_migrate_once(postgres, tmp_path):
+    settings, ready = (
+        Settings(home=tmp_path, database=postgres.fresh_database()),
+        threading.Barrier(6),
+    )
+
+    def start():
+        ready.wait()
+        with closing(open_store(settings)) as store:
+            return store.submit([job(key="one")])
+
+    assert together(*[start] * 6) == [[1]] * 6
+
+
+def test_racing_hosts_and_operators_keep_lanes_and_after_and_strand_no_job(queue, postgres):
+    job_ids, submitted, log_start = [], threading.Event(), postgres.log.stat().st_size
+
+    def submit():
+        chance = random.Random(1)
+        try:
+            for _ in range(120):
+                after = chance.sample(job_ids[-6:], min(len(job_ids), chance.randrange(3)))
+                job_ids.extend(queue.submit([on_branch(f"b{chance.randrange(5)}", after=after)]))
+        finally:
+            submitted.set()
+
+    def steer():
+        chance = random.Random(2)
+        while not submitted.is_set():
+            with suppress(InputError):
+                chance.choice([queue.cancel, queue.retry, queue.retry])(job_ids[-2:-1])
+                revive()
+
+    def revive():
+        ended = (JobState.FAILED, JobState.CANCELLED)
+        queue.retry([id for id, state in queue.states(job_ids[:]).items() if state in ended])
+
+    def work():
+        host, chance, reports = FakeHost(queue, secrets.token_hex(4)), random.Random(3), []
+        while reports or not submitted.is_set():
+            reply = host.exchange(reports=reports, wanted=2)
+            assert Answer.STALE not in reply.answers.values()
+            reports = [
+                Report(lease=c.lease, outcome=failure() if chance.random() < 0.2 else success(c))
+                for c in reply.claims
+            ]
+
+    together(submit, steer, work, work, work)
+    revive()
+    work_until_empty(queue, "last")
+    records = {record.id: record for record in queue.jobs()}
+    assert [record.state for record in records.values()] == [JobState.SUCCEEDED] * 120
+    lanes = {}
+    for record in records.values():
+        lanes.setdefault(record.job.branch, []).extend(record.attempts)
+        assert all(
+            records[id].attempts[-1].finished_at <= record.attempts[0].finished_at
+            for id in record.job.after
+        )
+    for attempts in lanes.values():
+        in_order = sorted(attempts, key=lambda attempt: attempt.finished_at)
+        assert all(one.finished_at <= next.started_at for one, next in pairwise(in_order))
+    assert b"deadlock" not in postgres.log.read_bytes()[log_start:]
+
+
+def test_a_writer_holds_up_no_heartbeat_and_no_claim_of_another_job(queue, host):
+    locked, free = queue.submit([job(), job(), job()])[1:]
+    running = host.claim()
+    with queue.transaction(write=True) as tx:
+        tx.rows("SELECT 1 FROM jobs WHERE id = ? {for_update}", locked)
+        assert host.beat(running) is Answer.ACCEPTED
+        assert host.claim_all() == [free]
+
+
+def test_the_loser_of_a_deadlock_is_run_again(queue):
+    queue.submit([job(), job()])
+    both_hold_one, runs = threading.Barrier(2), []
+
+    def lock(*job_ids):
+        def change(tx):
+            runs.append(job_ids)
+            tx.change("SET LOCAL deadlock_timeout = '20ms'")
+            tx.change("UPDATE jobs SET priority = priority + 1 WHERE id = ?", job_ids[0])
+            if runs.count(job_ids) == 1:
+                both_hold_one.wait()
+            tx.change("UPDATE jobs SET priority = priority + 1 WHERE id = ?", job_ids[1])
+
+        return lambda: queue._write(change, alone=False)
+
+    together(lock(1, 2), lock(2, 1))
+    with queue.transaction(write=False) as tx:
+        assert (len(runs) > 2, tx.rows("SELECT priority FROM jobs")) == (True, [(2,), (2,)])
+
+
+def test_after_a_restart_the_doorbell_rings_and_the_first_call_works(queue, postgres):
+    bell = queue.doorbell()
+    postgres.restart()
+    assert queue.counts()[JobState.QUEUED] == 0
+    for _ in ("the reconnect", "a new job"):
+        assert select.select([bell], [], [], 30)[0]
+        os.read(bell, 4096)
+        queue.submit([job()])
+    postgres.stop()
+    with pytest.raises(QueueError, match="cannot be used"):
+        queue.jobs()
+
+
+@pytest.mark.parametrize("password", ["hunter2", "hunter2%zz", "x@hunter2"])
+def test_no_message_holds_the_password(postgres, tmp_path, password):
+    with pytest.raises((QueueError, InputError)) as refusal:
+        open_store(Settings(home=tmp_path, database=postgres.url(password=password)))
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_key_too_long_for_an_index_is_bad_input(queue):
+    with pytest.raises(InputError, match="cannot store"):
+        queue.submit([job(key=secrets.token_hex(5000))])
+    assert queue.submit([job()]) == [1]
+
+
+def test_a_migration_first_copies_the_tables(postgres, tmp_path):
+    url, folder = postgres.fresh_database(), shutil.copytree(MIGRATIONS, tmp_path / "migrations")
+    (folder / "9000_careless.sql").write_text("UPDATE jobs SET key = 'new';\n")
+    with closing(open_store(Settings(home=tmp_path, database=url))) as store:
+        store.submit([job(key="old")])
+        with closing(open_postgres(url)) as database:
+            schema = migrate(database)
+            migrate(database, folder)
+        with store.transaction(write=False) as tx:
+            assert tx.rows(f"SELECT key FROM schema_{schema}_jobs") == [("old",)]
+        with pytest.raises(InputError, match="newer executor"):
+            store.submit([job()])
+
+
+class TestMoving:
+    @pytest.fixture
+    def embedded(self, queue_settings):
+        with closing(open_store(replace(queue_settings, database=None))) as store:
+            yield store
+
+    @pytest.fixture
+    def move_it(self, queue_settings):
+        with closing(open_postgres(queue_settings.database)) as target:
+            yield lambda: move(Home(queue_settings.home), target)
+
+    def test_everything_moves_and_the_old_queue_is_kept_but_refused(
+        self, embedded, queue, queue_settings, move_it
+    ):
+        home, host, log = Home(queue_settings.home), FakeHost(embedded, "alpha"), os.urandom(5000)
+        embedded.submit([on_branch(key="k"), job(), *[job(after_keys=["k"])] * 300])
+        host.report(host.claim())
+        running = host.claim()
+        home.log(1, 1).write_bytes(log)
+        before = embedded.jobs(), embedded.hosts()
+        assert move_it() == 302
+        assert (queue.jobs(), queue.hosts()) == before
+        assert queue.read_log(1, 1, 0) == log == home.log(1, 1).read_bytes()
+        assert queue.submit([job(key="k"), job()]) == [1, 303]
+        assert FakeHost(queue, "alpha").report(running) is Answer.ACCEPTED
+        assert embedded.jobs() == before[0]
+        reopen = lambda: open_store(Settings(home=home.path))  # noqa: E731
+        for use in (host.exchange, reopen, move_it):
+            with pytest.raises(InputError, match="moved to postgresql://"):
+                use()
+
+    def test_a_database_that_has_had_jobs_is_refused(self, embedded, queue, move_it):
+        queue.submit([job()])
+        with pytest.raises(InputError, match="not empty"):
+            move_it()
+        assert embedded.submit([job()]) == [1]
+
+    def test_a_move_that_fails_changes_neither_queue(self, embedded, queue, move_it):
+        embedded.submit([*[job()] * 300, job(key=secrets.token_hex(5000))])
+        with pytest.raises(InputError, match="cannot store"):
+            move_it()
+        assert (queue.submit([job()]), embedded.submit([job()])) == ([1], [302])
