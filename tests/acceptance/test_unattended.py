@@ -1,10 +1,9 @@
 import subprocess
 from collections import Counter
 
-import psutil
-
 from tests.support.children import ending
 from tests.support.host import BIN
+from tests.support.processes import own_children
 from tests.support.waiting import until
 
 
@@ -35,7 +34,7 @@ def test_sigterm_while_a_worktree_is_prepared_starts_no_worker(host, make_remote
     until((tmp_path / "fetch").exists)
     supervisor.terminate()
     assert supervisor.wait() == 0
-    assert psutil.Process().children() == []
+    assert own_children() == []
     assert not (tmp_path / "launched").exists()
     assert {ending(host.show(job_id)) for job_id in jobs} == {
         ("queued", "not_launched", "shutdown")

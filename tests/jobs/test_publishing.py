@@ -1,4 +1,3 @@
-import os
 import sqlite3
 import subprocess
 import tempfile
@@ -6,8 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from executor.process import family
-from tests.support.processes import alive
+from tests.support.processes import alive, own_children
 from tests.support.programs import require
 from tests.support.remote import git
 from tests.support.waiting import until
@@ -173,7 +171,7 @@ def signing(request, host):
         make = ("--batch", "--passphrase", "", "--quick-gen-key", "bot@example.invalid", "ed25519")
         subprocess.run([require("gpg"), *make], env=host.env, check=True)
         subprocess.run(["gpgconf", "--kill", "all"], env=host.env, check=True)
-        until(lambda: not any(map(alive, family.children(os.getpid()))))
+        until(lambda: not any(map(alive, own_children())))
         yield "bot@example.invalid", "gpg.program=gpg"
 
 

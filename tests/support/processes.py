@@ -17,10 +17,14 @@ def alive(pid):
     return False
 
 
+def own_children():
+    return [pid for pid in family.children(os.getpid()) if pid not in SESSION_SERVERS]
+
+
 def end_leftovers():
     """Kill and reap every descendant of the test process. Gives those that were still running."""
     leftovers = {}
-    while children := [p for p in family.children(os.getpid()) if p not in SESSION_SERVERS]:
+    while children := own_children():
         for pid in filter(alive, children):
             with suppress(psutil.Error):
                 leftovers[pid] = " ".join(psutil.Process(pid).cmdline())
