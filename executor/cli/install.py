@@ -10,6 +10,7 @@ import click
 from executor.cli.app import App, pass_app
 from executor.cli.output import labelled, print_lines, say
 from executor.cli.params import DELAY, DURATION
+from executor.cli.serve import bind_option, cert_option, checked_address, key_option
 from executor.config.loading import ServiceRecord, record_service
 from executor.config.settings import CgroupUse
 from executor.model.errors import InputError
@@ -29,6 +30,10 @@ CARRIED_VARIABLES = {"EXECUTOR_HOME", "EXECUTOR_CONFIG", "EXECUTOR_CGROUP"}
 @click.option("--drain-timeout", type=DELAY, help="How long a stop waits for jobs. By default 10m.")
 @click.option("--timer", is_flag=True, help="A one-shot service and its timer instead.")
 @click.option("--every", type=DURATION, help="The timer's pause between runs. By default 5m.")
+@click.option("--server", is_flag=True, help="The unit of `executor serve` instead.")
+@bind_option
+@cert_option
+@key_option
 @click.option(
     "--dest",
     type=click.Path(path_type=Path, file_okay=False),
@@ -45,6 +50,10 @@ def install_service(
     drain_timeout: float | None,
     timer: bool,
     every: float | None,
+    server: bool,
+    bind: str | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
     dest: Path | None,
     only_print: bool,
 ) -> None:
@@ -55,11 +64,14 @@ def install_service(
     _refuse(every and not timer, "--every needs --timer")
     _refuse(timer and drain_timeout is not None, "--drain-timeout does not apply to --timer")
     _refuse(dest and only_print, "give --dest or --print, not both")
+    _refuse(server and (timer or drain_timeout is not None), "--server has no timer and no drain")
+    serving = _server_options(bind, tls_cert, tls_key)
+    _refuse(serving and not server, "--bind, --tls-cert and --tls-key need --server")
     needs_root = not (user or dest or only_print)
     _refuse(needs_root and os.geteuid(), "a system service needs root: use sudo, or --user")
     account = installing.find_account(None if user else run_as or os.environ.get("SUDO_USER"))
-    installation = _describe(app, account, user, drain=drain_timeout, every=every)
-    names = (units.TIMER, units.ONCE) if timer else (units.SERVICE,)
+    installation = _describe(app, account, user, serving, drain=drain_timeout, every=every)
+    names = (units.TIMER, units.ONCE) if timer else (units.SERVER if server else units.SERVICE,)
     texts = {name: units.render(name, installation) for name in names}
     if only_print:
         click.echo("\n".join(f"# {name}\n{text}" for name, text in texts.items()), nl=False)
@@ -77,7 +89,19 @@ def _refuse(wrong: object, message: str) -> None:
         raise click.UsageError(message)
 
 
-def _describe(app: App, account: "Account", user: bool, **times: float | None) -> "Installation":
+def _server_options(bind: str | None, cert: Path | None, key: Path | None) -> tuple[str, ...]:
+    checked_address(bind, cert, key)
+    given = {
+        "--bind": bind,
+        "--tls-cert": cert and cert.absolute(),
+        "--tls-key": key and key.absolute(),
+    }
+    return tuple(f"{flag}={value}" for flag, value in given.items() if value)
+
+
+def _describe(
+    app: App, account: "Account", user: bool, serving: tuple[str, ...], **times: float | None
+) -> "Installation":
     from executor.supervisor import installing, units
 
     programs = Path(sys.argv[0]).resolve().parent
@@ -92,19 +116,21 @@ def _describe(app: App, account: "Account", user: bool, **times: float | None) -
         run_as=None if user else account.pw_name,
         cgroup=CgroupUse.OFF if settings.cgroup is CgroupUse.OFF else CgroupUse.ON,
         grace=settings.grace,
+        server_options=serving,
         **{name: seconds for name, seconds in times.items() if seconds is not None},
     )
 
 
 def _install(texts: dict[str, str], installation: "Installation", account: "Account") -> None:
-    from executor.supervisor import installing
+    from executor.supervisor import installing, units
 
     user, home, config = installation.run_as is None, installation.home, installation.config
     folder = installing.unit_folder(user=user)
     installing.provide_home(home, account)
     installing.write_units(folder, texts)
     installing.enable(folder, texts)
-    record_service(ServiceRecord(home, config, account.pw_uid), system=not user)
+    if units.SERVER not in texts:  # The record leads the commands to the supervisor.
+        record_service(ServiceRecord(home, config, account.pw_uid), system=not user)
     facts = [("enabled", folder / (unit := next(iter(texts)))), ("runs as", account.pw_name)]
     print_lines(
         labelled([*facts, ("home", home), ("settings", config), ("PATH", installation.path)])

@@ -12,16 +12,21 @@ DEFAULT_BIND = "127.0.0.1:8642"
 PEM = click.Path(path_type=Path, exists=True, dir_okay=False)
 
 
+bind_option = click.option(
+    "--bind", metavar="HOST:PORT", help=f"Where the server listens. By default {DEFAULT_BIND}."
+)
+cert_option = click.option("--tls-cert", type=PEM, help="Serve HTTPS with this certificate chain.")
+key_option = click.option("--tls-key", type=PEM, help="Its key, unless that file holds it.")
+
+
 @click.command()
-@click.option("--bind", default=DEFAULT_BIND, show_default=True, metavar="HOST:PORT")
-@click.option("--tls-cert", type=PEM, help="Serve HTTPS with this certificate chain.")
-@click.option("--tls-key", type=PEM, help="The certificate's key, unless that file holds it.")
+@bind_option
+@cert_option
+@key_option
 @pass_app
-def serve(app: App, bind: str, tls_cert: Path | None, tls_key: Path | None) -> None:
+def serve(app: App, bind: str | None, tls_cert: Path | None, tls_key: Path | None) -> None:
     """Serve the queue over HTTP, to hosts and submitters."""
-    if tls_key and not tls_cert:
-        raise click.UsageError("--tls-key needs --tls-cert")
-    host, port = _address(bind)
+    host, port = checked_address(bind, tls_cert, tls_key)
     try:
         from executor.server import serving
     except ModuleNotFoundError as error:
@@ -30,8 +35,10 @@ def serve(app: App, bind: str, tls_cert: Path | None, tls_key: Path | None) -> N
     serving.serve(app.settings, host, port, tls_cert, tls_key)
 
 
-def _address(bind: str) -> tuple[str, int]:
-    found = re.fullmatch(r"(\[[\w:.%]+\]|[\w.-]+):(\d{1,5})", bind, re.ASCII)
+def checked_address(bind: str | None, cert: Path | None, key: Path | None) -> tuple[str, int]:
+    if key and not cert:
+        raise click.UsageError("--tls-key needs --tls-cert")
+    found = re.fullmatch(r"(\[[\w:.%]+\]|[\w.-]+):(\d{1,5})", bind or DEFAULT_BIND, re.ASCII)
     if not found or int(found[2]) > 65535:
         raise click.UsageError(f"--bind must read as {DEFAULT_BIND} or [::]:8642, not {bind!r}")
     return found[1].strip("[]"), int(found[2])

@@ -23,7 +23,9 @@ def describe(call: Call) -> Schema:
 def _description() -> Schema:
     used = (shape for each in OPERATIONS for name, shape in each.shapes.items() if name != "call")
     shapes = [Problem, *used]
-    made, components = msgspec.json.schema_components(shapes, "#/components/schemas/{name}")
+    made, components = msgspec.json.schema_components(
+        shapes, ref_template="#/components/schemas/{name}"
+    )
     schemas = dict(zip(shapes, made, strict=True))
     paths: dict[str, Schema] = {}
     for each in OPERATIONS:

@@ -38,7 +38,7 @@ def pass_time(store: Store, settings: Settings) -> None:
 
 
 def forget_the_old(store: Store, settings: Settings) -> None:
-    with store.transaction(write=True) as tx:
+    with store.transaction(write=True, alone=False) as tx:
         logs.expire(tx, settings.keep_logs)
     last = 0
     while batch := store.expired(settings.keep_jobs, after=last, limit=BATCH):

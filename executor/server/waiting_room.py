@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 
@@ -52,7 +53,7 @@ class WaitingRoom:
         self._waiters[waiter] = None
         if self._unheard:
             self._look_now.set()
-        gone = asyncio.ensure_future(hung_up())
+        gone: asyncio.Future[Any] = asyncio.ensure_future(hung_up())
         try:
             await asyncio.wait(
                 [waiter.answer, gone], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
@@ -96,7 +97,10 @@ class WaitingRoom:
 
     def _wake(self, outlook: Outlook) -> None:
         for waiter in list(self._waiters):
-            if waiter.host_id and (now := outlook.orders.get(waiter.host_id, QUIET)) != waiter.cursor:
+            if (
+                waiter.host_id
+                and (now := outlook.orders.get(waiter.host_id, QUIET)) != waiter.cursor
+            ):
                 self._answer(waiter, News(True, now))
         since = time.monotonic() - PATIENCE
         self._offered = {job_id: at for job_id, at in self._offered.items() if at > since}

@@ -13,7 +13,7 @@ from executor.config.settings import Settings
 from executor.model.errors import InputError
 from executor.process.files import write_durably
 from executor.process.fork import call_in_child
-from executor.supervisor.units import HEADER, SERVICE, TIMER
+from executor.supervisor.units import HEADER, SERVER, SERVICE, TIMER
 
 SYSTEM_UNITS = Path("/etc/systemd/system")
 
@@ -82,7 +82,7 @@ def enable(folder: Path, units: dict[str, str]) -> None:
 
     The service and the timer are alternatives, so the one that was not chosen loses its link.
     """
-    for name in (SERVICE, TIMER):
+    for name in (SERVER,) if SERVER in units else (SERVICE, TIMER):
         for link in folder.glob(f"*.wants/{name}"):
             link.unlink()
     for name, text in units.items():

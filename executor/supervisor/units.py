@@ -13,6 +13,7 @@ from executor.model.errors import InputError
 from executor.model.rules import shown
 
 SERVICE, ONCE, TIMER = "executor.service", "executor-once.service", "executor-once.timer"
+SERVER = "executor-server.service"
 HEADER = "# Written by `executor install-service`. Put changes in a drop-in: `systemctl edit`.\n"
 CHECKPOINT_TIME = CHECKPOINT_ALLOWANCE + 60  # Beyond the grace: to save work, then report it.
 READ_ONLY = ("/usr", "/boot", "/efi", "/etc")  # Under ProtectSystem=full.
@@ -30,6 +31,7 @@ class Installation:
     grace: float = 10.0
     drain: float = 600.0
     every: float = 300.0
+    server_options: tuple[str, ...] = ()
 
 
 EXAMPLE = Installation(
@@ -54,9 +56,11 @@ def _values(installation: Installation) -> dict[str, object]:
     system = installation.run_as is not None
     checkpoint = math.ceil(installation.grace + CHECKPOINT_TIME)
     drain = math.ceil(installation.drain)
+    hardening = "\n".join(_hardening(installation))
     return {
         "executor": _program(installation.programs / "executor"),
-        "executor_ctl": _word(installation.programs / "executor-ctl").replace("$", "$$"),
+        "executor_ctl": _argument(installation.programs / "executor-ctl"),
+        "server_options": "".join(f" {_argument(word)}" for word in installation.server_options),
         "drain": drain,
         "checkpoint": checkpoint,
         "drain_and_checkpoint": drain + checkpoint,
@@ -65,7 +69,8 @@ def _values(installation: Installation) -> dict[str, object]:
         "boot_target": "multi-user.target" if system else "default.target",
         "context": "\n".join(_context(installation)),
         "jobs": _template("jobs.part"),
-        "hardening": "\n".join(_hardening(installation)),
+        "hardening": hardening,
+        "server_hardening": re.sub(r"(?m)^#.*\n", "", hardening),  # It runs no sandbox.
     }
 
 
@@ -98,6 +103,10 @@ def _program(path: Path) -> str:
     if set(str(path)) & set("\"'\\"):
         raise InputError(f"{path}: systemd runs no program with a quote or backslash in its path")
     return _word(path)
+
+
+def _argument(value: object) -> str:
+    return _word(value).replace("$", "$$")
 
 
 def _word(value: object) -> str:

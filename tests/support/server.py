@@ -10,9 +10,9 @@ from pathlib import Path
 from executor.config.settings import Settings
 from executor.queue import tokens
 from executor.queue.opening import open_store
+from tests.support.postgres import _free_port
 from tests.support.processes import SESSION_SERVERS
 from tests.support.waiting import until
-from tests.support.postgres import _free_port
 
 
 class Server:
@@ -45,7 +45,9 @@ class Server:
 
     def command(self, *words):
         """Run `executor` with the server's settings."""
-        return subprocess.run(self._argv(*words), env=_environment(), capture_output=True, text=True)
+        return subprocess.run(
+            self._argv(*words), env=_environment(), capture_output=True, text=True
+        )
 
     def start(self):
         """Does nothing to a server that runs."""
