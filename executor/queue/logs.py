@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from executor.config.home import Home
 from executor.model.exchange import LogPiece
 from executor.queue.columns import possible_ids
 from executor.queue.database import Transaction
@@ -34,9 +35,16 @@ def add_piece(tx: Transaction, job_id: int, number: int, size: int, data: bytes)
     return size
 
 
-def read_rows(tx: Transaction, job_id: int, attempt: int, offset: int) -> bytes:
+def read(tx: Transaction, home: Home | None, job_id: int, attempt: int, offset: int) -> bytes:
     if not (possible_ids([job_id]) and possible_ids([attempt]) and 0 <= offset < 2**62):
         return b""
+    query = "SELECT log_size FROM attempts WHERE job_id = ? AND number = ?"
+    if any(size for (size,) in tx.rows(query, job_id, attempt)):
+        return _read_rows(tx, job_id, attempt, offset)
+    return read_file(home.log(job_id, attempt), offset) if home else b""
+
+
+def _read_rows(tx: Transaction, job_id: int, attempt: int, offset: int) -> bytes:
     rows = tx.rows(
         """SELECT ends_at, data FROM log_pieces
            WHERE job_id = ? AND number = ? AND ends_at > ? AND ends_at <= (

@@ -9,9 +9,9 @@ from executor.queue.store import Store
 
 
 def open_store(settings: Settings) -> Store:
-    if settings.database:
-        return Store(open_postgres(settings.database))
     home = Home(settings.home)
+    if settings.database:
+        return Store(open_postgres(settings.database), home)
     home.create()
     return Store(SQLite(home.database), home)
 

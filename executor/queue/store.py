@@ -20,7 +20,7 @@ TRIES = 5
 
 class Store:
     def __init__(self, database: Database, home: Home | None = None) -> None:
-        """`home` is where an embedded queue's own host keeps its logs."""
+        """`home` is where a host that needs no server keeps its logs."""
         self._home = home
         self._database = database
         try:
@@ -68,10 +68,8 @@ class Store:
         self._announce(lambda tx: steering.hold(tx, job_ids, held))
 
     def read_log(self, job_id: int, attempt: int, offset: int) -> bytes:
-        if self._home and (data := logs.read_file(self._home.log(job_id, attempt), offset)):
-            return data
         with self.transaction(write=False) as tx:
-            return logs.read_rows(tx, job_id, attempt, offset)
+            return logs.read(tx, self._home, job_id, attempt, offset)
 
     def hosts(self) -> list[HostRecord]:
         with self.transaction(write=False) as tx:

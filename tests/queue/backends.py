@@ -1,26 +1,52 @@
 """One empty queue of each kind, made quickly."""
 
+import atexit
 import functools
+from contextlib import closing
+from dataclasses import replace
 
+from executor.queue import open_queue
 from executor.queue.database import TABLES
 from executor.queue.opening import open_postgres, open_store
 from executor.queue.store import Store
 
+ROLES = {"exchange": "host", "doorbell": "host"}
+
+
+class EveryRole:
+    """Makes each call with a token that may. `settings.token` holds a host's and a submitter's."""
+
+    def __init__(self, settings):
+        tokens = zip(("host", "submit"), settings.token.split(), strict=True)
+        self._clients = {role: open_queue(replace(settings, token=token)) for role, token in tokens}
+
+    def __getattr__(self, method):
+        return getattr(self._clients[ROLES.get(method, "submit")], method)
+
+    def close(self):
+        for client in self._clients.values():
+            client.close()
+
 
 def connect(settings):
-    return open_store(settings)
+    return EveryRole(settings) if settings.queue else open_queue(settings)
 
 
 def emptied_database(postgres):
-    url = _migrated_database(postgres)
-    store = Store(open_postgres(url))
-    empty(store)
-    store.close()
+    url = _database(postgres)
+    _empty(Store(open_postgres(url)))
     return url
 
 
-def empty(store):
-    with store.transaction(write=True) as tx:
+def emptied_server(folder):
+    """The test process's server, and the tokens for `EveryRole`."""
+    server, tokens = _server(folder)
+    _empty(open_store(server.settings))
+    return server, tokens
+
+
+def _empty(store):
+    with closing(store), store.transaction(write=True) as tx:
         for table in reversed(TABLES):
             if table not in ("tokens", "job_counter"):
                 tx.change(f"DELETE FROM {table}")
@@ -28,5 +54,14 @@ def empty(store):
 
 
 @functools.cache
-def _migrated_database(postgres):
+def _database(postgres):
     return postgres.fresh_database()
+
+
+@functools.cache
+def _server(folder):
+    from tests.support.server import Server
+
+    server = Server(folder)
+    atexit.register(server.stop)
+    return server, f"{server.token('host')} {server.token('submit')}"

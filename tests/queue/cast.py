@@ -9,7 +9,7 @@ from pathlib import Path
 from executor.model.errors import ErrorKind
 from executor.model.evidence import Evidence, Phase, Publication, Verdict, Verification
 from executor.model.exchange import Heartbeat, Host, Report, Request
-from executor.model.job import Job, JobType, Submission
+from executor.model.job import Job, JobType, Submission, Until
 from executor.model.outcome import Classification, Outcome
 from tests.queue.backends import connect
 
@@ -19,6 +19,8 @@ def job(type=JobType.SMOKE, *, after_keys=(), place="", **fields):
 
 
 def on_branch(branch="fix", type=JobType.IMPLEMENT, *, repo="app", identity="/app", **fields):
+    """Valid as a user's job, since a server checks what it is sent."""
+    fields = {"argv": ["true"], "until": Until.MERGED if type is JobType.FOLLOW else None} | fields
     return Submission(
         job=Job(type=type, repo=repo, branch=branch, **fields), repo_identity=identity
     )

@@ -106,11 +106,11 @@ def test_a_value_that_a_database_cannot_hold_refuses_the_batch(queue, fields):
     assert queue.jobs() == []
 
 
-def test_a_retry_refuses_a_timeout_that_is_no_number(queue):
-    job_ids = queue.submit([job()])
-    queue.cancel(job_ids)
+def test_a_retry_refuses_a_timeout_that_is_no_number(store):
+    job_ids = store.submit([job()])
+    store.cancel(job_ids)
     with pytest.raises(InputError):
-        queue.retry(job_ids, timeout=math.nan)
+        store.retry(job_ids, timeout=math.nan)
 
 
 @pytest.mark.parametrize("odd", [{"pr": 2**63}, {"branch": "a\0b"}])
@@ -124,12 +124,22 @@ def test_a_report_that_cannot_be_stored_parks_its_job_and_spoils_nothing_else(qu
             Report(lease=bad.lease, outcome=outcome),
             Report(lease=good.lease, outcome=success(good)),
         ],
-        heartbeats=[Heartbeat(lease=running.lease, phase=Phase.WORK, head="\0")],
+        heartbeats=[Heartbeat(lease=running.lease, phase=Phase.WORK)],
         wanted=1,
     )
     assert list(reply.answers.values()) == [Answer.ACCEPTED] * 3
     assert list(queue.states(job_ids).values()) == ["parked", "succeeded", "running", "running"]
     assert "cannot store" in queue.get(job_ids[0]).error_message
+
+
+def test_a_heartbeat_whose_details_cannot_be_stored_still_renews_its_lease(store):
+    store.submit([job()])
+    host = FakeHost(store, "alpha")
+    lease = host.claim(lease_seconds=0.0).lease
+    reply = host.exchange(
+        heartbeats=[Heartbeat(lease=lease, phase=Phase.WORK, head="\0")], wanted=1
+    )
+    assert (reply.answers, reply.claims) == ({lease.token: Answer.ACCEPTED}, [])
 
 
 class TestOutages:

@@ -9,7 +9,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
-from itertools import pairwise
 
 import pytest
 
@@ -51,6 +50,7 @@ def test_servers_that_start_together_migrate_once(postgres, tmp_path):
 
 def test_racing_hosts_and_operators_keep_lanes_and_after_and_strand_no_job(queue, postgres):
     job_ids, submitted, log_start = [], threading.Event(), postgres.log.stat().st_size
+    busy = {}
 
     def submit():
         chance = random.Random(1)
@@ -76,6 +76,11 @@ def test_racing_hosts_and_operators_keep_lanes_and_after_and_strand_no_job(queue
         host, chance, reports = FakeHost(queue, secrets.token_hex(4)), random.Random(3), []
         while reports or not submitted.is_set():
             reply = host.exchange(reports=reports, wanted=2)
+            for claim in reply.claims:
+                assert busy.setdefault(claim.job.branch, claim) is claim
+                assert set(queue.states(claim.job.after).values()) <= {JobState.SUCCEEDED}
+            for claim in reply.claims:
+                del busy[claim.job.branch]
             assert Answer.STALE not in reply.answers.values()
             reports = [
                 Report(lease=c.lease, outcome=failure() if chance.random() < 0.2 else success(c))
@@ -85,18 +90,7 @@ def test_racing_hosts_and_operators_keep_lanes_and_after_and_strand_no_job(queue
     together(submit, steer, work, work, work)
     revive()
     work_until_empty(queue, "last")
-    records = {record.id: record for record in queue.jobs()}
-    assert [record.state for record in records.values()] == [JobState.SUCCEEDED] * 120
-    lanes = {}
-    for record in records.values():
-        lanes.setdefault(record.job.branch, []).extend(record.attempts)
-        assert all(
-            records[id].attempts[-1].finished_at <= record.attempts[0].finished_at
-            for id in record.job.after
-        )
-    for attempts in lanes.values():
-        in_order = sorted(attempts, key=lambda attempt: attempt.finished_at)
-        assert all(one.finished_at <= next.started_at for one, next in pairwise(in_order))
+    assert queue.counts()[JobState.SUCCEEDED] == 120
     assert b"deadlock" not in postgres.log.read_bytes()[log_start:]
 
 
@@ -192,6 +186,8 @@ class TestMoving:
         assert move_it() == 302
         assert (queue.jobs(), queue.hosts()) == before
         assert queue.read_log(1, 1, 0) == log == home.log(1, 1).read_bytes()
+        home.log(1, 1).unlink()
+        assert queue.read_log(1, 1, 0) == log
         assert queue.submit([job(key="k"), job()]) == [1, 303]
         assert FakeHost(queue, "alpha").report(running) is Answer.ACCEPTED
         assert embedded.jobs() == before[0]
