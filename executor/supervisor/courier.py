@@ -12,7 +12,7 @@ from executor.attempt.record import record_path, retire
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.model.errors import InputError
-from executor.model.exchange import Reply, Request
+from executor.model.exchange import Lease, Reply, Request
 from executor.process import files
 from executor.process.channel import Channel
 from executor.process.clock import now
@@ -25,6 +25,7 @@ from executor.supervisor.preflight import Preflight
 
 class Delivered(NamedTuple):
     reply: Reply
+    reports: list[Lease]  # Those that went. The others wait for their logs.
     faults: list[str]
     undecided: bool  # The host may soon offer more.
 
@@ -92,7 +93,7 @@ class Courier:
             answer = self._exchange(message)
             self._channel.send(answer)
             self._channel.finish_sending()
-            self._settle_outbox(message, isinstance(answer, Delivered))
+            self._settle_outbox(message, answer.reports if isinstance(answer, Delivered) else [])
 
     def _exchange(self, request: Request) -> Delivered | Undelivered | Refused:
         try:
@@ -100,31 +101,23 @@ class Courier:
             self._short_of_space = not ready.may_claim
             host = replace(request.host, offers=ready.offers, faults=tuple(ready.faults))
             wanted = request.wanted if ready.may_claim else 0
-            reply = self._deliver(replace(request, host=host, wanted=wanted))
+            request = replace(request, host=host, wanted=wanted)
+            request = self._logs.load(request) if self._settings.queue else request
+            reply = self._deliver(request)
         except (QueueError, OSError) as error:
             self._bare = None
             return Undelivered(str(error))
         except InputError as error:
             return Refused(error)
-        return Delivered(
-            reply, ready.faults, self._preflight.look_into(reply.unmet) or ready.undecided
-        )
+        undecided = self._preflight.look_into(reply.unmet) or ready.undecided
+        return Delivered(reply, [each.lease for each in request.reports], ready.faults, undecided)
 
     def _deliver(self, request: Request) -> Reply:
         queue = self._open()
         self._bare = Request(
             host=request.host, lease_seconds=request.lease_seconds, retry_delay=request.retry_delay
         )
-        if not self._settings.queue:
-            return queue.exchange(request)
-        ended = [report.lease for report in request.reports]
-        self._logs.follow([*ended, *(beat.lease for beat in request.heartbeats or ())])
-        # Whoever follows a log stops at its attempt's report, so the log must be there first.
-        pieces, more = self._logs.news(ended) if ended else ([], False)
-        while more:
-            self._send(queue, replace(self._bare, logs=pieces, heartbeats=request.heartbeats))
-            pieces, more = self._logs.news(ended)
-        return self._send(queue, replace(request, logs=pieces))
+        return self._send(queue, request) if self._settings.queue else queue.exchange(request)
 
     def _send(self, queue: Queue, request: Request) -> Reply:
         reply = queue.exchange(request)
@@ -152,11 +145,11 @@ class Courier:
             self._poller.register(self._queue.doorbell(), select.POLLIN)
         return self._queue
 
-    def _settle_outbox(self, request: Request, acknowledged: bool) -> None:
+    def _settle_outbox(self, request: Request, acknowledged: list[Lease]) -> None:
         """A report that the queue does not have yet must outlast a power cut here."""
         for report in request.reports:
             with suppress(OSError):
-                if acknowledged:
+                if report.lease in acknowledged:
                     retire(self._home, report.lease)
                 else:
                     files.sync(Path(record_path(self._home, report.lease)))

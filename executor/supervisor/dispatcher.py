@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from executor.attempt.lease import LeaseTerms
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.exchange import Answer, Host, Reply, Request
+from executor.model.exchange import Answer, Host, Lease, Reply, Request
 from executor.process.clock import NEVER, lease_now, now
 from executor.supervisor.attempts import Attempts
 from executor.supervisor.courier import Delivered, Doorbell, Refused, Undelivered
@@ -134,21 +134,24 @@ class Dispatcher:
         request, self._in_flight = self._in_flight, None
         assert request
         match message:
-            case Delivered(reply, faults, undecided):
+            case Delivered(reply, reports, faults, undecided):
                 self.undecided = undecided
                 self._note_health(faults)
+                self._strike_off(reports, reply)
                 self._apply(request, reply)
             case Undelivered(cause):
                 self._back_off(cause)
             case Refused(error):
                 self.refusal = error
 
+    def _strike_off(self, reports: list[Lease], reply: Reply) -> None:
+        for lease in reports:
+            del self._attempts.outbox[lease.token]
+            if reply.answers.get(lease.token) is Answer.STALE:
+                log.warning("the queue had already given up on attempt %s", lease)
+
     def _apply(self, request: Request, reply: Reply) -> None:
         attempts = self._attempts
-        for report in request.reports:
-            del attempts.outbox[report.lease.token]
-            if reply.answers.get(report.lease.token) is Answer.STALE:
-                log.warning("the queue had already given up on attempt %s", report.lease)
         self._pass_on_answers(request, reply)
         self.asked_to_drain |= reply.drain
         for claim in reply.forgotten:

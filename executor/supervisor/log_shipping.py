@@ -1,12 +1,15 @@
 """Sending attempts' logs to a server as they grow, and whole before their reports."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from executor.config.home import Home
-from executor.model.exchange import Lease, LogPiece, Reply, Request
+from executor.model.evidence import Phase
+from executor.model.exchange import Heartbeat, Lease, LogPiece, Reply, Request
 from executor.queue.logs import LARGEST_READ, read_file
 
 INTERVAL = 0.5
+REFUSED = 2**40  # An offset beyond the end of any log.
 LARGEST_BATCH = 2 * LARGEST_READ
 
 
@@ -25,26 +28,42 @@ class LogShipper:
         for lease in leases:
             self._sent.setdefault(lease, 0)
 
-    def news(self, among: Iterable[Lease] | None = None) -> tuple[list[LogPiece], bool]:
-        """The next pieces, and whether more may be waiting behind them."""
+    def news(self, among: Iterable[Lease] | None = None) -> tuple[list[LogPiece], set[Lease]]:
+        """The next pieces, and the attempts whose logs may go on beyond them."""
         pieces: list[LogPiece] = []
-        size, more = 0, False
+        size, unfinished = 0, set()
+        leases = self._sent.keys() if among is None else self._sent.keys() & among
         # The least served first, so that one torrent does not starve the other logs.
-        for lease in sorted(self._sent.keys() & (among or self._sent), key=self._sent.__getitem__):
-            if size >= LARGEST_BATCH:
-                return pieces, True
+        for lease in sorted(leases, key=self._sent.__getitem__):
             offset = self._sent[lease]
-            if data := read_file(self._home.log(lease.job_id, lease.number), offset):
+            if size >= LARGEST_BATCH:
+                unfinished.add(lease)
+            elif data := read_file(self._home.log(lease.job_id, lease.number), offset):
                 pieces.append(LogPiece(lease=lease, offset=offset, data=data))
-                size, more = size + len(data), more or len(data) == LARGEST_READ
-        return pieces, more
+                size += len(data)
+                if len(data) == LARGEST_READ:
+                    unfinished.add(lease)
+        return pieces, unfinished
+
+    def load(self, request: Request) -> Request:
+        """Add its reports' logs. A follower stops at a report, so none may overtake its log.
+
+        One that must wait goes as a heartbeat, and a long log holds up no other attempt's lease.
+        """
+        ended = [report.lease for report in request.reports]
+        self.follow([*ended, *(beat.lease for beat in request.heartbeats or ())])
+        pieces, unfinished = self.news(ended)
+        waiting = [Heartbeat(lease=lease, phase=Phase.CHECKPOINT) for lease in unfinished]
+        return replace(
+            request,
+            logs=pieces,
+            reports=[report for report in request.reports if report.lease not in unfinished],
+            heartbeats=None if request.heartbeats is None else request.heartbeats + waiting,
+        )
 
     def heard(self, request: Request, reply: Reply) -> None:
         for piece in request.logs:
-            if (size := reply.log_sizes.get(piece.lease.token)) is None:
-                del self._sent[piece.lease]
-            else:
-                self._sent[piece.lease] = size
+            self._sent[piece.lease] = reply.log_sizes.get(piece.lease.token, REFUSED)
         for report in request.reports:
             self._sent.pop(report.lease, None)
         self.follow(claim.lease for claim in reply.claims)
