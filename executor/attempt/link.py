@@ -38,6 +38,8 @@ class Link:
         asked_at = lease_now()
         self.send(ConfirmLease())
         while self._renewed_at < asked_at:
+            if self._scope.reason and (self._lapsed or not self._channel.connected):
+                raise self._scope.reason  # Even under a shield, since no answer will come.
             self._scope.wait()
             self._scope.raise_if_interrupted()
         self._scope.check()

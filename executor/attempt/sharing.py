@@ -20,7 +20,8 @@ LAST_PUSH_ALLOWANCE = 30.0
 def take_up_shared_work(attempt: Attempt, repo: Repository) -> None:
     """Bring in what another host left, and see to the remote's copy when this attempt ends."""
     if shared := _shared(attempt, repo):
-        shared.bring_home()
+        saved = attempt.claim.saved
+        shared.bring_home(saved.outcome.evidence.checkpoint if saved and saved.outcome else None)
         attempt.resources.callback(_settle, attempt, repo, shared)
 
 
@@ -43,7 +44,8 @@ class _CommitWatcher:
     ) -> None:
         self._attempt, self._repo, self._tenancy, self._shared = attempt, repo, tenancy, shared
         self._sent = tenancy.owner.unsaved_since
-        self._due = now() + attempt.settings.heartbeat
+        self._pause = attempt.settings.heartbeat
+        self._due = now() + self._pause
 
     def descriptors(self) -> tuple[()]:
         return ()
@@ -57,15 +59,17 @@ class _CommitWatcher:
         # Sending waits in the same scope, which must not call us again meanwhile.
         self._due = NEVER
         head = peek_at_head(self._tenancy.worktree, self._shared.branch)
-        if head and head != self._sent and self._attempt.phase is Phase.WORK:
+        is_working = self._attempt.phase is Phase.WORK and not self._attempt.scope.reason
+        if head and head != self._sent and is_working:
+            self._pause *= 2  # Stands if this fails, as it will again for a secret.
             with _noting_failure(self._attempt):
                 self._send(head)
-        self._due = now() + self._attempt.settings.heartbeat
+                self._sent, self._pause = head, self._attempt.settings.heartbeat
+        self._due = now() + self._pause
 
     def _send(self, head: str) -> None:
         snapshot = snapshot_of_commit(self._tenancy.worktree, head)
         commit = self._repo.checkpoints.commit(snapshot, self._tenancy.owner.checkpoint)
-        self._sent = head
         _put(self._attempt, self._repo, self._shared, commit)
 
 
@@ -84,9 +88,11 @@ def _settle(attempt: Attempt, repo: Repository, shared: SharedCheckpoint) -> Non
     attempt.enter(Phase.CHECKPOINT)
     with attempt.scope.shielded(LAST_PUSH_ALLOWANCE), _noting_failure(attempt):
         if outcome.error_kind is None or outcome.evidence.publication:
-            attempt.link.confirm_lease()
-            shared.remove()
+            shared.remove(attempt.link.confirm_lease)
         elif outcome.evidence.checkpoint:
+            # The search for secrets needs a scratch folder, and the attempt's is gone by now.
+            attempt.resources.callback(attempt.scratch.remove)
+            attempt.scratch.create()
             _put(attempt, repo, shared, outcome.evidence.checkpoint)
 
 
@@ -94,8 +100,7 @@ def _put(attempt: Attempt, repo: Repository, shared: SharedCheckpoint, commit: s
     if attempt.secrets and (leaks := find_leaks(attempt, repo, commit)):
         raise AttemptError(ErrorKind.SECRET_COMMITTED, f"there is a secret in {some_of(leaks)}")
     lfs.upload(repo.mirror, commit, repo.base_head)
-    attempt.link.confirm_lease()
-    shared.put(commit)
+    shared.put(commit, attempt.link.confirm_lease)
 
 
 @contextmanager

@@ -3,8 +3,10 @@
 import os
 import re
 import stat
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 
 from executor.workspace.checkpoints import Checkpoints
 from executor.workspace.commits import list_commits
@@ -13,7 +15,7 @@ from executor.workspace.remote import reaching
 from executor.workspace.worktree import Worktree
 
 PATIENCE = 60.0
-PUSH = ("push", "-q", "--no-verify", "--no-follow-tags", "--recurse-submodules=no", "--")
+PUSH = ("push", "-q", "--no-verify", "--no-follow-tags", "--recurse-submodules=no")
 
 
 @dataclass(frozen=True)
@@ -27,17 +29,15 @@ class SharedCheckpoint:
     def ref(self) -> str:
         return f"refs/executor/shared/{folder_name(self.branch)}"
 
-    def put(self, commit: str) -> None:
-        mirror = self.checkpoints.mirror
-        mirror.git(*PUSH, mirror.url, f"+{commit}:{self.ref}", timeout=PATIENCE)
+    def put(self, commit: str, confirm_lease: Callable[[], None]) -> None:
+        self._replace(self._on_remote(), commit, confirm_lease)
 
-    def remove(self) -> None:
-        mirror = self.checkpoints.mirror
-        if self._on_remote():
-            mirror.git(*PUSH, mirror.url, f":{self.ref}", timeout=PATIENCE)
+    def remove(self, confirm_lease: Callable[[], None]) -> None:
+        if found := self._on_remote():
+            self._replace(found, "", confirm_lease)
 
-    def bring_home(self) -> None:
-        """Fetch it, and make it the job's checkpoint here if it is the job's and the newer one."""
+    def bring_home(self, recorded: str | None) -> None:
+        """Fetch it, and make it the job's checkpoint here if it is the job's and the better one."""
         checkpoints, mirror = self.checkpoints, self.checkpoints.mirror
         if not (theirs := self._on_remote()):
             return
@@ -45,18 +45,29 @@ class SharedCheckpoint:
             with mirror.changing() as git, reaching(mirror):
                 git("fetch", "-q", "--no-tags", "--no-write-fetch-head", "--", mirror.url, self.ref)
         [found] = list_commits(mirror, "-1", theirs)
-        ours = mirror.resolve(checkpoints.ref)
-        if found.message.startswith(checkpoints.title) and not (
-            ours and self._is_later(ours, theirs)
-        ):
-            mirror.set_own_ref(checkpoints.ref, theirs)
+        if not found.message.startswith(checkpoints.title):
+            return
+        candidates = list(filter(None, [mirror.resolve(checkpoints.ref), theirs]))
+        if recorded and mirror.has(recorded):
+            candidates = [each for each in candidates if mirror.descends(each, recorded)]
+        if candidates:
+            mirror.set_own_ref(checkpoints.ref, reduce(self._further, candidates))
 
-    def _is_later(self, one: str, other: str) -> bool:
+    def _further(self, ours: str, theirs: str) -> str:
+        """History decides before time, since a host that returns saves its old work late."""
         mirror = self.checkpoints.mirror
-        if mirror.descends(other, one):
-            return False
-        ours, theirs = (int(mirror.git("log", "-1", "--format=%ct", c).text) for c in (one, other))
-        return mirror.descends(one, other) or ours >= theirs
+        for suffix in ("", "^"):  # The checkpoints, then their workers' last commits.
+            if mirror.descends(ours + suffix, theirs + suffix):
+                return ours
+            if mirror.descends(theirs + suffix, ours + suffix):
+                return theirs
+        return max(ours, theirs, key=lambda c: int(mirror.git("log", "-1", "--format=%ct", c).text))
+
+    def _replace(self, found: str | None, commit: str, confirm_lease: Callable[[], None]) -> None:
+        """`found` was read while the job was ours, so a slow push undoes no successor's."""
+        confirm_lease()
+        mirror, guard = self.checkpoints.mirror, f"--force-with-lease={self.ref}:{found or ''}"
+        mirror.git(*PUSH, guard, "--", mirror.url, f"{commit}:{self.ref}", timeout=PATIENCE)
 
     def _on_remote(self) -> str | None:
         mirror = self.checkpoints.mirror
