@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from executor.cli.output import print_bytes
+from executor.cli.patience import patient
 from executor.cli.waiting import BackOff
 from executor.model.outcome import AttemptRecord, JobRecord
 from executor.queue.protocol import Queue
@@ -34,7 +35,7 @@ class Follower:
         show: Callable[[bytes], None] = print_bytes,
     ) -> None:
         self._show = show
-        self._queue, self._job_id = queue, job_id
+        self._queue, self._job_id = patient(queue), job_id
         self._attempt, self._offset = attempt, 0
         self._back_off = BackOff()
 

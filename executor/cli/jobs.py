@@ -18,6 +18,7 @@ from executor.cli.params import (
     jobs_argument,
     json_option,
 )
+from executor.cli.patience import patient
 from executor.cli.submit import warn_if_unserved
 from executor.cli.waiting import await_jobs
 from executor.model.errors import InputError
@@ -105,7 +106,7 @@ def wait(app: App, job_ids: tuple[int, ...], timeout: float | None, as_json: boo
     """
     if not all(state.ended for state in app.queue.states(job_ids).values()):
         warn_if_unserved(app)
-    code = await_jobs(app.queue, job_ids, timeout)
+    code = await_jobs(patient(app.queue, timeout), job_ids, timeout)
     if as_json:
         print_json([job_view(app.queue.get(job_id)) for job_id in job_ids])
     sys.exit(code)

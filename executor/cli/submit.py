@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -10,9 +11,11 @@ from executor.cli.app import App, pass_app
 from executor.cli.job_options import JobCommand, given, job_options, raw_job
 from executor.cli.output import print_json, print_lines, say
 from executor.cli.params import json_option
+from executor.cli.patience import patient
 from executor.cli.waiting import await_jobs, follows_of
 from executor.model.errors import InputError
 from executor.model.job import Submission
+from executor.queue.protocol import QueueError
 from executor.supervisor.control import supervisor_pid
 
 
@@ -37,10 +40,10 @@ def submit(app: App, /, file: str | None, wait: bool, as_json: bool, **options: 
         print_lines(map(str, job_ids))
     warn_if_unserved(app)
     if wait:
-        code = await_jobs(app.queue, job_ids)
+        code = await_jobs(patient(app.queue), job_ids)
         followed = (id for id, new in zip(job_ids, submissions, strict=True) if new.job.until)
         follows = [follow for id in followed for follow in follows_of(app.queue.get(id))]
-        sys.exit(max(code, await_jobs(app.queue, follows)))
+        sys.exit(max(code, await_jobs(patient(app.queue), follows)))
 
 
 def _read(file: str, options: dict[str, Any]) -> list[tuple[str, object]]:
@@ -64,7 +67,9 @@ def validated(app: App, raw_jobs: Iterable[tuple[str, object]]) -> list[Submissi
 
 def warn_if_unserved(app: App) -> None:
     if app.settings.queue:
-        if not any(host.is_present for host in app.queue.hosts()):
-            say("No host works on this queue. Jobs stay queued until one does.")
+        # The jobs are queued, and a failure here would have the user submit them again.
+        with suppress(QueueError):
+            if not any(host.is_present for host in app.queue.hosts()):
+                say("No host works on this queue. Jobs stay queued until one does.")
     elif supervisor_pid(app.home) is None:
         say(f"No supervisor serves {app.home.path}. Jobs stay queued until `executor run` starts.")
