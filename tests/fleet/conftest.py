@@ -1,0 +1,31 @@
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests.fleet.wire import Wire
+from tests.support.server import Server
+
+
+class Fleet:
+    """A server, and machines that each reach it through a wire of their own."""
+
+    def __init__(self, server, make_host, stack):
+        self.server, self._make_host, self._stack = server, make_host, stack
+        self.tables = ""
+
+    def machine(self, name, role="host", **settings):
+        host = self._make_host()
+        host.wire = self._stack.enter_context(closing(Wire(self.server.port)))
+        self._stack.callback(host.close)  # While it can still report.
+        reach = {"queue": host.wire.url, "token": self.server.token(role, name), "name": name}
+        host.configure(self.tables, **{"heartbeat": 0.2, **reach, **settings})
+        return host
+
+    def desk(self):
+        return self.machine("desk", "submit")
+
+
+@pytest.fixture
+def fleet(tmp_path, make_host):
+    with Server(tmp_path / "server") as server, ExitStack() as stack:
+        yield Fleet(server, make_host, stack)
