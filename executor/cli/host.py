@@ -9,6 +9,7 @@ from executor.cli.app import App, pass_app, program
 from executor.cli.doctor import doctor
 from executor.cli.execute import execute
 from executor.cli.install import install_service
+from executor.cli.move import move_queue
 from executor.cli.params import POSITIVE
 from executor.cli.serve import serve
 from executor.cli.tokens import token
@@ -32,7 +33,7 @@ def run(app: App, slots: int | None, once: bool, max_jobs: int | None, on_demand
 main = program(
     "executor",
     "Run unattended jobs against git repositories.",
-    [run, execute, doctor, install_service, serve, token],
+    [run, execute, doctor, move_queue, install_service, serve, token],
 )
 
 if __name__ == "__main__":

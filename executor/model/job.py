@@ -1,5 +1,6 @@
 """A job: what a user asks the queue for."""
 
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated
@@ -163,11 +164,11 @@ class Job:
     @property
     def needs(self) -> frozenset[str]:
         """What a host must offer before it may claim this job."""
-        needs = {f"label:{label}" for label in self.requires}
+        needs = {f"type:{self.type}", *(f"label:{label}" for label in self.requires)}
         if self.agent and not self.type.only_talks:  # A `follow` only hands its worker on.
             needs.add(f"agent:{self.agent}")
         if self.repo:
-            needs.add("git")
+            needs |= {"git", f"repo:{self.repo}"}
         if self.is_untrusted:
             needs.add("sandbox")
         return frozenset(needs)
@@ -182,3 +183,8 @@ class Submission:
     repo_identity: str | None = None
     # Where the user wrote it, such as "jobs.jsonl, line 7", for the queue's own refusals.
     place: str = ""
+
+
+def lacking(needs: Iterable[str], offers: Container[str]) -> set[str]:
+    """An offer such as `repo:*` meets every need of its kind."""
+    return {n for n in needs if n not in offers and f"{n.partition(':')[0]}:*" not in offers}

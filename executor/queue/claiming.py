@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 
 from executor.model.exchange import Claim, Lease, Request
-from executor.model.job import JobType
+from executor.model.job import JobType, lacking
 from executor.model.outcome import AttemptRecord
 from executor.queue import kin, reading
 from executor.queue.columns import ATTEMPT, attempt_record, decode_job, decode_needs, possible_ids
@@ -18,8 +18,8 @@ def claim(tx: Transaction, request: Request) -> tuple[list[Claim], list[str]]:
     unmet: set[str] = set()
 
     def can_run(needs: str) -> bool:
-        unmet.update(lacking := decode_needs(needs) - request.host.offers)
-        return not lacking and all(request.quotas.get(need, 1) > 0 for need in decode_needs(needs))
+        unmet.update(missing := lacking(decode_needs(needs), request.host.offers))
+        return not missing and all(request.quotas.get(need, 1) > 0 for need in decode_needs(needs))
 
     found = (
         _best(tx, request, can_run) if request.only is None else _among(tx, request.only, can_run)
@@ -75,10 +75,9 @@ def _best(tx: Transaction, request: Request, can_run: Callable[[str], bool]) -> 
         if can_run(needs):
             found += tx.rows(
                 """SELECT priority, id, last_attempt, needs FROM jobs
-                   WHERE gate = 'open' AND needs = ? ORDER BY priority DESC, id
-                   LIMIT ? {skip_locked}""",
-                needs,
-                request.wanted,
+                   WHERE gate = 'open' AND needs = ? AND (kept_until <= ? OR kept_for = ?)
+                   ORDER BY priority DESC, id LIMIT ? {skip_locked}""",
+                *(needs, tx.now, request.host.id, request.wanted),
             )
     return found
 

@@ -14,6 +14,7 @@ from executor.model.errors import ErrorKind
 from executor.model.job import JobState
 from executor.queue.database import Transaction
 
+FIRST_CALL = 120.0
 DEAD_ENDS = (JobState.FAILED, JobState.CANCELLED)
 
 # The condition of the index `one_turn_per_lane`, word for word, so that queries can use it.
@@ -29,12 +30,27 @@ def first_gate(unmet: int, lane: str | None) -> str:
 def pass_turns(tx: Transaction, lanes: Iterable[str | None]) -> None:
     """On each of these lanes where no job has the turn, give it to the oldest in line."""
     if turns := [(tx.now, lane, lane) for lane in dict.fromkeys(lanes) if lane]:
-        tx.has_news |= tx.change_each(
-            f"""UPDATE jobs SET gate = CASE WHEN not_before > ? THEN 'time' ELSE 'open' END
+        tx.has_news |= (
+            tx.change_each(
+                f"""UPDATE jobs SET gate = CASE WHEN not_before > ? THEN 'time' ELSE 'open' END
                 WHERE id = (SELECT min(id) FROM jobs WHERE lane = ? AND gate = 'lane')
                   AND NOT EXISTS (SELECT 1 FROM jobs WHERE lane = ? AND {HAS_TURN})""",
-            turns,
-        ) > 0
+                turns,
+            )
+            > 0
+        )
+
+
+def keep_for_its_host(tx: Transaction, job_id: int) -> None:
+    """Other hosts could continue only from what was pushed, so they hold off for a while."""
+    tx.change(
+        """UPDATE jobs SET kept_until = ? + CASE WHEN not_before > ? THEN not_before ELSE ? END,
+                           kept_for = h.id
+           FROM attempts a JOIN hosts h ON h.id = a.host_id
+           WHERE jobs.id = ? AND jobs.state = 'queued' AND h.state = 'running' AND h.seen_at > ?
+             AND a.job_id = jobs.id AND a.number = jobs.last_attempt AND a.saved = 1""",
+        *(FIRST_CALL, tx.now, tx.now, job_id, tx.now - FIRST_CALL),
+    )
 
 
 def open_due(tx: Transaction) -> None:

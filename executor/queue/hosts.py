@@ -37,6 +37,10 @@ def note_host(tx: Transaction, request: Request) -> bool:
                    faults = excluded.faults, seen_at = excluded.seen_at""",
             *(host.id, *facts, tx.now),
         )
+        if host.state != "running" and rows and rows[0][4] == "running":
+            tx.change(
+                "UPDATE jobs SET kept_until = 0 WHERE state = 'queued' AND kept_for = ?", host.id
+            )
     return bool(rows) and rows[0][-1] == host.run
 
 

@@ -3,28 +3,44 @@
 from dataclasses import replace
 
 from executor.model.evidence import Evidence
-from executor.model.job import Job, Submission
+from executor.model.job import Job, JobType, Submission, Until
 from executor.queue import submitting
 from executor.queue.columns import ATTEMPT, attempt_record
 from executor.queue.database import Transaction
 
+CHOSEN = ("type", "key", "pr", "branch", "base", "expected_head", "merge_commit", "until", "stack")
 MOST_FOLLOW_UPS, MOST_PUBLICATIONS = 10, 50
 
 
 def queue_follow_ups(tx: Transaction, parent_id: int, parent: Job, follow_ups: list[Job]) -> None:
-    """A host can only ask for more work on the repository that it was given."""
+    """A host can only take the job's own pull request as far as the job asked, with its worker."""
     [(identity,)] = tx.rows("SELECT repo FROM jobs WHERE id = ?", parent_id)
-    jobs = [replace(job, repo=parent.repo, after=[]) for job in follow_ups[:MOST_FOLLOW_UPS]]
+    jobs = [
+        replace(parent, after=[], recurring=None, **{name: getattr(job, name) for name in CHOSEN})
+        for job in follow_ups[:MOST_FOLLOW_UPS]
+        if _is_on_the_way(job, parent)
+    ]
     submitting.submit(tx, [Submission(job=job, repo_identity=identity) for job in jobs], parent_id)
     tx.has_news = True
 
 
+def _is_on_the_way(job: Job, parent: Job) -> bool:
+    if parent.until is None or job.until not in (None, parent.until):
+        return False
+    if job.type is JobType.MERGE:
+        return parent.until is Until.MERGED
+    return job.type.repairs or job.type.only_talks
+
+
 def wake_parent(tx: Transaction, job_id: int) -> None:
-    tx.has_news |= tx.change(
-        """UPDATE jobs SET gate = 'open', not_before = 0
+    tx.has_news |= (
+        tx.change(
+            """UPDATE jobs SET gate = 'open', not_before = 0
            WHERE id = (SELECT parent FROM jobs WHERE id = ?) AND gate = 'time'""",
-        job_id,
-    ) > 0
+            job_id,
+        )
+        > 0
+    )
 
 
 def note_publication(tx: Transaction, job_id: int, number: int, evidence: Evidence) -> None:

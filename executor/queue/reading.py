@@ -124,6 +124,6 @@ def _waiting_for(row: _JobRow, job: Job, now: float) -> str:
         return row.waiting_for
     if row.gate == "time" and row.not_before > now:
         return f"its retry in {math.ceil(row.not_before - now)}s"
-    if unusual := sorted(job.needs - {"git", "sandbox"}):
+    if unusual := sorted(need for need in job.needs if need.startswith(("label:", "agent:"))):
         return f"a host with {', '.join(unusual)}"
     return "a free slot"

@@ -114,6 +114,8 @@ def _settle(
             tx, attempt, decision, outcome.result.get("waiting_for") if decision.waits else None
         )
         _move_others(tx, attempt, decision.state)
+        if outcome.evidence.checkpoint and outcome.error_kind not in (None, ErrorKind.SHUTDOWN):
+            gates.keep_for_its_host(tx, attempt.job_id)
         if outcome.follow_ups and decision.error_kind is None:
             kin.queue_follow_ups(tx, attempt.job_id, job, outcome.follow_ups)
 

@@ -53,6 +53,7 @@ def retry(tx: Transaction, job_ids: Sequence[int], note: str | None, timeout: fl
     )
     for job_id in states:
         _amend(tx, job_id, note, timeout)
+        gates.keep_for_its_host(tx, job_id)
     _pass_turns(tx, list(states))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 
+from executor.model.job import lacking
 from executor.queue.http_messages import News
 from executor.queue.protocol import QueueError
 from executor.queue.store import Store
@@ -113,7 +114,7 @@ class WaitingRoom:
     ) -> None:
         fresh = [job_id for job_id in job_ids if job_id not in self._offered]
         free = [waiter for waiter in self._waiters if waiter.host_id in with_room]
-        able = [waiter for waiter in free if needs <= with_room[waiter.host_id or ""]]
+        able = [waiter for waiter in free if not lacking(needs, with_room[waiter.host_id or ""])]
         # A host looks for an agent only once it has heard that a job needs it. So one is told.
         woken = able or free[:1]
         for waiter, _ in zip(woken, fresh, strict=False):

@@ -50,7 +50,12 @@ def refusal(kind=ErrorKind.BUSY):
 class FakeHost:
     def __init__(self, queue, name, offers=("git", "sandbox")):
         self.queue = queue
-        self.identity = Host(id=f"id-{name}", name=name, boot_id="boot", offers=frozenset(offers))
+        self.identity = Host(
+            id=f"id-{name}",
+            name=name,
+            boot_id="boot",
+            offers=frozenset([*offers, "type:*", "repo:*"]),
+        )
 
     def exchange(self, *, lease_seconds=600.0, retry_delay=0.0, **fields):
         timing = {"lease_seconds": lease_seconds, "retry_delay": retry_delay}

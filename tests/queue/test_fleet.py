@@ -32,7 +32,11 @@ def test_hosts_are_listed_by_name_as_they_last_spoke_with_their_jobs(queue, host
         ["disk full"],
         [],
     )
-    assert (beta.name, beta.offers, beta.running) == ("beta", ["git", "sandbox"], job_ids)
+    assert (beta.name, beta.offers, beta.running) == (
+        "beta",
+        ["git", "repo:*", "sandbox", "type:*"],
+        job_ids,
+    )
 
 
 def test_a_drain_stops_one_hosts_claims_until_its_supervisor_starts_again(queue, host, other_host):

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from executor.model.errors import ErrorKind
-from executor.model.job import Job, JobType
+from executor.model.job import Job, JobType, Until
 from executor.model.outcome import Outcome
 from tests.queue.cast import FakeHost, failure, on_branch, success
 
@@ -14,7 +14,7 @@ def asleep(*follow_ups):
 
 def test_a_follow_sleeps_at_no_cost_until_the_job_that_it_queued_has_ended(queue):
     host = FakeHost(queue, "a")
-    [follow] = queue.submit([on_branch(type=JobType.FOLLOW, max_attempts=1)])
+    [follow] = queue.submit([on_branch(type=JobType.FOLLOW, until=Until.GREEN, max_attempts=1)])
     first = host.claim()
 
     for _ in range(2):
@@ -34,7 +34,7 @@ def test_a_follow_sleeps_at_no_cost_until_the_job_that_it_queued_has_ended(queue
 
 def test_cancelling_a_follow_cancels_what_it_has_queued(queue):
     host = FakeHost(queue, "a")
-    [follow] = queue.submit([on_branch(type=JobType.FOLLOW)])
+    [follow] = queue.submit([on_branch(type=JobType.FOLLOW, until=Until.GREEN)])
     host.report(host.claim(), asleep(REBASE))
 
     queue.cancel([follow])
@@ -66,3 +66,40 @@ def test_a_hold_reaches_a_running_attempt_and_its_release_queues_the_job_again(q
     queue.hold([job_id], False)
     assert host.claim_all() == [job_id]
     assert host.exchange().held == []
+
+
+def test_a_host_cannot_queue_more_than_the_job_asked_for(queue, host):
+    [follow] = queue.submit([on_branch(type=JobType.FOLLOW, until=Until.GREEN)])
+    wishes = [replace(REBASE, type=JobType.MERGE), Job(type=JobType.COMMAND, argv=["evil"])]
+
+    host.report(host.claim(), asleep(*wishes, replace(REBASE, argv=["evil"])))
+
+    [child] = map(queue.get, queue.get(follow).children)
+    assert (child.job.type, child.job.argv) == ("rebase", queue.get(follow).job.argv)
+
+
+def test_a_retry_is_kept_for_the_host_with_its_checkpoint_until_that_leaves(
+    queue, host, other_host
+):
+    [job_id] = queue.submit([on_branch()])
+    host.report(host.claim(), failure(checkpoint="abc"))
+    assert other_host.claim_all() == []
+    host.report(host.claim(), failure(checkpoint="def"))
+
+    host.identity = replace(host.identity, state="draining")
+    host.exchange()
+
+    assert other_host.claim_all() == [job_id]
+
+
+def test_a_host_gets_only_the_types_and_repositories_that_it_offers(queue, host):
+    offers = {"git", "sandbox", "type:implement", "repo:app"}
+    host.identity = replace(host.identity, offers=frozenset(offers))
+    ids = queue.submit(
+        [on_branch("a", repo="other"), on_branch("b", JobType.RESUME), on_branch("c")]
+    )
+
+    reply = host.exchange(wanted=3)
+
+    assert [claim.lease.job_id for claim in reply.claims] == ids[2:]
+    assert reply.unmet == ["repo:other", "type:resume"]

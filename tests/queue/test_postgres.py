@@ -1,10 +1,13 @@
 """What is particular to PostgreSQL: many writers, restarts, and moving a queue into it."""
 
+import fcntl
 import os
 import random
 import secrets
 import select
 import shutil
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -207,3 +210,26 @@ class TestMoving:
         with pytest.raises(InputError, match="cannot store"):
             move_it()
         assert (queue.submit([job()]), embedded.submit([job()])) == ([1], [302])
+
+    def test_the_command_moves_nothing_while_a_supervisor_runs(
+        self, embedded, queue, queue_settings, tmp_path
+    ):
+        embedded.submit([job()])
+        (config := tmp_path / "executor.toml").write_text(f'database = "{queue_settings.database}"')
+        argv = [
+            sys.executable,
+            "-m",
+            "executor.cli.host",
+            "--config",
+            config,
+            "--home",
+            queue_settings.home,
+            "move-queue",
+        ]
+        with Home(queue_settings.home).supervisor_lock.open("w") as lock:
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+            refused = subprocess.run(argv, capture_output=True, text=True)
+        assert (refused.returncode, queue.jobs()) == (2, [])
+        assert "a supervisor runs" in refused.stderr
+        subprocess.run(argv, check=True)
+        assert queue.jobs() == embedded.jobs()

@@ -22,6 +22,8 @@ CREATE TABLE jobs (
     waiting_for TEXT,                          -- In its own words, while it sleeps.
     unmet INTEGER NOT NULL,                    -- Its `after` jobs that have yet to succeed.
     not_before {real} NOT NULL DEFAULT 0,
+    kept_for TEXT,                             -- The host that has its checkpoint,
+    kept_until {real} NOT NULL DEFAULT 0,      -- which has first call on it until then.
     last_attempt INTEGER NOT NULL DEFAULT 0,
     retried_after INTEGER NOT NULL DEFAULT 0,  -- The last attempt when the operator last retried.
     charged INTEGER NOT NULL DEFAULT 0,
