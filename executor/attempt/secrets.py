@@ -31,9 +31,7 @@ def learn_host_secrets(secrets: Redactor, settings: Settings, repo: str | None) 
     files = [secret.file for secret in settings.repo(repo).secrets.values()] if repo else []
     files += filter(None, (r.forge_token_file for r in settings.repos.values() if repo))
     files += filter(None, [settings.token_file])
-    tables.append(
-        {"TOKEN": settings.token, "URL": settings.database or ""} if settings.token else {}
-    )
+    tables.append({"TOKEN": settings.token or "", "URL": settings.database or ""})
     for agent in settings.agents.values():
         tables += [agent.env, environment.passed(agent.pass_env)]
         tables += [server.env | {"URL": server.url or ""} for server in agent.mcp.values()]

@@ -52,8 +52,8 @@ class Checkpoints:
         """The job's newest checkpoint on this host, proven to build on the one in the queue."""
         commit = self.mirror.resolve(self.ref)
         if not recorded or not self.mirror.has(recorded):
-            # What the queue recorded was saved on another host, after anything that is here.
-            return self._at(commit) if commit and not recorded else None
+            # What was recorded may lie on another host. What is here is better than nothing.
+            return self._at(commit) if commit else None
         if commit and not self.mirror.descends(commit, recorded):
             raise AttemptError(
                 ErrorKind.BROKEN_LINEAGE,

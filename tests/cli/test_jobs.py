@@ -46,7 +46,7 @@ class HandRunHost:
         self._exchange(reports=[Report(lease=self._lease, outcome=outcome)])
 
     def _exchange(self, **parts):
-        host = Host(id="id", name="builder", boot_id="boot")
+        host = Host(id="id", name="builder", boot_id="boot", offers=frozenset({"type:*"}))
         return self._queue.exchange(Request(host=host, lease_seconds=300, retry_delay=0, **parts))
 
 
