@@ -24,6 +24,8 @@ class Redactor:
 
     def add(self, secret: str) -> None:
         """It counts from now on, also in streams that are already open."""
+        if not secret:
+            return
         from executor.process.spellings import SHORTEST
 
         secret = secret.strip()

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -42,12 +43,12 @@ class Host:
             "EXECUTOR_CONFIG": str(folder / "executor.toml"),
         }
 
-    def run(self, *argv: object, stdin: str | None = None) -> str:
-        words = list(map(str, argv))
-        options: dict[str, Any] = {"env": self.env, "cwd": self.folder, "text": True}
-        return subprocess.run(
-            words, input=stdin, stdout=subprocess.PIPE, check=True, **options
-        ).stdout
+    def run(self, *argv: object, stdin: str | None = None, **variables: str) -> str:
+        options: dict[str, Any] = {"env": self.env | variables, "cwd": self.folder, "text": True}
+        done = subprocess.run(list(map(str, argv)), input=stdin, capture_output=True, **options)
+        if done.returncode:
+            raise ChildProcessError(f"{argv[:3]}: {done.stderr}")
+        return done.stdout
 
     def submit(self, jobs: list[dict[str, Any]]) -> list[int]:
         lines = "\n".join(map(json.dumps, jobs))
@@ -57,6 +58,13 @@ class Host:
 
     def require_success(self, job_ids: list[int]) -> None:
         self.run("executor-ctl", "wait", "--timeout", 600, *job_ids)
+
+    def attempt_seconds(self, job_id: int) -> float:
+        """From its claim to its accepted report."""
+        self.require_success([job_id])
+        [attempt] = json.loads(self.run("executor-ctl", "show", job_id, "--json"))["attempts"]
+        began, ended = (datetime.fromisoformat(attempt[at]) for at in ("started_at", "finished_at"))
+        return (ended - began).total_seconds()
 
     @contextmanager
     def supervising(self, *options: object) -> Iterator[subprocess.Popen[bytes]]:
