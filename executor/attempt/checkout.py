@@ -6,6 +6,7 @@ from executor.attempt import job_database
 from executor.attempt.agent import AgentWorker
 from executor.attempt.briefing import describe_task, instructions
 from executor.attempt.context import Attempt
+from executor.attempt.patch import attach_patch
 from executor.attempt.programs import run_shell, secrets_for
 from executor.attempt.prompt import Origin, Start, compose_prompt
 from executor.attempt.publish import published_head
@@ -179,6 +180,7 @@ def occupy(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | N
             reusable=attempt.evidence.cleanup.verdict is CleanupVerdict.CONFIRMED
         )
     )
+    attempt.resources.callback(attach_patch, attempt, repo.mirror)
     attempt.confinement.borrowed = lambda: repo.mirror.shared_paths
     attempt.confinement.cache = repo.mirror.root / "cache"
     aside = {SET_ASIDE + name: id for name, id in saved.aside.items()} if saved else {}

@@ -30,6 +30,7 @@ class Outcome:
     note: str | None = None  # What the operator had asked of this attempt.
     wake_in: float | None = None  # Seconds. With no error, the job is merely not over yet.
     follow_ups: list[Job] = field(default_factory=list)  # Queued along with this report.
+    diff: str | None = None  # Only in a report: the queue stores it apart.
     evidence: Evidence = field(default_factory=Evidence)
 
 
@@ -58,6 +59,7 @@ class JobRecord:
     stop_requested: bool = False
     held: bool = False
     parent: int | None = None  # The job whose report queued this one.
+    failed_by: int | None = None  # The job in `after` that it failed for.
     children: list[int] = field(default_factory=list)
     attempts: list[AttemptRecord] = field(default_factory=list)
 
@@ -67,3 +69,11 @@ class JobRecord:
         runs = (attempt.outcome.evidence.agent for attempt in self.attempts if attempt.outcome)
         costs = [run.cost_usd for run in runs if run and run.cost_usd is not None]
         return round(sum(costs), 6) if costs else None
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Of a span of time that lasts until now."""
+
+    jobs: dict[JobState, int]
+    cost_usd: float  # Of the attempts that ended in it.

@@ -4,7 +4,10 @@ from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from executor.model.advice import next_command
 from executor.model.outcome import AttemptRecord, JobRecord, Outcome
+
+OUTCOME_FIELDS = [field.name for field in fields(Outcome) if field.name != "diff"]
 
 
 def job_view(record: JobRecord) -> dict[str, Any]:
@@ -15,6 +18,7 @@ def job_view(record: JobRecord) -> dict[str, Any]:
         "error_kind": record.error_kind,
         "error_message": record.error_message,
         "waiting_for": record.waiting_for,
+        "next_command": next_command(record),
         "stop_requested": record.stop_requested,
         "held": record.held,
         "parent": record.parent,
@@ -28,7 +32,6 @@ def job_view(record: JobRecord) -> dict[str, Any]:
 
 def _attempt_view(attempt: AttemptRecord) -> dict[str, Any]:
     """While the attempt runs, each field of its outcome is null."""
-    unknown = dict.fromkeys(field.name for field in fields(Outcome))
     return {
         "number": attempt.number,
         "host": attempt.host,
@@ -36,7 +39,7 @@ def _attempt_view(attempt: AttemptRecord) -> dict[str, Any]:
         "finished_at": rfc3339(attempt.finished_at),
         "phase": attempt.phase,
         "charged": attempt.charged,
-        **(_plain(attempt.outcome) if attempt.outcome else unknown),
+        **{name: _plain(getattr(attempt.outcome, name, None)) for name in OUTCOME_FIELDS},
     }
 
 

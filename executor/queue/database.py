@@ -25,7 +25,7 @@ Row = tuple[Any, ...]
 # Each comes after those that it refers to.
 TABLES = (
     *("job_counter", "jobs", "specs", "dependencies", "attempts", "publications", "log_pieces"),
-    *("hosts", "tokens"),
+    *("diffs", "tallies", "hosts", "tokens"),
 )
 
 

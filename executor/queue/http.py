@@ -11,11 +11,11 @@ from executor.config.settings import Settings
 from executor.model.errors import InputError
 from executor.model.exchange import HostRecord, Reply, Request
 from executor.model.job import JobState, Submission
-from executor.model.outcome import JobRecord
+from executor.model.outcome import JobRecord, Totals
 from executor.queue.columns import storable
 from executor.queue.http_doorbell import RemoteDoorbell
 from executor.queue.http_line import DEADLINE, Line
-from executor.queue.http_messages import Drain, Forget, Hold, Jobs, Retry, Stamps
+from executor.queue.http_messages import Drain, Forget, Hold, Jobs, Patch, Retry, Stamps
 from executor.queue.protocol import Fate, JobStamp, QueueError
 
 T = TypeVar("T")
@@ -48,8 +48,23 @@ class HttpQueue:
     def states(self, job_ids: Sequence[int]) -> dict[int, JobState]:
         return self._decode(self._post("/states", Jobs(list(job_ids))), dict[int, JobState])
 
-    def jobs(self, *, state: JobState | None = None, limit: int | None = None) -> list[JobRecord]:
-        return self._get("/records", list[JobRecord], state=state, limit=limit)
+    def jobs(
+        self,
+        *,
+        state: JobState | None = None,
+        limit: int | None = None,
+        since: float | None = None,
+        before_id: int | None = None,
+    ) -> list[JobRecord]:
+        return self._get(
+            "/records", list[JobRecord], state=state, limit=limit, since=since, before_id=before_id
+        )
+
+    def totals(self, since: float) -> Totals:
+        return self._get("/totals", Totals, since=since)
+
+    def diff(self, job_id: int) -> str | None:
+        return self._get(f"/jobs/{job_id}/diff", Patch).diff
 
     def counts(self) -> dict[JobState, int]:
         return self._get("/counts", dict[JobState, int])

@@ -56,5 +56,9 @@ class News(Struct):
     cursor: str
 
 
+class Patch(Struct):
+    diff: str | None
+
+
 class Problem(Struct):
     error: str

@@ -7,7 +7,7 @@ from typing import Protocol
 from executor.model.errors import InputError
 from executor.model.exchange import HostRecord, Reply, Request
 from executor.model.job import JobState, Submission
-from executor.model.outcome import JobRecord
+from executor.model.outcome import JobRecord, Totals
 
 JobStamp = tuple[int, int]  # A job's id and the second of its submission. Ids alone recur.
 
@@ -39,8 +39,25 @@ class Queue(Protocol):
 
     def states(self, job_ids: Sequence[int]) -> dict[int, JobState]: ...
 
-    def jobs(self, *, state: JobState | None = None, limit: int | None = None) -> list[JobRecord]:
-        """The newest `limit` jobs, oldest first."""
+    def jobs(
+        self,
+        *,
+        state: JobState | None = None,
+        limit: int | None = None,
+        since: float | None = None,
+        before_id: int | None = None,
+    ) -> list[JobRecord]:
+        """The newest `limit` jobs, oldest first.
+
+        `since`, in seconds of the epoch, leaves out those that had by then succeeded, failed or
+        been cancelled. `before_id` gives the next page.
+        """
+
+    def totals(self, since: float) -> Totals:
+        """Of all the jobs that `jobs` would give for this `since`."""
+
+    def diff(self, job_id: int) -> str | None:
+        """The job's latest work as a patch, which `model.work.is_cut` may find to be cut."""
 
     def counts(self) -> dict[JobState, int]: ...
 

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from executor.model.errors import ErrorKind, InputError, some_of
 from executor.model.job import Job, JobState
-from executor.model.outcome import AttemptRecord, JobRecord
+from executor.model.outcome import AttemptRecord, JobRecord, Totals
 from executor.queue.columns import ATTEMPT, attempt_record, decode_job, possible_ids
 from executor.queue.database import Transaction, rows_among
 from executor.queue.gates import HAS_TURN
 
 KINDS = {kind.value: kind for kind in ErrorKind}
+OVER = (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
 
 
 class _JobRow(NamedTuple):
@@ -29,12 +30,13 @@ class _JobRow(NamedTuple):
     held: int
     parent: int | None
     waiting_for: str | None
+    failed_by: int | None
     blocker: int | None
 
 
 JOBS = f"""
     SELECT j.id, s.spec, j.state, j.submitted_at, j.finished_at, j.error_kind, j.error_message,
-           j.stop_requested, j.gate, j.not_before, j.held, j.parent, j.waiting_for,
+           j.stop_requested, j.gate, j.not_before, j.held, j.parent, j.waiting_for, j.failed_by,
            CASE j.gate
                WHEN 'after' THEN (
                    SELECT min(d.after_id) FROM dependencies d JOIN jobs b ON b.id = d.after_id
@@ -49,10 +51,42 @@ def get(tx: Transaction, job_id: int) -> JobRecord:
     return _records(tx, "j.id = ?", [job_id], 1)[0]
 
 
-def jobs(tx: Transaction, state: JobState | None, limit: int | None) -> list[JobRecord]:
+def jobs(
+    tx: Transaction,
+    state: JobState | None,
+    limit: int | None,
+    since: float | None = None,
+    before_id: int | None = None,
+) -> list[JobRecord]:
+    below = 2**62 if before_id is None else min(max(before_id, 0), 2**62)
+    if since is not None:
+        recent, values = _recent("id", [state] if state else list(JobState), since)
+        # `+ 0` keeps the planner from walking all of history in the order of its ids.
+        ids = f"SELECT id FROM ({recent}) r WHERE id + 0 < ? ORDER BY id + 0 DESC LIMIT ?"
+        return _records(tx, f"j.id IN ({ids})", [*values, below, _most(limit)], limit)
     if state is None:
-        return _records(tx, "1 = 1", [], limit)
-    return _records(tx, "j.state = ?", [state.value], limit)
+        return _records(tx, "j.id < ?", [below], limit)
+    return _records(tx, "j.state = ? AND j.id < ?", [state.value, below], limit)
+
+
+def totals(tx: Transaction, since: float) -> Totals:
+    def count(state: JobState) -> int:
+        query, values = _recent("count(*)", [state], since)
+        return int(tx.rows(query, *values)[0][0])
+
+    query = "SELECT coalesce(sum(cost), 0) FROM attempts WHERE cost > 0 AND finished_at >= ?"
+    cost = round(float(tx.rows(query, since)[0][0]), 6)
+    return Totals({state: count(state) for state in JobState}, cost)
+
+
+def _recent(column: str, wanted: list[JobState], since: float) -> tuple[str, list[object]]:
+    """A query for the jobs that were not yet over at that time, and its values."""
+    parts = (
+        f"SELECT {column} FROM jobs WHERE state = '{state}'"
+        + (" AND finished_at >= ?" if state in OVER else "")
+        for state in wanted
+    )
+    return " UNION ALL ".join(parts), [since for state in wanted if state in OVER]
 
 
 def children(tx: Transaction, job_id: int) -> list[JobRecord]:
@@ -67,16 +101,14 @@ def states(tx: Transaction, job_ids: Sequence[int], *, lock: bool = False) -> di
     return {job_id: JobState(found[job_id]) for job_id in job_ids}
 
 
-def counts(tx: Transaction) -> dict[JobState, int]:
-    found: dict[str, int] = dict(tx.rows("SELECT state, count(*) FROM jobs GROUP BY state"))
-    return {state: found.get(state, 0) for state in JobState}
+def _most(limit: int | None) -> int:
+    return 2**62 if limit is None else min(max(limit, 0), 2**62)
 
 
 def _records(
     tx: Transaction, condition: str, values: list[object], limit: int | None
 ) -> list[JobRecord]:
-    most = 2**62 if limit is None else min(max(limit, 0), 2**62)
-    newest = tx.rows(f"{JOBS} WHERE {condition} ORDER BY j.id DESC LIMIT ?", *values, most)
+    newest = tx.rows(f"{JOBS} WHERE {condition} ORDER BY j.id DESC LIMIT ?", *values, _most(limit))
     rows = [_JobRow._make(row) for row in reversed(newest)]
     attempts = _attempts(tx, [row.id for row in rows])
     query = "SELECT parent, id FROM jobs WHERE parent IN (...) ORDER BY id"
@@ -110,6 +142,7 @@ def _record(
         stop_requested=bool(row.stop_requested),
         held=bool(row.held),
         parent=row.parent,
+        failed_by=row.failed_by,
         children=children,
         attempts=attempts,
     )

@@ -9,7 +9,7 @@ from executor.model.exchange import Answer, Report, Request
 from executor.model.job import Job, JobState
 from executor.model.lifecycle import Decision, Standing, audit, decide
 from executor.model.outcome import Classification, Outcome
-from executor.queue import gates, kin, retention
+from executor.queue import diffs, gates, kin, retention, tallies
 from executor.queue.columns import decode_job, encode_outcome, possible_ids, storable
 from executor.queue.database import Transaction
 
@@ -63,6 +63,9 @@ def take_report(tx: Transaction, request: Request, report: Report, *, bare: bool
         return Answer.STALE
     job = decode_job(attempt.spec)
     _settle(tx, attempt, job, "reported", audit(job, outcome), request.retry_delay)
+    diffs.keep(tx, attempt.job_id, outcome)
+    if attempt.job_id % tallies.FOLD_EVERY == 0:
+        tallies.fold(tx)
     return Answer.ACCEPTED
 
 
@@ -142,7 +145,7 @@ def _store(tx: Transaction, attempt: _Attempt, status: str, outcome: Outcome, ch
         *(
             status,
             tx.now,
-            encode_outcome(replace(outcome, follow_ups=[]) if outcome.follow_ups else outcome),
+            encode_outcome(replace(outcome, follow_ups=[], diff=None)),
             int(charged),
             int(launched),
             int(saved),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from executor.model.errors import InputError
 from executor.model.job import JobState, JobType
-from executor.queue import reading
+from executor.queue import reading, tallies
 from executor.queue.columns import decode_job, possible_ids
 from executor.queue.database import Transaction, rows_among
 from executor.queue.protocol import Fate, JobStamp
@@ -29,10 +29,11 @@ def forget(tx: Transaction, job_ids: Sequence[int], age: float) -> list[int]:
     query = f"SELECT j.id FROM jobs j WHERE {EXPIRED} AND j.id = ? {{for_update}}"
     rows = [row for id in possible_ids(job_ids) for row in tx.rows(query, tx.now - age, id)]
     tx.change_each("DELETE FROM dependencies WHERE after_id = ?", rows)
-    for table in ("dependencies", "publications", "log_pieces", "attempts", "specs"):
+    for table in ("dependencies", "publications", "log_pieces", "diffs", "attempts", "specs"):
         tx.change_each(f"DELETE FROM {table} WHERE job_id = ?", rows)
+    tallies.strike_off(tx, forgotten := list(dict.fromkeys(job_id for (job_id,) in rows)))
     tx.change_each("DELETE FROM jobs WHERE id = ?", rows)
-    return [job_id for (job_id,) in rows]
+    return forgotten
 
 
 def unpublished(tx: Transaction) -> list[int]:
@@ -57,6 +58,11 @@ def discard(tx: Transaction, job_ids: Sequence[int]) -> None:
         if state in (JobState.QUEUED, JobState.RUNNING):
             raise InputError(f"job {job_id} is {state}: cancel it before discarding its work")
         _pass_over_earlier_work(tx, job_id)
+        tx.change(
+            """DELETE FROM diffs WHERE job_id = ? AND EXISTS (
+                   SELECT 1 FROM attempts WHERE job_id = diffs.job_id AND unpublished = 1)""",
+            job_id,
+        )
         tx.change(
             """UPDATE attempts SET unpublished = 0, saved = 0, launched = 0
                WHERE job_id = ? AND unpublished = 1""",

@@ -8,8 +8,18 @@ from executor.config.home import Home
 from executor.model.errors import InputError
 from executor.model.exchange import HostRecord, Reply, Request
 from executor.model.job import JobState, Submission
-from executor.model.outcome import JobRecord
-from executor.queue import exchanging, hosts, logs, reading, retention, steering, submitting
+from executor.model.outcome import JobRecord, Totals
+from executor.queue import (
+    diffs,
+    exchanging,
+    hosts,
+    logs,
+    reading,
+    retention,
+    steering,
+    submitting,
+    tallies,
+)
 from executor.queue.database import Conflict, Database, Transaction, refused_value
 from executor.queue.migrate import migrate, refuse_outdated
 from executor.queue.protocol import Fate, JobStamp
@@ -48,13 +58,28 @@ class Store:
         with self.transaction(write=False) as tx:
             return reading.states(tx, job_ids)
 
-    def jobs(self, *, state: JobState | None = None, limit: int | None = None) -> list[JobRecord]:
+    def jobs(
+        self,
+        *,
+        state: JobState | None = None,
+        limit: int | None = None,
+        since: float | None = None,
+        before_id: int | None = None,
+    ) -> list[JobRecord]:
         with self.transaction(write=False) as tx:
-            return reading.jobs(tx, state, limit)
+            return reading.jobs(tx, state, limit, since, before_id)
+
+    def totals(self, since: float) -> Totals:
+        with self.transaction(write=False) as tx:
+            return reading.totals(tx, since)
+
+    def diff(self, job_id: int) -> str | None:
+        with self.transaction(write=False) as tx:
+            return diffs.read(tx, job_id)
 
     def counts(self) -> dict[JobState, int]:
         with self.transaction(write=False) as tx:
-            return reading.counts(tx)
+            return tallies.counts(tx)
 
     def cancel(self, job_ids: Sequence[int]) -> None:
         self._announce(lambda tx: steering.cancel(tx, job_ids))
@@ -126,6 +151,8 @@ class Store:
     def _announce(self, change: Callable[[Transaction], T]) -> T:
         def announced(tx: Transaction) -> T:
             tx.has_news = True
-            return change(tx)
+            result = change(tx)
+            tallies.fold(tx)
+            return result
 
         return self._write(announced)

@@ -8,9 +8,9 @@ from fastapi import HTTPException
 from executor.config.submissions import received, revalidated
 from executor.model.errors import InputError
 from executor.model.job import JobState, Submission
-from executor.model.outcome import JobRecord
+from executor.model.outcome import JobRecord, Totals
 from executor.model.view import job_view
-from executor.queue.http_messages import Count, Hold, Jobs, Message, Retry
+from executor.queue.http_messages import Count, Hold, Jobs, Message, Patch, Retry
 from executor.server.access import ANYONE, PEOPLE, SUBMITTERS
 from executor.server.operations import LARGE_BODY, Call, operation
 
@@ -24,11 +24,18 @@ class OneJob(Message):
 class Selection(Message):
     state: JobState | None = None
     limit: Count | None = None
+    since: float | None = None
+    before_id: Count | None = None
+
+
+class Span(Message):
+    since: float
 
 
 class Page(Message):
     state: JobState | None = None
     limit: Count = 50
+    before_id: Count | None = None
 
 
 class LogPart(Message):
@@ -60,7 +67,8 @@ def submit_prepared(call: Call, body: list[Submission]) -> list[int]:
 @operation("GET /jobs", ANYONE)
 def list_jobs(call: Call, query: Page) -> list[Document]:
     """The newest jobs, as `list --json` prints them. A limit of 0 is all."""
-    return list(map(job_view, call.store.jobs(state=query.state, limit=query.limit or None)))
+    found = call.store.jobs(state=query.state, limit=query.limit or None, before_id=query.before_id)
+    return list(map(job_view, found))
 
 
 @operation("GET /jobs/{id}", ANYONE)
@@ -75,10 +83,25 @@ def read_log(call: Call, query: LogPart) -> bytes:
     return call.store.read_log(query.id, query.attempt, query.offset)
 
 
+@operation("GET /jobs/{id}/diff", PEOPLE)
+def diff(call: Call, query: OneJob) -> Patch:
+    """The job's latest work as a patch, cut where it is large."""
+    try:
+        return Patch(call.store.diff(query.id))
+    except InputError as error:
+        raise HTTPException(404, str(error)) from None
+
+
+@operation("GET /totals", ANYONE)
+def totals(call: Call, query: Span) -> Totals:
+    """The jobs in each state and the dollars spent, since this second of the epoch."""
+    return call.store.totals(query.since)
+
+
 @operation("GET /records", ANYONE)
 def records(call: Call, query: Selection) -> list[JobRecord]:
     """The newest jobs, as the queue records them."""
-    return call.store.jobs(state=query.state, limit=query.limit)
+    return call.store.jobs(**msgspec.structs.asdict(query))
 
 
 @operation("GET /records/{id}", ANYONE)

@@ -34,12 +34,17 @@ CREATE TABLE jobs (
     error_kind TEXT,
     error_message TEXT,
     failed_by {id},                            -- The `after` job that it failed for.
+    tallied TEXT NOT NULL DEFAULT '',          -- The state under which `tallies` counts it.
     CHECK ((state = 'queued') = (gate IS NOT NULL))
 );
 
 CREATE UNIQUE INDEX jobs_by_key ON jobs (key) WHERE key IS NOT NULL;
 
 CREATE INDEX jobs_by_state ON jobs (state, id);
+
+CREATE INDEX jobs_by_end ON jobs (state, finished_at) WHERE finished_at IS NOT NULL;
+
+CREATE INDEX jobs_untallied ON jobs (state, tallied) WHERE state <> tallied;
 
 CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL;
 
@@ -51,6 +56,11 @@ CREATE INDEX jobs_in_line ON jobs (lane, id) WHERE gate = 'lane';
 
 CREATE UNIQUE INDEX one_turn_per_lane ON jobs (lane)
     WHERE lane IS NOT NULL AND (state = 'running' OR gate IN ('time', 'open'));
+
+CREATE TABLE tallies (
+    state TEXT PRIMARY KEY,
+    jobs {id} NOT NULL
+);
 
 -- Apart from `jobs`, so that a change of state never rewrites a large prompt.
 CREATE TABLE specs (
@@ -107,6 +117,15 @@ CREATE INDEX attempts_by_host ON attempts (host_id) WHERE status = 'running';
 CREATE INDEX attempts_by_expiry ON attempts (expires_at) WHERE status = 'running';
 
 CREATE INDEX attempts_saved ON attempts (lane, started_at) WHERE saved = 1;
+
+CREATE INDEX attempts_that_cost ON attempts (finished_at, cost) WHERE cost > 0;
+
+-- Apart from `attempts`, so that reading a job never loads a patch.
+CREATE TABLE diffs (
+    job_id {id} PRIMARY KEY REFERENCES jobs (id),
+    checkpoint TEXT NOT NULL,
+    patch TEXT NOT NULL
+);
 
 CREATE TABLE publications (
     job_id {id} NOT NULL REFERENCES jobs (id),
