@@ -76,7 +76,9 @@ class Attempt:
     def enter(self, phase: Phase) -> None:
         self.time_phase()
         self.phase = phase
-        self.link.send(Progress(phase, self.evidence.end_head or self.evidence.start_head))
+        self.link.report_progress(
+            Progress(phase, self.evidence.end_head or self.evidence.start_head)
+        )
 
     def time_phase(self) -> None:
         spent = self.evidence.phases.get(self.phase, 0.0) + now() - self._phase_began

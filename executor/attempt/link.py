@@ -4,12 +4,14 @@ import select
 from collections.abc import Callable, Container, Iterator
 
 from executor.attempt.lease import LeaseTerms
-from executor.attempt.messages import ConfirmLease, Renewed, Stop
+from executor.attempt.messages import ConfirmLease, Progress, Renewed, Stop
 from executor.model.errors import AttemptError, ErrorKind
+from executor.model.evidence import Phase
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, from_lease_clock, lease_now, now
 from executor.process.scope import Scope
 
+BRIEF_PHASE = 0.05
 SHORTEST_SUSPEND = 2.0
 
 
@@ -30,12 +32,30 @@ class Link:
         self._renewed_at = renewed_at
         self.held = False  # As of the last renewal.
         self._lapsed = False
+        self._told = Phase.ADMIT
+        self._progress: Progress | None = None
+        self._progress_due = NEVER
         self._time_suspended = lease_now() - now()
         scope.watchers.append(self)
+
+    def report_progress(self, progress: Progress) -> None:
+        """A phase that is over in a moment is not worth waking the supervisor for.
+
+        But it spares an attempt that is saving work, so it hears of that at once, and of its end.
+        """
+        self._progress, self._progress_due = progress, min(self._progress_due, now() + BRIEF_PHASE)
+        if Phase.CHECKPOINT in (progress.phase, self._told):
+            self._tell_progress()
+
+    def _tell_progress(self) -> None:
+        if self._progress:
+            self.send(self._progress)
+            self._told, self._progress, self._progress_due = self._progress.phase, None, NEVER
 
     def confirm_lease(self) -> None:
         """Return only once the queue has said, after this call began, that the job is ours."""
         asked_at = lease_now()
+        self._tell_progress()
         self.send(ConfirmLease())
         while self._renewed_at < asked_at:
             if self._scope.reason and (self._lapsed or not self._channel.connected):
@@ -49,11 +69,13 @@ class Link:
             yield self._channel.fd, select.POLLIN | select.POLLOUT * self._channel.backlogged
 
     def due(self) -> float:
-        return NEVER if self._lapsed else from_lease_clock(self._stop_at)
+        return min(self._progress_due, NEVER if self._lapsed else from_lease_clock(self._stop_at))
 
     def attend(self, ready: Container[int]) -> None:
         if self._channel.fd in ready:
             self._read()
+        if now() >= self._progress_due:
+            self._tell_progress()
         self._notice_suspend()
         if not self._lapsed and lease_now() >= self._stop_at:
             self._lapsed = True

@@ -24,24 +24,37 @@ NAME_OF_A_SETTING = re.compile(r"(?i)_(FILE|PATH|DIR|URL|URI|ID|NAME|TYPE|MODE|S
 URL_LOGIN = re.compile(r"(\w+)://([^/@\s:]*)(?::([^/\s]*))?@")
 SHORTEST_TOKEN_AS_USER = 20
 
+_worked_out: list[tuple[Settings, list[str]]] = []
+
 
 def learn_host_secrets(secrets: Redactor, settings: Settings, repo: str | None) -> None:
     """What cannot be read now is reported by whatever needs it."""
+    for value in (*secrets_in_settings(settings), *_passwords_in_urls(repo or "")):
+        secrets.add(value)
+    files = [settings.token_file, *(agent.token_file for agent in settings.agents.values())]
+    if repo:
+        files += (secret.file for secret in settings.repo(repo).secrets.values())
+        files += (each.forge_token_file for each in settings.repos.values())
+    for file in filter(None, files):
+        with suppress(OSError, ValueError):
+            secrets.add(_read(Path(file)))
+
+
+def secrets_in_settings(settings: Settings) -> list[str]:
+    """The same for every attempt, so the supervisor works it out before it forks."""
+    if not _worked_out or _worked_out[0][0] is not settings:
+        _worked_out[:] = [(settings, _find_in_settings(settings))]
+    return _worked_out[0][1]
+
+
+def _find_in_settings(settings: Settings) -> list[str]:
     tables = [environment.from_host(settings.pass_env)]
-    files = [secret.file for secret in settings.repo(repo).secrets.values()] if repo else []
-    files += filter(None, (r.forge_token_file for r in settings.repos.values() if repo))
-    files += filter(None, [settings.token_file])
     tables.append({"TOKEN": settings.token or "", "URL": settings.database or ""})
     for agent in settings.agents.values():
         tables += [agent.env, environment.passed(agent.pass_env)]
         tables += [server.env | {"URL": server.url or ""} for server in agent.mcp.values()]
-        files += filter(None, [agent.token_file])
-    tables += [{"URL": url} for url in (repo or "", *(r.url for r in settings.repos.values()))]
-    for table in tables:
-        learn_variables(secrets, table)
-    for file in files:
-        with suppress(OSError, ValueError):
-            secrets.add(_read(Path(file)))
+    tables += [{"URL": repo.url} for repo in settings.repos.values()]
+    return [value for table in tables for value in _secret_values(table) if value]
 
 
 def learn_agent_secrets(secrets: Redactor, settings: Settings) -> None:
@@ -55,12 +68,16 @@ def learn_agent_secrets(secrets: Redactor, settings: Settings) -> None:
 
 
 def learn_variables(secrets: Redactor, variables: Mapping[str, str]) -> None:
+    for value in _secret_values(variables):
+        secrets.add(value)
+
+
+def _secret_values(variables: Mapping[str, str]) -> Iterator[str]:
     for name, value in variables.items():
-        for password in _passwords_in_urls(value):
-            secrets.add(password)
+        yield from _passwords_in_urls(value)
         is_path = value.startswith("/") and os.path.exists(value)
         if SECRET_NAME.search(name) and not NAME_OF_A_SETTING.search(name) and not is_path:
-            secrets.add(value.removeprefix("Bearer "))
+            yield value.removeprefix("Bearer ")
 
 
 def _learn_login(secrets: Redactor, file: Path) -> None:
@@ -120,7 +137,7 @@ def _read(file: Path) -> str:
 
 
 def _passwords_in_urls(text: str) -> Iterator[str]:
-    for scheme, user, password in URL_LOGIN.findall(text):
+    for scheme, user, password in URL_LOGIN.findall(text) if "@" in text else ():
         is_token = scheme.startswith("http") and len(user) >= SHORTEST_TOKEN_AS_USER
         for secret in filter(None, [password, user * is_token]):
             yield from (secret, unquote(secret))
