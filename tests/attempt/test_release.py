@@ -14,7 +14,7 @@ def test_a_bug_still_saves_work_then_drops_resources_closes_the_log_and_unlocks(
     host.home.create()
     settings = host.settings
     with host.queue() as queue:
-        us = Host(id="id", name="name", boot_id="boot")
+        us = Host(id="id", name="name", boot_id="boot", offers=frozenset({"type:*"}))
         request = Request(host=us, lease_seconds=300, retry_delay=0, wanted=1)
         [claim] = queue.exchange(request).claims
     events = []
