@@ -10,6 +10,7 @@ from typing import Any, get_origin, get_type_hints
 import platformdirs
 
 from executor.config.agent_settings import AgentSettings
+from executor.config.monitoring import NotifySettings
 from executor.config.reading import parse_toml, read_text
 from executor.config.settings import RepoSettings, Settings
 from executor.model.errors import InputError
@@ -120,6 +121,8 @@ def _from_file(file: Path) -> dict[str, Any]:
         values["home"] = absolute(values["home"], file.parent)
     if agents := values.get("agents"):
         values["agents"] = {name: _anchored_agent(a, file.parent) for name, a in agents.items()}
+    if entries := values.get("notify"):
+        values["notify"] = [_anchored_notify(entry, file.parent) for entry in entries]
     repos = values.get("repos", {})
     return values | {"repos": {name: _anchored(repo, file.parent) for name, repo in repos.items()}}
 
@@ -134,10 +137,22 @@ def _valid(raw: dict[str, Any], place: str) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in raw}
 
 
+def _anchored_argv(argv: list[str], folder: Path) -> list[str]:
+    return [str(absolute(word, folder)) if "/" in word else word for word in argv[:1]] + argv[1:]
+
+
+def _anchored_notify(entry: NotifySettings, folder: Path) -> NotifySettings:
+    return replace(
+        entry,
+        command=_anchored_argv(entry.command, folder),
+        url_file=entry.url_file and str(absolute(entry.url_file, folder)),
+        secret_file=entry.secret_file and str(absolute(entry.secret_file, folder)),
+    )
+
+
 def _anchored_agent(agent: AgentSettings, folder: Path) -> AgentSettings:
-    argv = [str(absolute(word, folder)) if "/" in word else word for word in agent.argv[:1]]
     token_file = agent.token_file and str(absolute(agent.token_file, folder))
-    return replace(agent, argv=argv + agent.argv[1:], token_file=token_file)
+    return replace(agent, argv=_anchored_argv(agent.argv, folder), token_file=token_file)
 
 
 def _anchored(repo: RepoSettings, folder: Path) -> RepoSettings:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated
 
 from executor.config.agent_settings import BUILT_IN, AgentSettings
+from executor.config.monitoring import Address, NotifySettings
 from executor.model.git_names import MAX_LOCATION, Location, has_password
 from executor.model.job import Checks, Job
 from executor.model.quantities import Delay, Duration, Size
@@ -197,6 +198,8 @@ class Settings:
     keep_jobs: Duration = 30 * DAY
     keep_logs: Duration = 14 * DAY
     keep_worktrees: Duration = 7 * DAY
+    metrics: Address | None = None
+    notify: list[NotifySettings] = field(default_factory=list)
     agents: dict[Line, AgentSettings] = field(default_factory=dict)
     repos: dict[Line, RepoSettings] = field(default_factory=dict)
 
@@ -222,6 +225,7 @@ class Settings:
             self.file,
             self.token_file,
             *(a.token_file for a in self.agents.values()),
+            *(file for entry in self.notify for file in (entry.url_file, entry.secret_file)),
         ]
         for repo in self.repos.values():
             named += [

@@ -26,6 +26,7 @@ Row = tuple[Any, ...]
 TABLES = (
     *("job_counter", "jobs", "specs", "dependencies", "attempts", "publications", "log_pieces"),
     *("diffs", "tallies", "hosts", "tokens"),
+    *("meters", "notice_targets", "noticed_pauses", "notices"),
 )
 
 

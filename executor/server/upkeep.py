@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 
 from starlette.concurrency import run_in_threadpool
 
 from executor.config.settings import Settings
 from executor.model.errors import InputError
+from executor.monitoring.herald import Herald
+from executor.process.clock import now
 from executor.queue import gates, logs, reporting
 from executor.queue.protocol import QueueError
 from executor.queue.store import Store
@@ -15,6 +17,7 @@ from executor.queue.store import Store
 log = logging.getLogger("executor.server")
 
 BATCH = 500
+TIME_TO_NOTIFY = 3.0  # At exit.
 
 
 async def repeat(chore: Callable[[], None], pause: float) -> None:
@@ -29,6 +32,20 @@ async def repeat(chore: Callable[[], None], pause: float) -> None:
                 log.warning("%s", error)
             failing = True
         await asyncio.sleep(pause)
+
+
+def notify(store: Store, settings: Settings) -> Coroutine[None, None, None]:
+    """Begins at the call, so that no job that the first request ends counts as history."""
+    herald = Herald(store, settings.notify) if settings.notify else None
+
+    async def until_cancelled() -> None:
+        try:
+            await asyncio.Future()
+        finally:
+            if herald:
+                await run_in_threadpool(herald.close, now() + TIME_TO_NOTIFY)
+
+    return until_cancelled()
 
 
 def pass_time(store: Store, settings: Settings) -> None:

@@ -6,7 +6,7 @@ import signal
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from executor.attempt.record import record_path, retire
 from executor.config.home import Home
@@ -21,6 +21,9 @@ from executor.queue.protocol import Queue, QueueError
 from executor.supervisor.housekeeping.schedule import LOOK_EVERY, Housekeeper
 from executor.supervisor.log_shipping import INTERVAL, LogShipper
 from executor.supervisor.preflight import Preflight
+
+if TYPE_CHECKING:
+    from executor.supervisor.monitor import Monitor
 
 
 class Delivered(NamedTuple):
@@ -52,6 +55,7 @@ class Courier:
         self._preflight = Preflight(settings, self._ring)
         self._queue: Queue | None = None
         self._housekeeper = Housekeeper()
+        self._monitor: Monitor | None = None
         self._short_of_space = False
         self._logs = LogShipper(self._home)
         self._logs_due = 0.0
@@ -78,7 +82,11 @@ class Courier:
                 self._housekeeper.attend(self._settings, short_of_space=self._short_of_space)
         if self._queue:
             self._say_goodbye(self._queue)
+        if self._monitor:
+            self._monitor.wind_up()
         self._housekeeper.close(self._settings)
+        if self._monitor:
+            self._monitor.close()
         # The group is ours alone, and may still hold a probe of an agent.
         os.killpg(os.getpid(), signal.SIGKILL)
 
@@ -114,10 +122,21 @@ class Courier:
 
     def _deliver(self, request: Request) -> Reply:
         queue = self._open()
+        self._attend_monitor()
         self._bare = Request(
             host=request.host, lease_seconds=request.lease_seconds, retry_delay=request.retry_delay
         )
         return self._send(queue, request) if self._settings.queue else queue.exchange(request)
+
+    def _attend_monitor(self) -> None:
+        """Before the exchange, so that no job that it ends counts as history."""
+        settings = self._settings
+        if not self._monitor and (settings.notify or settings.metrics) and not settings.queue:
+            from executor.supervisor.monitor import Monitor
+
+            self._monitor = Monitor(settings)
+        if self._monitor:
+            self._monitor.follow(settings)
 
     def _send(self, queue: Queue, request: Request) -> Reply:
         reply = queue.exchange(request)

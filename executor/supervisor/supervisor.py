@@ -47,6 +47,11 @@ def warn_of_idle_limits(cgroups: Path | None, settings: Settings) -> None:
         )
 
 
+def warn_of_idle_monitoring(settings: Settings) -> None:
+    if settings.queue and (settings.notify or settings.metrics):
+        log.warning("notify and metrics do nothing on a host with a queue: its server has both")
+
+
 class Supervisor:
     def __init__(
         self,
@@ -75,6 +80,7 @@ class Supervisor:
         try:
             self._attempts.recover(self.dispatcher.settings)
             self._notifier.ready()
+            warn_of_idle_monitoring(self.dispatcher.settings)
             while True:
                 due = min(
                     self._decide_appetite(),
@@ -144,6 +150,7 @@ class Supervisor:
         self.dispatcher.reconfigure(settings)
         log.info("settings reloaded")
         warn_of_idle_limits(self._cgroups, settings)
+        warn_of_idle_monitoring(settings)
         return None
 
     def _obey_signals(self) -> None:

@@ -169,3 +169,33 @@ CREATE TABLE tokens (
     created_at {real} NOT NULL,
     revoked_at {real}
 );
+
+CREATE INDEX attempts_by_end ON attempts (finished_at) WHERE finished_at IS NOT NULL;
+
+-- What notifications and metrics have taken in so far. Nothing that runs a job writes these.
+ALTER TABLE jobs ADD COLUMN noticed_end {real} NOT NULL DEFAULT 0;
+
+ALTER TABLE attempts ADD COLUMN metered_as TEXT NOT NULL DEFAULT 'running';
+
+CREATE INDEX jobs_unnoticed ON jobs (finished_at) WHERE finished_at <> noticed_end;
+
+CREATE INDEX attempts_unmetered ON attempts (finished_at) WHERE status <> metered_as;
+
+CREATE TABLE meters (name TEXT, label TEXT, total {real} NOT NULL, PRIMARY KEY (name, label));
+
+CREATE TABLE notice_targets (id TEXT PRIMARY KEY, since {real} NOT NULL);
+
+CREATE TABLE noticed_pauses (host_id TEXT, agent TEXT, until TEXT, PRIMARY KEY (host_id, agent));
+
+CREATE TABLE notices (
+    id TEXT NOT NULL,
+    target TEXT NOT NULL,
+    event TEXT NOT NULL,
+    queued_at {real} NOT NULL,
+    failures INTEGER NOT NULL,
+    due_at {real} NOT NULL,
+    claimed_until {real} NOT NULL,
+    PRIMARY KEY (target, id)
+);
+
+CREATE INDEX notices_due ON notices (target, due_at, queued_at);

@@ -1,0 +1,54 @@
+"""Running totals of attempts. Each is added once, so they outlast the jobs and never fall."""
+
+from collections import defaultdict
+
+from executor.queue.columns import ATTEMPT, attempt_record
+from executor.queue.database import Transaction
+
+DURATION_BOUNDS = (1.0, 10.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 4 * 3600.0, float("inf"))
+AT_ONCE = 1000
+
+# The condition of the index `attempts_unmetered`, word for word.
+UNMETERED = "status <> metered_as"
+
+Totals = defaultdict[tuple[str, str], float]  # By name and label.
+
+
+def is_behind(tx: Transaction) -> bool:
+    return bool(tx.rows(f"SELECT 1 FROM attempts WHERE {UNMETERED} LIMIT 1"))
+
+
+def catch_up(tx: Transaction) -> None:
+    query = f"SELECT {ATTEMPT}, cost, metered_as FROM attempts a WHERE {UNMETERED} LIMIT ?"
+    rows = tx.rows(query, AT_ONCE)
+    gains: Totals = defaultdict(float)
+    for *columns, cost, metered_as in rows:
+        gains["cost", ""] += cost
+        attempt = attempt_record(tuple(columns))
+        # A late report adds only its cost: the attempt was counted when its lease ran out.
+        if metered_as == "running" and attempt.outcome and attempt.finished_at:
+            seconds = max(0.0, attempt.finished_at - attempt.started_at)
+            gains["attempts", str(attempt.outcome.error_kind or "none")] += 1
+            gains["seconds", ""] += seconds
+            for bound in DURATION_BOUNDS:
+                gains["within", str(bound)] += seconds <= bound
+    mark = "UPDATE attempts SET metered_as = status WHERE job_id = ? AND number = ?"
+    tx.change_each(mark, [row[:2] for row in rows])
+    tx.change_each(
+        """INSERT INTO meters VALUES (?, ?, ?)
+           ON CONFLICT (name, label) DO UPDATE SET total = meters.total + excluded.total""",
+        [(*key, gain) for key, gain in gains.items()],
+    )
+
+
+def totals(tx: Transaction) -> Totals:
+    rows = tx.rows("SELECT name, label, total FROM meters")
+    return defaultdict(float, {(name, label): total for name, label, total in rows})
+
+
+def oldest_ready_age(tx: Transaction) -> float:
+    [(since,)] = tx.rows(
+        """SELECT min(CASE WHEN not_before > submitted_at THEN not_before ELSE submitted_at END)
+           FROM jobs WHERE gate = 'open'"""
+    )
+    return 0.0 if since is None else max(0.0, tx.now - float(since))
