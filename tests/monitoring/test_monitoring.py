@@ -2,17 +2,24 @@ import hmac
 import json
 import os
 import threading
+import time
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import psutil
 import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
+from executor.agents.runtime import Agent
+from executor.agents.state import Pause
 from executor.model.errors import InputError
 from executor.model.exchange import Host, Request
 from executor.monitoring import webhook
+from executor.monitoring.pauses import PAUSED
 from executor.queue.opening import open_store
+from executor.supervisor.agent_preflight import AgentPreflight
+from tests.queue.backends import emptied_database
 from tests.server.conftest import ask, smoke
 from tests.support.postgres import _free_port
 from tests.support.server import Server
@@ -87,9 +94,35 @@ def test_a_hung_command_holds_up_neither_jobs_nor_metrics_and_leaves_nothing(hos
     until(lambda: not os.path.exists(f"/proc/{int(pid.read_text())}"))
 
 
-def test_two_servers_tell_once_of_a_cancel_a_lapsed_lease_and_a_pause(tmp_path, receiver):
+def test_a_killed_courier_takes_its_command_with_it(host):
+    pid = host.folder / "pid"
+    command = ["sh", "-c", f"setsid sleep 600 & echo $! > '{pid}'; wait"]
+    host.configure(f"[[notify]]\ncommand = {json.dumps(command)}\n")
+    supervisor = host.start()
+    host.finish("true")
+    sleeper = psutil.Process(int(until(lambda: pid.exists() and pid.read_text())))
+    next(each for each in sleeper.parents() if each.ppid() == supervisor.pid).kill()
+    until(lambda: not sleeper.is_running())
+
+
+def test_a_pause_is_recognised_in_the_words_that_a_host_uses(host):
+    host.configure("[agents.claude]\nmax_daily_cost = 1\n")
+    host.home.create()
+    agent = Agent("claude", host.settings)
+    agent.state.add_spending(2)
+    agent.state.begin_pause(Pause(time.time() + 600, "usage limit", "login"))
+    preflight = AgentPreflight(agent, print)
+    for fault in (preflight._pause("login"), preflight._spent()):
+        assert PAUSED.match(fault)[1] == "claude"
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
+def test_two_servers_tell_once_of_a_cancel_a_lapsed_lease_and_a_pause(
+    tmp_path, receiver, backend, request
+):
+    url = emptied_database(request.getfixturevalue("postgres")) if backend != "sqlite" else None
     config = f'[[notify]]\nurl = "{receiver.url}"\n'
-    with Server(tmp_path, config=config) as one, Server(tmp_path, config=config) as two:
+    with Server(tmp_path, url, config=config) as one, Server(tmp_path, url, config=config) as two:
         fault = "claude is paused until midnight: it has spent its daily cap, $5."
         offers = frozenset({"type:*", "type:smoke"})
         worker = Host(id="a", name="a", boot_id="b", offers=offers, faults=(fault,))
