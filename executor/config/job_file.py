@@ -41,6 +41,8 @@ def _is_json(path: str, text: str) -> bool:
 
 def _toml_jobs(text: str, name: str) -> Iterator[RawJob]:
     table = parse_toml(text, name)
+    if slip := next((key for key in table if key != "jobs" == key.strip().lower()), None):
+        raise InputError(f"{name}: {slip}: unknown field; did you mean 'jobs'?")
     if table and "jobs" not in table:
         yield name, table
         return

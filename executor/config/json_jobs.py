@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from executor.config.reading import lookalike_at
 from executor.model.errors import InputError
 from executor.model.rules import shown
 
@@ -66,7 +67,8 @@ class JsonJobs:
             return InputError(f"{place}: {_CUT_OFF}")
         cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
         start = f", in the job that starts on line {self._line}" * (error.lineno != self._line)
-        return InputError(f"{place}: is not valid JSON: {cause}{start}")
+        hint = lookalike_at(self._text, error.lineno, error.colno)
+        return InputError(f"{place}: is not valid JSON: {cause}{start}{hint}")
 
     def _expect(self, mark: str, cause: str) -> None:
         if not self._take(mark):

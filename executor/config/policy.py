@@ -1,6 +1,8 @@
 """A repository's policy: how its tree is set up, fixed and checked, and what may not change."""
 
 from dataclasses import dataclass, field, fields, replace
+from itertools import groupby
+from unicodedata import normalize
 
 from executor.config.reading import decode, parse_toml, too_large
 from executor.config.settings import RepoSettings
@@ -19,9 +21,19 @@ class Policy:
     keep: list[PathPattern] = field(default_factory=list)  # Patterns are as in .gitignore.
     protected: list[PathPattern] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "keep", _in_both_forms(self.keep))
+        object.__setattr__(self, "protected", _in_both_forms(self.protected))
+
     def overridden_by(self, repo: RepoSettings) -> "Policy":
         parts = {part.name: getattr(repo, part.name) for part in fields(self)}
         return replace(self, **{name: part for name, part in parts.items() if part is not None})
+
+
+def _in_both_forms(patterns: list[str]) -> list[str]:
+    """An accent in a file's name may be one character or two, whichever the pattern has."""
+    composed = (pattern for pattern, _ in groupby(normalize("NFC", each) for each in patterns))
+    return [form for each in composed for form in dict.fromkeys([each, normalize("NFD", each)])]
 
 
 def parse_policy(data: bytes) -> Policy:

@@ -1,12 +1,20 @@
 """From a user's file to text or a TOML table, or to an error that names the place."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from executor.model.errors import InputError
 
 STDIN = "-"
+
+# What editors and web pages put in place of plain characters, and is hard to see.
+LOOKALIKES = {
+    "\xa0": "a no-break space: type a plain one",
+    "\r": "a lone carriage return: save the file with LF or CRLF",
+    **dict.fromkeys("\u2018\u2019\u201c\u201d", "a curly quote: type a straight one"),
+}
 
 
 def place_of(path: Path | str) -> str:
@@ -41,6 +49,12 @@ def decode(data: bytes, place: str) -> str:
         raise InputError(f"{place}, line {line}: is not UTF-8 text; save it as UTF-8") from None
 
 
+def lookalike_at(text: str, line: int, column: int) -> str:
+    """The end of a message about a syntax error there. Both count from 1."""
+    found = LOOKALIKES.get(text.split("\n", line)[line - 1][column - 1 : column])
+    return f"; that is {found}" if found else ""
+
+
 def parse_toml(text: str, place: str) -> dict[str, Any]:
     import tomllib
 
@@ -51,6 +65,8 @@ def parse_toml(text: str, place: str) -> dict[str, Any]:
         cause = str(error).replace(
             "at end of document", f"at line {last_line}, where the file ends"
         )
+        if at := re.search(r"at line (\d+), column (\d+)\)$", cause):
+            cause += lookalike_at(text, int(at[1]), int(at[2]))
         raise InputError(f"{place}: is not valid TOML: {cause}") from None
     except RecursionError:
         raise InputError(f"{place}: is nested too deeply") from None

@@ -60,7 +60,7 @@ def _cause(shape: type, steps: Sequence[int | str], error: ErrorDetails) -> str:
 
 
 def _unknown_field(name: str, known: Iterable[str]) -> str:
-    if close := get_close_matches(name[:60].lower(), known, n=1):
+    if close := get_close_matches(name[:60].strip().lower(), known, n=1):
         return f"unknown field; did you mean '{close[0]}'?"
     return f"unknown field; the fields here are {', '.join(known)}"
 

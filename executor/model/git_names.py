@@ -1,10 +1,11 @@
 """Branches, commits and remotes that git will take as names, never as options or programs."""
 
 import re
+import unicodedata
 from typing import Annotated
 
 from executor.model.rules import Rule, shown
-from executor.model.values import line
+from executor.model.values import trimmed
 
 MAX_BRANCH = 240  # A ref is a file, and its name must leave room for ".lock".
 MAX_LOCATION = 4095
@@ -14,7 +15,7 @@ _BAD_IN_BRANCH = r"[ ~^:?*\[\\]|\.\.|@\{|//|^[-/.]|/\.|[/.]$|\.lock(?:/|$)|^@$"
 
 
 def branch_name(value: object) -> str:
-    name = line(value, MAX_BRANCH)
+    name = unicodedata.normalize("NFC", trimmed(value, MAX_BRANCH))
     if name == "HEAD" or name.startswith("refs/"):
         raise ValueError(f"{shown(name)} is not a branch's name: write it as in 'main' or 'fix/x'")
     if name.startswith("-"):
@@ -25,7 +26,7 @@ def branch_name(value: object) -> str:
 
 
 def _commit_id(value: object) -> str:
-    if not re.fullmatch("[0-9a-f]{7,64}", sha := line(value).lower()):
+    if not re.fullmatch("[0-9a-f]{7,64}", sha := trimmed(value).lower()):
         raise ValueError(f"{shown(value)} is not a commit's id: write 7 or more hex digits")
     return sha
 
@@ -43,7 +44,7 @@ def _location(value: object) -> str:
     # The messages do not quote the value, which may hold a password.
     if isinstance(value, str) and re.search(r"[\x00-\x1f\x7f-\x9f]", value):
         raise ValueError("must be one line with no control characters")
-    location = line(value, MAX_LOCATION)
+    location = trimmed(value, MAX_LOCATION)
     dashed_host = is_url(location) and re.match(r"(?:[\w+.-]+://)?(?:[^/]*@)?\[?-", location)
     if location.startswith("-") or dashed_host:
         raise ValueError("would read as an option to git, since it or its host starts with '-'")

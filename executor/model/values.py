@@ -1,6 +1,7 @@
 """The plain values that users write: text, names, numbers and commands."""
 
 import re
+import unicodedata
 from typing import Annotated
 
 from executor.model.rules import Rule, Shorthand, shown
@@ -32,11 +33,28 @@ def filled(value: object, limit: int) -> str:
     return written
 
 
-def line(value: object, limit: int = MAX_LINE) -> str:
+def _one_line(value: object, limit: int) -> str:
     written = filled(value, limit)
     if not written.isprintable() and re.search(r"[\x00-\x1f\x7f-\x9f]", written):
         raise ValueError(f"must be one line with no control characters, not {shown(value)}")
     return written
+
+
+def line(value: object, limit: int = MAX_LINE) -> str:
+    """For where a space at either end could be a slip or be meant."""
+    if (written := _one_line(value, limit)) != written.strip():
+        raise ValueError(f"{shown(value)} starts or ends with a space: remove it")
+    return _composed(written)
+
+
+def trimmed(value: object, limit: int = MAX_LINE) -> str:
+    """A name or a path, the same however it was typed."""
+    return _composed(_one_line(value, limit).strip())
+
+
+def _composed(written: str) -> str:
+    """A path keeps the form of its accents, since Linux tells the two forms apart."""
+    return written if "/" in written else unicodedata.normalize("NFC", written)
 
 
 def integer(value: object, least: int = -MAX_INTEGER - 1) -> int:
@@ -67,20 +85,33 @@ def _variable_name(value: object) -> str:
 
 
 def _pattern(value: object) -> str:
-    pattern = line(value)
-    if pattern.strip() == "!" or pattern.rstrip().replace("\\\\", "").endswith("\\"):
+    pattern = trimmed(value)
+    unescaped = pattern.replace("\\\\", "")
+    if pattern == "!" or unescaped.endswith("\\"):
         raise ValueError(f"{shown(pattern)} is not a pattern as in .gitignore")
+    # Git takes each of these without complaint, and then matches nothing that was meant.
+    if re.search(r"\\\w", unescaped):
+        raise ValueError(f"{shown(pattern)} has a backslash: separate folders with /")
+    if re.match(r"!?\.\.?/", pattern):
+        raise ValueError(f"{shown(pattern)} would match nothing: start with / for the root")
     return pattern
+
+
+def _command(value: object) -> str:
+    command = filled(value, MAX_ARGUMENT)
+    if "\xa0" in command and "\xa0" in re.sub(r"'[^']*'|\"[^\"]*\"", "", command):
+        raise ValueError(f"{shown(command)} has a no-break space: type a plain one, or quote it")
+    return command
 
 
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-Line = Annotated[str, Rule(line)]
+Line = Annotated[str, Rule(trimmed)]
 Prompt = Annotated[str, Rule(lambda value: filled(value, MAX_PROMPT))]
 Argument = Annotated[str, Rule(lambda value: text(value, MAX_ARGUMENT))]
-Command = Annotated[str, Rule(lambda value: filled(value, MAX_ARGUMENT))]
+Command = Annotated[str, Rule(_command)]
 Commands = Annotated[list[Command], Shorthand(_listed)]
 VariableName = Annotated[str, Rule(_variable_name)]
 PathPattern = Annotated[str, Rule(_pattern)]

@@ -47,6 +47,10 @@ def test_each_form_gives_its_jobs_and_their_places(
         (f'{A}\n{{"key": "b', "f, line 2: the file ends in the middle"),
         (f"[{A},\n{B}\n", "f, line 2: the file ends in the middle"),
         (f"{A}\n{{'key': 1}}", "f, line 2: is not valid JSON"),
+        (
+            '{"a":\u00a01}',
+            "f, line 1: is not valid JSON: Expecting value at column 6; that is a no",
+        ),
         (f"[{A},\n]", "f, line 2: is not valid JSON"),
         (f"[{A} {B}]", "f, line 1: is not valid JSON: expected ','"),
         (f'{A}\n{{"env": {{"A": "1", "A": "2"}}}}', "f, line 2: duplicate key 'A'"),
