@@ -8,6 +8,7 @@ import click
 from executor.cli.app import App, pass_app, program
 from executor.cli.doctor import doctor
 from executor.cli.execute import execute
+from executor.cli.init import init
 from executor.cli.install import install_service
 from executor.cli.move import move_queue
 from executor.cli.params import POSITIVE
@@ -33,7 +34,7 @@ def run(app: App, slots: int | None, once: bool, max_jobs: int | None, on_demand
 main = program(
     "executor",
     "Run unattended jobs against git repositories.",
-    [run, execute, doctor, move_queue, install_service, serve, token],
+    [run, execute, init, doctor, move_queue, install_service, serve, token],
 )
 
 if __name__ == "__main__":
