@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from tests.support.github import GitHubWorld
 from tests.support.host import BIN
 from tests.support.programs import require
 
@@ -79,3 +80,24 @@ def test_an_agent_that_only_the_shell_finds_is_a_fault_of_the_service(host, tool
     assert "claude is not on the supervisor's PATH" in faults(host, "--service")["agent claude"]
     shutil.rmtree(later)
     assert faults(host, "--service", code=0) == {}
+
+
+def test_a_refused_forge_token_comes_with_its_remedy(host, tools, tmp_path):
+    (revoked := tmp_path / "revoked.token").write_text("no-longer-valid\n")
+    revoked.chmod(0o600)
+    with GitHubWorld(tmp_path / "github") as github:
+        tokens = {"good": github.token_file("write"), "reader": github.token_file("read")}
+        host.configure(
+            "".join(
+                f"repos.{name}.{key} = {json.dumps(value)}\n"
+                for name, token in (tokens | {"revoked": str(revoked)}).items()
+                for key, value in (github.settings | {"forge_token_file": token}).items()
+            )
+        )
+        found = faults(host)
+
+    assert set(found) == {"forge reader", "forge revoked"}
+    assert all("Put a token that can write" in text for text in found.values())
+    assert "may not push" in found["forge reader"]
+    assert "Bad credentials" in found["forge revoked"]
+    assert "no-longer-valid" not in found["forge revoked"]
