@@ -1,12 +1,16 @@
 """`executor-ctl`: the operator's command."""
 
 from executor.cli.app import program
+from executor.cli.completion import completion
 from executor.cli.gc import gc
 from executor.cli.hosts import drain, hosts
 from executor.cli.jobs import cancel, hold, list_jobs, logs, release, retry, show, wait
 from executor.cli.submit import submit
+from executor.cli.summary import summary
 from executor.cli.supervision import pause, reload, status, stop, unpause
+from executor.cli.top import top
 from executor.cli.watch import watch
+from executor.cli.work import checkout, diff
 
 main = program(
     "executor-ctl",
@@ -15,6 +19,9 @@ main = program(
         submit,
         list_jobs,
         show,
+        summary,
+        diff,
+        checkout,
         logs,
         watch,
         wait,
@@ -23,6 +30,7 @@ main = program(
         hold,
         release,
         status,
+        top,
         stop,
         pause,
         unpause,
@@ -30,6 +38,7 @@ main = program(
         hosts,
         drain,
         gc,
+        completion,
     ],
 )
 

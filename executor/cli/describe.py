@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 
 from executor.cli.output import brief, labelled, table
+from executor.model.advice import next_command
 from executor.model.evidence import AgentRun, CheckResult, Evidence
 from executor.model.job import Job, JobState
 from executor.model.outcome import AttemptRecord, JobRecord, Outcome
@@ -21,14 +22,14 @@ def job_table(records: list[JobRecord]) -> list[str]:
 
 def _job_row(record: JobRecord) -> tuple[object, ...]:
     job, submitted = record.job, local_time(record.submitted_at)
-    what = brief(job.branch or _worker(job) or job.key or "", 40)
-    detail = brief(_detail(record), 60)
-    return record.id, record.state, job.type, len(record.attempts), submitted, what, detail
+    what = brief(subject(job), 40)
+    said = brief(detail(record), 200 if record.ready else 60)
+    return record.id, record.state, job.type, len(record.attempts), submitted, what, said
 
 
 def job_ending(record: JobRecord) -> str:
-    detail = _detail(record)
-    return f"Job {record.id} {record.state}" + (f": {detail}" if detail else "")
+    said = detail(record)
+    return f"Job {record.id} {record.state}" + (f": {said}" if said else "")
 
 
 def attempt_ending(attempt: AttemptRecord) -> str:
@@ -38,7 +39,7 @@ def attempt_ending(attempt: AttemptRecord) -> str:
     return f"Attempt {attempt.number} of job {attempt.job_id} {ending}"
 
 
-def _detail(record: JobRecord) -> str:
+def detail(record: JobRecord) -> str:
     latest = record.attempts[-1] if record.attempts else None
     if record.state is JobState.QUEUED:
         return f"waits for {record.waiting_for}" if record.waiting_for else ""
@@ -65,6 +66,28 @@ def _worker(job: Job) -> str | None:
     return shlex.join(job.argv) if job.argv else job.agent
 
 
+def subject(job: Job) -> str:
+    """A few words by which its owner knows a job. A branch that the queue named says nothing."""
+    named = None if (job.branch or "").startswith("executor/job-") else job.branch
+    return named or (job.prompt or "")[:200] or _worker(job) or job.key or job.branch or job.type
+
+
+def tally(counts: dict[JobState, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+
+
+def dollars(cost: float | None) -> str | None:
+    if cost is None:
+        return None
+    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:,.2f}"
+
+
+def size(count: int) -> str:
+    if count >= 2**20:
+        return f"{count / 2**20:,.1f} MiB"
+    return f"{count / 2**10:.0f} KiB" if count else "-"
+
+
 def local_time(epoch: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(epoch))
 
@@ -73,17 +96,27 @@ def job_details(record: JobRecord) -> list[str]:
     lines = labelled([*_standing(record), *_request(record.job)])
     for attempt in record.attempts:
         lines += ["", f"Attempt {attempt.number}", *labelled(_attempt(attempt), indent="  ")]
-    return lines
+    ending = labelled(_ending(record))
+    return [*lines, "", *ending] if ending else lines
 
 
 def _standing(record: JobRecord) -> Pairs:
     stopping = record.stop_requested and not record.state.ended
     yield "job", record.id
     yield "state", f"{record.state}, asked to stop" if stopping else record.state
-    yield "waiting for", record.waiting_for
-    yield "cause", _cause(record)
     yield "submitted", local_time(record.submitted_at)
     yield "finished", record.finished_at and local_time(record.finished_at)
+    yield "queued by", record.parent and f"job {record.parent}"
+
+
+def _ending(record: JobRecord) -> Pairs:
+    """Last, so that it is what stays on the screen."""
+    yield "waiting for", record.waiting_for
+    yield "cause", _cause(record)
+    yield "pull request", record.pr_url
+    yield "followed by", ", ".join(f"job {child}" for child in record.children)
+    yield "total cost", dollars(record.cost)
+    yield "next", next_command(record)
 
 
 def _request(job: Job) -> Pairs:
@@ -111,16 +144,28 @@ def _attempt(attempt: AttemptRecord) -> Pairs:
         yield "phase", attempt.phase
         return
     code = "" if outcome.exit_code is None else f", exit code {outcome.exit_code}"
+    yield "note", outcome.note and brief(outcome.note, 200)
+    yield "phases", _phases(outcome.evidence)
     yield "worker", f"{outcome.classification}{code}"
-    yield "cause", _cause(outcome)
     yield "result", json.dumps(outcome.result, ensure_ascii=False) if outcome.result else None
     yield from _evidence(outcome.evidence)
+    yield "ended with", _cause(outcome)
+
+
+def _phases(evidence: Evidence) -> str:
+    spans = (f"{phase} {format_duration(seconds)}" for phase, seconds in evidence.phases.items())
+    return " > ".join(spans)
 
 
 def _evidence(evidence: Evidence) -> Pairs:
     cleanup, verification = evidence.cleanup, evidence.verification
     yield from _agent(evidence.agent) if evidence.agent else ()
     yield "cleanup", f"{cleanup.verdict}, {cleanup.killed} killed, {cleanup.survivors} survivors"
+    if memory := evidence.usage.peak_memory:
+        yield (
+            "used",
+            f"{size(memory)} at most, {format_duration(evidence.usage.cpu_seconds)} of CPU",
+        )
     yield "verification", verification.verdict
     yield "tested head", verification.tested_head
     for check in verification.checks:

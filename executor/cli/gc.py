@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from executor.cli.app import EXIT_FAILED, App, pass_app
+from executor.cli.describe import size
 from executor.cli.output import print_json, print_lines, say, table
 from executor.cli.params import json_option
 
@@ -46,7 +47,7 @@ def gc(app: App, dry_run: bool, discard: tuple[int, ...], as_json: bool) -> None
 
 
 def _freed(account: "Account") -> list[str]:
-    rows = [(kind, freed.count, _size(freed.bytes)) for kind, freed in account.freed.items()]
+    rows = [(kind, freed.count, size(freed.bytes)) for kind, freed in account.freed.items()]
     header = ("WOULD FREE" if account.dry_run else "FREED", "COUNT", "SIZE")
     return table(header, rows) if rows else ["Nothing to free."]
 
@@ -57,9 +58,3 @@ def _kept(account: "Account") -> list[str]:
         for kept in account.kept
     ]
     return ["", *table(("KEPT", "WHY", "TO DELETE"), rows)] if rows else []
-
-
-def _size(count: int) -> str:
-    if count >= 2**20:
-        return f"{count / 2**20:,.1f} MiB"
-    return f"{count / 2**10:.0f} KiB" if count else "-"

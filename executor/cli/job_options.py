@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from executor.cli.completion import job_ids, repositories
 from executor.cli.params import number_or_text
 from executor.config.reading import read_text
 from executor.model.errors import InputError
@@ -19,7 +20,12 @@ _OPTIONS = [
         help=f"One of {', '.join(JobType)}. By default "
         "implement where there is a branch, ticket or prompt, else command.",
     ),
-    click.option("--repo", metavar="REPO", help="A name from the settings, a path or a URL."),
+    click.option(
+        "--repo",
+        metavar="REPO",
+        shell_complete=repositories,
+        help="A name from the settings, a path or a URL.",
+    ),
     click.option("--branch", metavar="NAME", help="By default made from the ticket or the id."),
     click.option("--base", metavar="NAME", help="By default the remote's default branch."),
     click.option("--ticket", help="The ticket that the work is for, such as ABC-1."),
@@ -43,7 +49,13 @@ _OPTIONS = [
     click.option("--max-attempts", type=int, metavar="N", help="By default 3; 1 for a command."),
     click.option("--priority", type=int, metavar="N", help="Higher runs first. By default 0."),
     click.option("--key", help="Submitting the same key twice gives the same job."),
-    click.option("--after", metavar="ID|KEY", multiple=True, help="Must succeed first. Repeats."),
+    click.option(
+        "--after",
+        metavar="ID|KEY",
+        shell_complete=job_ids,
+        multiple=True,
+        help="Must succeed first. Repeats.",
+    ),
     click.option("--env", metavar="NAME=VALUE", multiple=True, help="For the worker. Repeats."),
     click.option("--requires", metavar="LABEL", multiple=True, help="A host's label. Repeats."),
     click.option("--expected-head", metavar="SHA", help="Where the branch must be on the remote."),

@@ -19,6 +19,7 @@ from executor.cli.params import (
     json_option,
 )
 from executor.cli.patience import patient
+from executor.cli.standing import with_reasons
 from executor.cli.submit import warn_if_unserved
 from executor.cli.waiting import await_jobs
 from executor.model.errors import InputError
@@ -35,6 +36,7 @@ from executor.model.view import job_view
 def list_jobs(app: App, state: str | None, limit: int, as_json: bool) -> None:
     """List jobs, the newest last."""
     records = app.queue.jobs(state=JobState(state) if state else None, limit=limit or None)
+    records = with_reasons(app, records)
     if as_json:
         print_json([job_view(record) for record in records])
     elif records:
@@ -49,7 +51,7 @@ def list_jobs(app: App, state: str | None, limit: int, as_json: bool) -> None:
 @pass_app
 def show(app: App, job_id: int, as_json: bool) -> None:
     """Show a job, its attempts and their evidence."""
-    record = app.queue.get(job_id)
+    [record] = with_reasons(app, [app.queue.get(job_id)])
     if as_json:
         print_json(job_view(record))
     else:
@@ -108,7 +110,7 @@ def wait(app: App, job_ids: tuple[int, ...], timeout: float | None, as_json: boo
         warn_if_unserved(app)
     code = await_jobs(patient(app.queue, timeout), job_ids, timeout)
     if as_json:
-        print_json([job_view(app.queue.get(job_id)) for job_id in job_ids])
+        print_json(list(map(job_view, with_reasons(app, list(map(app.queue.get, job_ids))))))
     sys.exit(code)
 
 

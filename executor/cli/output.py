@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
+from executor.cli import colour
 from executor.model.rules import printable
 
 
@@ -22,6 +23,7 @@ def say(message: str) -> None:
 
 def print_lines(lines: Iterable[str]) -> None:
     text = "".join(f"{printable(line)}\n" for line in lines)
+    text = colour.with_states(text) if colour.wanted() else text
     print_bytes(text.encode(sys.stdout.encoding, "backslashreplace"))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import click
 
+from executor.cli import completion
 from executor.model.quantities import parse_delay, parse_duration
 from executor.model.values import MAX_INTEGER, MAX_PROMPT, filled, integer
 
@@ -30,5 +31,14 @@ POSITIVE = _parsed("n", lambda text: integer(number_or_text(text), least=1))
 LIMIT = click.IntRange(0, MAX_INTEGER)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-job_argument = click.argument("job_id", metavar="ID", type=POSITIVE)
-jobs_argument = click.argument("job_ids", metavar="ID...", type=POSITIVE, nargs=-1, required=True)
+job_argument = click.argument(
+    "job_id", metavar="ID", type=POSITIVE, shell_complete=completion.job_ids
+)
+jobs_argument = click.argument(
+    "job_ids",
+    metavar="ID...",
+    type=POSITIVE,
+    nargs=-1,
+    required=True,
+    shell_complete=completion.job_ids,
+)

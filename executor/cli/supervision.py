@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from executor.cli.app import EXIT_NO_SUPERVISOR, App, pass_app
-from executor.cli.describe import local_time
+from executor.cli.describe import local_time, tally
 from executor.cli.hosts import host_table
 from executor.cli.output import labelled, print_json, print_lines, say, table
 from executor.cli.params import DELAY, json_option
@@ -32,8 +32,7 @@ def status(app: App, as_json: bool) -> None:
         dated = supervisor and supervisor | {"started_at": rfc3339(supervisor["started_at"])}
         print_json({"home": str(app.home.path), "supervisor": dated, "queue": counts})
     else:
-        jobs = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
-        print_lines(labelled([("home", app.home.path), ("queue", jobs or "empty")]))
+        print_lines(labelled([("home", app.home.path), ("queue", tally(counts) or "empty")]))
         print_lines(
             _describe(supervisor) if supervisor else labelled([("supervisor", "none runs")])
         )

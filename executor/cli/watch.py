@@ -8,6 +8,7 @@ import time
 import click
 
 from executor.cli.app import App, pass_app
+from executor.cli.completion import job_ids
 from executor.cli.describe import attempt_ending, job_ending
 from executor.cli.following import Follower, current_attempt
 from executor.cli.output import print_bytes, print_lines
@@ -22,7 +23,7 @@ TMUX_POLL = 1.0
 
 
 @click.command()
-@click.argument("job_id", metavar="[ID]", type=POSITIVE, required=False)
+@click.argument("job_id", metavar="[ID]", type=POSITIVE, required=False, shell_complete=job_ids)
 @click.option("--tmux", is_flag=True, help="Open a tmux window for the job, or each running job.")
 @click.option("-f", "--follow", is_flag=True, help="With --tmux: also for jobs that start later.")
 @pass_app

@@ -56,12 +56,22 @@ class JobRecord:
     error_kind: ErrorKind | None = None  # Why it ended as it did, unless it succeeded.
     error_message: str | None = None
     waiting_for: str | None = None  # For a queued job, in words.
+    ready: bool = False  # Queued, and waiting for nothing but a host.
     stop_requested: bool = False
     held: bool = False
     parent: int | None = None  # The job whose report queued this one.
     failed_by: int | None = None  # The job in `after` that it failed for.
     children: list[int] = field(default_factory=list)
     attempts: list[AttemptRecord] = field(default_factory=list)
+
+    @property
+    def pr_url(self) -> str | None:
+        for evidence in (each.outcome.evidence for each in reversed(self.attempts) if each.outcome):
+            if evidence.publication and evidence.publication.pr_url:
+                return evidence.publication.pr_url
+            if evidence.pull:
+                return evidence.pull.url
+        return None
 
     @property
     def cost(self) -> float | None:

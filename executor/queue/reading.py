@@ -8,6 +8,7 @@ from typing import NamedTuple
 from executor.model.errors import ErrorKind, InputError, some_of
 from executor.model.job import Job, JobState
 from executor.model.outcome import AttemptRecord, JobRecord, Totals
+from executor.model.waiting import FREE_SLOT
 from executor.queue.columns import ATTEMPT, attempt_record, decode_job, possible_ids
 from executor.queue.database import Transaction, rows_among
 from executor.queue.gates import HAS_TURN
@@ -139,6 +140,7 @@ def _record(
         error_kind=KINDS[row.error_kind] if row.error_kind else None,
         error_message=row.error_message,
         waiting_for=_waiting_for(row, job, now) if row.gate else None,
+        ready=row.gate == "open" or (row.gate == "time" and row.not_before <= now),
         stop_requested=bool(row.stop_requested),
         held=bool(row.held),
         parent=row.parent,
@@ -159,4 +161,4 @@ def _waiting_for(row: _JobRow, job: Job, now: float) -> str:
         return f"its retry in {math.ceil(row.not_before - now)}s"
     if unusual := sorted(need for need in job.needs if need.startswith(("label:", "agent:"))):
         return f"a host with {', '.join(unusual)}"
-    return "a free slot"
+    return FREE_SLOT

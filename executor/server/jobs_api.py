@@ -10,6 +10,7 @@ from executor.model.errors import InputError
 from executor.model.job import JobState, Submission
 from executor.model.outcome import JobRecord, Totals
 from executor.model.view import job_view
+from executor.model.waiting import explained
 from executor.queue.http_messages import Count, Hold, Jobs, Message, Patch, Retry
 from executor.server.access import ANYONE, PEOPLE, SUBMITTERS
 from executor.server.operations import LARGE_BODY, Call, operation
@@ -68,13 +69,18 @@ def submit_prepared(call: Call, body: list[Submission]) -> list[int]:
 def list_jobs(call: Call, query: Page) -> list[Document]:
     """The newest jobs, as `list --json` prints them. A limit of 0 is all."""
     found = call.store.jobs(state=query.state, limit=query.limit or None, before_id=query.before_id)
-    return list(map(job_view, found))
+    return _views(call, found)
 
 
 @operation("GET /jobs/{id}", ANYONE)
 def show(call: Call, query: OneJob) -> Document:
     """A job, as `show --json` prints it."""
-    return job_view(record(call, query))
+    return _views(call, [record(call, query)])[0]
+
+
+def _views(call: Call, found: list[JobRecord]) -> list[Document]:
+    hosts = call.store.hosts() if any(each.ready for each in found) else []
+    return [job_view(explained(each, hosts)) for each in found]
 
 
 @operation("GET /jobs/{id}/attempts/{attempt}/log", PEOPLE)

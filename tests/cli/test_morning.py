@@ -1,0 +1,90 @@
+import json
+import os
+import pty
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+
+from executor.model.work import LARGEST_PATCH
+from tests.support.programs import require
+from tests.support.remote import git
+
+UNFINISHED = (
+    "echo one > kept && git add kept && git commit -qm Keep && "
+    r"printf 'two \033[2J\n' > loose && printf '\0\1' > blob && exit 1"
+)
+
+
+def on_terminal(commands, *words, **env):
+    ours, theirs = pty.openpty()
+    commands.env |= {"TERM": "xterm", "NO_COLOR": ""} | env
+    shown = b""
+    with commands.start(*words, stdout=theirs), open(ours, "rb", 0) as screen:
+        os.close(theirs)
+        with suppress(OSError):
+            while part := screen.read(4096):
+                shown += part
+    return shown.decode()
+
+
+def test_a_nights_work_can_be_read_and_taken_over(host, remote, commands, tmp_path):
+    job = {"type": "implement", "repo": remote.url, "max_attempts": 1}
+    large = host.submit("seq 100000 > numbers", branch="large", **job)
+    failed = host.submit(UNFINISHED, branch="unfinished", **job)
+    host.once()
+    commands.env["EXECUTOR_HOME"] = str(host.home.path)
+
+    night = commands.json("summary", "--limit", 1)
+    assert (night["counts"]["succeeded"], night["left_out"]) == (1, 1)
+    assert [(j["id"], j["next_command"]) for j in night["jobs"]] == [
+        (failed, f"executor-ctl logs {failed}")
+    ]
+    assert commands.run("diff", large).stdout.endswith(b"+100000\n")
+    shown = on_terminal(commands, "diff", failed)
+    assert "\x1b[32m+two \\x1b[2J" in shown
+    assert "\x1b" not in on_terminal(commands, "diff", failed, NO_COLOR="1")
+
+    commands.run("checkout", failed, clone := tmp_path / "a clone")
+    assert git(clone, "status", "--porcelain").splitlines() == ["?? blob", "?? loose"]
+    assert git(clone, "log", "-1", "--format=%s %D") == "Keep HEAD -> unfinished"
+    assert git(clone, "remote", "get-url", "origin") == remote.url
+    assert "not empty" in commands.run("checkout", large, clone, code=2).stderr
+
+    shutil.rmtree(host.home.repos)
+    stored = commands.json("diff", large)
+    assert stored["cut"]
+    assert len(stored["diff"]) <= LARGEST_PATCH
+    assert "+one\n" in commands.json("diff", failed)["diff"]
+    commands.run("checkout", large, "published")
+    assert git(tmp_path / "published", "rev-parse", "HEAD") == remote.head("large")
+    assert "lacks the work" in commands.run("checkout", failed, "lost", code=1).stderr
+    assert not (tmp_path / "lost").exists()
+
+
+def test_top_shows_what_runs_and_why_the_rest_waits(host):
+    host.configure(slots=1)
+    running = host.submit("echo started; sleep 600")
+    host.submit("true", requires=["gpu"])
+    host.submit("true")
+    assert "executor run" in json.loads(host.ctl("show", running, "--json").stdout)["waiting_for"]
+    host.start()
+    host.await_output(running, "started")
+    frame = json.loads(host.ctl("top", "--json").stdout)
+    assert [(row["job_id"], row["memory"] > 2**20) for row in frame["running"]] == [(running, True)]
+    waits = [row["waiting_for"] for row in frame["queued"]]
+    assert waits == ["a host with label:gpu", "a free slot"]
+    assert "1 of 1 slots in use" in host.ctl("top").stdout
+    host.ctl("stop", "--now")
+
+
+def test_bash_completes_job_ids_and_repository_names(commands):
+    require("bash")
+    commands.submit("--", "true")
+    (commands.home.path / "executor.toml").write_text('[repos.shop]\nurl = "/srv/shop.git"\n')
+    script = """PATH=$1:$PATH; eval "$(executor-ctl completion bash)"
+        COMP_WORDS=(executor-ctl diff ""); COMP_CWORD=2; _executor_ctl_completion executor-ctl
+        COMP_WORDS=(executor exec --repo s); COMP_CWORD=3; _executor_completion executor
+        echo "${COMPREPLY[@]}" """
+    argv = ["bash", "-c", script, "bash", os.path.dirname(sys.executable)]
+    assert subprocess.check_output(argv, env=commands.env) == b"1 shop\n"
