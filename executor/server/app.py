@@ -10,6 +10,7 @@ from fastapi.responses import JSONResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from executor.config.settings import Settings
 from executor.model.errors import InputError
@@ -18,6 +19,8 @@ from executor.queue.protocol import QueueError
 from executor.queue.store import Store
 from executor.server import description, hosts_api, jobs_api, retention_api, upkeep  # noqa: F401
 from executor.server.access import Gate
+from executor.server.dashboard.site import create_dashboard
+from executor.server.metrics import scrape
 from executor.server.operations import OPERATIONS, Services
 from executor.server.waiting_room import WaitingRoom
 
@@ -31,10 +34,18 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
     app.state.services = Services(settings, store, Gate(store), WaitingRoom(store))
     for each in OPERATIONS:
         app.router.add_route(each.path, each.serve, [each.method])
+    app.router.add_route("/metrics", scrape, ["GET"])
     app.router.add_route("/healthz", _health, ["GET"])
     for kind in (HTTPException, InputError, QueueError, ClientDisconnect):
         app.add_exception_handler(kind, _problem)
+    app.router.default = partial(_unrouted, create_dashboard(app.state.services))
     return app
+
+
+async def _unrouted(dashboard: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["path"].startswith("/v1/"):
+        raise HTTPException(404)
+    await dashboard(scope, receive, send)
 
 
 @asynccontextmanager
@@ -43,6 +54,7 @@ async def _chores(app: FastAPI) -> AsyncIterator[None]:
     store, settings = services.store, services.settings
     chores = [
         services.waiting_room.attend(store.doorbell()),
+        upkeep.notify(store, settings),
         upkeep.repeat(partial(upkeep.pass_time, store, settings), LEASES_EVERY),
         upkeep.repeat(partial(upkeep.forget_the_old, store, settings), RETENTION_EVERY),
     ]

@@ -1,0 +1,1 @@
+"""The pages of `executor serve`: rendered here, with nothing loaded from elsewhere."""
