@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from executor.cli.output import brief, labelled, table
 from executor.model.advice import next_command
+from executor.model.errors import bounded
 from executor.model.evidence import AgentRun, CheckResult, Evidence
 from executor.model.job import Job, JobState
 from executor.model.outcome import AttemptRecord, JobRecord, Outcome
@@ -23,7 +24,7 @@ def job_table(records: list[JobRecord]) -> list[str]:
 def _job_row(record: JobRecord) -> tuple[object, ...]:
     job, submitted = record.job, local_time(record.submitted_at)
     what = brief(subject(job), 40)
-    said = brief(detail(record), 200 if record.ready else 60)
+    said = reason(detail(record)) if record.ready else brief(detail(record), 60)
     return record.id, record.state, job.type, len(record.attempts), submitted, what, said
 
 
@@ -70,6 +71,11 @@ def subject(job: Job) -> str:
     """A few words by which its owner knows a job. A branch that the queue named says nothing."""
     named = None if (job.branch or "").startswith("executor/job-") else job.branch
     return named or (job.prompt or "")[:200] or _worker(job) or job.key or job.branch or job.type
+
+
+def reason(text: str) -> str:
+    """On one line. Both ends are kept, since a remedy comes last."""
+    return bounded(" ".join(text.split()), 200)
 
 
 def tally(counts: dict[JobState, int]) -> str:

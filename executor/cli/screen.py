@@ -29,7 +29,7 @@ def _picture(draw: Callable[[], list[str]]) -> Text:
         lines = draw()
     except (QueueError, TimeoutError) as error:  # An outage is something to watch, too.
         lines = [str(error)]
-    text = Text("\n".join(map(printable, lines)), no_wrap=True, overflow="ellipsis")
+    text = Text("\n".join(map(printable, lines)))
     text.highlight_regex(r"(?m)^[A-Z][A-Z ]+$", "bold")
     text.highlight_regex(r"(?m)^blocked\b", "yellow")
     return text.append("\n\nq quits", "dim")

@@ -8,7 +8,7 @@ from functools import cache
 import click
 
 from executor.cli.app import App, pass_app
-from executor.cli.describe import detail, dollars, local_time, subject, tally
+from executor.cli.describe import detail, dollars, local_time, reason, subject, tally
 from executor.cli.output import brief, print_json, print_lines
 from executor.cli.params import DURATION, LIMIT, json_option
 from executor.cli.standing import with_reasons
@@ -155,7 +155,7 @@ def _sections(families: list[Family]) -> Iterator[str]:
 def _story(family: Family) -> Iterator[str | None]:
     said = detail(family.lead)
     yield None if family.pr_url and family.pr_url in said else family.pr_url
-    yield brief(said, 200)
+    yield f"phase: {said}" if said and family.lead.state is JobState.RUNNING else reason(said)
     folded = [each for each in family.offspring if each is not family.lead]
     if len(folded) > MOST_FOLDED:
         yield f"+ {len(folded) - MOST_FOLDED} earlier jobs"

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from executor.cli.app import App, pass_app
-from executor.cli.describe import dollars, size, subject, tally
+from executor.cli.describe import dollars, reason, size, subject, tally
 from executor.cli.output import brief, labelled, print_json, print_lines, table
 from executor.cli.params import DURATION, json_option
 from executor.cli.standing import with_reasons
@@ -123,7 +123,7 @@ def _lines(frame: Frame) -> list[str]:
         header = ("JOB", "HOST", "PHASE", "FOR", "MEMORY", "COST", "WHAT")
         lines += ["", *table(header, map(_running_row, running))]
     if queued:
-        rows = ((q["job_id"], brief(q["what"], 30), brief(q["waiting_for"], 200)) for q in queued)
+        rows = ((q["job_id"], brief(q["what"], 30), reason(q["waiting_for"])) for q in queued)
         lines += ["", *table(("QUEUED", "WHAT", "WAITS FOR"), rows)]
     return lines
 

@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -74,8 +75,12 @@ class WorkSource:
         _git(folder, *lfs, "checkout", "-q", "--no-track", "-B", branch, WORK_REF)
         if self._work.is_checkpoint:
             _git(folder, "reset", "-q", "--mixed", f"{WORK_REF}^")
-        _git(folder, "config", f"branch.{branch}.remote", "origin")
-        _git(folder, "config", f"branch.{branch}.merge", BRANCHES + branch)
+        else:
+            _git(folder, "config", f"branch.{branch}.remote", "origin")
+            _git(folder, "config", f"branch.{branch}.merge", BRANCHES + branch)
+            # The mirror may not have been fetched since the push.
+            with suppress(OSError):
+                _git(folder, "update-ref", TRACKING + branch, WORK_REF, "")
 
 
 def _git(folder: Path, /, *arguments: str, **variables: str) -> None:

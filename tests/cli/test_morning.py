@@ -5,8 +5,14 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
 
+from executor.model.errors import ErrorKind
+from executor.model.evidence import AgentRun
+from executor.model.job import JobType, Until
+from executor.model.outcome import Outcome
 from executor.model.work import LARGEST_PATCH
+from tests.queue.cast import FakeHost, failure, on_branch, success
 from tests.support.programs import require
 from tests.support.remote import git
 
@@ -88,3 +94,38 @@ def test_bash_completes_job_ids_and_repository_names(commands):
         echo "${COMPREPLY[@]}" """
     argv = ["bash", "-c", script, "bash", os.path.dirname(sys.executable)]
     assert subprocess.check_output(argv, env=commands.env) == b"1 shop\n"
+
+
+def test_summary_folds_repairs_under_their_job_and_leads_with_its_follow(host):
+    url = "https://forge.invalid/pull/7"
+    run = AgentRun(name="a", kind="claude", program="a", version=None, home="h", cost_usd=0.75)
+    with host.queue() as queue:
+        fake = FakeHost(queue, "alpha")
+        [root] = queue.submit([on_branch(until=Until.MERGED)])
+        done = success(claim := fake.claim())
+        done.evidence.agent, done.evidence.publication.pr_url = run, url
+        fake.report(claim, replace(done, follow_ups=[on_branch(type=JobType.FOLLOW, pr=7).job]))
+        repair = on_branch(type=JobType.CI_FIX, pr=7).job
+        fake.report(fake.claim(), Outcome(wake_in=3600, follow_ups=[repair]))
+        fake.report(fake.claim(), failure(ErrorKind.HEAD_MOVED, agent=run))
+        fake.report(fake.claim(), failure(ErrorKind.NEEDS_PERSON, "CI stays red."))
+    headline, *lines = host.ctl("summary").stdout.splitlines()
+    assert headline.endswith("1 succeeded, 1 failed, 1 parked. Cost $1.50.")
+    assert lines[1:] == [
+        "Needs you",
+        f"{root}  parked     fix  $1.50",
+        f"   {url}",
+        "   needs_person: CI stays red.",
+        f"   + job {root + 2}, ci_fix: head_moved",
+        f"   $ executor-ctl retry {root + 1}",
+    ]
+
+
+def test_the_stored_patch_holds_no_secret(host, remote, tmp_path):
+    (secret := tmp_path / "secret").write_text("correct-horse-battery")
+    host.configure(f'[repos.app]\nurl = "{remote.url}"\nsecrets = {{ KEY = "{secret}" }}\n')
+    job = host.finish(f"cp '{secret}' leak; exit 1", repo="app", branch="leak", max_attempts=1)
+    with host.queue() as queue:
+        patch = queue.diff(job["id"])
+    assert "+++ b/leak" in patch
+    assert "horse" not in patch

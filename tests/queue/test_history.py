@@ -1,0 +1,64 @@
+from collections import Counter
+from dataclasses import replace
+
+from executor.model.advice import next_command
+from executor.model.errors import ErrorKind
+from executor.model.job import JobState
+from executor.model.waiting import explained
+from executor.queue.tallies import FOLD_EVERY
+from tests.queue.cast import failure, job, on_branch
+
+
+def test_counts_stay_exact_as_jobs_end_return_and_are_forgotten(queue, host):
+    def check():
+        assert +Counter(queue.counts()) == Counter(record.state for record in queue.jobs())
+
+    ids = queue.submit([job() for _ in range(FOLD_EVERY + 1)])
+    queue.cancel(ids[:-3])
+    check()
+    for _ in range(3):
+        host.report(host.claim())
+        check()
+    queue.retry(ids[:2])
+    host.report(host.claim())
+    check()
+    assert len(queue.forget(ids + ids, 0)) == FOLD_EVERY
+    check()
+
+
+def test_a_span_holds_what_ended_in_it_and_all_that_is_unfinished(queue):
+    old, waiting, new = queue.submit([job(), job(), job()])
+    queue.cancel([old])
+    queue.cancel([new])
+    since = queue.get(new).finished_at
+    assert [record.id for record in queue.jobs(since=since)] == [waiting, new]
+    assert [record.id for record in queue.jobs(since=0, before_id=new, limit=1)] == [waiting]
+    assert [record.id for record in queue.jobs(state=JobState.CANCELLED, before_id=new)] == [old]
+    assert +Counter(queue.totals(since).jobs) == {"queued": 1, "cancelled": 1}
+
+
+def test_a_patch_is_kept_apart_until_newer_work_replaces_it(queue, host):
+    [job_id] = queue.submit([on_branch()])
+    host.report(host.claim(), replace(failure(checkpoint="a"), diff="+one\0\n"))
+    assert queue.get(job_id).attempts[0].outcome.diff is None
+    host.report(host.claim(), failure())
+    assert queue.diff(job_id) == "+one?\n"
+    host.report(host.claim(), failure(checkpoint="b"))
+    assert queue.diff(job_id) is None
+
+
+def test_the_next_command_retries_a_job_with_the_one_that_it_failed_for(queue, host):
+    [first] = queue.submit([job(max_attempts=1)])
+    [second] = queue.submit([job(after=[first])])
+    host.report(host.claim(), failure(ErrorKind.TIMEOUT))
+    assert next_command(queue.get(first)) == f"executor-ctl retry {first} --timeout 2h"
+    assert next_command(queue.get(second)) == f"executor-ctl retry {first} {second}"
+
+
+def test_a_ready_job_is_told_only_of_the_faults_that_hold_it_up(queue, host):
+    queue.submit([on_branch(argv=None, agent="claude", prompt="Mend it."), job()])
+    paused = "claude is paused until noon: usage limit"
+    host.identity = replace(host.identity, faults=(paused, "Jobs for codex wait: gone"), slots=1)
+    host.exchange()
+    reasons = [explained(record, queue.hosts()).waiting_for for record in queue.jobs()]
+    assert reasons == [f"alpha: {paused}", "a free slot"]
