@@ -37,6 +37,8 @@ class Link:
         self._progress_due = NEVER
         self._time_suspended = lease_now() - now()
         scope.watchers.append(self)
+        if channel.has_unread:  # It came along with the claim, so no poll will announce it.
+            self._read()
 
     def report_progress(self, progress: Progress) -> None:
         """A phase that is over in a moment is not worth waking the supervisor for.

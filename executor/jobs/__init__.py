@@ -1,6 +1,7 @@
 """Job types. Each is one small file whose `run` composes the attempt's phases."""
 
 import importlib
+from functools import cache
 from typing import cast
 
 from executor.attempt.run import Step
@@ -26,4 +27,9 @@ MODULES = {
 def steps_for(job: Job) -> Step:
     """Imported on first use, so a host that runs no git jobs forks without their weight."""
     name = "repo_command" if job.type is JobType.COMMAND and job.repo else MODULES[job.type]
+    return _load(name)
+
+
+@cache
+def _load(name: str) -> Step:
     return cast(Step, importlib.import_module(f"{__name__}.{name}").run)

@@ -1,5 +1,6 @@
 """Whole messages over a stream socket, without ever blocking the sender."""
 
+import math
 import pickle
 import select
 import socket
@@ -30,6 +31,10 @@ class Channel:
     def backlogged(self) -> bool:
         return bool(self._outgoing)
 
+    @property
+    def has_unread(self) -> bool:
+        return bool(self._incoming) or not self.connected
+
     def send(self, message: object) -> None:
         body = self._encode(message)
         self._outgoing += LENGTH.pack(len(body)) + body
@@ -48,8 +53,8 @@ class Channel:
         while self._outgoing and self._await(select.POLLOUT, timeout):
             self.flush()
 
-    def receive(self) -> list[Any]:
-        """The messages that have arrived whole."""
+    def receive(self, most: float = math.inf) -> list[Any]:
+        """The messages that have arrived whole. Any beyond `most` are kept for the next call."""
         try:
             while chunk := self._socket.recv(65536):
                 self._incoming += chunk
@@ -59,7 +64,7 @@ class Channel:
         except ConnectionError:
             self.connected = False
         try:
-            return self._split()
+            return self._split(most)
         except ValueError:
             self.connected = False  # The other end does not speak our language.
             return []
@@ -68,16 +73,16 @@ class Channel:
         """The answer to a request. None where the other end left or stayed silent."""
         self.finish_sending(timeout)
         while self.connected and self._await(select.POLLIN, timeout):
-            if messages := self.receive():
+            if messages := self.receive(most=1):
                 return messages[0]
         return None
 
     def close(self) -> None:
         self._socket.close()
 
-    def _split(self) -> list[Any]:
-        messages = []
-        while len(self._incoming) >= LENGTH.size:
+    def _split(self, most: float) -> list[Any]:
+        messages: list[Any] = []
+        while len(self._incoming) >= LENGTH.size and len(messages) < most:
             end = LENGTH.size + LENGTH.unpack_from(self._incoming)[0]
             if len(self._incoming) < end:
                 break

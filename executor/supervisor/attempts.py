@@ -27,6 +27,7 @@ from executor.supervisor.loop import Loop
 from executor.supervisor.orphans import Orphans
 from executor.supervisor.registry import Registry
 from executor.supervisor.slot import Slot
+from executor.supervisor.spares import Spares
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class Attempts:
         self.confirmation_wanted = False
         self._loop, self._home, self._cgroups = loop, home, cgroups
         self._orphans = Orphans()
+        self.spares = Spares(loop, self._await_claim)
         self._inherited: set[str] = set()
 
     @property
@@ -79,24 +81,18 @@ class Attempts:
         _log(
             logging.DEBUG if is_routine else logging.INFO, claim.lease, f"started: {claim.job.type}"
         )
-        steps = steps_for(claim.job)
-
-        def main(channel: Channel) -> None:
-            run_attempt(
-                Attempt(claim, settings, self._home, channel, claimed_at, self._cgroups), steps
-            )
-            channel.finish_sending(settings.grace)
-
-        if self._fork(slot, main):
-            self.slots.register(claim.lease.token, slot)
-        else:
-            reason = AttemptError(ErrorKind.HOST_FAULT, "The supervisor could not fork.")
+        try:
+            self._attach(slot, self.spares.assign(claim, settings, claimed_at))
+        except OSError as error:
+            reason = AttemptError(ErrorKind.HOST_FAULT, f"The supervisor could not fork: {error}")
             self._hand_back(slot, reason)
+        else:
+            self.slots.register(claim.lease.token, slot)
 
     def enforce(self, courier_pid: int | None) -> float:
         """Gives the time at which to look again."""
         due = min((slot.enforce() for slot in self.slots), default=NEVER)
-        return min(due, self._orphans.step(lambda: {courier_pid, *self._pids()}))
+        return min(due, self._orphans.step(lambda: {courier_pid, *self._pids(), *self.spares.pids}))
 
     def _hand_back(self, slot: Slot, reason: AttemptError) -> None:
         outcome = Outcome()
@@ -125,10 +121,21 @@ class Attempts:
         except OSError as error:
             log.error("could not fork for %s: %s", slot, error)
             return False
+        self._attach(slot, process)
+        return True
+
+    def _attach(self, slot: Slot, process: Fork) -> None:
         slot.attach(process)
         pump = self._loop.listen(process.channel, partial(slot.hear, confirm_lease=self._confirm))
         self._loop.watch(process.pidfd, partial(self._exited, slot, process, pump))
-        return True
+
+    def _await_claim(self, settings: Settings, channel: Channel) -> None:
+        """In the child."""
+        if assignment := channel.await_message():
+            claim, claimed_at = assignment
+            attempt = Attempt(claim, settings, self._home, channel, claimed_at, self._cgroups)
+            run_attempt(attempt, steps_for(claim.job))
+            channel.finish_sending(settings.grace)
 
     def _confirm(self) -> None:
         self.confirmation_wanted = True

@@ -86,6 +86,7 @@ class Supervisor:
                     self._decide_appetite(),
                     self._attempts.enforce(self.dispatcher.courier.pid),
                     self.dispatcher.step(),
+                    self._attempts.spares.step(self._settings_for_spares()),
                     self._notifier.step(self._headline()),
                 )
                 if self._done():
@@ -93,7 +94,17 @@ class Supervisor:
                 self._loop.run_once(due)
         finally:
             control.close()
+            self._attempts.spares.dismiss()
             self.dispatcher.courier.close()
+
+    def _settings_for_spares(self) -> Settings | None:
+        """A run from cron that finds nothing to do forks no attempt."""
+        expects_claims = (
+            self._mode is Mode.SERVICE or len(self._attempts.slots) or self._attempts.outbox
+        )
+        return (
+            self.dispatcher.settings if expects_claims and self.dispatcher.appetite.open else None
+        )
 
     def _done(self) -> bool:
         dispatcher = self.dispatcher
@@ -199,6 +210,7 @@ class Supervisor:
         dispatcher = self.dispatcher
         return {
             "pid": os.getpid(),
+            "courier_pid": dispatcher.courier.pid,
             "host": self._host.name,
             "state": self._state(),
             "slots": dispatcher.settings.slots,

@@ -1,5 +1,6 @@
 """What a supervisor holds on to as jobs pass through it."""
 
+import json
 from collections.abc import Iterator
 
 import psutil
@@ -20,8 +21,8 @@ def endurance() -> Iterator[Row]:
 
 def _after_a_batch(host: Host, pid: int) -> list[str]:
     host.require_success(host.submit([{"argv": ["/bin/true"]}] * BATCH))
-    supervisor = psutil.Process(pid)
+    courier = json.loads(host.run("executor-ctl", "status", "--json"))["supervisor"]["courier_pid"]
     return [
         f"{process.memory_info().rss / 2**20:.1f} MiB, {process.num_fds()} fds"
-        for process in (supervisor, *supervisor.children())
+        for process in map(psutil.Process, (pid, courier))
     ]

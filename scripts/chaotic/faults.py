@@ -110,8 +110,15 @@ def _role(process: psutil.Process, supervisor: psutil.Process) -> str | None:
         if process.ppid() == supervisor.pid and process.name() == supervisor.name():
             if any(file.path.endswith("queue.db") for file in process.open_files()):
                 return "courier"
-            # While the supervisor starts, its only fork is the one that reads the settings.
-            return "attempt" if len(supervisor.children()) > 1 else None
+            # Neither the fork that reads the settings nor one that awaits a claim has a log.
+            return (
+                "attempt"
+                if any(
+                    file.path.endswith(".log") and "/logs/" in file.path
+                    for file in process.open_files()
+                )
+                else None
+            )
     return None
 
 

@@ -4,6 +4,7 @@ import psutil
 import pytest
 
 from tests.support.host import BIN
+from tests.support.processes import alive
 from tests.support.waiting import until
 
 
@@ -27,9 +28,7 @@ def spawn(host):
 @pytest.fixture
 def courier(host):
     def find():
-        status = host.status()
-        attempts = {slot["pid"] for slot in status["running"]}
-        others = [c for c in psutil.Process(status["pid"]).children() if c.pid not in attempts]
-        return len(others) == 1 and others[0]
+        pid = host.status()["courier_pid"]
+        return pid and alive(pid) and psutil.Process(pid)
 
     return lambda: until(find, what="the courier")
