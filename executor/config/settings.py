@@ -203,6 +203,11 @@ class Settings:
     agents: dict[Line, AgentSettings] = field(default_factory=dict)
     repos: dict[Line, RepoSettings] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        for name in self.agents.keys() - BUILT_IN.keys():
+            if name.lower() in BUILT_IN:
+                raise ValueError(f"agents.{name}: did you mean '{name.lower()}'?")
+
     @property
     def all_agents(self) -> dict[str, AgentSettings]:
         return BUILT_IN | self.agents

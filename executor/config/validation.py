@@ -2,30 +2,29 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import is_dataclass
-from difflib import get_close_matches
 from functools import cache
 from typing import Any, TypeVar, cast, get_args, get_type_hints
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, SchemaValidator, ValidationError
 
+from executor.config.schema import schema_of
 from executor.model.errors import InputError
 from executor.model.rules import shown
 
 T = TypeVar("T")
 
-_UNKNOWN = "unexpected_keyword_argument"
-_EXPECTED = {"list_type": "a list", "dict_type": "a table", "dataclass_type": "a table of fields"}
+_UNKNOWN = "extra_forbidden"
+_EXPECTED = {"list_type": "a list", "dict_type": "a table"}
 
 
 def validate(shape: type[T], raw: object, place: str) -> T:
-    adapter = _adapter(cast(Hashable, shape))
+    validator = _validator(cast(Hashable, shape))
     try:
-        value: T = adapter.validate_python([raw])[0]
+        value: T = validator.validate_python(raw)
     except ValidationError as error:
         # A mistyped name also makes a field go missing, and is the better thing to be told.
         first = min(error.errors(), key=lambda each: each["type"] != _UNKNOWN)
-        steps = first["loc"][1:]
+        steps = first["loc"]
         raise refusal(place, _field_path(steps), _cause(shape, steps, first)) from None
     return value
 
@@ -35,9 +34,8 @@ def refusal(place: str, field: str, cause: str) -> InputError:
 
 
 @cache
-def _adapter(shape: Any) -> TypeAdapter[Any]:
-    # Pydantic takes no config for a dataclass itself, but hands one down from a container.
-    return TypeAdapter(list[shape], config=ConfigDict(extra="forbid"))
+def _validator(shape: Any) -> SchemaValidator:
+    return SchemaValidator(schema_of(shape))
 
 
 def _field_path(steps: Sequence[int | str]) -> str:
@@ -60,6 +58,8 @@ def _cause(shape: type, steps: Sequence[int | str], error: ErrorDetails) -> str:
 
 
 def _unknown_field(name: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
     if close := get_close_matches(name[:60].strip().lower(), known, n=1):
         return f"unknown field; did you mean '{close[0]}'?"
     return f"unknown field; the fields here are {', '.join(known)}"

@@ -1,7 +1,7 @@
 """Markers that tie a field to the rule for what users may write there.
 
-Pydantic finds them in `Annotated`. It is imported only when it calls one, so that a process which
-merely holds these dataclasses never loads it.
+They are plain data in `Annotated`, so a process that merely holds these dataclasses never loads
+the validator.
 """
 
 from collections.abc import Callable
@@ -15,22 +15,12 @@ class Rule:
 
     read: Callable[[Any], object]
 
-    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
-        from pydantic_core import core_schema
-
-        return core_schema.no_info_plain_validator_function(self.read)
-
 
 @dataclass(frozen=True)
 class Shorthand:
     """Expands a short form into the full one, which is then validated as usual."""
 
     expand: Callable[[Any], object]
-
-    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
-        from pydantic_core import core_schema
-
-        return core_schema.no_info_before_validator_function(self.expand, handler(source))
 
 
 def shown(value: object, limit: int = 60) -> str:

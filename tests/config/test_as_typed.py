@@ -88,3 +88,17 @@ def test_a_slip_is_refused_with_its_cause(read, files, message):
         read(**files)
 
     assert message in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[agents.Claude]\nmax_job_cost = 5\n", "did you mean 'claude'"),
+        ('[repos.shop]\nurl = "/a"\n[repos." shop"]\nurl = "/b"\n', "only in spaces or accents"),
+    ],
+)
+def test_a_name_that_is_nearly_another_is_refused(tmp_path, text, cause):
+    (tmp_path / "executor.toml").write_text(text)
+
+    with pytest.raises(InputError, match=cause):
+        load_settings(tmp_path / "executor.toml")
