@@ -22,7 +22,11 @@ ALLOWED = {
         f"POST /v1/{p}" for p in ("jobs", "submissions", "cancel", "retry", "hold", "drain")
     ],
     "host submit": ["POST /v1/forget", "POST /v1/discard"],
-    "submit read": ["GET /v1/jobs/{id}/attempts/{attempt}/log", "GET /v1/jobs/{id}/diff"],
+    "submit read": [
+        "GET /metrics",
+        "GET /v1/jobs/{id}/attempts/{attempt}/log",
+        "GET /v1/jobs/{id}/diff",
+    ],
     "host submit read": [
         *(f"GET /v1/{p}" for p in ("jobs", "jobs/{id}", "records", "records/{id}", "counts")),
         *(f"GET /v1/{p}" for p in ("hosts", "expired", "unpublished", "totals", "openapi.json")),
