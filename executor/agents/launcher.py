@@ -1,11 +1,10 @@
 """The folder that goes first on a worker's PATH, so that its guard is this very build."""
 
-import hashlib
 import os
 import shlex
 import sys
 from functools import cache
-from importlib.util import find_spec
+from importlib.util import find_spec, source_hash
 from pathlib import Path
 
 from executor.config.home import Home
@@ -30,7 +29,7 @@ def runtime_paths() -> list[Path]:
 @cache
 def _install(home: Path) -> Path:
     script = os.fsencode(_script())
-    folder = home / "bin" / hashlib.sha256(script).hexdigest()[:16]
+    folder = home / "bin" / source_hash(script).hex()
     folder.mkdir(parents=True, exist_ok=True)
     draft = folder / f".{os.urandom(8).hex()}"
     draft.write_bytes(script)

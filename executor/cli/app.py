@@ -1,8 +1,12 @@
 """What both commands share: their options, the way to the queue, and how errors end them."""
 
+import gc
 import os
+import pkgutil
 import signal
 import sys
+from collections import UserDict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -73,6 +77,13 @@ class App:
 pass_app = click.make_pass_decorator(App)
 
 
+class _Commands(UserDict[str, Any]):
+    """Holds "module:function" for each, and imports only the one that is called for."""
+
+    def __getitem__(self, name: str) -> Any:
+        return pkgutil.resolve_name(f"{__package__}.{self.data[name]}")
+
+
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -88,6 +99,8 @@ class _Group(click.Group):
             _fail(error, EXIT_FAILED)
         except KeyboardInterrupt:
             sys.exit(exit_code_for(signal.SIGINT))
+        finally:
+            gc.freeze()  # The collections at exit would only go through what is about to vanish.
 
 
 def _fail(error: Exception, code: int) -> NoReturn:
@@ -95,11 +108,11 @@ def _fail(error: Exception, code: int) -> NoReturn:
     sys.exit(code)
 
 
-def program(name: str, summary: str, commands: list[click.Command]) -> click.Group:
+def program(name: str, summary: str, places: Mapping[str, str]) -> click.Group:
     path = click.Path(path_type=Path, readable=False)
     style = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
-    @click.group(name, cls=_Group, commands=commands, help=summary, context_settings=style)
+    @click.group(name, cls=_Group, help=summary, context_settings=style)
     @click.option("--config", type=path, metavar="FILE", help="The settings file.")
     @click.option("--home", type=path, metavar="DIR", help="Where the queue, mirrors and logs lie.")
     @click.version_option(__version__, prog_name=name)
@@ -107,4 +120,5 @@ def program(name: str, summary: str, commands: list[click.Command]) -> click.Gro
     def group(context: click.Context, config: Path | None, home: Path | None) -> None:
         context.obj = App(config, home)
 
+    group.commands = _Commands(places)
     return group

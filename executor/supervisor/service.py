@@ -1,5 +1,6 @@
 """Starting a supervisor on a home, and its exit code."""
 
+import gc
 import logging
 import os
 import signal
@@ -49,6 +50,9 @@ def supervise(
     if max_jobs is not None:
         dispatcher.appetite.remaining = max_jobs
     log.info("supervising %s with %d slots", home.path, settings.slots)
+    # Each child would reopen stdin, and each collection would copy pages that they share with us.
+    sys.stdin = None
+    gc.freeze()
     supervisor.run()
     if dispatcher.refusal:
         raise dispatcher.refusal

@@ -84,12 +84,12 @@ def fresh_host() -> Iterator[Host]:
         yield Host(Path(folder))
 
 
-def make_repository(path: Path, files: int) -> None:
+def make_repository(path: Path, files: int, lines: int = 330) -> None:
     """A bare repository of source-sized files, 20 to a folder."""
     subprocess.run(["git", "init", "-q", "--bare", "-b", "main", path], check=True)
     stream = [b"commit refs/heads/main\ncommitter b <b@example.invalid> 0 +0000\ndata 0\n"]
     for n in range(files):
-        content = b"".join(b"value_%d_%d = %d\n" % (n, line, n * line) for line in range(330))
+        content = b"".join(b"value_%d_%d = %d\n" % (n, line, n * line) for line in range(lines))
         name = b"src/p%d/m%d/f%d.py" % (n // 1000, n // 20, n)
         stream.append(b"M 644 inline %s\ndata %d\n%s\n" % (name, len(content), content))
     subprocess.run(

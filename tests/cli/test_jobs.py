@@ -159,6 +159,10 @@ def test_both_commands_tell_their_version(commands, program):
 
 
 def test_starting_a_command_loads_nothing_heavy():
-    script = "import sys, executor.cli.ctl, executor.cli.host; print(*sys.modules)"
+    script = """
+import sys
+from executor.cli import ctl, host
+assert all([*ctl.main.commands.values(), *host.main.commands.values()])
+print(*sys.modules)"""
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"pydantic", "rich", "multiprocess", "executor.supervisor.service"}.isdisjoint(loaded)
