@@ -118,7 +118,7 @@ CREATE INDEX attempts_by_expiry ON attempts (expires_at) WHERE status = 'running
 
 CREATE INDEX attempts_saved ON attempts (lane, started_at) WHERE saved = 1;
 
-CREATE INDEX attempts_that_cost ON attempts (finished_at, cost) WHERE cost > 0;
+CREATE INDEX attempts_by_end ON attempts (finished_at, cost) WHERE finished_at IS NOT NULL;
 
 -- Apart from `attempts`, so that reading a job never loads a patch.
 CREATE TABLE diffs (
@@ -169,8 +169,6 @@ CREATE TABLE tokens (
     created_at {real} NOT NULL,
     revoked_at {real}
 );
-
-CREATE INDEX attempts_by_end ON attempts (finished_at) WHERE finished_at IS NOT NULL;
 
 -- What notifications and metrics have taken in so far. Nothing that runs a job writes these.
 ALTER TABLE jobs ADD COLUMN noticed_end {real} NOT NULL DEFAULT 0;
