@@ -13,8 +13,7 @@ from executor.cli.output import print_bytes, print_json, say
 from executor.cli.params import job_argument, json_option
 from executor.model.errors import InputError
 from executor.model.outcome import JobRecord
-from executor.model.rules import printable
-from executor.model.work import Work, is_cut
+from executor.model.work import Work, is_cut, legible
 
 
 @click.command()
@@ -48,8 +47,7 @@ def _print_patch(lines: Iterable[bytes], on_terminal: bool) -> bool:
     paint, line = colour.with_changes if colour.wanted() else str, None
     for line in lines:
         if on_terminal:
-            cells = line.removesuffix(b"\n").decode(errors="backslashreplace").split("\t")
-            text = paint("\t".join(map(printable, cells)))
+            text = paint(legible(line.removesuffix(b"\n").decode(errors="backslashreplace")))
             print_bytes(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
         else:
             print_bytes(line)

@@ -5,6 +5,7 @@ from typing import Self
 
 from executor.model.evidence import Evidence
 from executor.model.outcome import JobRecord
+from executor.model.rules import printable
 
 LARGEST_PATCH = 256 * 2**10
 CUT = "\\ The patch is cut here.\n"  # No line of a patch reads like this.
@@ -47,3 +48,8 @@ def bounded_patch(patch: bytes) -> str:
 
 def is_cut(patch: str) -> bool:
     return patch.endswith(f"\n{CUT}")
+
+
+def legible(line: str) -> str:
+    """Control characters are spelled out, not dropped: a reviewer must see all that changed."""
+    return "\t".join(map(printable, line.split("\t")))

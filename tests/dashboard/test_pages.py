@@ -77,3 +77,11 @@ def test_the_pages_tell_the_same_on_either_database(site):
 )
 def test_a_workers_text_loses_its_codes_and_links_only_to_the_web(text, shown):
     assert linked(text) == shown
+
+
+def test_a_diff_hides_nothing_behind_control_characters(server, host, remote):
+    worker = r"printf '\ta = \033]; hidden()\r-b\342\200\256\n' > code"
+    job = host.submit(worker, type="implement", repo=remote.url, branch="odd")
+    host.once()
+    page = Visitor(server, server.token("read")).get(f"/jobs/{job}").text
+    assert '"added">+\t' + r"a = \x1b]; hidden()\r-b\u202e</span>" in page

@@ -14,6 +14,7 @@ from markupsafe import Markup
 from executor import __version__
 from executor.model.job import Job
 from executor.model.quantities import format_duration
+from executor.model.work import legible
 from executor.queue.columns import storable
 
 HEADERS = {
@@ -78,7 +79,7 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.globals["version"] = __version__
-_templates.filters |= {each.__name__: each for each in (plain, linked, headline, diff_class, utc)}
+_templates.filters |= {f.__name__: f for f in (plain, legible, linked, headline, diff_class, utc)}
 _templates.filters |= {
     "duration": lambda seconds: format_duration(seconds) if seconds >= 0.1 else "<0.1s",
     "dollars": "${:,.2f}".format,
