@@ -49,6 +49,10 @@ def totals(tx: Transaction) -> Totals:
 def oldest_ready_age(tx: Transaction) -> float:
     [(since,)] = tx.rows(
         """SELECT min(CASE WHEN not_before > submitted_at THEN not_before ELSE submitted_at END)
-           FROM jobs WHERE gate = 'open'"""
+           FROM (SELECT submitted_at, not_before FROM jobs WHERE gate = 'open'
+                 UNION ALL
+                 SELECT submitted_at, not_before FROM jobs WHERE gate = 'time' AND not_before <= ?
+           ) ready""",
+        tx.now,
     )
     return 0.0 if since is None else max(0.0, tx.now - float(since))

@@ -13,13 +13,15 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from executor.agents.runtime import Agent
 from executor.agents.state import Pause
+from executor.config.settings import Settings
 from executor.model.errors import InputError
-from executor.model.exchange import Host, Request
-from executor.monitoring import webhook
+from executor.model.exchange import Host, Report, Request
+from executor.monitoring import metrics, webhook
 from executor.monitoring.pauses import PAUSED
 from executor.queue.opening import open_store
 from executor.supervisor.agent_preflight import AgentPreflight
 from tests.queue.backends import emptied_database
+from tests.queue.cast import FakeHost, failure, job
 from tests.server.conftest import ask, smoke
 from tests.support.postgres import _free_port
 from tests.support.server import Server
@@ -166,3 +168,15 @@ def test_a_bad_setting_is_refused_with_its_cause_and_without_the_url(host, writt
     with pytest.raises(InputError, match=cause) as refusal:
         _ = host.settings
     assert "hush" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
+def test_a_retry_that_fell_due_ages_though_no_host_asks_for_work(tmp_path, backend, request):
+    url = emptied_database(request.getfixturevalue("postgres")) if backend != "sqlite" else None
+    with closing(open_store(Settings(home=tmp_path, database=url))) as store:
+        age, fake = "executor_oldest_ready_job_age_seconds", FakeHost(store, "alpha")
+        store.submit([job(max_attempts=2)])
+        fake.exchange(
+            reports=[Report(lease=fake.claim().lease, outcome=failure())], retry_delay=0.2
+        )
+        until(lambda: metrics.registry(store).get_sample_value(age) > 0)
