@@ -125,6 +125,8 @@ def _lines(frame: Frame) -> list[str]:
     if queued:
         rows = ((q["job_id"], brief(q["what"], 30), reason(q["waiting_for"])) for q in queued)
         lines += ["", *table(("QUEUED", "WHAT", "WAITS FOR"), rows)]
+        if (earlier := frame["queue"][JobState.QUEUED] - len(queued)) > 0:
+            lines.append(f"And {earlier:,} queued before these.")
     return lines
 
 

@@ -12,7 +12,7 @@ from executor.model.evidence import AgentRun
 from executor.model.job import JobType, Until
 from executor.model.outcome import Outcome
 from executor.model.work import LARGEST_PATCH
-from tests.queue.cast import FakeHost, failure, on_branch, success
+from tests.queue.cast import FakeHost, failure, job, on_branch, success
 from tests.support.programs import require
 from tests.support.remote import git
 
@@ -129,3 +129,9 @@ def test_the_stored_patch_holds_no_secret(host, remote, tmp_path):
         patch = queue.diff(job["id"])
     assert "+++ b/leak" in patch
     assert "horse" not in patch
+
+
+def test_top_says_that_it_lists_only_the_end_of_a_long_queue(host):
+    with host.queue() as queue:
+        queue.submit([job()] * 12)
+    assert host.ctl("top").stdout.endswith("And 2 queued before these.\n")
