@@ -52,7 +52,9 @@ def _origin(root: Path) -> str | None:
     """Without the password or token that an HTTP URL may carry."""
     if not (url := _git(root, "config", "remote.origin.url").stdout.strip()):
         return None
-    return re.sub(r"^(https?://)[^/]*@", r"\1", url) if is_url(url) else str(absolute(url, root))
+    return (
+        re.sub(r"(?i)^(https?://)[^/]*@", r"\1", url) if is_url(url) else str(absolute(url, root))
+    )
 
 
 def _write_settings(app: App, root: Path, url: str) -> str:

@@ -16,6 +16,7 @@ from executor.supervisor.loop import Loop
 log = logging.getLogger(__name__)
 
 FIRST_RETRY = 0.1
+GATHERING = 0.04
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Dispatcher:
         self._maybe_work = True  # The queue has not said since that nothing is ready.
         self._heartbeat_at = 0.0
         self._work_due_at = NEVER
-        self._retry_at = 0.0
+        self._retry_at = self._sent_at = 0.0
 
     @property
     def in_flight(self) -> bool:
@@ -84,8 +85,13 @@ class Dispatcher:
         return NEVER if self.refusal else min(self._next_request_at(), self._work_due_at)
 
     def _next_request_at(self) -> float:
-        urgent = not self.settled or self._attempts.confirmation_wanted
-        return self._retry_at if urgent else max(self._retry_at, self._heartbeat_at)
+        if self._news or self._attempts.confirmation_wanted:
+            return self._retry_at
+        if self.settled:
+            return max(self._retry_at, self._heartbeat_at)
+        # While most slots are still at work, reports that come thick and fast share an exchange.
+        mostly_busy = 2 * len(self._attempts.slots) > self.settings.slots
+        return max(self._retry_at, self._sent_at + GATHERING * mostly_busy)
 
     def _wanted(self) -> int:
         if not self.appetite.open or self._attempts.recovering:
@@ -110,7 +116,7 @@ class Dispatcher:
         return min(terms.heartbeat for terms in self._terms())
 
     def _send(self) -> None:
-        attempts = self._attempts
+        attempts, self._sent_at = self._attempts, now()
         beating = now() >= self._heartbeat_at or attempts.confirmation_wanted
         if beating:
             self._heartbeat_at, attempts.confirmation_wanted = now() + self._heartbeat(), False
