@@ -56,7 +56,9 @@ def test_names_and_paths_are_left_for_the_hosts_to_resolve(server, connect, tmp_
 
 def test_a_lease_expires_though_no_host_asks(server, connect):
     job_id, host = smoke(server, "lapse"), connect(server.url, server.token("host"))
-    assert host.exchange(request("lapse", "lapse", wanted=1, lease_seconds=0.1)).claims
+    assert host.exchange(
+        request("lapse", "lapse", wanted=1, only=[job_id], lease_seconds=0.1)
+    ).claims
     until(lambda: host.get(job_id).attempts[0].finished_at)
 
 

@@ -137,7 +137,9 @@ class Gitea:
             done = subprocess.run([*gitea, *command], capture_output=True, text=True, **options)
             assert done.returncode == 0, done.stdout + done.stderr
         with self.log.open("ab") as log:
-            self._process = subprocess.Popen([*gitea, "web"], stdout=log, stderr=log, **options)
+            self._process = subprocess.Popen(
+                [*gitea, "web"], stdout=log, stderr=log, start_new_session=True, **options
+            )
         SESSION_SERVERS.add(self._process.pid)
         until(self._answers, 120, "Gitea")
 

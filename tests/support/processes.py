@@ -18,7 +18,9 @@ def alive(pid):
 
 
 def own_children():
-    return [pid for pid in family.children(os.getpid()) if pid not in SESSION_SERVERS]
+    """Not the servers, nor the orphans that one leaves in a session of its own."""
+    children = family.children(os.getpid())
+    return [pid for pid in children if SESSION_SERVERS.isdisjoint({pid, os.getsid(pid)})]
 
 
 def end_leftovers():
