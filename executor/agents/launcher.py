@@ -15,6 +15,7 @@ _INTERPRETER = Path(sys.executable).resolve()
 _PARSER = ("tree_sitter", "tree_sitter_bash")
 
 
+@cache
 def ensure_launcher(home: Home) -> Path:
     """The folder that holds `executor-guard`. Only a process's first call does any work."""
     return _install(home.path.absolute())

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from executor.agents.launcher import ensure_launcher
 from executor.attempt.context import Attempt
 from executor.attempt.messages import Finished
 from executor.attempt.programs import describe_exit
@@ -40,6 +41,7 @@ class Attempts:
         self.outbox: dict[str, Report] = {}  # By token, until the queue acknowledges them.
         self.confirmation_wanted = False
         self._loop, self._home, self._cgroups = loop, home, cgroups
+        ensure_launcher(home)
         self._orphans = Orphans()
         self.spares = Spares(loop, self._await_claim)
         self._inherited: set[str] = set()

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from executor import __version__
-from executor.agents.launcher import ensure_launcher
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.model.errors import InputError
@@ -44,7 +43,6 @@ def supervise(
         level = logging.ERROR if mode is Mode.SERVICE else logging.INFO
         log.log(level, "a supervisor (pid %s) already runs on %s", supervisor_pid(home), home.path)
         return int(mode is Mode.SERVICE)
-    ensure_launcher(home)
     supervisor = Supervisor(settings, load, _host(home, settings), mode, _cgroups(settings))
     dispatcher = supervisor.dispatcher
     if max_jobs is not None:

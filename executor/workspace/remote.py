@@ -12,6 +12,7 @@ from executor.workspace.mirror import Mirror
 BRANCHES, TRACKING, TAGS = "refs/heads/", "refs/remotes/origin/", "refs/tags/"
 SERVED = "refs/served/"  # Commits that the remote gave out by id, though no branch leads to them.
 LISTING_TIMEOUT = 120.0
+PACK_REFS_ABOVE = 100
 SHA256_LENGTH = 64
 FETCH = ("fetch", "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 
@@ -43,7 +44,8 @@ class RemoteRefs:
 def fetch(mirror: Mirror) -> RemoteRefs:
     """Bring the mirror up to date. Where it already is, this takes no lock."""
     theirs = _list_remote(mirror)
-    if not theirs.refs or (mirror.path.exists() and _fetched_refs(mirror) == theirs.refs):
+    ours = _fetched_refs(mirror) if mirror.path.exists() else {}
+    if not theirs.refs or ours == theirs.refs:
         return theirs
     with mirror.changing() as git:
         if not mirror.path.exists():
@@ -54,6 +56,9 @@ def fetch(mirror: Mirror) -> RemoteRefs:
                 *(*FETCH, "--prune", "--update-shallow", "--", mirror.url),
                 *(f"+{BRANCHES}*:{TRACKING}*", f"+{TAGS}*:{TAGS}*"),
             )
+        # Each fetched ref is a file, which every later listing would have to open.
+        if len(theirs.refs.items() - ours.items()) > PACK_REFS_ABOVE:
+            git("pack-refs", "--all")
         return RemoteRefs(theirs.default_branch, _fetched_refs(mirror))
 
 

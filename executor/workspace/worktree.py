@@ -174,6 +174,9 @@ class Worktree:
         return self._modified_here() + self._in_modules(Worktree.modified)
 
     def _modified_here(self) -> list[str]:
+        # This looks at the files in several threads, and lists all that may have been touched.
+        if not self.git("diff-files", "--name-only", "--ignore-submodules=dirty").data:
+            return []
         suspects = set(self.git("ls-files", "-z", "-m").fields)
         # With edits restored into it, a submodule's HEAD is rightly behind its gitlink.
         suspects -= {path for path, module in self.modules.items() if module._is_as_handed_over()}

@@ -1,6 +1,7 @@
 """Each piece of work at one size and at ten times that. None should grow faster than its size."""
 
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -103,8 +104,9 @@ def _add_branches(count: int) -> str:
 
 def _on_main(count: int) -> str:
     change = "commit refs/heads/main\n" + COMMITTER + "{}M 644 inline log\ndata <<.\n{} of {}\n.\n"
+    first = int(time.time()) - count
     starts = ["from refs/heads/main^0\n", *[""] * (count - 1)]
-    return "".join(change.format(n + 1, start, n, count) for n, start in enumerate(starts))
+    return "".join(change.format(first + n, start, n, count) for n, start in enumerate(starts))
 
 
 def _import(repository: Path, stream: str) -> str:
