@@ -17,8 +17,11 @@ from executor.cli.params import POSITIVE
 @pass_app
 def run(app: App, slots: int | None, once: bool, max_jobs: int | None, on_demand: bool) -> None:
     """Run the supervisor in the foreground."""
+    from executor.process.fork import begin_in_child
+
+    # A child loads the settings, which keeps the validator out of every fork. We import meanwhile.
+    load = partial(app.load_settings, slots=slots)
+    loaded = begin_in_child(load)
     from executor.supervisor.service import supervise
 
-    # The supervisor loads its settings in a child, to keep the validator out of every fork.
-    load = partial(app.load_settings, slots=slots)
-    sys.exit(supervise(load, once=once, max_jobs=max_jobs, on_demand=on_demand))
+    sys.exit(supervise(loaded(), load, once=once, max_jobs=max_jobs, on_demand=on_demand))

@@ -7,7 +7,8 @@ import signal
 import socket
 import traceback
 from collections.abc import Callable
-from typing import NoReturn, TypeVar, cast
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
 import multiprocess
 
@@ -46,10 +47,10 @@ class Fork:
         except ProcessLookupError:
             pass
 
-    def await_exit(self, timeout: float) -> None:
+    def await_exit(self, timeout: float) -> bool:
         poller = select.poll()
         poller.register(self.pidfd, select.POLLIN)
-        poller.poll(timeout * 1000)
+        return bool(poller.poll(timeout * 1000))
 
     def reap(self) -> int:
         """Wait for the exit and release the handle. Gives -N for death by signal N."""
@@ -63,6 +64,14 @@ class Fork:
 
 def call_in_child(function: Callable[[], T]) -> T:
     """Call it in a child, so that what it imports does not weigh on every later fork."""
+    return begin_in_child(function)()
+
+
+def begin_in_child(function: Callable[[], T]) -> Callable[[], T]:
+    """Gives the function that waits for the result."""
+    # Where whoever started us ignores SIGCHLD, so do we, and the kernel drops every exit status.
+    if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
     def answer(channel: Channel) -> None:
         try:
@@ -71,12 +80,15 @@ def call_in_child(function: Callable[[], T]) -> T:
             channel.send((None, error))
         channel.finish_sending()
 
-    child = Fork(answer)
+    return partial(_result_of, Fork(answer))
+
+
+def _result_of(child: Fork) -> Any:
     result, error = child.channel.await_message() or (None, ChildProcessError("a helper died"))
     child.reap()
     if error:
         raise error
-    return cast(T, result)
+    return result
 
 
 def _enter(main: Callable[[Channel], None], sock: socket.socket) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -134,6 +135,8 @@ class Attempts:
     def _await_claim(self, settings: Settings, channel: Channel) -> None:
         """In the child."""
         if assignment := channel.await_message():
+            # One that came while it waited was not meant for this job. Ours come with a message.
+            signal.sigtimedwait([signal.SIGTERM], 0)
             claim, claimed_at = assignment
             attempt = Attempt(claim, settings, self._home, channel, claimed_at, self._cgroups)
             run_attempt(attempt, steps_for(claim.job))

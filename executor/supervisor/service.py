@@ -3,7 +3,6 @@
 import gc
 import logging
 import os
-import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -15,7 +14,6 @@ from executor.config.settings import Settings
 from executor.model.errors import InputError
 from executor.model.exchange import Host
 from executor.process import cgroup, files
-from executor.process.fork import call_in_child
 from executor.process.identity import boot_id
 from executor.supervisor.control import supervisor_pid, take_supervisor_lock
 from executor.supervisor.logs import start_logging
@@ -25,6 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def supervise(
+    settings: Settings,
     load: Callable[[], Settings],
     *,
     once: bool = False,
@@ -32,9 +31,6 @@ def supervise(
     on_demand: bool = False,
 ) -> int:
     mode = Mode.ONCE if once else Mode.ON_DEMAND if on_demand else Mode.SERVICE
-    # Where whoever started us ignores SIGCHLD, so do we, and the kernel drops every exit status.
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    settings = call_in_child(load)
     start_logging(settings.log_format, only_problems=once and not sys.stderr.isatty())
     home = Home(settings.home)
     _refuse_foreign(home)

@@ -42,10 +42,13 @@ class Spares:
 
     def assign(self, claim: Claim, settings: Settings, claimed_at: float) -> Fork:
         self._prepare_for(claim.job, settings)
+        while self._waiting and self._waiting[0].await_exit(0):
+            self._drop(self._waiting[0])
         if not self._waiting:
             self._fork(settings)
         spare = self._waiting.popleft()
         self._loop.forget(spare.pidfd)
+        spare.send_signal(signal.SIGCONT)
         spare.channel.send((claim, claimed_at))
         return spare
 

@@ -140,7 +140,7 @@ class Mirror:
 
     def _clear_stale_locks(self) -> None:
         """We hold the mirror's lock, so these were left by a git that was killed."""
-        stale = [*self.path.glob("*.lock")]
+        stale = [*self.path.glob("*.lock"), *self.path.glob("packed-refs.new")]
         for fetched in ("refs/remotes", "refs/tags", "refs/served"):
             stale += (self.path / fetched).rglob("*.lock")
         for path in stale:

@@ -44,7 +44,8 @@ class StoredMirror:
         """For jobs that no attempt runs. False where the mirror is being fetched into."""
         with if_free(self.root / "mirror.lock") as lock:
             if lock:
-                for name in ("packed-refs", *refs):
+                self._clear_packed_refs_drafts()
+                for name in refs:
                     (self.path / f"{name}.lock").unlink(missing_ok=True)
                 script = "".join(f"delete {ref}\n" for ref in refs)
                 self._git("update-ref", "--stdin", stdin=script, holding=lock)
@@ -74,7 +75,7 @@ class StoredMirror:
             if not (lock and commit):
                 yield None
                 return
-            (self.path / "packed-refs.lock").unlink(missing_ok=True)
+            self._clear_packed_refs_drafts()
             barrier = f"{TRACKING}pruning-{os.urandom(8).hex()}"
             self._git("update-ref", barrier, commit, holding=lock)
             try:
@@ -89,12 +90,18 @@ class StoredMirror:
                 marker.unlink()  # Its next user then starts from an empty index.
                 files.sync(marker.parent)
         self._git("repack", "-q", "-a", "-d", "-n", "--no-write-bitmap-index", holding=lock)
+        self._git("pack-refs", "--all", holding=lock)
         self._git("prune", "--expire=now", holding=lock)
         if not self.job_refs():
             # With no job's work to keep, these hold only what can be fetched again.
             files.remove(self.path / "lfs")
             files.remove(self.root / "modules")
         self.pruned_stamp.touch()
+
+    def _clear_packed_refs_drafts(self) -> None:
+        """With the mirror's lock held, these were left by a git that was killed."""
+        for name in ("packed-refs.lock", "packed-refs.new"):
+            (self.path / name).unlink(missing_ok=True)
 
     def _is_reachable(self, commit: str) -> bool:
         try:

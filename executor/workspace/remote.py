@@ -56,8 +56,9 @@ def fetch(mirror: Mirror) -> RemoteRefs:
                 *(*FETCH, "--prune", "--update-shallow", "--", mirror.url),
                 *(f"+{BRANCHES}*:{TRACKING}*", f"+{TAGS}*:{TAGS}*"),
             )
-        # Each fetched ref is a file, which every later listing would have to open.
-        if len(theirs.refs.items() - ours.items()) > PACK_REFS_ABOVE:
+        # Each fetched ref is a file, which every later listing would have to open. Only a new
+        # mirror is packed here, since jobs write their own refs without the lock.
+        if not ours and len(theirs.refs) > PACK_REFS_ABOVE:
             git("pack-refs", "--all")
         return RemoteRefs(theirs.default_branch, _fetched_refs(mirror))
 

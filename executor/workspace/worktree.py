@@ -175,7 +175,8 @@ class Worktree:
 
     def _modified_here(self) -> list[str]:
         # This looks at the files in several threads, and lists all that may have been touched.
-        if not self.git("diff-files", "--name-only", "--ignore-submodules=dirty").data:
+        touched = self.git("diff-files", "--name-only", "--ignore-submodules=dirty")
+        if not (touched.data or touched.errors):
             return []
         suspects = set(self.git("ls-files", "-z", "-m").fields)
         # With edits restored into it, a submodule's HEAD is rightly behind its gitlink.

@@ -38,7 +38,7 @@ def latency() -> Iterator[Row]:
 
 @benchmark
 def memory() -> Iterator[Row]:
-    """Proportional set size, so that shared pages count once. Workers are left out."""
+    """Proportional set size, so shared pages count once, of all but the workers: Redis too."""
     with idle_executor(AT_ONCE) as ours, idle_rq(AT_ONCE) as theirs:
         sizes = [_busy_size(runner) / AT_ONCE for runner in (ours, theirs)]
     yield _row(f"Memory for each running job, {AT_ONCE} at once", *sizes, "MiB")
@@ -46,12 +46,12 @@ def memory() -> Iterator[Row]:
         time.sleep(2)
         before = _cpu_seconds(ours)
         time.sleep(IDLE_SECONDS)
-        yield Row("Idle CPU", f"{100 * (_cpu_seconds(ours) - before) / IDLE_SECONDS:.3f}%")
-        yield _row("Idle memory", _size(ours), _size(theirs), "MiB")
+        yield Row("Idle CPU, 2 slots", f"{100 * (_cpu_seconds(ours) - before) / IDLE_SECONDS:.3f}%")
+        yield _row("Idle memory, 2 slots", _size(ours), _size(theirs), "MiB")
 
 
 def _row(work: str, ours: float, theirs: float, unit: str) -> Row:
-    return Row(work, f"{ours:.1f} {unit}", f"{theirs:.1f} {unit}, RQ", f"{ours / theirs:.2f}x")
+    return Row(work, f"{ours:.1f} {unit}", f"{theirs:.1f} {unit}, RQ", f"{ours / theirs:.2f} of")
 
 
 def _busy_size(runner: Runner) -> float:

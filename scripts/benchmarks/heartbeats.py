@@ -47,7 +47,8 @@ class SimulatedHost:
     """It holds one attempt, and a long poll."""
 
     async def join(self, number: int, port: int, token: str) -> None:
-        host = Host(id=f"host-{number}", name=f"host-{number}", boot_id="boot", slots=1)
+        name, offers = f"host-{number}", frozenset({"type:smoke"})
+        host = Host(id=name, name=name, boot_id="boot", offers=offers, slots=1)
         self.line, self.bell = [await Connection().open(port, token) for _ in range(2)]
         self._request = Request(host=host, lease_seconds=300, retry_delay=10, wanted=1)
         while not (claims := (await self._exchange()).claims):

@@ -51,6 +51,7 @@ class Rq:
     @contextmanager
     def pool(self, workers: int) -> Iterator[int]:
         argv = [sys.executable, "-c", PRELOADED, "worker-pool", "-n", str(workers), "-u", self.url]
+        argv.append("--quiet")  # As `run --once` is, with no terminal.
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         with subprocess.Popen(argv, cwd=self.folder, **quiet) as pool:
             try:

@@ -35,12 +35,22 @@ def sweep() -> Iterator[Row]:
 
 @benchmark
 def output() -> Iterator[Row]:
-    with fresh_host() as host, host.supervising():
-        to_file = partial(host.run, "sh", "-c", f"{TORRENT.format(10**9)} | cat > copy; rm copy")
-        ours, theirs = interleaved(3, partial(_print, host, 10**9), partial(seconds, to_file))
+    with fresh_host() as host:
+        # By default only 64 MiB would be written, and `cat` writes all of it.
+        host.env["EXECUTOR_MAX_LOG_SIZE"] = "2GB"
+        yield from _output(host)
+
+
+def _output(host: Host) -> Iterator[Row]:
+    def through_cat() -> float:
+        command = f"{TORRENT.format(10**9)} | cat > $(mktemp -p .)"
+        return seconds(partial(host.run, "sh", "-c", command))
+
+    with host.supervising():
+        ours, theirs = interleaved(3, partial(_print, host, 10**9), through_cat)
         small, large = (_peak(host, size) for size in (10**8, 10**9))
     beside = f"{theirs:.2f} s, through cat to a file"
-    yield Row("A worker that prints 1 GB", f"{ours:.2f} s", beside, f"{ours / theirs:.2f}x")
+    yield Row("A worker that prints 1 GB", f"{ours:.2f} s", beside, f"{ours / theirs:.2f} of")
     yield Row("Its attempt's peak memory", f"{large:.1f} MiB", f"{small:.1f} MiB for 100 MB")
 
 

@@ -1,4 +1,4 @@
-"""Each piece of work at one size and at ten times that. None should grow faster than its size."""
+"""Each piece of work at one size and at ten times that. One run each, start-up included."""
 
 import subprocess
 import time
@@ -49,7 +49,7 @@ def _slots(host: Host, slots: int) -> Timings:
     ids = host.submit([{"argv": ["sleep", "0.5"]}] * (3 * slots))
     took = seconds(partial(host.run, "executor", "run", "--once", "--slots", slots))
     host.require_success(ids)
-    return {"Three half-second jobs for each slot": took}
+    return {"Three 0.5 s jobs a slot, less their 1.5 s": took - 1.5}
 
 
 def _queued(host: Host, count: int) -> Timings:

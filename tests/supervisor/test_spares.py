@@ -1,0 +1,33 @@
+import signal
+
+import psutil
+import pytest
+
+from tests.support.waiting import until
+
+
+def spare_of(host):
+    status = host.status()
+    others = [c for c in psutil.Process(status["pid"]).children() if c.pid != status["courier_pid"]]
+    return status["courier_pid"] and others and others[0]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
+def test_what_befalls_a_waiting_child_costs_the_next_job_nothing(host, number):
+    host.start()
+    spare = until(lambda: spare_of(host))
+    spare.send_signal(number)
+    if number is signal.SIGKILL:
+        until(lambda: not spare.is_running())
+
+    job = host.finish("true", timeout="20s")
+
+    assert (job["state"], len(job["attempts"])) == ("succeeded", 1)
+
+
+def test_every_job_has_a_child_of_its_own(host):
+    ids = [host.submit("echo $PPID") for _ in range(30)]
+
+    host.once()
+
+    assert len({int(host.log(job_id)) for job_id in ids}) == 30
