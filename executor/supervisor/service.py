@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import resource
 import socket
 import sys
 from collections.abc import Callable
@@ -20,6 +21,8 @@ from executor.supervisor.logs import start_logging
 from executor.supervisor.supervisor import Mode, Supervisor, warn_of_idle_limits
 
 log = logging.getLogger(__name__)
+
+DESCRIPTORS_PER_CHILD, OTHER_DESCRIPTORS = 4, 200
 
 
 def supervise(
@@ -39,6 +42,7 @@ def supervise(
         level = logging.ERROR if mode is Mode.SERVICE else logging.INFO
         log.log(level, "a supervisor (pid %s) already runs on %s", supervisor_pid(home), home.path)
         return int(mode is Mode.SERVICE)
+    _allow_descriptors_for(settings.slots)
     supervisor = Supervisor(settings, load, _host(home, settings), mode, _cgroups(settings))
     dispatcher = supervisor.dispatcher
     if max_jobs is not None:
@@ -52,6 +56,13 @@ def supervise(
         raise dispatcher.refusal
     log.info("stopped")
     return int(once and dispatcher.outage is not None)
+
+
+def _allow_descriptors_for(slots: int) -> None:
+    """Only as many as are needed, since every job inherits the limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = DESCRIPTORS_PER_CHILD * slots + OTHER_DESCRIPTORS
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(max(soft, needed), hard), hard))
 
 
 def _refuse_foreign(home: Home) -> None:

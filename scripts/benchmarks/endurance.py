@@ -1,11 +1,13 @@
 """What a supervisor holds on to as jobs pass through it."""
 
 import json
+import time
 from collections.abc import Iterator
 
 import psutil
 
 from benchmarks.rig import Host, Row, benchmark, fresh_host
+from executor.supervisor.spares import SURPLUS_LASTS
 
 BATCH, BATCHES = 1000, 10
 
@@ -21,6 +23,7 @@ def endurance() -> Iterator[Row]:
 
 def _after_a_batch(host: Host, pid: int) -> list[str]:
     host.require_success(host.submit([{"argv": ["/bin/true"]}] * BATCH))
+    time.sleep(2 * SURPLUS_LASTS)  # Until it has let go of the children that it forked ahead.
     courier = json.loads(host.run("executor-ctl", "status", "--json"))["supervisor"]["courier_pid"]
     return [
         f"{process.memory_info().rss / 2**20:.1f} MiB, {process.num_fds()} fds"

@@ -1,3 +1,4 @@
+import resource
 import signal
 
 import psutil
@@ -31,3 +32,12 @@ def test_every_job_has_a_child_of_its_own(host):
     host.once()
 
     assert len({int(host.log(job_id)) for job_id in ids}) == 30
+
+
+def test_slots_are_not_limited_by_a_low_soft_limit_on_descriptors(host):
+    ids = [host.submit("true") for _ in range(20)]
+    few = (40, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+
+    host.once("--slots", 20, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, few))
+
+    assert [len(host.show(job_id)["attempts"]) for job_id in ids] == [1] * 20
