@@ -31,11 +31,15 @@ def runtime_paths() -> list[Path]:
 def _install(home: Path) -> Path:
     script = os.fsencode(_script())
     folder = home / "bin" / source_hash(script).hex()
+    guard = folder / GUARD
+    # A restart must need no free space, or a full disk would keep the supervisor down.
+    if os.access(guard, os.X_OK) and guard.read_bytes() == script:
+        return folder
     folder.mkdir(parents=True, exist_ok=True)
     draft = folder / f".{os.urandom(8).hex()}"
     draft.write_bytes(script)
     draft.chmod(0o755)
-    draft.replace(folder / GUARD)
+    draft.replace(guard)
     return folder
 
 

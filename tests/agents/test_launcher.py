@@ -78,3 +78,24 @@ def test_the_guard_loads_little_and_only_from_its_runtime_paths(guard, tool):
     files = [Path(line.partition(" matches ")[2]) for line in lines if " matches " in line]
     assert files
     assert all(any(map(file.is_relative_to, runtime_paths())) for file in files)
+
+
+def start_again(home):
+    program = (
+        "import sys, pathlib; from executor.agents.launcher import Home, ensure_launcher; "
+        "ensure_launcher(Home(pathlib.Path(sys.argv[1])))"
+    )
+    subprocess.run([sys.executable, "-c", program, home], check=True)
+
+
+def test_a_restart_writes_nothing_where_the_launcher_is_whole(guard, tmp_path):
+    inode = guard.stat().st_ino
+    start_again(tmp_path / "home")
+    assert guard.stat().st_ino == inode
+
+
+def test_a_restart_mends_a_damaged_launcher(guard, tmp_path):
+    script = guard.read_bytes()
+    guard.write_bytes(b"")
+    start_again(tmp_path / "home")
+    assert guard.read_bytes() == script
