@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from executor.process.family import become_subreaper
+from executor.process.tree import become_subreaper
 from tests.support.claude_jobs import ClaudeJobs
 from tests.support.host import Host
 from tests.support.model_server import ModelServer

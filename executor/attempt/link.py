@@ -3,8 +3,7 @@
 import select
 from collections.abc import Callable, Container, Iterator
 
-from executor.attempt.lease import LeaseTerms
-from executor.attempt.messages import ConfirmLease, Progress, Renewed, Stop
+from executor.attempt.protocol import ConfirmLease, LeaseTerms, Progress, Renewed, Stop
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
 from executor.process.channel import Channel

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from executor.process.redactor import Redactor, Stream
+from executor.secrets.redactor import Redactor, Stream
 
 LONGEST_ASIDE = 2**16
 LONGEST_TAIL = 2**20

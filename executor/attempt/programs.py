@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from executor.attempt.context import Attempt
+from executor.attempt.attempt import Attempt
 from executor.attempt.log import Tail
 from executor.attempt.secrets import for_phase, read_secrets
 from executor.config.settings import SecretPhase
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process.child import Child, Command, Sink
 from executor.process.clock import NEVER, now
-from executor.process.identity import ProcessId
 from executor.process.sweep import sweep
+from executor.process.tree import ProcessId
 
 OUTPUT_TAIL = 4000
 NO_INPUT = Path(os.devnull)
@@ -87,7 +87,7 @@ def _start(attempt: Attempt, program: Program) -> Child:
 
     if not attempt.confinement.active:
         return Child(attempt.scope, command({}), program.stdout, program.stderr)
-    from executor.process.confined import ConfinedChild
+    from executor.sandbox.child import ConfinedChild
 
     sandbox, variables = attempt.confinement.plan(attempt.cwd, program.home, program.needs)
     outputs = program.stdout, program.stderr

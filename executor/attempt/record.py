@@ -16,7 +16,7 @@ import msgspec
 from executor.config.home import Home
 from executor.model.exchange import Claim, Lease
 from executor.model.outcome import Outcome
-from executor.process.identity import ProcessId
+from executor.process.tree import ProcessId
 
 
 @dataclass(kw_only=True)

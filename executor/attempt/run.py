@@ -5,15 +5,15 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from executor.attempt.context import Attempt
-from executor.attempt.messages import Finished
+from executor.attempt.attempt import Attempt
 from executor.attempt.programs import sweep_own_helpers
+from executor.attempt.protocol import Finished
 from executor.attempt.secrets import learn_agent_secrets, learn_host_secrets
 from executor.model.errors import AttemptError, ErrorKind, bounded
 from executor.model.outcome import Outcome
-from executor.process import brand
-from executor.process.hunt import OWNERSHIP_VARIABLE
-from executor.process.redactor import Redactor
+from executor.process import marks
+from executor.process.marks import OWNERSHIP_VARIABLE
+from executor.secrets.redactor import Redactor
 
 Step = Callable[[Attempt], object]
 
@@ -58,7 +58,7 @@ def _survives(attempt: Attempt, step: Step) -> bool:
 
 
 def _admit(attempt: Attempt) -> None:
-    brand.take_on(attempt.marks[OWNERSHIP_VARIABLE])
+    marks.take_on(attempt.marks[OWNERSHIP_VARIABLE])
     _refuse_unlisted_repository(attempt)
     learn_host_secrets(attempt.secrets, attempt.settings, attempt.job.repo)
     if attempt.job.repo or attempt.job.agent:

@@ -10,7 +10,7 @@ from pathlib import Path
 from executor.config.home import Home
 from executor.model.exchange import Lease
 from executor.process import files
-from executor.process.redactor import Redactor
+from executor.secrets.redactor import Redactor
 
 MAX_ARTIFACTS, MAX_ARTIFACT_BYTES = 200, 256 * 2**20
 

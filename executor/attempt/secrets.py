@@ -13,7 +13,7 @@ from executor.config.settings import Secret, SecretPhase, Settings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.outcome import Outcome
 from executor.process import environment
-from executor.process.redactor import Redactor
+from executor.secrets.redactor import Redactor
 
 LARGEST_SECRET = 2**16
 SECRET_NAME = re.compile(
@@ -59,7 +59,7 @@ def _find_in_settings(settings: Settings) -> list[str]:
 
 def learn_agent_secrets(secrets: Redactor, settings: Settings) -> None:
     """Apart from the rest, because a job with no repository should not pay for the adapters."""
-    from executor.agents.runtime import Agent
+    from executor.agents.installed import Agent
 
     for agent in (Agent(name, settings) for name in settings.all_agents):
         learn_variables(secrets, environment.passed(agent.adapter.key_variables))

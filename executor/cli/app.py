@@ -17,12 +17,12 @@ import click
 from executor import __version__
 from executor.cli.output import discard_stdout, say
 from executor.config.home import Home
-from executor.config.loading import load_settings
+from executor.config.load import load_settings
 from executor.config.settings import Settings
+from executor.host.control import supervisor_pid
 from executor.model.errors import InputError
 from executor.queue import open_queue
 from executor.queue.protocol import Queue, QueueError, TokenRefused
-from executor.supervisor.control import supervisor_pid
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2

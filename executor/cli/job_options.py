@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from executor.cli.completion import job_ids, repositories
+from executor.cli.ctl.completion import job_ids, repositories
 from executor.cli.params import number_or_text
-from executor.config.reading import read_text
+from executor.config.text_files import read_text
 from executor.model.errors import InputError
+from executor.model.fields import MAX_PROMPT
 from executor.model.job import JobType, Posture
-from executor.model.values import MAX_PROMPT
 
 # Each is named after its field, and the job's own validation judges its value.
 _OPTIONS = [

@@ -1,14 +1,35 @@
-"""Writing to the terminal. Text from users and workers is made harmless on its way there."""
+"""Writing to the terminal. Text from users and workers is made harmless on its way there.
+
+Colour, which is added only to text that has already been made harmless.
+"""
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 
 import click
 
-from executor.cli import colour
-from executor.model.rules import printable
+from executor.model.fields import printable
+
+STATES = {"succeeded": "green", "failed": "red", "parked": "yellow", "running": "cyan"}
+STATE = re.compile(rf"^(\d+ +|state +)({'|'.join(STATES)})\b", re.MULTILINE)
+PATCH_LINES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def wanted() -> bool:
+    return sys.stdout.isatty() and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
+
+
+def with_states(text: str) -> str:
+    return STATE.sub(lambda found: found[1] + click.style(found[2], fg=STATES[found[2]]), text)
+
+
+def with_changes(line: str) -> str:
+    if line.startswith(("diff ", "+++ ", "--- ")):
+        return click.style(line, bold=True)
+    return click.style(line, fg=PATCH_LINES[line[0]]) if line[:1] in PATCH_LINES else line
 
 
 def brief(text: str, width: int) -> str:
@@ -23,7 +44,7 @@ def say(message: str) -> None:
 
 def print_lines(lines: Iterable[str]) -> None:
     text = "".join(f"{printable(line)}\n" for line in lines)
-    text = colour.with_states(text) if colour.wanted() else text
+    text = with_states(text) if wanted() else text
     print_bytes(text.encode(sys.stdout.encoding, "backslashreplace"))
 
 

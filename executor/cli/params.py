@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import click
 
-from executor.cli import completion
+from executor.cli.ctl import completion
+from executor.model.fields import MAX_INTEGER, MAX_PROMPT, filled, integer
 from executor.model.quantities import parse_delay, parse_duration
-from executor.model.values import MAX_INTEGER, MAX_PROMPT, filled, integer
 
 
 def _parsed(name: str, parse: Callable[[str], object]) -> Callable[[str], object]:

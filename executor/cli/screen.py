@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from rich.live import Live
 from rich.text import Text
 
-from executor.model.rules import printable
+from executor.model.fields import printable
 from executor.queue.protocol import QueueError
 
 

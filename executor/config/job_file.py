@@ -1,12 +1,104 @@
-"""Job files in JSON, JSON Lines or TOML, read into raw jobs that know their place."""
+"""Job files in JSON, JSON Lines or TOML, read into raw jobs that know their place.
 
+The jobs in a JSON text, one at a time, so that each has its line and a limit can stop early.
+"""
+
+import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from executor.config.json_jobs import JsonJobs, RawJob
-from executor.config.reading import parse_toml, place_of, read_text
+from executor.config.text_files import lookalike_at, parse_toml, place_of, read_text
 from executor.model.errors import InputError
+from executor.model.fields import shown
+
+RawJob = tuple[str, object]  # Its place, and what was written there.
+
+_SPACE = re.compile(r"\s*")
+_WRAPPER = re.compile(r'\{\s*"jobs"\s*:')
+_CUT_OFF = "the file ends in the middle of its JSON; was it cut off?"
+
+
+class JsonJobs:
+    """Reads objects, arrays of them and `{"jobs": [...]}`, in any sequence: JSON Lines is one."""
+
+    def __init__(self, text: str, name: str) -> None:
+        self._text, self._name = text.rstrip(), name
+        self._position, self._line = 0, 1
+        self._decoder = json.JSONDecoder(object_pairs_hook=_without_duplicates)
+        self._advance(0)
+
+    def __iter__(self) -> Iterator[RawJob]:
+        while self._position < len(self._text):
+            if wrapper := _WRAPPER.match(self._text, self._position):
+                self._advance(wrapper.end())
+                self._expect("[", "jobs: must be a list")
+                yield from self._rest_of_array()
+                self._expect("}", 'nothing may stand beside "jobs"')
+            elif self._take("["):
+                yield from self._rest_of_array()
+            else:
+                yield self._place, self._value()
+
+    @property
+    def _place(self) -> str:
+        return f"{self._name}, line {self._line}"
+
+    def _rest_of_array(self) -> Iterator[RawJob]:
+        number = 0
+        while not self._take("]"):
+            if number:
+                self._expect(",", "is not valid JSON: expected ',' or ']' after a job")
+            number += 1
+            yield f"{self._place}, job {number}", self._value()
+
+    def _value(self) -> object:
+        try:
+            value, end = self._decoder.raw_decode(self._text, self._position)
+        except json.JSONDecodeError as error:
+            raise self._syntax_error(error) from None
+        except ValueError as error:
+            raise InputError(f"{self._place}: {error}") from None
+        except RecursionError:
+            raise InputError(f"{self._place}: is nested too deeply") from None
+        self._advance(end)
+        return value
+
+    def _syntax_error(self, error: json.JSONDecodeError) -> InputError:
+        place = f"{self._name}, line {error.lineno}"
+        if error.pos >= len(self._text) or error.msg.startswith("Unterminated"):
+            return InputError(f"{place}: {_CUT_OFF}")
+        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        start = f", in the job that starts on line {self._line}" * (error.lineno != self._line)
+        hint = lookalike_at(self._text, error.lineno, error.colno)
+        return InputError(f"{place}: is not valid JSON: {cause}{start}{hint}")
+
+    def _expect(self, mark: str, cause: str) -> None:
+        if not self._take(mark):
+            ended = self._position >= len(self._text)
+            raise InputError(f"{self._place}: {_CUT_OFF if ended else cause}")
+
+    def _take(self, mark: str) -> bool:
+        if found := self._text.startswith(mark, self._position):
+            self._advance(self._position + 1)
+        return found
+
+    def _advance(self, position: int) -> None:
+        """Move to the first character from there on that is no white space."""
+        space = _SPACE.match(self._text, position)
+        assert space is not None
+        self._line += self._text.count("\n", self._position, space.end())
+        self._position = space.end()
+
+
+def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"duplicate key {shown(name)}: write it once")
+    return table
+
 
 MAX_FILE = 256 * 2**20
 MAX_JOBS = 1_000_000

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from executor.model.fields import MAX_ARGUMENT
 from executor.model.job import Job, JobType
-from executor.model.values import MAX_ARGUMENT
 
 # Linux usually gives arguments and variables 2 MiB together, and the host adds its own variables.
 MAX_ARGV_AND_ENV = 3 * 2**19

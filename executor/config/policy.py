@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, fields, replace
 from itertools import groupby
 from unicodedata import normalize
 
-from executor.config.reading import decode, parse_toml, too_large
 from executor.config.settings import RepoSettings
+from executor.config.text_files import decode, parse_toml, too_large
+from executor.model.fields import Commands, PathPattern
 from executor.model.job import Checks
-from executor.model.values import Commands, PathPattern
 
 POLICY_FILE = ".executor.toml"
 MAX_POLICY = 2**20
@@ -37,7 +37,7 @@ def _in_both_forms(patterns: list[str]) -> list[str]:
 
 
 def parse_policy(data: bytes) -> Policy:
-    from executor.config.validation import validate
+    from executor.config.validate import validate
 
     if len(data) > MAX_POLICY:
         raise too_large(POLICY_FILE, MAX_POLICY)

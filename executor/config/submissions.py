@@ -11,14 +11,20 @@ from typing import Any
 import msgspec
 
 from executor.config.job_rules import conflicts
-from executor.config.loading import absolute
-from executor.config.reading import too_large
+from executor.config.load import absolute
 from executor.config.settings import Settings, repo_identity
-from executor.config.validation import refusal, validate
-from executor.model.git_names import MAX_LOCATION, branch_name, has_password, is_url
+from executor.config.text_files import too_large
+from executor.config.validate import refusal, validate
+from executor.model.fields import (
+    MAX_LOCATION,
+    branch_name,
+    has_password,
+    integer,
+    is_url,
+    line,
+    shown,
+)
 from executor.model.job import Job, JobType, Submission
-from executor.model.rules import shown
-from executor.model.values import integer, line
 
 MAX_JOB = 16 * 2**20
 MAX_SLUG = 50

@@ -1,9 +1,8 @@
 """`command` with no repository: `argv` and then the checks, in an empty folder."""
 
-from executor.attempt.budget import worker_deadline
-from executor.attempt.checks import run_checks
-from executor.attempt.context import Attempt
-from executor.attempt.worker import run_argv
+from executor.attempt.attempt import Attempt
+from executor.phases.checks import run_checks
+from executor.phases.worker.launch import run_argv, worker_deadline
 
 
 def run(attempt: Attempt) -> None:

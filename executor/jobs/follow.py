@@ -1,18 +1,89 @@
-"""`follow`: look at a pull request, queue what it calls for, and sleep without holding a slot."""
+"""`follow`: look at a pull request, queue what it calls for, and sleep without holding a slot.
+
+Finding out how a pull request stands, from the forge, the mirror and the queue.
+"""
 
 import time
 from dataclasses import replace
 
-from executor.attempt.context import Attempt
-from executor.attempt.forge import require_forge
-from executor.attempt.repair import bind, require_open
-from executor.attempt.repository import open_repository
-from executor.attempt.situation import key_for, survey
-from executor.model import following
+from executor.attempt.attempt import Attempt
+from executor.model import follow
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.following import Situation, Step, Terms
+from executor.model.follow import Situation, Step, Submit, Terms, Tried
 from executor.model.job import JobType, Until
-from executor.model.pull import PullState
+from executor.model.outcome import JobRecord
+from executor.model.pull import Pull, PullState
+from executor.phases.existing_branch import bind, deferred_checks, require_open, verified_heads
+from executor.phases.forge import read_ci, require_forge
+from executor.phases.repository import Repository, open_repository
+
+
+def survey(attempt: Attempt, repo: Repository, pull: Pull, idle: float) -> Situation:
+    conflicts, overlaps = _against_base(repo, repo.pushed_head or repo.base_head)
+    named = attempt.outcome.result.setdefault("first_head", attempt.job.expected_head or pull.head)
+    verified = verified_heads(attempt)
+    # Where the executor has published the branch, only a head that it published will do.
+    is_verified = pull.head in verified if verified else pull.head.startswith(named)
+    prefix = _key_prefix(attempt)
+    return Situation(
+        pull=pull,
+        ci=read_ci(attempt, pull, deferred_checks(attempt, repo)),
+        reviews=require_forge(attempt).reviews(pull.number),
+        verified=is_verified,
+        conflicts=conflicts,
+        overlap=repo.base_head if overlaps else None,
+        below=_stacked_on(attempt, repo, pull),
+        tried=[_tried(c) for c in attempt.claim.children if (c.job.key or "").startswith(prefix)],
+        idle=idle,
+    )
+
+
+def key_for(attempt: Attempt, step: Submit, pull: Pull) -> str:
+    return f"{_key_prefix(attempt)}{step.type}:{pull.head} {step.about}"
+
+
+def _key_prefix(attempt: Attempt) -> str:
+    """The operator's `retry` starts the rounds afresh."""
+    return f"follow:{attempt.claim.work_name}:{attempt.claim.round}:"
+
+
+def _tried(child: JobRecord) -> Tried:
+    return Tried(
+        id=child.id,
+        type=child.job.type,
+        head=child.job.expected_head,
+        about=(child.job.key or "").partition(" ")[2],
+        state=child.state,
+        cause=child.error_message,
+        cost=child.cost or 0.0,
+    )
+
+
+def _against_base(repo: Repository, head: str) -> tuple[bool, bool]:
+    """Whether the two conflict, and whether they changed the same files.
+
+    Git is asked, since a forge says "not mergeable" for a draft, and while it is still looking.
+    """
+    mirror, base = repo.mirror, repo.base_head
+    fork_point = mirror.merge_base(base, head)
+    if fork_point is None or fork_point == base:
+        return False, False
+    conflicts = mirror.git(
+        "merge-tree", "--write-tree", "--no-messages", base, head, ok=(0, 1)
+    ).code
+    ours, theirs = (set(mirror.changed_paths(fork_point, tip)) for tip in (head, base))
+    return bool(conflicts), bool(ours & theirs)
+
+
+def _stacked_on(attempt: Attempt, repo: Repository, pull: Pull) -> Pull | None:
+    if not attempt.job.stack or pull.base == repo.remote.default_branch:
+        return None
+    below = require_forge(attempt).find_pull(pull.base)
+    is_ours = pull.base == attempt.claim.job.base or (
+        below and (below.state is PullState.OPEN or below.head == repo.base_head)
+    )
+    return below if is_ours else None
+
 
 LONGEST_SLEEP = 300.0
 
@@ -34,23 +105,23 @@ def run(attempt: Attempt) -> None:
     ):
         return _sleep(attempt, "the forge to show the branch's head", idle)
     situation = survey(attempt, repo, pull, _idle(attempt, pull.head))
-    return _take(attempt, following.next_step(situation, _terms(attempt)), situation)
+    return _take(attempt, follow.next_step(situation, _terms(attempt)), situation)
 
 
 def _take(attempt: Attempt, step: Step, situation: Situation) -> None:
     match step:
-        case following.Done(how):
+        case follow.Done(how):
             _finish(attempt, how)
-        case following.Wait(on):
+        case follow.Wait(on):
             _sleep(attempt, on, situation.idle)
-        case following.Park(why):
+        case follow.Park(why):
             raise AttemptError(ErrorKind.NEEDS_PERSON, f"{situation.pull.url}: {why}")
-        case following.Retarget(base):
+        case follow.Retarget(base):
             attempt.link.confirm_lease()
             require_forge(attempt).update_pull(situation.pull.number, base=base)
             _sleep(attempt, f"the forge to show its new base, {base}", idle=0)
-        case following.Submit(type):
-            job = following.follow_up(
+        case follow.Submit(type):
+            job = follow.follow_up(
                 attempt.job, type, situation.pull, key_for(attempt, step, situation.pull)
             )
             merge_commit = situation.overlap if type is JobType.RECONCILE_OVERLAP else None

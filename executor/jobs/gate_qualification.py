@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from executor.attempt.checkout import prepare
-from executor.attempt.context import Attempt
-from executor.attempt.forge import reach_forge
-from executor.attempt.repository import Repository, open_repository
-from executor.attempt.verify import verify_as_left
+from executor.attempt.attempt import Attempt
 from executor.forge.protocol import Forge
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.pull import CiState, judge_ci
+from executor.phases.checkout import prepare
+from executor.phases.forge import reach_forge
+from executor.phases.repository import Repository, open_repository
+from executor.phases.verify import verify_as_left
 
 # Any other error is the host's or the network's, and says nothing of the repository.
 FAULTS_OF_THE_BASE = (

@@ -1,13 +1,13 @@
 """`implement`: a fresh branch from the base, a worker, the checks, and a push."""
 
-from executor.attempt.checkout import find_checkpoint, prepare
-from executor.attempt.commit import commit_work
-from executor.attempt.context import Attempt
-from executor.attempt.publish import adopt_verified_work, publish, pushed_by_this_job
-from executor.attempt.repository import Repository, open_repository, require_expected_head
-from executor.attempt.sharing import take_up_shared_work
-from executor.attempt.verify import verify_commit
+from executor.attempt.attempt import Attempt
 from executor.model.errors import AttemptError, ErrorKind
+from executor.phases.checkout import find_checkpoint, prepare
+from executor.phases.commit import commit_work
+from executor.phases.publish import adopt_verified_work, publish, pushed_by_this_job
+from executor.phases.repository import Repository, open_repository, require_expected_head
+from executor.phases.share_checkpoint import take_up_shared_work
+from executor.phases.verify import verify_commit
 from executor.workspace.commits import list_commits
 
 

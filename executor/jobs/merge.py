@@ -2,12 +2,18 @@
 
 from dataclasses import replace
 
-from executor.attempt.context import Attempt
-from executor.attempt.forge import current_pull, observe, read_ci, require_forge
-from executor.attempt.repair import bind, deferred_checks, open_branch, require_open, verified_heads
-from executor.attempt.repository import Repository, open_repository
+from executor.attempt.attempt import Attempt
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.pull import CiState, Pull, PullState, ReviewVerdict, standing_reviews
+from executor.phases.existing_branch import (
+    bind,
+    deferred_checks,
+    open_branch,
+    require_open,
+    verified_heads,
+)
+from executor.phases.forge import current_pull, observe, read_ci, require_forge
+from executor.phases.repository import Repository, open_repository
 
 
 def run(attempt: Attempt) -> None:

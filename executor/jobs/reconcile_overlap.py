@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from executor.attempt.context import Attempt
-from executor.attempt.integration import Integration, adopt_integrated_work
-from executor.attempt.publish import publish
-from executor.attempt.repair import open_branch
-from executor.attempt.repository import Repository
+from executor.attempt.attempt import Attempt
 from executor.model.errors import AttemptError, ErrorKind
+from executor.phases.existing_branch import open_branch
+from executor.phases.integrate import Integration, adopt_integrated_work
+from executor.phases.publish import publish
+from executor.phases.repository import Repository
 
 # No retry would change these, and neither is a fault of the job's.
 FACTS = {ErrorKind.HEAD_MOVED: "moved_head", ErrorKind.PROTECTED_PATH: "protected"}

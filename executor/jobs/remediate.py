@@ -1,12 +1,12 @@
 """`remediate`: a worker addresses a pull request's review comments, on its branch."""
 
-from executor.attempt.claims import carry_result
-from executor.attempt.context import Attempt
-from executor.attempt.forge import require_forge
-from executor.attempt.quoting import quote_within
-from executor.attempt.repair import continue_branch, open_branch
+from executor.attempt.attempt import Attempt
+from executor.jobs.ci_fix import carry_result
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.pull import Review, ReviewVerdict
+from executor.phases.existing_branch import continue_branch, open_branch
+from executor.phases.forge import require_forge
+from executor.phases.worker.task import quote_within
 
 MOST_REVIEWS, REVIEW_BUDGET = 20, 60_000
 

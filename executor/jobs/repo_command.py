@@ -1,9 +1,9 @@
 """`command` in a worktree: `argv`, then checks on the tree as it was left. Publishes nothing."""
 
-from executor.attempt.checkout import find_checkpoint, prepare
-from executor.attempt.context import Attempt
-from executor.attempt.repository import open_repository
-from executor.attempt.verify import verify_as_left
+from executor.attempt.attempt import Attempt
+from executor.phases.checkout import find_checkpoint, prepare
+from executor.phases.repository import open_repository
+from executor.phases.verify import verify_as_left
 
 
 def run(attempt: Attempt) -> None:

@@ -1,9 +1,9 @@
 """`resume`: continue a branch's checkpoint or, failing that, its pushed head."""
 
-from executor.attempt.context import Attempt
-from executor.attempt.publish import pushed_by_this_job
-from executor.attempt.repair import continue_branch
-from executor.attempt.repository import open_repository, require_expected_head
+from executor.attempt.attempt import Attempt
+from executor.phases.existing_branch import continue_branch
+from executor.phases.publish import pushed_by_this_job
+from executor.phases.repository import open_repository, require_expected_head
 
 
 def run(attempt: Attempt) -> None:

@@ -1,9 +1,8 @@
 """`smoke`: a worker that does nothing, through the whole path."""
 
-from executor.attempt.budget import worker_deadline
-from executor.attempt.checks import run_checks
-from executor.attempt.context import Attempt
-from executor.attempt.worker import run_argv
+from executor.attempt.attempt import Attempt
+from executor.phases.checks import run_checks
+from executor.phases.worker.launch import run_argv, worker_deadline
 
 
 def run(attempt: Attempt) -> None:

@@ -4,11 +4,11 @@ from typing import Literal
 
 import msgspec
 
-from executor.attempt.checkout import prepare
-from executor.attempt.checks import run_checks
-from executor.attempt.context import Attempt
-from executor.attempt.repository import open_repository
-from executor.attempt.result import read_result
+from executor.attempt.attempt import Attempt
+from executor.phases.checkout import prepare
+from executor.phases.checks import run_checks
+from executor.phases.repository import open_repository
+from executor.phases.worker.result import read_result
 
 
 class Review(msgspec.Struct):

@@ -5,20 +5,22 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated
 
-from executor.model.git_names import BranchName, CommitId, Location
-from executor.model.quantities import Duration
-from executor.model.rules import Shorthand
-from executor.model.values import (
+from executor.model.fields import (
     Argument,
+    BranchName,
     Command,
+    CommitId,
     Dollars,
     Flag,
     Integer,
     Line,
+    Location,
     Positive,
     Prompt,
+    Shorthand,
     VariableName,
 )
+from executor.model.quantities import Duration
 
 
 class JobType(StrEnum):

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from executor.model.rules import Rule, shown
+from executor.model.fields import Rule, shown
 
 MAX_DURATION = 365 * 86400
 MAX_SIZE = 2**60

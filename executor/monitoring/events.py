@@ -1,12 +1,35 @@
-"""What a notification says. `summary` holds no word of a job's; `message` may."""
+"""What a notification says. `summary` holds no word of a job's; `message` may.
 
+The paused agents among the faults that hosts tell the queue.
+"""
+
+import re
+import time
 import uuid
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from executor.config.monitoring import EventKind
+from executor.config.settings import EventKind
+from executor.model.exchange import HostRecord
 from executor.model.outcome import JobRecord
-from executor.monitoring.pauses import AgentPause
+
+PAUSED = re.compile(r"(.+?) is paused until (midnight|[-0-9]+ [:0-9]+): ")
+
+
+class AgentPause(NamedTuple):
+    host: HostRecord
+    agent: str
+    until: str  # Tells one pause from the next.
+    message: str
+
+
+def pauses(hosts: Iterable[HostRecord]) -> Iterator[AgentPause]:
+    for host in hosts:
+        for found in filter(None, map(PAUSED.match, host.faults)):
+            until = time.strftime(found[2].replace("midnight", "%F"), time.localtime(host.seen_at))
+            yield AgentPause(host, found[1], until, found.string)
+
 
 Event = dict[str, Any]
 

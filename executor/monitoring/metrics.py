@@ -14,9 +14,9 @@ from prometheus_client.utils import floatToGoString
 
 from executor.model.errors import ErrorKind
 from executor.model.exchange import HostRecord
-from executor.monitoring.pauses import pauses
-from executor.queue import hosts, meters, tallies
-from executor.queue.store import Store
+from executor.monitoring.events import pauses
+from executor.queue.store import counters, hosts
+from executor.queue.store.store import Store
 
 HOST_STATES = ("running", "paused", "draining", "stopping", "stopped", "silent")
 
@@ -34,8 +34,8 @@ class QueueCollector:
     def collect(self) -> Iterator[Metric]:
         self._catch_up()
         with self._store.transaction(write=False) as tx:
-            jobs = {state.value: count for state, count in tallies.counts(tx).items()}
-            age, known, totals = meters.oldest_ready_age(tx), hosts.hosts(tx), meters.totals(tx)
+            jobs = {state.value: count for state, count in counters.counts(tx).items()}
+            age, known, totals = counters.oldest_ready_age(tx), hosts.hosts(tx), counters.totals(tx)
         yield _gauges("executor_jobs", "Jobs that the queue keeps.", "state", jobs)
         yield GaugeMetricFamily(
             "executor_oldest_ready_job_age_seconds", "Of the jobs that wait only for a host.", age
@@ -45,10 +45,10 @@ class QueueCollector:
 
     def _catch_up(self) -> None:
         with self._store.transaction(write=False) as tx:
-            behind = meters.is_behind(tx)
+            behind = counters.is_behind(tx)
         if behind:
             with self._store.transaction(write=True) as tx:
-                meters.catch_up(tx)
+                counters.catch_up(tx)
 
 
 def _of_hosts(known: list[HostRecord]) -> Iterator[Metric]:
@@ -62,7 +62,7 @@ def _of_hosts(known: list[HostRecord]) -> Iterator[Metric]:
     yield _gauges("executor_paused_agents", "Hosts on which an agent is paused.", "agent", paused)
 
 
-def _of_attempts(totals: meters.Totals) -> Iterator[Metric]:
+def _of_attempts(totals: counters.Totals) -> Iterator[Metric]:
     ended = CounterMetricFamily("executor_attempts", "Attempts that ended.", labels=["error_kind"])
     for kind in ("none", *map(str, ErrorKind)):
         ended.add_metric([kind], totals["attempts", kind])
@@ -70,7 +70,7 @@ def _of_attempts(totals: meters.Totals) -> Iterator[Metric]:
     yield HistogramMetricFamily(
         "executor_attempt_duration_seconds",
         "From the claim to the report.",
-        buckets=[(floatToGoString(b), totals["within", str(b)]) for b in meters.DURATION_BOUNDS],  # type: ignore[no-untyped-call]
+        buckets=[(floatToGoString(b), totals["within", str(b)]) for b in counters.DURATION_BOUNDS],  # type: ignore[no-untyped-call]
         sum_value=totals["seconds", ""],
     )
     yield CounterMetricFamily("executor_cost_dollars", "What agents spent.", totals["cost", ""])

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import requests
 
-from executor.config.monitoring import NotifySettings, webhook_url
-from executor.config.reading import read_text
+from executor.config.settings import NotifySettings, webhook_url
+from executor.config.text_files import read_text
 from executor.model.errors import InputError
 from executor.monitoring.events import Event
 

@@ -1,16 +1,39 @@
-"""The one place where an attempt waits, and therefore where it learns that it must stop."""
+"""The one place where an attempt waits, and therefore where it learns that it must stop.
+
+Signal handlers only take a note and wake the loop.
+"""
 
 import os
 import select
 import signal
 from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process.clock import NEVER, now
-from executor.process.family import become_subreaper
-from executor.process.signals import SignalInbox
+from executor.process.tree import become_subreaper
+
+
+class SignalInbox:
+    def __init__(self, numbers: Iterable[signal.Signals]) -> None:
+        self.fd, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._received: set[int] = set()
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in numbers:
+            signal.signal(number, self._note)
+        # A forked child starts with signals blocked, so that none is lost before this point.
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    def take(self) -> set[int]:
+        with suppress(BlockingIOError):
+            os.read(self.fd, 65536)
+        received, self._received = self._received, set()
+        return received
+
+    def _note(self, number: int, _frame: object) -> None:
+        self._received.add(number)
+
 
 # Timers do not run during a suspend, so a lease that ran out in one is noticed this soon after.
 LONGEST_WAIT = 1.0

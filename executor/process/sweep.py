@@ -4,7 +4,7 @@ import os
 import signal
 
 from executor.model.evidence import Cleanup, CleanupVerdict
-from executor.process import family
+from executor.process import tree
 from executor.process.child import KILL_PATIENCE, Child
 from executor.process.clock import now
 from executor.process.scope import Scope
@@ -45,11 +45,11 @@ def _ask_sandbox_to_end(scope: Scope, child: Child, kill_at: float) -> None:
 def _ask_to_end(scope: Scope, kill_at: float, asked: set[int]) -> set[int]:
     found: set[int] = set()
     while scope.reap() and now() < min(kill_at, scope.kill_at):
-        children = family.children(os.getpid())
-        found.update(filter(family.is_running, set(children) - found))
-        for group in set(map(family.group_of, children)) - asked:
+        children = tree.children(os.getpid())
+        found.update(filter(tree.is_running, set(children) - found))
+        for group in set(map(tree.group_of, children)) - asked:
             asked.add(group)
-            family.signal_group(group, signal.SIGTERM)
+            tree.signal_group(group, signal.SIGTERM)
         scope.wait(min(kill_at, now() + ORPHAN_POLL))
     return found
 
@@ -59,12 +59,12 @@ def _kill(scope: Scope) -> set[int]:
     found: set[int] = set()
     give_up = now() + KILL_PATIENCE
     while scope.reap() and now() < give_up:
-        children = family.children(os.getpid())
-        family.kill_children(children)
+        children = tree.children(os.getpid())
+        tree.kill_children(children)
         found.update(children)
         scope.wait(now() + ORPHAN_POLL)
     return found
 
 
 def _running_descendants() -> set[int]:
-    return set(filter(family.is_running, family.with_descendants(family.children(os.getpid()))))
+    return set(filter(tree.is_running, tree.with_descendants(tree.children(os.getpid()))))

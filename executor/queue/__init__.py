@@ -8,9 +8,9 @@ def open_queue(settings: Settings) -> Queue:
     """Connect to the queue. A forked child must neither use nor close its parent's."""
     # Imported here because the supervisor needs only the protocol, and forks cost what it holds.
     if settings.queue:
-        from executor.queue.http import HttpQueue
+        from executor.queue.http.client import HttpQueue
 
         return HttpQueue(settings)
-    from executor.queue.opening import open_store
+    from executor.queue.store.opening import open_store
 
     return open_store(settings)

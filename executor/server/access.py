@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 from fastapi import HTTPException, Request
 
-from executor.queue import tokens
-from executor.queue.store import Store
-from executor.queue.tokens import Role, Token
+from executor.queue.store import tokens
+from executor.queue.store.store import Store
+from executor.queue.store.tokens import Role, Token
 
 ANYONE = frozenset(Role)
 PEOPLE = frozenset({Role.SUBMIT, Role.READ})

@@ -1,12 +1,16 @@
-"""The web application: its routes, its chores, and how errors become answers."""
+"""The web application: its routes, its chores, and how errors become answers.
+
+`GET /metrics`, outside the versioned API, where Prometheus looks by default.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
+from prometheus_client.exposition import choose_encoder
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -14,15 +18,24 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from executor.config.settings import Settings
 from executor.model.errors import InputError
-from executor.queue.columns import storable
+from executor.monitoring.metrics import registry
 from executor.queue.protocol import QueueError
-from executor.queue.store import Store
-from executor.server import description, hosts_api, jobs_api, retention_api, upkeep  # noqa: F401
-from executor.server.access import Gate
+from executor.queue.store.columns import storable
+from executor.queue.store.store import Store
+from executor.server import background
+from executor.server.access import PEOPLE, Gate, bearer_digest
+from executor.server.api import hosts, jobs  # noqa: F401
+from executor.server.api.operations import OPERATIONS, Services
 from executor.server.dashboard.site import create_dashboard
-from executor.server.metrics import scrape
-from executor.server.operations import OPERATIONS, Services
-from executor.server.waiting_room import WaitingRoom
+from executor.server.long_poll import WaitingRoom
+
+
+def scrape(request: Request) -> Response:
+    services = request.app.state.services
+    services.gate.admit(bearer_digest(request), PEOPLE)
+    encode, content_type = choose_encoder(request.headers.get("accept", ""))
+    return Response(encode(registry(services.store)), headers={"Content-Type": content_type})
+
 
 LEASES_EVERY = 2.0
 RETENTION_EVERY = 3600.0
@@ -54,9 +67,9 @@ async def _chores(app: FastAPI) -> AsyncIterator[None]:
     store, settings = services.store, services.settings
     chores = [
         services.waiting_room.attend(store.doorbell()),
-        upkeep.notify(store, settings),
-        upkeep.repeat(partial(upkeep.pass_time, store, settings), LEASES_EVERY),
-        upkeep.repeat(partial(upkeep.forget_the_old, store, settings), RETENTION_EVERY),
+        background.notify(store, settings),
+        background.repeat(partial(background.pass_time, store, settings), LEASES_EVERY),
+        background.repeat(partial(background.forget_the_old, store, settings), RETENTION_EVERY),
     ]
     tasks = [asyncio.create_task(chore) for chore in chores]
     yield
@@ -79,6 +92,6 @@ async def _problem(request: Request, error: Exception) -> JSONResponse:
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, QueueError):
         # The cause names the database, and the caller may not have shown a valid token.
-        upkeep.log.warning("%s", error)
+        background.log.warning("%s", error)
         return JSONResponse({"error": "its database is unavailable: see the server's log"}, 503)
     return JSONResponse({"error": storable(str(error))}, 400)

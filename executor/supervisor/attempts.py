@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from executor.agents.launcher import ensure_launcher
-from executor.attempt.context import Attempt
-from executor.attempt.messages import Finished
+from executor.agents.guard.launcher import ensure_launcher
+from executor.attempt.attempt import Attempt
 from executor.attempt.programs import describe_exit
+from executor.attempt.protocol import Finished
 from executor.attempt.record import Record, read_record, record_path
 from executor.attempt.run import fail, run_attempt
 from executor.config.home import Home
@@ -21,15 +21,15 @@ from executor.model.evidence import Cleanup, CleanupVerdict
 from executor.model.exchange import Claim, Lease, Report
 from executor.model.job import JobType
 from executor.model.outcome import Outcome
-from executor.process import brand, family
+from executor.process import marks, tree
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, lease_now, now
 from executor.process.fork import Fork
 from executor.supervisor.loop import Loop
 from executor.supervisor.orphans import Orphans
+from executor.supervisor.prefork import Spares
 from executor.supervisor.registry import Registry
 from executor.supervisor.slot import Slot
-from executor.supervisor.spares import Spares
 
 log = logging.getLogger(__name__)
 
@@ -180,7 +180,7 @@ class Attempts:
         main = partial(_salvage, slot, swept, os.getpid())
         if slot.salvages > MAX_SALVAGES or not self._fork(slot, main):
             if not swept and slot.record.ownership_token:
-                brand.kill_bearers(slot.record.ownership_token)
+                marks.kill_bearers(slot.record.ownership_token)
             outcome = slot.record.outcome
             outcome.evidence.cleanup = swept or Cleanup(CleanupVerdict.UNCONFIRMED)
             fail(outcome, slot.reason)
@@ -213,8 +213,8 @@ def _log(level: int, lease: Lease, event: str, **fields: str) -> None:
 
 def _salvage(slot: Slot, swept: Cleanup | None, supervisor: int, channel: Channel) -> None:
     # The next supervisor salvages afresh, and two must not be at one worktree.
-    family.die_with(supervisor)
-    from executor.attempt.salvage import salvage
+    tree.die_with(supervisor)
+    from executor.phases.recover import salvage
 
     assert slot.reason
     channel.send(Finished(salvage(slot.record, slot.settings, slot.reason, swept)))

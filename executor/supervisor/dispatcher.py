@@ -3,14 +3,14 @@
 import logging
 from dataclasses import dataclass, replace
 
-from executor.attempt.lease import LeaseTerms
+from executor.attempt.protocol import LeaseTerms
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.exchange import Answer, Host, Lease, Reply, Request
 from executor.process.clock import NEVER, lease_now, now
 from executor.supervisor.attempts import Attempts
-from executor.supervisor.courier import Delivered, Doorbell, Refused, Undelivered
-from executor.supervisor.courier_line import CourierLine
+from executor.supervisor.courier.handle import CourierLine
+from executor.supervisor.courier.process import Delivered, Doorbell, Refused, Undelivered
 from executor.supervisor.loop import Loop
 
 log = logging.getLogger(__name__)

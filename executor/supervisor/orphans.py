@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 from contextlib import suppress
 
 from executor.model.evidence import Cleanup, CleanupVerdict
-from executor.process import family
+from executor.process import tree
 from executor.process.child import KILL_PATIENCE
 from executor.process.clock import NEVER, now
 
@@ -16,9 +16,9 @@ class Orphans:
     """Swept a step at a time, since the supervisor never blocks. They get no grace."""
 
     def __init__(self) -> None:
-        family.become_subreaper()
+        tree.become_subreaper()
         # Children from before our exec are not ours, and survivors have had their verdict.
-        self._exempt = set(family.children(os.getpid()))
+        self._exempt = set(tree.children(os.getpid()))
         self._waiting: list[Callable[[Cleanup], None]] = []
         self._killed: set[int] = set()
         self._give_up = NEVER
@@ -45,13 +45,13 @@ class Orphans:
         """One that has already died of a signal, as with the rest of its group, counts too."""
         exited, status = os.waitpid(orphan, os.WNOHANG)
         if not exited:
-            family.kill_children([orphan])
+            tree.kill_children([orphan])
         if not exited or os.WIFSIGNALED(status):
             self._killed.add(orphan)
 
     def _list(self, forked: Container[int | None]) -> list[int]:
         """Every attempt starts a session of its own, so nothing of a job's can be in ours."""
-        others = (p for p in family.children(os.getpid()) if p not in forked)
+        others = (p for p in tree.children(os.getpid()) if p not in forked)
         return [pid for pid in others if pid not in self._exempt and os.getsid(pid) != os.getsid(0)]
 
     def _conclude(self, survivors: list[int]) -> None:

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 
-from executor.attempt.lease import LeaseTerms
-from executor.attempt.messages import Finished, Progress, Renewed, Stop
+from executor.attempt.protocol import Finished, LeaseTerms, Progress, Renewed, Stop
 from executor.attempt.record import Record
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
 from executor.model.exchange import Heartbeat
 from executor.model.outcome import Outcome
-from executor.process.child import KILL_PATIENCE
+from executor.process.child import KILL_PATIENCE, Termination
 from executor.process.clock import NEVER, from_lease_clock, now
 from executor.process.fork import Fork
-from executor.process.termination import Termination
 
 # How long the attempt has to notice its own deadline, and to wind up once its worker is dead.
 DEADLINE_SLACK = 2.0

@@ -1,8 +1,12 @@
-"""The supervisor's loop, and what signals and commands do to it."""
+"""The supervisor's loop, and what signals and commands do to it.
+
+The supervisor's end of the control socket.
+"""
 
 import logging
 import os
 import signal
+import socket
 import time
 from collections.abc import Callable
 from enum import Enum
@@ -11,20 +15,55 @@ from typing import Any
 
 from executor.config.home import Home
 from executor.config.settings import Settings
+from executor.host.control import json_channel, socket_address
+from executor.host.systemd.sd_notify import Notifier
 from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.model.exchange import Host
 from executor.process import cgroup
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, now
 from executor.process.fork import call_in_child
-from executor.process.signals import SignalInbox
+from executor.process.scope import SignalInbox
 from executor.supervisor.attempts import Attempts
-from executor.supervisor.control_server import ControlServer
 from executor.supervisor.dispatcher import Dispatcher
 from executor.supervisor.loop import Loop
-from executor.supervisor.notify import Notifier
 
 log = logging.getLogger(__name__)
+
+Handler = Callable[[Channel, dict[str, Any]], dict[str, Any]]
+
+
+class ControlServer:
+    """Only the home's owner can reach the socket, since only they can enter the home."""
+
+    def __init__(self, loop: Loop, home: Home, handle: Handler) -> None:
+        self._loop, self._home, self._handle = loop, home, handle
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.setblocking(False)
+        home.control_socket.unlink(missing_ok=True)
+        with socket_address(home) as address:
+            self._listener.bind(address)
+        self._listener.listen(socket.SOMAXCONN)
+        loop.watch(self._listener.fileno(), self._accept)
+
+    def close(self) -> None:
+        self._home.control_socket.unlink(missing_ok=True)
+        self._listener.close()
+
+    def _accept(self) -> None:
+        try:
+            channel = json_channel(self._listener.accept()[0])
+        except OSError as error:
+            log.warning("could not accept a control connection: %s", error)
+            return
+        self._loop.listen(channel, lambda request: self._answer(channel, request), owned=True)
+
+    def _answer(self, channel: Channel, request: Any) -> None:
+        try:
+            channel.send(self._handle(channel, request))
+        except (KeyError, TypeError, ValueError) as error:
+            channel.send({"error": f"the supervisor does not understand this request: {error!r}"})
+
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 LAST_TRIES = 4  # At reaching the queue before exit. Reports that are still owed stay on disk.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from executor.model.errors import AttemptError, ErrorKind
 from executor.workspace.commits import EXECUTOR, Committer, list_commits
 from executor.workspace.mirror import Mirror
-from executor.workspace.snapshot import Snapshot
+from executor.workspace.worktree.snapshot import Snapshot
 
 ASIDE_TRAILER = "Set-aside: "
 

@@ -1,16 +1,22 @@
-"""Running git under an attempt's scope, so that it too can be timed out and cancelled."""
+"""Running git under an attempt's scope, so that it too can be timed out and cancelled.
 
+Letting a forge's token serve git over HTTP too.
+"""
+
+import base64
 import os
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
+from executor.config.settings import RepoSettings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process.child import Child, Command, Sink
 from executor.process.clock import NEVER, now
-from executor.process.sandbox import Sandbox
 from executor.process.scope import Scope
+from executor.sandbox.bwrap import Sandbox
 
 # Whoever started the supervisor may have been inside a repository, as a hook is.
 REPOSITORY_VARIABLES = re.compile(
@@ -113,3 +119,22 @@ class Git:
             self.scope.raise_if_interrupted()
             raise GitError(args[0], complaint or f"exit status {child.exit_code}")
         return Output(child.exit_code, bytes(data), complaint)
+
+
+def git_credentials(repo: RepoSettings) -> dict[str, str]:
+    """Variables, so that the token is in no file and on no command line."""
+    url = urlsplit(repo.url) if repo.url.startswith(("http://", "https://")) else None
+    if not (url and repo.forge_token_file) or url.password:
+        return {}
+    try:
+        token = Path(repo.forge_token_file).read_text("utf-8-sig").strip()
+    except (OSError, ValueError) as error:
+        message = f"The forge_token_file cannot be read: {error}"
+        raise AttemptError(ErrorKind.FORGE_REFUSED, message) from error
+    login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
+    at = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    return {
+        "GIT_CONFIG_COUNT": str(at + 1),
+        f"GIT_CONFIG_KEY_{at}": f"http.{url.scheme}://{url.netloc.rpartition('@')[2]}/.extraHeader",
+        f"GIT_CONFIG_VALUE_{at}": f"Authorization: Basic {login}",
+    }

@@ -4,14 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from executor.model.errors import AttemptError, ErrorKind
-from executor.workspace import features, gitdir, lfs
+from executor.workspace import features, lfs
 from executor.workspace.commits import Author, list_commits
 from executor.workspace.git import without_credentials
 from executor.workspace.gitmodules import Declaration, admitted_url, declared_at, gitlinks_at
 from executor.workspace.mirror import Mirror
 from executor.workspace.remote import SERVED, RemoteRefs, fetch, fetch_commit
-from executor.workspace.snapshot import EDITS_MESSAGE
-from executor.workspace.worktree import Worktree
+from executor.workspace.worktree import gitdir
+from executor.workspace.worktree.snapshot import EDITS_MESSAGE
+from executor.workspace.worktree.tree import Worktree
 
 DEEPEST = 10  # A repository can be its own submodule.
 

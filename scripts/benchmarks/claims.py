@@ -13,9 +13,9 @@ from executor.model.evidence import Evidence, Verdict, Verification
 from executor.model.exchange import Host, Report, Request
 from executor.model.job import Job, JobState, JobType
 from executor.model.outcome import Classification, Outcome
-from executor.queue.columns import encode_job, encode_needs
-from executor.queue.opening import open_store
-from executor.queue.store import Store
+from executor.queue.store.columns import encode_job, encode_needs
+from executor.queue.store.opening import open_store
+from executor.queue.store.store import Store
 
 ROUNDS, FEW, MANY, STEP = 300, 1000, 1_000_000, 100_000
 JOB = Job(type=JobType.SMOKE)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import psutil
 
 from benchmarks.rig import Host, Row, benchmark, fresh_host
-from executor.supervisor.spares import SURPLUS_LASTS
+from executor.supervisor.prefork import SURPLUS_LASTS
 
 BATCH, BATCHES = 1000, 10
 

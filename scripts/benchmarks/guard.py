@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from benchmarks.rig import Row, benchmark, fresh_host, interleaved, seconds
-from executor.agents.launcher import GUARD, ensure_launcher
+from executor.agents.guard.launcher import GUARD, ensure_launcher
 from executor.config.home import Home
 
 ROUNDS = 31

@@ -18,7 +18,7 @@ import psutil
 from benchmarks.rig import Row, benchmark
 from executor.model.evidence import Phase
 from executor.model.exchange import Answer, Heartbeat, Host, Reply, Request
-from executor.queue.http_messages import LONGEST_POLL, Poll
+from executor.queue.http.messages import LONGEST_POLL, Poll
 
 HOSTS, INTERVAL, ROUNDS = 1000, 5.0, 3
 AT_ONCE, FLAT_OUT = 16, 5.0

@@ -8,9 +8,9 @@ from pathlib import Path
 from benchmarks.claims import JOB, SUCCESS
 from benchmarks.rig import Row, benchmark, fresh_host, interleaved, seconds
 from executor.config.settings import Settings
-from executor.queue import tallies
-from executor.queue.columns import encode_job, encode_needs, encode_outcome
-from executor.queue.opening import open_store
+from executor.queue.store import counters
+from executor.queue.store.columns import encode_job, encode_needs, encode_outcome
+from executor.queue.store.opening import open_store
 
 ROUNDS, FEW, MANY = 7, 100, 100_000
 APART = 60.0
@@ -58,4 +58,4 @@ def fill_history(home: Path, count: int, apart: float = APART) -> None:
             encode_outcome(SUCCESS),
         )
         tx.change("UPDATE job_counter SET last_id = ?, first_submitted_at = ?", count, first)
-        tallies.fold(tx)
+        counters.fold(tx)

@@ -16,7 +16,7 @@ import redis
 import rq
 
 from benchmarks.rig import fresh_host
-from executor.config.loading import load_settings
+from executor.config.load import load_settings
 from executor.config.submissions import to_submissions
 from executor.queue import open_queue
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import executor
 from benchmarks.rig import Row, benchmark, interleaved, seconds
-from executor.process.redactor import Redactor
+from executor.secrets.redactor import Redactor
 
 ROUNDS, SECRETS, SIZE, PIPE_SIZE = 7, 20, 50 * 10**6, 2**16
 

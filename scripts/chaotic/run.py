@@ -14,7 +14,7 @@ from chaotic.host import Host
 from chaotic.observation import Observation
 from chaotic.remote import Remote
 from chaotic.workload import Job, make_jobs
-from executor.process.family import become_subreaper
+from executor.process.tree import become_subreaper
 
 FAULTS_A_BATCH = 10
 LONGEST_PAUSE = 0.8

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from executor.agents.codex_failures import reset_in
+from executor.agents.codex.adapter import reset_in
 from executor.agents.state import AgentState
 from tests.support import agents, model_dialects
 from tests.support.agent_tools import PUSH, TINY

@@ -8,7 +8,7 @@ import pytest
 
 import executor
 from executor.agents.guard import refusal
-from executor.agents.launcher import GUARD, ensure_launcher, runtime_paths
+from executor.agents.guard.launcher import GUARD, ensure_launcher, runtime_paths
 from executor.config.home import Home
 
 
@@ -49,7 +49,7 @@ def test_another_build_at_an_awkward_path_gets_a_launcher_of_its_own(guard, tmp_
     shutil.copytree(Path(executor.__file__).parent, build / "executor")
     (build / "executor/agents/guard/hook.py").write_text("def main(): print('the other build')")
     install = (
-        "import sys, pathlib; from executor.agents.launcher import Home, ensure_launcher; "
+        "import sys, pathlib; from executor.agents.guard.launcher import Home, ensure_launcher; "
         "print(ensure_launcher(Home(pathlib.Path(sys.argv[1]))).name)"
     )
     name = run([sys.executable, "-c", install, tmp_path / "home"], cwd=build).stdout.strip()
@@ -82,7 +82,7 @@ def test_the_guard_loads_little_and_only_from_its_runtime_paths(guard, tool):
 
 def start_again(home):
     program = (
-        "import sys, pathlib; from executor.agents.launcher import Home, ensure_launcher; "
+        "import sys, pathlib; from executor.agents.guard.launcher import Home, ensure_launcher; "
         "ensure_launcher(Home(pathlib.Path(sys.argv[1])))"
     )
     subprocess.run([sys.executable, "-c", program, home], check=True)

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from executor.agents.claude import Claude
+from executor.agents.claude.adapter import Claude
 from executor.agents.ledger import Ledger
-from executor.config.agent_settings import AgentSettings
+from executor.config.agents import AgentSettings
 from executor.model.evidence import AgentRun
 
 LONGEST = 1000

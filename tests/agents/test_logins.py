@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from executor.agents.codex_sessions import tokens_so_far
+from executor.agents.codex.adapter import tokens_so_far
 from tests.support import agents
 from tests.support.agent_tools import MCP_SERVER
 from tests.support.codex_jobs import CodexJobs

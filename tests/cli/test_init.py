@@ -3,9 +3,9 @@ import re
 
 import pytest
 
-from executor.cli.init_files import policy_text, settings_text
-from executor.config.guessing import Project, guess_policy
-from executor.config.loading import load_settings
+from executor.cli.host.init_files import policy_text, settings_text
+from executor.config.guess_policy import Project, guess_policy
+from executor.config.load import load_settings
 from executor.config.policy import parse_policy
 from tests.support.programs import require
 from tests.support.remote import git

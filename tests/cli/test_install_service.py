@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from executor.config import loading
-from executor.config.loading import ServiceRecord, load_settings, record_service
+from executor.config import load
+from executor.config.load import ServiceRecord, load_settings, record_service
+from executor.host.systemd import units
 from executor.model.errors import InputError
-from executor.supervisor import units
 from tests.support.host import BIN
 from tests.support.programs import require
 
@@ -112,7 +112,7 @@ def test_a_path_cannot_add_a_line_to_a_unit(host):
 @pytest.fixture
 def service(monkeypatch, tmp_path):
     monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path / "user")})
-    monkeypatch.setattr(loading, "SYSTEM_FOLDER", tmp_path / "etc")
+    monkeypatch.setattr(load, "SYSTEM_FOLDER", tmp_path / "etc")
     (config := tmp_path / "service.toml").write_text('home = "/elsewhere"\nslots = 77\n')
     record_service(record := ServiceRecord(tmp_path / "home", config, 1000), system=True)
     return record

@@ -165,4 +165,4 @@ from executor.cli import ctl, host
 assert all([*ctl.main.commands.values(), *host.main.commands.values()])
 print(*sys.modules)"""
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {"pydantic", "rich", "multiprocess", "executor.supervisor.service"}.isdisjoint(loaded)
+    assert {"pydantic", "rich", "multiprocess", "executor.supervisor.main"}.isdisjoint(loaded)

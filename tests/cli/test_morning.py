@@ -11,7 +11,7 @@ from executor.model.errors import ErrorKind
 from executor.model.evidence import AgentRun
 from executor.model.job import JobType, Until
 from executor.model.outcome import Outcome
-from executor.model.work import LARGEST_PATCH
+from executor.model.patch import LARGEST_PATCH
 from tests.queue.cast import FakeHost, failure, job, on_branch, success
 from tests.support.programs import require
 from tests.support.remote import git

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from executor.config.job_file import MAX_FILE, MAX_JOBS
-from executor.model.values import MAX_PROMPT
+from executor.model.fields import MAX_PROMPT
 
 SMOKE = b'{"type": "smoke"}\n'
 

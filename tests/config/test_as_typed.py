@@ -6,7 +6,7 @@ import pytest
 from pathspec import GitIgnoreSpec
 
 from executor.config.job_file import read_jobs
-from executor.config.loading import load_settings
+from executor.config.load import load_settings
 from executor.config.policy import parse_policy
 from executor.config.submissions import to_submissions
 from executor.model.errors import InputError

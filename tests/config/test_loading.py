@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from executor.config import loading
-from executor.config.loading import load_settings
+from executor.config import load
+from executor.config.load import load_settings
 from executor.model.errors import InputError
 from executor.model.job import Check
 
@@ -16,7 +16,7 @@ def bare_environment(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith(("EXECUTOR_", "XDG_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
-    monkeypatch.setattr(loading, "SYSTEM_FOLDER", tmp_path / "etc")
+    monkeypatch.setattr(load, "SYSTEM_FOLDER", tmp_path / "etc")
     monkeypatch.chdir(tmp_path)
 
 

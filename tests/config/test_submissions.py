@@ -7,9 +7,8 @@ import pytest
 from executor.config.settings import RepoSettings, Settings
 from executor.config.submissions import to_submissions
 from executor.model.errors import InputError
-from executor.model.git_names import branch_name
+from executor.model.fields import MAX_ARGUMENT, MAX_PROMPT, branch_name
 from executor.model.job import Check, Job
-from executor.model.values import MAX_ARGUMENT, MAX_PROMPT
 
 URL = "https://example.invalid/a/b"
 SETTINGS = Settings(

@@ -9,8 +9,8 @@ from executor.model.errors import ErrorKind
 from executor.model.evidence import AgentRun, Evidence
 from executor.model.exchange import LogPiece, Report
 from executor.model.outcome import Outcome
-from executor.queue.opening import open_store
-from executor.server.dashboard.excerpts import LOG_BYTES
+from executor.queue.store.opening import open_store
+from executor.server.dashboard.pages import LOG_BYTES
 from executor.server.dashboard.rendering import linked
 from tests.dashboard.conftest import Visitor
 from tests.server.conftest import request

@@ -2,7 +2,7 @@ import time
 
 import trustme
 
-from executor.queue.tokens import digest_of
+from executor.queue.store.tokens import digest_of
 from executor.server.dashboard import sessions, site
 from tests.dashboard.conftest import Visitor
 from tests.support.server import Server

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from docutils.core import publish_doctree
 
-from executor.config.agent_settings import AgentSettings
+from executor.config.agents import AgentSettings
 from executor.config.policy import Policy
 from executor.config.settings import RepoSettings, Settings
 from executor.model.job import Job, JobType

@@ -1,8 +1,8 @@
 from executor.config.home import Home
 from executor.model.exchange import Host, Lease, Reply, Report, Request
 from executor.model.outcome import Outcome
-from executor.queue.logs import LARGEST_READ
-from executor.supervisor.log_shipping import LogShipper
+from executor.queue.store.logs import LARGEST_READ
+from executor.supervisor.courier.log_shipping import LogShipper
 
 SHORT, LONG = (Lease(job_id=n, number=1, token=f"token{n}") for n in (1, 2))
 

@@ -7,9 +7,10 @@ import pytest
 
 from executor.config.home import Home
 from executor.config.settings import RepoSettings
-from executor.forge import http, wire
-from executor.forge.address import Address, locate
+from executor.forge import api as http
+from executor.forge import request as wire
 from executor.forge.github import GitHub
+from executor.forge.rest import Address, locate
 from executor.model.errors import AttemptError, ErrorKind
 from tests.support.github_loopback import Answer, Loopback
 

@@ -7,11 +7,11 @@ from unittest.mock import Mock
 
 import pytest
 
-from executor.attempt import settling
+from executor.jobs import rebase as settling
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Evidence, Publication
 from executor.process.clock import now
-from tests.attempt.test_secrets import declare
+from tests.secrets.test_secrets import declare
 from tests.support.claude_jobs import ANSWER_COST
 from tests.support.model_steps import Say, Shell
 from tests.support.programs import require

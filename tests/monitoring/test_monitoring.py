@@ -11,15 +11,15 @@ import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from executor.agents.runtime import Agent
+from executor.agents.installed import Agent
 from executor.agents.state import Pause
 from executor.config.settings import Settings
+from executor.host.agent_readiness import AgentPreflight
 from executor.model.errors import InputError
 from executor.model.exchange import Host, Report, Request
 from executor.monitoring import metrics, webhook
-from executor.monitoring.pauses import PAUSED
-from executor.queue.opening import open_store
-from executor.supervisor.agent_preflight import AgentPreflight
+from executor.monitoring.events import PAUSED
+from executor.queue.store.opening import open_store
 from tests.queue.backends import emptied_database
 from tests.queue.cast import FakeHost, failure, job
 from tests.server.conftest import ask, smoke

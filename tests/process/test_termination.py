@@ -1,9 +1,9 @@
 import signal
 import subprocess
 
+from executor.process.child import Termination
 from executor.process.clock import NEVER, now
-from executor.process.identity import ProcessId
-from executor.process.termination import Termination
+from executor.process.tree import ProcessId
 
 
 def test_many_requests_give_one_sigterm_and_the_earliest_sigkill():

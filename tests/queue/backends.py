@@ -6,9 +6,9 @@ from contextlib import closing
 from dataclasses import replace
 
 from executor.queue import open_queue
-from executor.queue.database import TABLES
-from executor.queue.opening import open_postgres, open_store
-from executor.queue.store import Store
+from executor.queue.db.protocol import TABLES
+from executor.queue.store.opening import open_postgres, open_store
+from executor.queue.store.store import Store
 
 ROLES = {"exchange": "host", "doorbell": "host"}
 

@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from executor.config.settings import Settings
-from executor.queue.opening import open_store
+from executor.queue.store.opening import open_store
 from tests.queue.backends import connect, emptied_database, emptied_server
 from tests.queue.cast import FakeHost
 

@@ -1,11 +1,10 @@
 from collections import Counter
 from dataclasses import replace
 
-from executor.model.advice import next_command
+from executor.model.advice import explained, next_command
 from executor.model.errors import ErrorKind
 from executor.model.job import JobState
-from executor.model.waiting import explained
-from executor.queue.tallies import FOLD_EVERY
+from executor.queue.store.counters import FOLD_EVERY
 from tests.queue.cast import failure, job, on_branch
 
 

@@ -20,10 +20,10 @@ from executor.config.settings import Settings
 from executor.model.errors import InputError
 from executor.model.exchange import Answer, Report
 from executor.model.job import JobState
-from executor.queue.migrate import MIGRATIONS, migrate
-from executor.queue.moving import move
-from executor.queue.opening import open_postgres, open_store
+from executor.queue.db.migrate import MIGRATIONS, migrate
 from executor.queue.protocol import QueueError
+from executor.queue.store.move import move
+from executor.queue.store.opening import open_postgres, open_store
 from tests.queue.cast import FakeHost, failure, job, on_branch, success, work_until_empty
 
 

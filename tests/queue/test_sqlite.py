@@ -13,11 +13,10 @@ from executor.config.home import Home
 from executor.model.errors import InputError
 from executor.model.exchange import Report
 from executor.queue import open_queue
-from executor.queue.doorbell import Doorbell
-from executor.queue.migrate import MIGRATIONS, migrate
+from executor.queue.db.migrate import MIGRATIONS, migrate
+from executor.queue.db.sqlite import Doorbell, SQLite
 from executor.queue.protocol import QueueError
-from executor.queue.sqlite import SQLite
-from executor.queue.store import Store
+from executor.queue.store.store import Store
 from tests.queue.cast import failure, job, on_branch, success
 
 

@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from executor.model.errors import InputError
-from executor.queue.migrate import MIGRATIONS, migrate
+from executor.queue.db.migrate import MIGRATIONS, migrate
+from executor.queue.db.sqlite import SQLite
 from executor.queue.protocol import QueueError
-from executor.queue.sqlite import SQLite
 from tests.queue.cast import job
 
 

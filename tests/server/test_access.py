@@ -8,10 +8,10 @@ import pytest
 from executor.model.evidence import Phase
 from executor.model.exchange import Answer, Heartbeat, LogPiece, Report
 from executor.model.outcome import Outcome
-from executor.queue.opening import open_store
 from executor.queue.protocol import TokenRefused
+from executor.queue.store.opening import open_store
+from executor.server.api.operations import LARGE_BODY, SMALL_BODY
 from executor.server.app import create_app
-from executor.server.operations import LARGE_BODY, SMALL_BODY
 from tests.server.conftest import ask, request, smoke
 
 ROLES = ("host", "submit", "read")

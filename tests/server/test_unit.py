@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from executor.supervisor import installing, units
+from executor.host.systemd import install, units
 
 
 def test_the_servers_unit_carries_its_options(tmp_path):
@@ -16,6 +16,6 @@ def test_the_servers_unit_carries_its_options(tmp_path):
 
 def test_the_server_is_enabled_beside_the_supervisor(tmp_path):
     for name in (units.SERVICE, units.SERVER, units.SERVER):
-        installing.write_units(tmp_path, texts := {name: units.render(name, units.EXAMPLE)})
-        installing.enable(tmp_path, texts)
+        install.write_units(tmp_path, texts := {name: units.render(name, units.EXAMPLE)})
+        install.enable(tmp_path, texts)
     assert {link.name for link in tmp_path.glob("*.wants/*")} == {units.SERVICE, units.SERVER}

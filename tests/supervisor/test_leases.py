@@ -3,7 +3,7 @@ import sqlite3
 import time
 from contextlib import closing
 
-from executor.supervisor.control import ask
+from executor.host.control import ask
 from tests.support.children import SLEEPER, ending, gated, ready
 from tests.support.processes import alive
 from tests.support.waiting import until

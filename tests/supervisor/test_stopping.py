@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from executor.supervisor.control import ask
+from executor.host.control import ask
 from tests.support.children import SLEEPER, STUBBORN, ending, gated, ready
 from tests.support.processes import alive
 from tests.support.waiting import until

@@ -6,11 +6,11 @@ from contextlib import closing
 from pathlib import Path
 
 from executor.config.home import Home
-from executor.config.loading import load_settings
+from executor.config.load import load_settings
 from executor.config.submissions import to_submissions
-from executor.model.view import job_view
+from executor.host import control
+from executor.model.json_view import job_view
 from executor.queue import open_queue
-from executor.supervisor import control
 from tests.support.waiting import until
 
 BIN = Path(sys.executable).parent

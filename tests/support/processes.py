@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from executor.process import family
+from executor.process import tree
 
 # Servers that a fixture keeps for the whole session, by pid.
 SESSION_SERVERS = set()
@@ -19,7 +19,7 @@ def alive(pid):
 
 def own_children():
     """Not the servers, nor the orphans that one leaves in a session of its own."""
-    children = family.children(os.getpid())
+    children = tree.children(os.getpid())
     return [pid for pid in children if SESSION_SERVERS.isdisjoint({pid, os.getsid(pid)})]
 
 
@@ -30,7 +30,7 @@ def end_leftovers():
         for pid in filter(alive, children):
             with suppress(psutil.Error):
                 leftovers[pid] = " ".join(psutil.Process(pid).cmdline())
-        family.kill_children(children)
+        tree.kill_children(children)
         for pid in children:
             os.waitpid(pid, 0)
     return leftovers

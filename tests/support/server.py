@@ -8,8 +8,8 @@ from contextlib import closing
 from pathlib import Path
 
 from executor.config.settings import Settings
-from executor.queue import tokens
-from executor.queue.opening import open_store
+from executor.queue.store import tokens
+from executor.queue.store.opening import open_store
 from tests.support.postgres import _free_port
 from tests.support.processes import SESSION_SERVERS
 from tests.support.waiting import until

@@ -4,8 +4,8 @@ import json
 import os
 import sys
 
-from executor.agents.guard.forges import check_mcp_tool
-from executor.agents.guard.protection import Protection
+from executor.agents.guard.files import Protection
+from executor.agents.guard.publishing import check_mcp_tool
 from executor.agents.guard.refusal import UNREADABLE, Refusal
 
 ALLOW, REFUSE = 0, 2  # Agents take any other status for a broken hook, and run the tool.

@@ -6,7 +6,7 @@ import time
 import msgspec
 from fastapi import HTTPException, Response
 
-from executor.queue import tokens
+from executor.queue.store import tokens
 from executor.server.access import PEOPLE, SUBMITTERS
 from executor.server.dashboard import sessions
 from executor.server.dashboard.rendering import go_to

@@ -8,7 +8,7 @@ import msgspec
 
 from executor.model.errors import ErrorKind
 from executor.model.job import JobState
-from executor.queue.database import Transaction
+from executor.queue.db.protocol import Transaction
 
 DAY = 86400
 DAYS = 14

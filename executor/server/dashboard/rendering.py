@@ -13,9 +13,9 @@ from markupsafe import Markup
 
 from executor import __version__
 from executor.model.job import Job
+from executor.model.patch import legible
 from executor.model.quantities import format_duration
-from executor.model.work import legible
-from executor.queue.columns import storable
+from executor.queue.store.columns import storable
 
 HEADERS = {
     "Content-Security-Policy": (

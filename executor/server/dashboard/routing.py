@@ -10,12 +10,12 @@ from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from executor.model.errors import InputError
-from executor.queue.store import Store
-from executor.queue.tokens import Role, Token
+from executor.queue.store.store import Store
+from executor.queue.store.tokens import Role, Token
 from executor.server.access import SUBMITTERS
+from executor.server.api.operations import SMALL_BODY, Services, read_body
 from executor.server.dashboard import sessions
 from executor.server.dashboard.rendering import render
-from executor.server.operations import SMALL_BODY, Services, read_body
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ import secrets
 
 from fastapi import HTTPException, Request
 
-from executor.queue import tokens
-from executor.queue.store import Store
+from executor.queue.store import tokens
+from executor.queue.store.store import Store
 
 COOKIE = "executor_session"
 LIFETIME = 7 * 86400

@@ -10,11 +10,13 @@ from starlette.staticfiles import StaticFiles
 
 from executor.model.errors import InputError
 from executor.queue.protocol import QueueError
-from executor.server.dashboard import actions, pages  # noqa: F401
+from executor.server.api.operations import Services
+from executor.server.background import log
+from executor.server.dashboard import (
+    pages,  # noqa: F401
+)
 from executor.server.dashboard.rendering import go_to, render
 from executor.server.dashboard.routing import ROUTES
-from executor.server.operations import Services
-from executor.server.upkeep import log
 
 
 def create_dashboard(services: Services) -> FastAPI:

@@ -1,0 +1,188 @@
+"""Claude Code, in print mode with JSON streams both ways."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from executor.agents import events
+from executor.agents.adapter import (
+    Adapter,
+    Capability,
+    Launch,
+    LaunchRequest,
+    Login,
+    Run,
+    claude_login,
+)
+from executor.agents.claude.stream import ClaudeStream
+from executor.agents.events import Event
+from executor.agents.job_home import own_files
+from executor.config.agents import AgentSettings, McpServer
+from executor.model.job import Posture
+
+READING = ("Read", "Glob", "Grep")
+EDITING = ("Edit", "Write", "NotebookEdit")
+TOOLS = {
+    Posture.READ_ONLY: (*READING, *EDITING),
+    Posture.EDIT: (*READING, *EDITING),
+    Posture.FULL: (*READING, *EDITING, "Bash", "TaskStop", "WebFetch", "WebSearch"),
+}
+TRIAL = "executor-guard trial"
+IMPORT = re.compile(r"(?<!\S)@((?:\\ |\S)+)")
+
+
+class Claude(Adapter):
+    capabilities = frozenset(Capability)
+    program = "claude"
+    holds_stdin = True
+    key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "CLAUDE_CODE_OAUTH_TOKEN")
+    token_variable = "CLAUDE_CODE_OAUTH_TOKEN"
+    config_variable = "CLAUDE_CONFIG_DIR"
+    config_folder = ".claude"
+    login_file = ".credentials.json"
+    login_advice = (
+        "Run `claude auth login` as the executor's user, or put the output of `claude setup-token` "
+        "in the agent's token_file, or set ANTHROPIC_API_KEY."
+    )
+
+    def __init__(self, settings: AgentSettings) -> None:
+        self.settings = settings
+        self._guard = ""
+        self._trial_fault: str | None = "it runs no hooks, as under --bare or --safe-mode"
+        self._stream = ClaudeStream()
+
+    def lend_login(self, stored: dict[str, Any]) -> Login:
+        return claude_login(stored)
+
+    def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
+        return run("auth", "status").returncode == 0
+
+    def has_conversation(self, config: Path, conversation: str) -> bool:
+        return any(path.stem == conversation for path in own_files(config, "projects/*/*.jsonl"))
+
+    def launch(self, request: LaunchRequest) -> Launch:
+        """Every value is joined to its flag, since several flags swallow the next word."""
+        self._guard = request.guard
+        servers = {name: _mcp_entry(server) for name, server in self.settings.mcp.items()}
+        argv = [
+            *request.argv,
+            *("-p", "--verbose", "--output-format=stream-json", "--input-format=stream-json"),
+            "--permission-mode=dontAsk",
+            f"--tools={','.join(TOOLS[request.posture])}",
+            f"--allowedTools={','.join(self._allowed(request))}",
+            "--setting-sources=",
+            f"--settings={_write(request.folder / 'settings.json', self._settings())}",
+            f"--mcp-config={_write(request.folder / 'mcp.json', {'mcpServers': servers})}",
+            "--strict-mcp-config",
+        ]
+        if request.instructions:
+            argv += _instruction_options(request.instructions, request)
+        if request.model:
+            argv.append(f"--model={request.model}")
+        if request.earlier:
+            argv.append(f"--resume={request.earlier.conversation}")
+        if request.budget is not None:
+            argv.append(f"--max-budget-usd={request.budget:.6f}")
+        env = {
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
+            "CLAUDE_CODE_TMPDIR": str(request.config / "tmp"),
+        }
+        return Launch(argv=argv, env=env, opening=_control("settings", "get_settings"))
+
+    def prompt_message(self, prompt: str) -> bytes:
+        """Without `client_composed`, an @path in a ticket would attach that file."""
+        message = {"role": "user", "content": prompt}
+        return _line({"type": "user", "message": message, "client_composed": True})
+
+    def interrupt_message(self) -> bytes:
+        return _control("interrupt", "interrupt")
+
+    def stop_task_message(self, task_id: str) -> bytes:
+        return _control(f"stop-{task_id}", "stop_task", task_id=task_id)
+
+    def translate(self, message: dict[str, Any]) -> Iterator[Event]:
+        match message:
+            case {"type": "control_response", "response": {"request_id": "settings"} as answer}:
+                yield events.Ready(self._guard_fault(answer.get("response") or {}))
+            case {"subtype": "hook_response", "hook_event": "SessionStart", "stdout": str(said)}:
+                if said.startswith(TRIAL):
+                    failed = f"it failed a trial. {message.get('stderr', '')}".strip(". \n")
+                    self._trial_fault = None if message.get("exit_code") == 0 else failed
+            case _:
+                yield from self._stream.translate(message)
+
+    def _allowed(self, request: LaunchRequest) -> list[str]:
+        reads_only = request.posture is Posture.READ_ONLY
+        tools = [*READING, f"Edit(/{request.outputs}/**)"] if reads_only else TOOLS[request.posture]
+        return [*tools, *(f"mcp__{name}" for name in self.settings.mcp)]
+
+    def _settings(self) -> dict[str, Any]:
+        commands = {"PreToolUse": self._guard, "SessionStart": _trial_of(self._guard)}
+        hooks = {
+            event: [{"matcher": "*", "hooks": [{"type": "command", "command": command}]}]
+            for event, command in commands.items()
+        }
+        return {"disableAllHooks": False, "hooks": hooks}
+
+    def _guard_fault(self, answer: dict[str, Any]) -> str | None:
+        """A settings file with one wrong field is dropped whole, and nothing says so."""
+        effective = answer.get("effective", {})
+        hooks = [
+            h for entry in effective.get("hooks", {}).get("PreToolUse", []) for h in entry["hooks"]
+        ]
+        if effective.get("disableAllHooks") or effective.get("allowManagedHooksOnly"):
+            return "the host's managed settings switch hooks off"
+        if self._guard not in (hook.get("command") for hook in hooks):
+            return f"it is not in the effective settings: {answer.get('errors')}"
+        return self._trial_fault
+
+
+def _trial_of(guard: str) -> str:
+    """Settings can list hooks that never run. This one ends before `get_settings` is answered."""
+    calls = ({"tool_name": "Bash", "tool_input": {"command": c}} for c in ("true", "git push"))
+    allowed, refused = (f"printf %s {shlex.quote(json.dumps(c))} | ({guard})" for c in calls)
+    return f"echo {TRIAL}; {allowed} && ! {refused}"
+
+
+def _instruction_options(instructions: str, request: LaunchRequest) -> list[str]:
+    """It follows @imports only from a CLAUDE.md, and the worktree's comes with its settings."""
+    folder = request.folder / "instructions"
+    folder.mkdir(exist_ok=True)
+    (folder / "system.md").write_text(instructions, encoding="utf-8")
+    imports = (str(path).replace(" ", "\\ ") for path in _imported(instructions, request.worktree))
+    (folder / "CLAUDE.md").write_bytes(os.fsencode("".join(f"@{path}\n" for path in imports)))
+    return [f"--append-system-prompt-file={folder / 'system.md'}", f"--add-dir={folder}"]
+
+
+def _imported(instructions: str, worktree: Path) -> Iterator[Path]:
+    """Only the repository's own files. AGENTS.md is among the instructions already."""
+    root = worktree.resolve()
+    names = dict.fromkeys(name.replace("\\ ", " ") for name in IMPORT.findall(instructions))
+    for path in (folder / name for name in names for folder in (root, root / ".claude")):
+        if os.path.isfile(path) and root in (real := path.resolve()).parents:
+            yield from {real} - {root / "AGENTS.md"}
+
+
+def _mcp_entry(server: McpServer) -> dict[str, Any]:
+    if server.url:
+        return {"type": "http", "url": server.url, "alwaysLoad": True}
+    return {"command": server.command, "args": server.args, "env": server.env, "alwaysLoad": True}
+
+
+def _write(path: Path, document: object) -> Path:
+    path.write_bytes(_line(document))
+    return path
+
+
+def _control(request_id: str, subtype: str, **fields: str) -> bytes:
+    request = {"subtype": subtype, **fields}
+    return _line({"type": "control_request", "request_id": request_id, "request": request})
+
+
+def _line(document: object) -> bytes:
+    return json.dumps(document).encode() + b"\n"

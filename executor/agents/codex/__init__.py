@@ -1,0 +1,1 @@
+"""This package adapts Codex."""

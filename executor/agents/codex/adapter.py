@@ -1,0 +1,211 @@
+"""Codex, through `codex exec --json`.
+
+Codex's own record of a conversation, which has the token counts that its stream lacks.
+
+Codex tells of its failures in prose alone.
+"""
+
+import json
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone
+from pathlib import Path
+from typing import Any
+
+from executor.agents import events
+from executor.agents.adapter import (
+    Adapter,
+    Capability,
+    Launch,
+    LaunchRequest,
+    Login,
+    Run,
+    codex_login,
+)
+from executor.agents.codex import guard_check
+from executor.agents.codex.config import KEY_VARIABLES, write_config
+from executor.agents.events import Event
+from executor.agents.job_home import own_files, read_end
+from executor.config.agents import AgentSettings
+from executor.model.errors import AttemptError, ErrorKind, some_of
+
+COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens")
+SEARCHED = 16 * 2**20  # Of a record's end. The totals are written again after every answer.
+
+
+def session_files(config: Path, conversation: str) -> list[Path]:
+    records = own_files(config, "sessions/*/*/*/*.jsonl")
+    return [path for path in records if conversation in path.name]
+
+
+def tokens_in(usage: dict[str, Any]) -> Counter[str]:
+    return Counter({name: int(usage.get(name, 0)) for name in COUNTS})
+
+
+def tokens_so_far(config: Path, conversation: str) -> Counter[str]:
+    """Over all the attempts that have had a part in the conversation."""
+    total: Counter[str] = Counter()
+    for path in session_files(config, conversation):
+        with suppress(OSError):
+            for line in read_end(path, SEARCHED).splitlines():
+                if b'"total_token_usage"' in line:
+                    with suppress(ValueError, LookupError, TypeError, AttributeError):
+                        total = tokens_in(json.loads(line)["payload"]["info"]["total_token_usage"])
+    return total
+
+
+# The first that matches decides.
+KINDS = {
+    r"status:? 401|Missing environment variable|[Nn]ot logged in|(log|sign) in again": (
+        ErrorKind.NOT_LOGGED_IN
+    ),
+    r"usage limit|status:? 429|Quota exceeded|out of credits|spend cap": ErrorKind.USAGE_LIMIT,
+    r"status:? 5\d\d|high demand|at capacity|stream disconnected|Connection failed|timed out": (
+        ErrorKind.MODEL_UNAVAILABLE
+    ),
+}
+MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+RESET = re.compile(
+    rf"[Tt]ry again at (?:(?P<month>{'|'.join(MONTHS)}) (?P<day>\d+)\w\w, (?P<year>\d+) )?"
+    r"(?P<hour>\d+):(?P<minute>\d+) (?P<half>[AP])M"
+)
+
+
+def failure_in(text: str) -> AttemptError:
+    kinds = (kind for pattern, kind in KINDS.items() if re.search(pattern, text))
+    return AttemptError(next(kinds, ErrorKind.AGENT_ERROR), text)
+
+
+def reset_in(text: str, now: datetime) -> float | None:
+    """The end of the minute that is named, since Codex drops the seconds. No date means today."""
+    if not (found := RESET.search(text)):
+        return None
+    hour = int(found["hour"]) % 12 + 12 * (found["half"] == "P")
+    try:
+        moment = now.replace(hour=hour, minute=int(found["minute"]), second=0, microsecond=0)
+        if month := found["month"]:
+            moment = moment.replace(int(found["year"]), MONTHS.index(month) + 1, int(found["day"]))
+    except ValueError:
+        return None
+    return (moment + timedelta(minutes=1)).timestamp()
+
+
+TOOL_ITEMS = ("command_execution", "file_change", "mcp_tool_call", "web_search")
+
+
+class Codex(Adapter):
+    program = "codex"
+    key_variables = (*KEY_VARIABLES, "OPENAI_BASE_URL")
+    token_variable = "CODEX_API_KEY"
+    config_variable = "CODEX_HOME"
+    config_folder = ".codex"
+    login_file = "auth.json"
+    secret_files = (login_file, "config.toml")
+    login_advice = (
+        "Run `codex login` as the executor's user, or put a key in the agent's token_file, "
+        "or set OPENAI_API_KEY."
+    )
+
+    def __init__(self, settings: AgentSettings) -> None:
+        self.settings = settings
+        lacking = [Capability.BACKGROUND_TASKS, *[Capability.COST] * (not settings.prices)]
+        self.capabilities = frozenset(Capability).difference(lacking)
+        self._config: Path | None = None
+        self._thread = ""
+        self._counted: Counter[str] = Counter()  # Codex's totals run on through a resume.
+        self._zone = UTC
+
+    def lend_login(self, stored: dict[str, Any]) -> Login:
+        return codex_login(stored)
+
+    def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
+        """Another provider may need no key."""
+        has_own_provider = any("provider" in w or w == "--oss" for w in self.settings.argv[1:])
+        is_set_up = has_own_provider or any(env.get(name) for name in self.key_variables)
+        return is_set_up or run("login", "status").returncode == 0
+
+    def has_conversation(self, config: Path, conversation: str) -> bool:
+        return bool(session_files(config, conversation))
+
+    def launch(self, request: LaunchRequest) -> Launch:
+        """Codex itself heeds neither OPENAI_BASE_URL nor OPENAI_API_KEY, so both are translated."""
+        given = {**os.environ, **self.settings.env}
+        write_config(request, self.settings.mcp, given.get("OPENAI_BASE_URL"))
+        self._config = request.config
+        gate = [
+            os.path.realpath(sys.executable),
+            "-I",
+            "-S",
+            os.path.realpath(guard_check.__file__),
+        ]
+        argv = [*gate, request.guard, *request.argv, "--", "exec", "--json"]
+        # The gate has made sure that the guard is the only hook to be trusted by this.
+        argv += ["--skip-git-repo-check", "--dangerously-bypass-hook-trust"]
+        if request.model:
+            argv.append(f"--model={request.model}")
+        if request.earlier and (conversation := request.earlier.conversation):
+            argv += ["resume", conversation]
+            self._counted = tokens_so_far(request.config, conversation)
+        key = given.get("OPENAI_API_KEY")
+        return Launch(argv=[*argv, "-"], env={"CODEX_API_KEY": key} if key else {}, opening=b"\n")
+
+    def recognise(self, last_words: str) -> AttemptError | None:
+        if self._thread or "MCP server" not in last_words:
+            return None
+        required = [name for name, server in self.settings.mcp.items() if server.required]
+        if not (broken := [name for name in required if f" {name}: " in last_words]):
+            return None
+        message = f"Required MCP servers did not connect: {some_of(broken)}."
+        return AttemptError(ErrorKind.MCP_MISMATCH, message)
+
+    def translate(self, message: dict[str, Any]) -> Iterator[Event]:
+        match message:
+            case {"type": guard_check.REPORT, "fault": fault, "utc_offset": int(offset)}:
+                self._zone = timezone(timedelta(seconds=offset))
+                yield events.Ready(fault)
+            case {"type": "thread.started", "thread_id": str(thread)}:
+                self._thread = thread
+                yield events.TurnStarted(thread)
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
+                yield events.Said(text)
+            case {"type": "item.started", "item": {"type": kind} as item} if kind in TOOL_ITEMS:
+                yield events.ToolCalled(item["id"], kind, _summary(item))
+            case {"type": "item.completed", "item": {"type": kind} as item} if kind in TOOL_ITEMS:
+                failed = item.get("status") in ("failed", "declined")
+                yield events.ToolReturned(item["id"], failed, item.get("aggregated_output") or "")
+            case {"type": "error", "message": str(text)}:
+                failure = failure_in(text)
+                is_refused = failure.kind is ErrorKind.NOT_LOGGED_IN
+                yield events.Trouble(text, failure if is_refused else None)
+            case {"type": "turn.failed", "error": {"message": str(text)}}:
+                yield from self._turn_failed(failure_in(text))
+            case {"type": "turn.completed", "usage": dict(usage)}:
+                yield self._turn_ended(tokens_in(usage))
+
+    def _turn_failed(self, failure: AttemptError) -> Iterator[Event]:
+        if failure.kind is ErrorKind.USAGE_LIMIT:
+            yield events.LimitNews(True, reset_in(failure.message, datetime.now(self._zone)))
+        total = tokens_so_far(self._config, self._thread) if self._config else self._counted
+        yield self._turn_ended(total, failure)
+
+    def _turn_ended(self, total: Counter[str], failure: AttemptError | None = None) -> Event:
+        used, self._counted = total - self._counted, total
+        return events.TurnEnded(
+            failure=failure,
+            input_tokens=used["input_tokens"],
+            cached_tokens=used["cached_input_tokens"],
+            output_tokens=used["output_tokens"],
+        )
+
+
+def _summary(item: dict[str, Any]) -> str:
+    match item["type"]:
+        case "file_change":
+            return ", ".join(change["path"] for change in item["changes"])
+        case "mcp_tool_call":
+            return f"{item['server']}.{item['tool']}"
+    return str(item.get("command") or item.get("query") or "")

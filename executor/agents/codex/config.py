@@ -1,0 +1,80 @@
+"""Codex's config.toml. It is written for each attempt, and keeps secrets off the command line."""
+
+import json
+from collections.abc import Mapping
+
+from executor.agents.adapter import LaunchRequest
+from executor.config.agents import McpServer
+from executor.model.job import Posture
+from executor.process import files
+
+KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")
+# Codex would obey these, and an earlier attempt's worker may have left them.
+OBEYED = ("config.toml", "hooks.json", "rules", ".env")
+FEATURES = {
+    "hooks": True,
+    "apps": False,  # These three bring in MCP servers.
+    "plugins": False,
+    "skill_mcp_dependency_install": False,
+    "shell_snapshot": False,  # It would replace the job's PATH with a login shell's.
+    "unified_exec_tty": False,  # What is typed into a terminal passes no hook.
+    "unbounded_connection_retries": False,
+}
+
+Table = dict[str, object]
+
+
+def write_config(request: LaunchRequest, mcp: Mapping[str, McpServer], url: str | None) -> None:
+    hook = {"type": "command", "command": request.guard, "onFailure": "block"}
+    config: Table = {
+        "approval_policy": "never",
+        "allow_login_shell": False,
+        "analytics": {"enabled": False},
+        "features": FEATURES,
+        "hooks": {"PreToolUse": [{"hooks": [hook]}]},
+        "mcp_servers": {name: _server(server) for name, server in mcp.items()},
+        # This shuts out the repository's .codex folder, and its AGENTS.md too.
+        "projects": {str(request.worktree.resolve()): {"trust_level": "untrusted"}},
+        "developer_instructions": request.instructions or "",
+        "shell_environment_policy": {"exclude": list(KEY_VARIABLES)},
+        **_permissions(request),
+        **(_provider(url) if url else {}),
+    }
+    for name in OBEYED:
+        files.remove(request.config / name)
+    path = request.config / "config.toml"
+    path.touch(0o600, exist_ok=False)
+    path.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in config.items()), "utf-8")
+
+
+def _permissions(request: LaunchRequest) -> Table:
+    """Codex reads by running commands, so a posture limits what those can write and reach."""
+    if request.posture is Posture.FULL:
+        return {"sandbox_mode": "danger-full-access"}
+    writable = [request.outputs, *[request.worktree] * (request.posture is Posture.EDIT)]
+    access = {":root": "read"} | {str(path.resolve()): "write" for path in writable}
+    return {
+        "default_permissions": "executor",
+        "permissions": {"executor": {"filesystem": access}},
+        "web_search": "disabled",
+    }
+
+
+def _provider(url: str) -> Table:
+    """Unlike the built-in one, it does not begin by trying WebSockets, which few gateways speak."""
+    provider = {"name": "executor", "base_url": url, "requires_openai_auth": True}
+    return {"model_provider": "executor", "model_providers": {"executor": provider}}
+
+
+def _server(server: McpServer) -> Table:
+    program: Table = {"command": server.command, "args": server.args, "env": server.env}
+    place = {"url": server.url} if server.url else program
+    return {**place, "required": server.required, "default_tools_approval_mode": "approve"}
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

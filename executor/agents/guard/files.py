@@ -1,0 +1,159 @@
+"""The files that a job may not change.
+
+The files that everyday commands plainly write or remove.
+"""
+
+import os
+import re
+from fnmatch import fnmatchcase
+
+from executor.agents.guard.getopt import Arguments
+from executor.agents.guard.refusal import PROTECTED, Refusal
+
+SETTINGS_FILES = (".executor.toml", ".claude/settings*.json", ".codex/config.toml")
+SETTINGS_FOLDER = ".executor"
+PATCHED_FILE = r"(?m)^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$"
+
+
+class Protection:
+    def __init__(self, cwd: str, protected: list[str]) -> None:
+        """An absolute entry is a path. Any other is a gitignore pattern, anchored by `./`."""
+        self._top = _repository_top(os.path.realpath(cwd))
+        self._paths = [os.path.realpath(entry) for entry in protected if os.path.isabs(entry)]
+        self._patterns = [entry for entry in protected if entry and not os.path.isabs(entry)]
+
+    def check_write(self, name: str, cwd: str) -> None:
+        path = os.path.join(cwd, os.path.expanduser(name))
+        if self._covers(_entry(path)) or self._covers(os.path.realpath(path)):
+            raise Refusal(PROTECTED.format(name))
+
+    def check_removal(self, name: str, cwd: str) -> None:
+        """Removing a folder removes what is in it; removing a link spares what it names."""
+        path = _entry(os.path.join(cwd, os.path.expanduser(name)))
+        if self._covers(path):
+            raise Refusal(PROTECTED.format(name))
+        if os.path.isdir(path):
+            for existing in self._existing():
+                if _is_within(existing, path):
+                    raise Refusal(PROTECTED.format(existing))
+
+    def check_patch(self, patch: str, cwd: str) -> None:
+        for name in re.findall(PATCHED_FILE, patch):
+            self.check_write(name.strip(), cwd)
+
+    def _covers(self, path: str) -> bool:
+        return (
+            _is_settings_file(path)
+            # The repository may itself lie below a folder of that name.
+            or SETTINGS_FOLDER in os.path.relpath(path, self._top).split("/")
+            or any(_is_within(path, protected) for protected in self._paths)
+            or (_is_within(path, self._top) and self._matches(os.path.relpath(path, self._top)))
+        )
+
+    def _matches(self, name: str) -> bool:
+        matching = [p for p in self._patterns if _leads_to(_pattern_parts(p), name.split("/"))]
+        return bool(matching) and not matching[-1].startswith("!")
+
+    def _existing(self) -> list[str]:
+        from glob import glob
+
+        patterns = (*SETTINGS_FILES, SETTINGS_FOLDER, *self._patterns)
+        found = (name for pattern in patterns for name in glob(pattern, root_dir=self._top))
+        paths = (os.path.normpath(os.path.join(self._top, name)) for name in found)
+        return [*self._paths, *filter(self._covers, paths)]
+
+
+def _pattern_parts(pattern: str) -> list[str]:
+    body = pattern.removeprefix("!").rstrip("/")
+    return body.removeprefix("./").lstrip("/").split("/") if "/" in body else ["**", body]
+
+
+def _leads_to(pattern: list[str], parts: list[str]) -> bool:
+    """Whether the pattern names this path or a folder above it."""
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return _leads_to(pattern[1:], parts) or _leads_to(pattern, parts[1:])
+    return fnmatchcase(parts[0], pattern[0]) and _leads_to(pattern[1:], parts[1:])
+
+
+def _is_settings_file(path: str) -> bool:
+    parts = path.split("/")
+    return any(
+        fnmatchcase("/".join(parts[-1 - pattern.count("/") :]), pattern)
+        for pattern in SETTINGS_FILES
+    )
+
+
+def _entry(path: str) -> str:
+    """The path with every link resolved but its last part."""
+    folder, name = os.path.split(path)
+    return os.path.normpath(os.path.join(os.path.realpath(folder), name))
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def _repository_top(cwd: str) -> str:
+    folder = cwd
+    while folder != "/":
+        if os.path.lexists(f"{folder}/.git"):
+            return folder
+        folder = os.path.dirname(folder)
+    return cwd
+
+
+TARGET = "-t --target-directory"
+SCRIPT = "-e -f --expression --file"
+
+
+def check_writes(program: str, words: list[str], cwd: str, protection: Protection) -> None:
+    for name in _expand(_removed(program, words), cwd):
+        protection.check_removal(name, cwd)
+    for name in _expand(_written(program, words, cwd), cwd):
+        protection.check_write(name, cwd)
+
+
+def _removed(program: str, words: list[str]) -> list[str]:
+    if program in ("rm", "unlink", "shred"):
+        return Arguments(words).operands
+    return _sources_and_target(words)[0] if program == "mv" else []
+
+
+def _written(program: str, words: list[str], cwd: str) -> list[str]:
+    match program:
+        case "tee" | "touch" | "truncate":
+            return Arguments(words, "-r --reference -s --size -d --date -t").operands
+        case "dd":
+            return [word.removeprefix("of=") for word in words if word.startswith("of=")]
+        case "sed" | "perl":
+            arguments = Arguments(words, f"{SCRIPT} -I -M")
+            files = arguments.operands[0 if arguments.has(SCRIPT) else 1 :]
+            return files if arguments.has("-i --in-place") else []
+        case "cp" | "mv" | "ln" | "install":
+            sources, target = _sources_and_target(words)
+            if not os.path.isdir(os.path.join(cwd, os.path.expanduser(target))):
+                return [target]
+            return [os.path.join(target, os.path.basename(s)) for s in _expand(sources, cwd)]
+    return []
+
+
+def _sources_and_target(words: list[str]) -> tuple[list[str], str]:
+    arguments = Arguments(words, f"{TARGET} -S --suffix -m --mode")
+    names = arguments.operands + arguments.values(TARGET)
+    if len(names) < 2:
+        return names, "."
+    return names[:-1], names[-1]
+
+
+def _expand(names: list[str], cwd: str) -> list[str]:
+    expanded = []
+    for name in names:
+        if any(wildcard in name for wildcard in "*?["):
+            from glob import glob
+
+            expanded += glob(name, root_dir=cwd) or [name]
+        else:
+            expanded.append(name)
+    return expanded

@@ -1,0 +1,65 @@
+"""The folder that goes first on a worker's PATH, so that its guard is this very build."""
+
+import os
+import shlex
+import sys
+from functools import cache
+from importlib.util import find_spec, source_hash
+from pathlib import Path
+
+from executor.config.home import Home
+
+GUARD = "executor-guard"
+_PACKAGE = Path(__file__).resolve().parents[2]
+_INTERPRETER = Path(sys.executable).resolve()
+_PARSER = ("tree_sitter", "tree_sitter_bash")
+
+
+@cache
+def ensure_launcher(home: Home) -> Path:
+    """The folder that holds `executor-guard`. Only a process's first call does any work."""
+    return _install(home.path.absolute())
+
+
+def runtime_paths() -> list[Path]:
+    """What the guard must be able to read. Never a whole prefix, which may be `~/.local`."""
+    libraries = [Path(os.__file__).parent, *Path(sys.base_prefix, "lib").glob("libpython*.so*")]
+    return list(dict.fromkeys([_INTERPRETER, *libraries, _PACKAGE, *_parser_folders()]))
+
+
+@cache
+def _install(home: Path) -> Path:
+    script = os.fsencode(_script())
+    folder = home / "bin" / source_hash(script).hex()
+    guard = folder / GUARD
+    # A restart must need no free space, or a full disk would keep the supervisor down.
+    if os.access(guard, os.X_OK) and guard.read_bytes() == script:
+        return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / f".{os.urandom(8).hex()}"
+    draft.write_bytes(script)
+    draft.chmod(0o755)
+    draft.replace(guard)
+    return folder
+
+
+def _script() -> str:
+    """With -I and -S, nothing in the environment or the working folder decides an import."""
+    roots = dict.fromkeys(str(folder.parent) for folder in (_PACKAGE, *_parser_folders()))
+    program = (
+        f"import sys; sys.path += {list(roots)!a}; "
+        "from executor.agents.guard.hook import main; main()"
+    )
+    return f'#!/bin/sh\nexec {shlex.join([str(_INTERPRETER), "-I", "-S", "-c", program])} "$@"\n'
+
+
+@cache
+def _parser_folders() -> list[Path]:
+    return [_folder_of(name) for name in _PARSER]
+
+
+def _folder_of(package: str) -> Path:
+    spec = find_spec(package)
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError(f"the guard needs {package}, which is not installed")
+    return Path(spec.origin).parent.resolve()

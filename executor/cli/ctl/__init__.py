@@ -1,0 +1,31 @@
+"""`executor-ctl`: the operator's command."""
+
+from executor.cli.app import program
+
+COMMANDS = {
+    "submit": "ctl.submit:submit",
+    "list": "ctl.jobs:list_jobs",
+    "show": "ctl.jobs:show",
+    "summary": "ctl.summary:summary",
+    "diff": "ctl.diff_checkout:diff",
+    "checkout": "ctl.diff_checkout:checkout",
+    "logs": "ctl.jobs:logs",
+    "watch": "ctl.watch:watch",
+    "wait": "ctl.jobs:wait",
+    "cancel": "ctl.jobs:cancel",
+    "retry": "ctl.jobs:retry",
+    "hold": "ctl.jobs:hold",
+    "release": "ctl.jobs:release",
+    "status": "ctl.supervisor:status",
+    "top": "ctl.top:top",
+    "stop": "ctl.supervisor:stop",
+    "pause": "ctl.supervisor:pause",
+    "unpause": "ctl.supervisor:unpause",
+    "reload": "ctl.supervisor:reload",
+    "hosts": "ctl.hosts:hosts",
+    "drain": "ctl.hosts:drain",
+    "gc": "ctl.gc:gc",
+    "completion": "ctl.completion:completion",
+}
+
+main = program("executor-ctl", "Submit jobs, follow them and steer the supervisor.", COMMANDS)

@@ -1,0 +1,3 @@
+from executor.cli.ctl import main
+
+main()

@@ -1,0 +1,153 @@
+"""The operator's commands for jobs that are already queued."""
+
+import sys
+
+import click
+
+from executor.cli.app import App, pass_app
+from executor.cli.ctl.submit import warn_if_unserved
+from executor.cli.describe import job_details, job_table
+from executor.cli.jobs import with_reasons
+from executor.cli.logs import Follower, current_attempt, log_parts
+from executor.cli.output import print_bytes, print_json, print_lines, say
+from executor.cli.params import (
+    DELAY,
+    DURATION,
+    LIMIT,
+    NOTE,
+    POSITIVE,
+    job_argument,
+    jobs_argument,
+    json_option,
+)
+from executor.cli.wait import await_jobs, patient
+from executor.model.errors import InputError
+from executor.model.job import JobState
+from executor.model.json_view import job_view
+from executor.model.outcome import AttemptRecord, JobRecord
+
+
+@click.command("list")
+@click.option("--state", type=click.Choice([state.value for state in JobState]))
+@click.option("--limit", type=LIMIT, default=50, metavar="N", help="The newest N (50); 0 is all.")
+@json_option
+@pass_app
+def list_jobs(app: App, state: str | None, limit: int, as_json: bool) -> None:
+    """List jobs, the newest last."""
+    records = app.queue.jobs(state=JobState(state) if state else None, limit=limit or None)
+    records = with_reasons(app, records)
+    if as_json:
+        print_json([job_view(record) for record in records])
+    elif records:
+        print_lines(job_table(records))
+    else:
+        say(f"No {state} jobs." if state else "No jobs.")
+
+
+@click.command()
+@job_argument
+@json_option
+@pass_app
+def show(app: App, job_id: int, as_json: bool) -> None:
+    """Show a job, its attempts and their evidence."""
+    [record] = with_reasons(app, [app.queue.get(job_id)])
+    if as_json:
+        print_json(job_view(record))
+    else:
+        print_lines(job_details(record))
+
+
+@click.command()
+@job_argument
+@click.option("--attempt", type=POSITIVE, help="Only this attempt. By default the latest.")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing until the job ends.")
+@json_option
+@pass_app
+def logs(app: App, job_id: int, attempt: int | None, follow: bool, as_json: bool) -> None:
+    """Print a job's output as it was written."""
+    if follow and as_json:
+        raise click.UsageError("--json prints one document, so it cannot follow.")
+    record = app.queue.get(job_id)
+    chosen = _find_attempt(record, attempt)
+    if follow:
+        first = attempt or current_attempt(record)
+        Follower(app.queue, job_id, first).follow(last_attempt=attempt)
+    elif as_json:
+        print_json(_log_document(app, job_id, chosen))
+    elif chosen is None:
+        say(f"Job {job_id} is {record.state} and has had no attempt.")
+    else:
+        for part in log_parts(app.queue, job_id, chosen.number):
+            print_bytes(part)
+
+
+def _find_attempt(record: JobRecord, number: int | None) -> AttemptRecord | None:
+    found = [attempt for attempt in record.attempts if number in (None, attempt.number)]
+    if number and not found:
+        had = len(record.attempts)
+        raise InputError(f"--attempt: job {record.id} has no attempt {number}; it has had {had}")
+    return found[-1] if found else None
+
+
+def _log_document(app: App, job_id: int, attempt: AttemptRecord | None) -> dict[str, object]:
+    parts = log_parts(app.queue, job_id, attempt.number) if attempt else ()
+    text = b"".join(parts).decode(errors="replace")
+    return {"id": job_id, "attempt": attempt.number if attempt else None, "text": text}
+
+
+@click.command()
+@jobs_argument
+@click.option("--timeout", type=DELAY, help="Give up after this long. The jobs go on.")
+@json_option
+@pass_app
+def wait(app: App, job_ids: tuple[int, ...], timeout: float | None, as_json: bool) -> None:
+    """Wait for jobs to end.
+
+    Exits 0 if all succeeded, 1 if one ended otherwise, 124 on timeout.
+    """
+    if not all(state.ended for state in app.queue.states(job_ids).values()):
+        warn_if_unserved(app)
+    code = await_jobs(patient(app.queue, timeout), job_ids, timeout)
+    if as_json:
+        print_json(list(map(job_view, with_reasons(app, list(map(app.queue.get, job_ids))))))
+    sys.exit(code)
+
+
+@click.command()
+@jobs_argument
+@pass_app
+def cancel(app: App, job_ids: tuple[int, ...]) -> None:
+    """Cancel jobs. One that runs is stopped, and its work is checkpointed."""
+    app.queue.cancel(job_ids)
+    for job_id, state in app.queue.states(job_ids).items():
+        if state is JobState.RUNNING:
+            say(f"Job {job_id} is stopping.")
+        elif state is not JobState.CANCELLED:
+            say(f"Job {job_id} had already {state}.")
+
+
+@click.command()
+@jobs_argument
+@click.option("--note", type=NOTE, help="Told to the worker along with the prompt.")
+@click.option("--timeout", type=DURATION, help="A new timeout for each attempt.")
+@pass_app
+def retry(app: App, job_ids: tuple[int, ...], note: str | None, timeout: float | None) -> None:
+    """Queue failed, cancelled or parked jobs again, from their checkpoints."""
+    app.queue.retry(job_ids, note=note, timeout=timeout)
+    warn_if_unserved(app)
+
+
+@click.command()
+@jobs_argument
+@pass_app
+def hold(app: App, job_ids: tuple[int, ...]) -> None:
+    """Withhold jobs' pull requests. They push their work, and are parked until released."""
+    app.queue.hold(job_ids, True)
+
+
+@click.command()
+@jobs_argument
+@pass_app
+def release(app: App, job_ids: tuple[int, ...]) -> None:
+    """Let held jobs open their pull requests."""
+    app.queue.hold(job_ids, False)

@@ -1,0 +1,168 @@
+"""The operator's commands for the supervisor.
+
+What `stop` shows on a terminal while the supervisor's last jobs end.
+"""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from executor.cli.app import EXIT_NO_SUPERVISOR, App, pass_app
+from executor.cli.ctl.hosts import host_table
+from executor.cli.describe import local_time, tally
+from executor.cli.output import labelled, print_json, print_lines, say, table
+from executor.cli.params import DELAY, json_option
+from executor.config.home import Home
+from executor.host.control import ask, await_exit
+from executor.model.errors import InputError
+from executor.model.job import JobState
+from executor.model.json_view import rfc3339
+from executor.model.quantities import format_duration
+
+REFRESH = 0.5
+
+Status = dict[str, Any]
+
+
+def watch_drain(home: Home, status: Status, describe: Callable[[Status], list[str]]) -> None:
+    pid = status["pid"]
+    with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
+        while True:
+            live.update(Text("\n".join(describe(status))), refresh=True)
+            if await_exit(pid, REFRESH):
+                return
+            with suppress(TimeoutError):
+                status = ask(home, "status") or status
+
+
+@click.command()
+@json_option
+@pass_app
+def status(app: App, as_json: bool) -> None:
+    """Show the supervisor, its slots and the queue.
+
+    Exits 3 where no supervisor runs: on this home or, for a server's queue, on any host.
+    """
+    supervisor = ask(app.home, "status")
+    counts = dict.fromkeys(JobState, 0) | app.queue.counts()
+    fleet = app.queue.hosts() if app.settings.queue else []
+    if as_json:
+        dated = supervisor and supervisor | {"started_at": rfc3339(supervisor["started_at"])}
+        print_json({"home": str(app.home.path), "supervisor": dated, "queue": counts})
+    else:
+        print_lines(labelled([("home", app.home.path), ("queue", tally(counts) or "empty")]))
+        print_lines(
+            _describe(supervisor) if supervisor else labelled([("supervisor", "none runs")])
+        )
+        print_lines(["", *host_table(fleet)] if fleet else [])
+    sys.exit(0 if supervisor or any(host.is_present for host in fleet) else EXIT_NO_SUPERVISOR)
+
+
+def _describe(supervisor: dict[str, Any]) -> list[str]:
+    running = supervisor["running"]
+    lines = labelled(
+        [
+            ("supervisor", "{state}, pid {pid} on {host}".format_map(supervisor)),
+            ("started", local_time(supervisor["started_at"])),
+            ("slots", f"{len(running)} of {supervisor['slots']} in use"),
+            ("blocked", "\n".join(supervisor["blocked"])),
+        ]
+    )
+    return [*lines, *_attempts(running)]
+
+
+def _attempts(running: list[dict[str, Any]]) -> list[str]:
+    header = ("JOB", "ATTEMPT", "PID", "PHASE", "FOR")
+    return ["", *table(header, map(_attempt_row, running))] if running else []
+
+
+def _attempt_row(attempt: dict[str, Any]) -> list[object]:
+    cells = [attempt[name] for name in ("job_id", "attempt", "pid", "phase")]
+    return [*cells, format_duration(attempt["seconds"])]
+
+
+@click.command()
+@click.option("--timeout", type=DELAY, help="Terminate the jobs that still run after this long.")
+@click.option("--now", is_flag=True, help="Terminate running jobs at once.")
+@click.option("--no-wait", is_flag=True, help="Return before the supervisor has exited.")
+@pass_app
+def stop(app: App, timeout: float | None, now: bool, no_wait: bool) -> None:
+    """Claim no more jobs, let running ones end, and stop the supervisor."""
+    supervisor = ask(app.home, "stop", timeout=timeout, now=now)
+    if supervisor is None:
+        print_lines([f"No supervisor runs on {app.home.path}."])
+    elif not no_wait:
+        _await_stop(app, supervisor)
+
+
+def _await_stop(app: App, supervisor: dict[str, Any]) -> None:
+    if supervisor["running"] and sys.stderr.isatty():
+        watch_drain(app.home, supervisor, _progress)
+        say("Stopped.")
+        return
+    if supervisor["running"] and supervisor["state"] == "draining":
+        say(_progress(supervisor)[0])
+    await_exit(supervisor["pid"], None)
+
+
+def _progress(supervisor: dict[str, Any]) -> list[str]:
+    running = supervisor["running"]
+    if supervisor["state"] == "stopping":
+        headline = f"Terminating {len(running)} running, and saving their work."
+    else:
+        headline = f"Waiting for {len(running)} running; `stop --now` terminates them."
+    return [headline, *_attempts(running)]
+
+
+@click.command()
+@pass_app
+def pause(app: App) -> None:
+    """Claim no jobs until `unpause` or a restart. Running jobs go on.
+
+    Exits 3 where no supervisor runs.
+    """
+    _say_state(_command(app, "pause"))
+
+
+@click.command()
+@pass_app
+def unpause(app: App) -> None:
+    """Claim jobs again.
+
+    Exits 3 where no supervisor runs.
+    """
+    _say_state(_command(app, "unpause"))
+
+
+@click.command()
+@pass_app
+def reload(app: App) -> None:
+    """Have the supervisor read its settings again. Running jobs keep theirs.
+
+    Exits 2 where the settings are bad, and the old ones stay. Exits 3 where no supervisor runs.
+    """
+    try:
+        answer = _command(app, "reload")
+    except InputError as error:
+        answer = {"error": error}
+    if "error" in answer:
+        raise InputError(f"{answer['error']}\nNothing was reloaded: the old settings stay.")
+    print_lines(["The settings were reloaded."])
+
+
+def _command(app: App, command: str) -> dict[str, Any]:
+    if (answer := ask(app.home, command)) is None:
+        say(f"No supervisor runs on {app.home.path}.")
+        sys.exit(EXIT_NO_SUPERVISOR)
+    return answer
+
+
+def _say_state(supervisor: dict[str, Any]) -> None:
+    use = f"{len(supervisor['running'])} of {supervisor['slots']} slots in use"
+    print_lines([f"The supervisor is {supervisor['state']}, with {use}.", *supervisor["blocked"]])

@@ -1,0 +1,95 @@
+"""`executor-ctl watch`: a job's log as a readable live view."""
+
+import os
+import subprocess
+import sys
+import time
+
+import click
+
+from executor.cli.app import App, pass_app
+from executor.cli.ctl.completion import job_ids
+from executor.cli.describe import attempt_ending, job_ending
+from executor.cli.logs import Follower, current_attempt
+from executor.cli.output import print_bytes, print_lines
+from executor.cli.params import POSITIVE
+from executor.model.fields import printable
+from executor.model.job import JobState
+from executor.model.outcome import AttemptRecord
+
+STYLES = {"call": "cyan", "problem": "red", "status": "yellow", "result": "bright_black"}
+TMUX_SESSION = "executor"
+TMUX_POLL = 1.0
+
+
+@click.command()
+@click.argument("job_id", metavar="[ID]", type=POSITIVE, required=False, shell_complete=job_ids)
+@click.option("--tmux", is_flag=True, help="Open a tmux window for the job, or each running job.")
+@click.option("-f", "--follow", is_flag=True, help="With --tmux: also for jobs that start later.")
+@pass_app
+def watch(app: App, job_id: int | None, tmux: bool, follow: bool) -> None:
+    """Follow a job: its agent's messages, tool calls, tasks and cost."""
+    if tmux:
+        _open_windows(app, job_id, follow)
+    elif job_id is None:
+        raise click.UsageError("Give a job's ID, or --tmux for every running job.")
+    else:
+        _narrate(app, job_id)
+
+
+def _narrate(app: App, job_id: int) -> None:
+    from executor.agents.transcript import Narrator
+
+    narrator = Narrator()
+
+    def show(data: bytes) -> None:
+        lines = (_styled(told.kind, told.text) for told in narrator.feed(data))
+        print_bytes("".join(lines).encode(sys.stdout.encoding, "backslashreplace"))
+
+    def on_attempt_end(attempt: AttemptRecord) -> None:
+        nonlocal narrator
+        show(b"\n")
+        print_lines([attempt_ending(attempt)])
+        narrator = Narrator()
+
+    follower = Follower(app.queue, job_id, current_attempt(app.queue.get(job_id)), show)
+    print_lines([job_ending(follower.follow(on_attempt_end=on_attempt_end))])
+
+
+def _styled(kind: str, text: str) -> str:
+    line = printable(text.expandtabs())
+    return (click.style(line, fg=STYLES.get(kind)) if sys.stdout.isatty() else line) + "\n"
+
+
+def _open_windows(app: App, job_id: int | None, follow: bool) -> None:
+    opened: set[int] = set()
+    while True:
+        running = (
+            app.queue.jobs(state=JobState.RUNNING) if job_id is None else [app.queue.get(job_id)]
+        )
+        for record in running:
+            if record.id not in opened:
+                opened.add(record.id)
+                _open_window(app, record.id)
+        if not follow:
+            break
+        time.sleep(TMUX_POLL)
+    if not opened:
+        print_lines(["No job is running."])
+    elif "TMUX" not in os.environ:
+        print_lines([f"Opened {len(opened)}. See them with: tmux attach -t {TMUX_SESSION}"])
+
+
+def _open_window(app: App, job_id: int) -> None:
+    """In the session that we run in, or else in one of our own."""
+    if "TMUX" in os.environ:
+        place = ["new-window", "-d"]
+    elif subprocess.run(
+        ["tmux", "has-session", "-t", f"={TMUX_SESSION}"], capture_output=True
+    ).returncode:
+        place = ["new-session", "-d", "-s", TMUX_SESSION]
+    else:
+        place = ["new-window", "-d", "-t", f"={TMUX_SESSION}:"]
+    view = [*app.argv_for("ctl"), "watch", str(job_id)]
+    if subprocess.run(["tmux", *place, "-n", f"job-{job_id}", "--", *view]).returncode:
+        raise ChildProcessError("tmux could not open a window")

@@ -1,0 +1,3 @@
+from executor.cli.host import main
+
+main()

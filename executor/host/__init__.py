@@ -1,0 +1,1 @@
+"""This package looks after a host: its readiness, its disk and its systemd units."""

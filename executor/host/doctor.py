@@ -1,0 +1,146 @@
+"""Examining a host as its supervisor would find it. Every fault comes with its remedy."""
+
+import os
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from executor.agents.installed import Agent
+from executor.attempt.secrets import read_secrets
+from executor.config.home import Home
+from executor.config.settings import GITHUB_URL, RepoSettings, SandboxUse, Settings
+from executor.forge import open_forge
+from executor.host.readiness import disk_fault, git_fault
+from executor.model.errors import AttemptError, ErrorKind, InputError
+from executor.process.clock import now
+from executor.process.scope import Scope
+from executor.process.sweep import sweep
+from executor.queue import open_queue
+from executor.queue.protocol import QueueError
+from executor.sandbox.bwrap import sandbox_fault
+from executor.secrets.redactor import Redactor
+from executor.workspace.git import git_credentials
+from executor.workspace.mirror import Mirror
+from executor.workspace.remote import read_head
+
+REMOTE_PATIENCE = 30.0
+REMEDIES = {
+    ErrorKind.REMOTE_REFUSED: "Give this user access: an SSH key and a known host, a credential "
+    "helper, or a forge_token_file. `git ls-remote URL` must work with no prompt.",
+    ErrorKind.FORGE_REFUSED: "Put a token that can write to the repository in forge_token_file.",
+    ErrorKind.NOT_FOUND: "Check forge_url, and that the token can see the repository.",
+    ErrorKind.FORGE_UNAVAILABLE: "Check forge_url and this host's network and proxy settings.",
+}
+UNREACHABLE = "Check its url in the settings, and this host's network and proxy settings."
+
+
+class Health(StrEnum):
+    OK = "ok"
+    NOTE = "note"
+    FAULT = "fault"
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    health: Health
+    text: str
+
+
+def examine(settings: Settings, expected_agents: Collection[str] = ()) -> Iterator[Finding]:
+    """A built-in agent that nothing asks for may be absent, unless it is among the expected."""
+    home = Home(settings.home)
+    yield Finding("settings", Health.OK, str(settings.file or "the defaults, with no file"))
+    yield _queue(settings)
+    if home.path.is_dir():
+        free = f"{home.free_bytes() / 2**30:.1f} GiB free"
+        yield _unless("disk", disk_fault(home, settings.min_free_disk), free)
+    yield _unless("git", no_git := git_fault(), "new enough")
+    if settings.sandbox is SandboxUse.OFF:
+        yield Finding("sandbox", Health.NOTE, "off: agents run with this user's full rights")
+    else:
+        yield _unless("sandbox", sandbox_fault(), "bubblewrap works")
+    wanted = {*expected_agents, *settings.agents, *(repo.agent for repo in settings.repos.values())}
+    for name in dict.fromkeys([*settings.all_agents, *filter(None, wanted)]):
+        yield _agent(name, settings, name in wanted)
+    for name, repo in settings.repos.items():
+        yield from () if no_git else [_remote(f"remote {name}", repo)]
+        yield from _forge(f"forge {name}", repo, home)
+        yield from _files(f"repo {name}", repo)
+
+
+def _unless(subject: str, fault: str | None, well: str) -> Finding:
+    return Finding(subject, Health.FAULT if fault else Health.OK, fault or well)
+
+
+def _queue(settings: Settings) -> Finding:
+    try:
+        with closing(open_queue(settings)) as queue:
+            return Finding("queue", Health.OK, f"{sum(queue.counts().values())} jobs")
+    except (InputError, QueueError, OSError) as error:
+        return Finding("queue", Health.FAULT, f"{error}. Check `home` and `queue` in the settings.")
+
+
+def _agent(name: str, settings: Settings, wanted: bool) -> Finding:
+    subject = f"agent {name}"
+    if name not in settings.all_agents:
+        return Finding(subject, Health.FAULT, f"A repository names it. Add [agents.{name}].")
+    agent = Agent(name, settings)
+    try:
+        identity = agent.probe()
+    except (AttemptError, OSError) as error:
+        is_absent = getattr(error, "kind", None) is ErrorKind.AGENT_MISSING
+        return Finding(
+            subject, Health.NOTE if is_absent and not wanted else Health.FAULT, str(error)
+        )
+    if (pause := agent.state.pause()) and pause.login == agent.login_fingerprint():
+        return Finding(subject, Health.FAULT, f"Paused: {pause.reason} See `executor-ctl status`.")
+    return Finding(
+        subject, Health.OK, " at ".join(filter(None, [identity.version, identity.program]))
+    )
+
+
+def _remote(subject: str, repo: RepoSettings) -> Finding:
+    scope = Scope(now() + REMOTE_PATIENCE, grace=1)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            mirror = Mirror(scope, Path(folder), repo.url, {})
+            mirror.git = mirror.git.using(**git_credentials(repo))
+            read_head(mirror, "main")
+        except AttemptError as error:
+            cause = (
+                "No answer." if error.kind is ErrorKind.TIMEOUT else " ".join(error.message.split())
+            )
+            return Finding(
+                subject, Health.FAULT, f"{cause} {REMEDIES.get(error.kind, UNREACHABLE)}"
+            )
+        finally:
+            sweep(scope)
+    return Finding(subject, Health.OK, "answers")
+
+
+def _forge(subject: str, repo: RepoSettings, home: Home) -> Iterator[Finding]:
+    try:
+        if forge := open_forge(repo, home):
+            forge.check_access()
+            yield Finding(subject, Health.OK, f"{repo.forge_kind} accepts the token")
+        elif GITHUB_URL.match(repo.url) and not repo.forge:
+            yield Finding(subject, Health.NOTE, "For pull requests, give it a forge_token_file.")
+    except AttemptError as error:
+        yield Finding(subject, Health.FAULT, f"{error} {REMEDIES.get(error.kind, '')}".strip())
+
+
+def _files(subject: str, repo: RepoSettings) -> Iterator[Finding]:
+    try:
+        read_secrets(Redactor(), repo.secrets)
+    except AttemptError as error:
+        yield Finding(subject, Health.FAULT, f"{error} Let this user read that file.")
+    database = repo.database and repo.database.admin_url_file
+    for path in (repo.signing_key, database, *repo.mounts, *repo.writable_mounts):
+        if path and os.path.isabs(path) and not os.access(path, os.R_OK):
+            yield Finding(
+                subject, Health.FAULT, f"{path} cannot be read. Make it, or mend the settings."
+            )

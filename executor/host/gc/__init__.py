@@ -1,0 +1,1 @@
+"""This package removes what has expired."""

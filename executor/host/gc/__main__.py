@@ -1,0 +1,41 @@
+"""The program that the courier starts for one round. It reads its settings from stdin."""
+
+import logging
+import os
+import pickle
+import signal
+import sys
+import threading
+from contextlib import closing
+
+from executor.host.gc.collect import collect
+from executor.host.gc.round import Round
+from executor.host.logging import start_logging
+from executor.model.errors import InputError
+from executor.queue import open_queue
+from executor.queue.protocol import QueueError
+
+log = logging.getLogger("executor.housekeeping")
+
+
+def main() -> None:
+    settings = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_die_with_the_courier, daemon=True).start()
+    start_logging(settings.log_format, only_problems=True)
+    try:
+        with closing(open_queue(settings)) as queue:
+            errors = collect(Round(settings, queue, dry_run=False, by_hand=False)).errors
+    except (InputError, QueueError, OSError) as error:
+        errors = [str(error)]
+    for message in errors:
+        log.warning("housekeeping: %s", message)
+
+
+def _die_with_the_courier() -> None:
+    """It alone holds the other end of stdin. The group is ours and that of any git we started."""
+    os.read(0, 1)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()

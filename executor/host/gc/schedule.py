@@ -1,0 +1,75 @@
+"""When the courier starts housekeeping, and how it sees that none of it is left behind."""
+
+import logging
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+from executor.config.settings import Settings
+from executor.host.control import await_exit
+from executor.process.clock import now
+from executor.process.tree import become_subreaper
+
+log = logging.getLogger(__name__)
+
+USUAL_INTERVAL, URGENT_INTERVAL = 3600.0, 300.0
+LOOK_EVERY = 30.0
+TIME_TO_FINISH = 4.0  # At exit. The supervisor kills a courier that takes five seconds to leave.
+STAMP = "housekeeping.stamp"  # Its mtime is the start of the last round.
+
+
+class Housekeeper:
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._next_look = 0.0
+
+    def attend(self, settings: Settings, *, short_of_space: bool) -> None:
+        if self._process and await_exit(self._process.pid, 0):
+            self._end()
+        if self._process or now() < self._next_look:
+            return
+        self._next_look = now() + LOOK_EVERY
+        try:
+            if _take_turn(settings, URGENT_INTERVAL if short_of_space else USUAL_INTERVAL):
+                self._start(settings)
+        except OSError as error:
+            log.warning("housekeeping could not start: %s", error)
+
+    def close(self, settings: Settings) -> None:
+        if self._process and not await_exit(self._process.pid, TIME_TO_FINISH):
+            soon_due = time.time() - USUAL_INTERVAL + URGENT_INTERVAL
+            with suppress(OSError):
+                os.utime(settings.home / STAMP, (soon_due, soon_due))
+        self._end()
+
+    def _start(self, settings: Settings) -> None:
+        """A new program, since a fork must not open a database that its parent has open."""
+        become_subreaper()
+        argv = [sys.executable, "-P", "-m", "executor.host.gc"]
+        self._process = subprocess.Popen(argv, bufsize=0, stdin=subprocess.PIPE, process_group=0)
+        assert self._process.stdin
+        self._process.stdin.write(pickle.dumps(settings))
+
+    def _end(self) -> None:
+        """It is not reaped until its group is killed, so the group's id is still its own."""
+        process, self._process = self._process, None
+        if process:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()
+            with suppress(ChildProcessError):
+                while True:
+                    os.waitpid(-process.pid, 0)
+
+
+def _take_turn(settings: Settings, interval: float) -> bool:
+    """A new home has nothing to clear. A stamp from the future counts as old."""
+    stamp = settings.home / STAMP
+    known = stamp.exists()
+    if known and abs(time.time() - stamp.stat().st_mtime) < interval:
+        return False
+    stamp.touch()
+    return known

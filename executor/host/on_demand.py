@@ -1,0 +1,84 @@
+"""Seeing that particular jobs get run, by whichever supervisor there is or by one started for them.
+
+A supervisor started on demand claims only its patrons' jobs, and exits once idle with no patron.
+"""
+
+import subprocess
+import time
+from typing import Any, Self
+
+from executor.config.home import Home
+from executor.host.control import ANSWER_TIMEOUT, await_exit, connect, supervisor_pid
+from executor.process.channel import Channel
+
+START_TIMEOUT = 30.0
+LEAVING = ("draining", "stopping")
+
+
+class Patron:
+    def __init__(self, home: Home, job_ids: list[int], start_argv: list[str]) -> None:
+        self._home, self._job_ids, self._start_argv = home, job_ids, start_argv
+        self._channel: Channel | None = None
+        self._started: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._channel:
+            return
+        answer = self._ask({"command": "leave"})
+        self._channel.close()
+        if answer and answer["state"] in LEAVING and not answer["running"]:
+            await_exit(answer["pid"], ANSWER_TIMEOUT)
+
+    def ensure(self) -> None:
+        if self._channel:
+            self._channel.receive()
+            if self._channel.connected:
+                return
+            self._channel.close()
+        give_up = time.monotonic() + START_TIMEOUT
+        while not self._enlist():
+            if time.monotonic() > give_up:
+                raise TimeoutError("no supervisor could be started")
+            self._start_if_none()
+            time.sleep(0.005)
+
+    def _enlist(self) -> bool:
+        self._channel = connect(self._home)
+        answer = self._channel and self._ask({"command": "serve", "jobs": self._job_ids})
+        if not answer:
+            return False
+        ours = self._started
+        if (
+            ours
+            and ours.poll() is None
+            and ours.pid != answer["pid"]
+            and answer["state"] not in LEAVING
+        ):
+            # It lost the race, and must find that out while the winner still holds the lock.
+            await_exit(ours.pid, START_TIMEOUT)
+        return True
+
+    def _ask(self, request: dict[str, object]) -> dict[str, Any] | None:
+        assert self._channel
+        self._channel.send(request)
+        answer: dict[str, Any] | None = self._channel.await_message(ANSWER_TIMEOUT)
+        return answer
+
+    def _start_if_none(self) -> None:
+        if self._started and self._started.poll() is None:
+            return
+        if self._started and self._started.returncode > 0:
+            raise ChildProcessError(f"the supervisor failed; see {self._home.on_demand_log}")
+        if supervisor_pid(self._home) is None:
+            # Not our own streams: it may outlive us, and whoever reads them would wait for it.
+            with self._home.on_demand_log.open("wb") as log:
+                self._started = subprocess.Popen(
+                    self._start_argv,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )

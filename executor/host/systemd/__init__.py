@@ -1,0 +1,1 @@
+"""This package runs the executor under systemd."""

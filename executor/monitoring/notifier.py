@@ -1,0 +1,172 @@
+"""Finds what has happened and sends word of it. Each entry has a thread, and delays no other.
+
+One ``[[notify]]`` entry, and the sending of what it is owed.
+"""
+
+import hashlib
+import json
+import logging
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from executor.config.settings import NotifySettings
+from executor.model.errors import InputError
+from executor.monitoring import events
+from executor.monitoring.events import AgentPause, pauses
+from executor.process.clock import now
+from executor.queue.db.protocol import Transaction
+from executor.queue.protocol import QueueError
+from executor.queue.store import hosts, notices
+from executor.queue.store.notices import Notice
+from executor.queue.store.store import Store
+
+log = logging.getLogger(__name__)
+
+CLAIM = 90.0  # Longer than any delivery. After a crash, it is sent again once this has passed.
+LONGEST_PAUSE = 900.0
+GIVE_UP_AFTER = 86400.0
+TIME_TO_SWEEP = 0.5
+
+
+class Target:
+    def __init__(self, store: Store, entry: NotifySettings, name: str) -> None:
+        self.entry, self.name, self._store = entry, name, store
+        place = json.dumps([entry.command, entry.url, entry.url_file, entry.secret_file])
+        self.id = hashlib.sha256(place.encode()).hexdigest()
+        self._sending: Notice | None = None
+        self._keeper: subprocess.Popen[bytes] | None = None
+        self._abandoned = False
+        with store.transaction(write=True) as tx:
+            self.since = notices.subscribe(tx, self.id)
+
+    def send_next(self) -> bool:
+        """Says whether to go on at once."""
+        with self._store.transaction(write=False) as tx:
+            notice = notices.first_due(tx, self.id)
+        if not notice or self._abandoned:
+            return False
+        with self._store.transaction(write=True, alone=False) as tx:
+            if not notices.claim(tx, notice, CLAIM):
+                return True
+        self._sending = notice
+        fault = self._run(notice.event) if self.entry.command else self._post(notice.event)
+        if not (fault and self._abandoned):
+            self._settle(notice, fault)
+        self._sending = None
+        return not fault
+
+    def abandon(self) -> None:
+        """What is under way is left for the next run."""
+        self._abandoned = True
+        notice, keeper = self._sending, self._keeper
+        if keeper and keeper.stdin:
+            keeper.stdin.close()
+            with suppress(subprocess.TimeoutExpired):
+                keeper.wait(TIME_TO_SWEEP)
+        if notice:
+            with self._store.transaction(write=True, alone=False) as tx:
+                notices.put_off(tx, notice, 0)
+
+    def _settle(self, notice: Notice, fault: str | None) -> None:
+        with self._store.transaction(write=True, alone=False) as tx:
+            again = fault and tx.now - notice.queued_at < GIVE_UP_AFTER
+            if again:
+                notices.put_off(tx, notice, min(2 ** min(notice.failures, 20), LONGEST_PAUSE))
+            else:
+                notices.remove(tx, notice)
+        if fault and not (again and notice.failures):
+            log.warning("%s: %s; %s", self.name, fault, "trying again" if again else "giving up")
+
+    def _post(self, event: str) -> str | None:
+        from executor.monitoring.webhook import post
+
+        return post(self.entry, json.loads(event))
+
+    def _run(self, event: str) -> str | None:
+        argv = [sys.executable, "-P", "-m", "executor.monitoring.run_command", *self.entry.command]
+        pipe = subprocess.PIPE
+        try:
+            with subprocess.Popen(argv, 0, stdin=pipe, stdout=pipe, process_group=0) as keeper:
+                assert keeper.stdin and keeper.stdout
+                self._keeper = keeper
+                keeper.stdin.write(f"{event}\n".encode())
+                fault = keeper.stdout.read().decode(errors="replace")
+        except (OSError, ValueError) as error:
+            return str(error)
+        return fault or ("the command was cut short" if keeper.returncode else None)
+
+
+LOOK_EVERY = 0.5
+AT_ONCE = 200
+STALE_AFTER = 7 * 86400.0
+
+
+class Herald:
+    def __init__(self, store: Store, entries: Sequence[NotifySettings]) -> None:
+        """Whatever ends after this has returned will be told."""
+        self._store, self._leaving = store, threading.Event()
+        self._targets = [Target(store, entry, f"notify[{n}]") for n, entry in enumerate(entries)]
+        self._since = min(target.since for target in self._targets)
+        self._stopped = False
+        with store.transaction(write=True) as tx:
+            notices.expire(tx, STALE_AFTER)
+        self._threads = [
+            threading.Thread(target=self._attend, args=[target], daemon=True)
+            for target in self._targets
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def wind_up(self) -> None:
+        """Start on a last round."""
+        self._leaving.set()
+
+    def close(self, deadline: float) -> None:
+        self.wind_up()
+        for thread in self._threads:
+            thread.join(max(0.0, deadline - now()))
+        self._stopped = True
+        for target in self._targets:
+            with suppress(QueueError, InputError):
+                target.abandon()
+
+    def _attend(self, target: Target) -> None:
+        failing = last_round = False
+        while not last_round:
+            last_round = self._leaving.is_set()
+            try:
+                while not self._stopped and self._collect() | target.send_next():
+                    pass
+                failing = False
+            except (QueueError, InputError) as error:
+                if not (failing or self._stopped):
+                    log.warning("%s: %s", target.name, error)
+                failing = True
+            self._leaving.wait(LOOK_EVERY)
+
+    def _collect(self) -> bool:
+        """Says whether it found anything. An idle queue is only read."""
+        with self._store.transaction(write=False) as tx:
+            if not (notices.any_endings(tx) or self._new_pauses(tx)):
+                return False
+        with self._store.transaction(write=True) as tx:
+            since = max(self._since, tx.now - STALE_AFTER)
+            for record in notices.take_endings(tx, since, AT_ONCE):
+                self._owe(tx, events.of_ending(record), record.finished_at or tx.now)
+            for pause in self._new_pauses(tx):
+                notices.note_pause(tx, pause.host.id, pause.agent, pause.until)
+                self._owe(tx, events.of_pause(pause), pause.host.seen_at)
+        return True
+
+    def _new_pauses(self, tx: Transaction) -> list[AgentPause]:
+        known = notices.noticed_pauses(tx)
+        latest = {(pause.host.id, pause.agent): pause for pause in pauses(hosts.hosts(tx))}
+        return [pause for key, pause in latest.items() if (*key, pause.until) not in known]
+
+    def _owe(self, tx: Transaction, event: events.Event, at: float) -> None:
+        wanting = (t for t in self._targets if event["event"] in t.entry.events and at >= t.since)
+        for target_id in {target.id for target in wanting}:
+            notices.add(tx, event["id"], target_id, json.dumps(event))

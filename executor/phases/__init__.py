@@ -1,0 +1,1 @@
+"""This package holds the phases that job types compose."""

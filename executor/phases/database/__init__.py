@@ -1,0 +1,1 @@
+"""This package gives an attempt a PostgreSQL database of its own."""

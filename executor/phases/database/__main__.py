@@ -1,0 +1,21 @@
+import sys
+
+import msgspec
+
+from executor.phases.database.messages import Answer, Request
+
+
+def main() -> None:
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=Request)
+    try:
+        from executor.phases.database.admin import serve
+    except ImportError as error:
+        remedy = "Run: pip install 'worktree-executor[postgres]'"
+        answer = Answer(error=f"psycopg cannot be imported ({error}). {remedy}")
+    else:
+        answer = serve(request)
+    sys.stdout.buffer.write(msgspec.json.encode(answer))
+
+
+if __name__ == "__main__":
+    main()

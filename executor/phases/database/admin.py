@@ -1,0 +1,170 @@
+"""What is said to the server. The admin needs only CREATEROLE and CREATEDB.
+
+Reading the admin's URL, and making a job's from it.
+"""
+
+import time
+from pathlib import Path
+from typing import LiteralString
+from urllib.parse import quote, urlencode
+
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.sql import SQL, Identifier, Literal
+
+from executor.model.errors import InputError
+from executor.phases.database.messages import Access, Answer, Create, Drop, Request
+
+SHARED_WITH_JOBS = ("sslmode", "sslrootcert")
+MALFORMED = (
+    "It must hold one URL, as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any @, / or % "
+    "in the password percent-encoded."
+)
+
+
+def read_admin_url(file: str) -> str:
+    """A parser's complaint quotes the URL, so none is passed on."""
+    try:
+        url = Path(file).read_text().strip()
+        parts = conninfo_to_dict(url)
+    except OSError as error:
+        raise InputError(f"{error.strerror}. Save the admin's URL there.") from None
+    except (psycopg.Error, ValueError):
+        raise InputError(MALFORMED) from None
+    # A bare @ or / would move the rest of a password into these, which errors do quote.
+    spilled = any("@" in str(parts.get(key)) for key in ("host", "port", "dbname"))
+    if spilled or "\n" in url or not url.startswith(("postgresql://", "postgres://")):
+        raise InputError(MALFORMED)
+    return url
+
+
+def job_access(admin: psycopg.Connection, admin_url: str, name: str, password: str) -> Access:
+    """It names the very server that the admin reached, of however many the URL lists."""
+    given, host, port = conninfo_to_dict(admin_url), admin.info.host, admin.info.port
+    used = admin.info.get_parameters() | given
+    query = {key: str(used[key]) for key in SHARED_WITH_JOBS if key in used}
+    if "hostaddr" in given:
+        query["hostaddr"] = admin.info.hostaddr
+    if host.startswith(("/", "@")):
+        address, query = "", query | {"host": host, "port": str(port)}
+    else:
+        address = f"[{quote(host, safe=':')}]:{port}" if ":" in host else f"{host}:{port}"
+    url = f"postgresql://{name}:{password}@{address}/{name}?{urlencode(query, quote_via=quote)}"
+    return Access(
+        url=url.removesuffix("?"),
+        paths=[path for path in (host, query.get("sslrootcert", "")) if path.startswith("/")],
+        admin_password=admin.info.password,
+        admin_is_open=not (admin.pgconn.used_password or "sslcert" in given),
+    )
+
+
+CONNECT_TIMEOUT = 10
+# The server would go on with a statement whose client has been killed.
+STATEMENT_TIMEOUT = "50s"
+POLL = 0.02
+
+
+def serve(request: Request) -> Answer:
+    try:
+        url = read_admin_url(request.admin_url_file)
+        with _connect(url) as admin:
+            if isinstance(request, Create):
+                return Answer(access=_create(admin, url, request.name, request.password))
+            if isinstance(request, Drop):
+                _drop(admin, url, request.name)
+                return Answer()
+            roles = "SELECT rolname FROM pg_roles WHERE rolname ~ %s"
+            return Answer(names=_column(admin, roles, f"^{request.prefix}[0-9]+_[0-9]+$"))
+    except InputError as error:
+        return Answer(error=str(error))
+    except errors.InsufficientPrivilege as error:
+        return Answer(error=f"{_cause(error)}. Give the admin CREATEROLE and CREATEDB.")
+    except psycopg.Error as error:
+        return Answer(error=f"{_cause(error)}. Check that the server is up and the URL is right.")
+
+
+def _create(admin: psycopg.Connection, url: str, name: str, password: str) -> Access:
+    """The role comes first and goes last, so whatever is left is found by looking for roles."""
+    _drop(admin, url, name)  # A replaced queue gives out the same ids again.
+    # Hashed here, so that the server's log cannot hold the password.
+    hashed = admin.pgconn.encrypt_password(password.encode(), name.encode()).decode()
+    with admin.transaction():
+        admin.execute(SQL("CREATE ROLE {} LOGIN PASSWORD {}").format(Identifier(name), hashed))
+        _run(admin, "GRANT {0} TO CURRENT_USER", name)
+    # Any role can connect to template1, where it could leave data or hold up the copy.
+    _run(admin, "CREATE DATABASE {0} OWNER {0} TEMPLATE template0 ALLOW_CONNECTIONS false", name)
+    _run(admin, "REVOKE ALL ON DATABASE {0} FROM PUBLIC", name)
+    _run(admin, "ALTER DATABASE {0} ALLOW_CONNECTIONS true", name)
+    access = job_access(admin, url, name, password)
+    try:
+        _connect(access.url).close()
+    except psycopg.OperationalError as error:
+        remedy = "Let new roles log in with a password, in pg_hba.conf."
+        raise InputError(f"{_cause(error)}. {remedy}") from None
+    return access
+
+
+def _drop(admin: psycopg.Connection, url: str, name: str) -> None:
+    # Held until the session ends, so this waits out a statement whose client has died.
+    admin.execute("SELECT pg_advisory_lock(hashtextextended(%s, 0))", [name])
+    if not _column(admin, "SELECT rolname FROM pg_roles WHERE rolname = %s", name):
+        return
+    _run(admin, "ALTER ROLE {0} NOLOGIN", name)
+    _end_sessions(admin, name)
+    _roll_back_prepared(admin, url, name)
+    _drop_database(admin, name)
+    elsewhere = """SELECT DISTINCT datname FROM pg_shdepend JOIN pg_database d ON d.oid = dbid
+        WHERE refclassid = 'pg_authid'::regclass AND refobjid = %s::regrole"""
+    for database in _column(admin, elsewhere, name):
+        with _connect(url, database) as there:
+            _run(there, "DROP OWNED BY {0} CASCADE", name)
+    _run(admin, "DROP OWNED BY {0} CASCADE", name)  # Its rights to other databases.
+    _run(admin, "DROP ROLE {0}", name)
+
+
+def _end_sessions(admin: psycopg.Connection, role: str) -> None:
+    end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = %s"
+    while _column(admin, end, role):
+        time.sleep(POLL)
+
+
+def _roll_back_prepared(admin: psycopg.Connection, url: str, role: str) -> None:
+    """These outlive their sessions, and not even FORCE drops a database that has one."""
+    prepared = "SELECT database, gid FROM pg_prepared_xacts WHERE owner = %s"
+    for database, gid in admin.execute(prepared, [role]).fetchall():
+        with _connect(url, database) as there:
+            _run(there, "SET ROLE {0}", role)
+            there.execute(SQL("ROLLBACK PREPARED {}").format(Literal(gid)))
+
+
+def _drop_database(admin: psycopg.Connection, name: str) -> None:
+    if _column(admin, "SELECT datname FROM pg_database WHERE datname = %s AND datistemplate", name):
+        _run(admin, "ALTER DATABASE {0} IS_TEMPLATE false", name)
+    try:
+        _run(admin, "DROP DATABASE IF EXISTS {0} WITH (FORCE)", name)
+    except errors.InsufficientPrivilege:
+        # FORCE refuses at once over a session that the admin may not end. This waits for it.
+        _run(admin, "DROP DATABASE IF EXISTS {0}", name)
+
+
+def _connect(url: str, database: str | None = None) -> psycopg.Connection:
+    """A database's owner can set its search path, and so choose what a bare name would run."""
+    timeout = conninfo_to_dict(url).get("connect_timeout", CONNECT_TIMEOUT)
+    connection = psycopg.connect(url, dbname=database, autocommit=True, connect_timeout=timeout)
+    connection.execute(
+        f"SET search_path = pg_catalog; SET statement_timeout = '{STATEMENT_TIMEOUT}'"
+    )
+    return connection
+
+
+def _run(connection: psycopg.Connection, statement: LiteralString, name: str) -> None:
+    connection.execute(SQL(statement).format(Identifier(name)))
+
+
+def _column(connection: psycopg.Connection, query: LiteralString, value: str) -> list[str]:
+    return [row[0] for row in connection.execute(query, [value])]
+
+
+def _cause(error: psycopg.Error) -> str:
+    return str(error).partition("\n")[0].removesuffix(".")

@@ -1,0 +1,119 @@
+"""A PostgreSQL database and role that last for one attempt.
+
+Their name follows from the attempt's record, so nothing more is written down to find them after a
+crash. The server is spoken to by a program of its own, which can be ended whatever it waits for.
+"""
+
+import hashlib
+import os
+import secrets
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from executor.attempt.attempt import Attempt
+from executor.attempt.record import Record
+from executor.config.home import Home
+from executor.config.settings import DatabaseSettings, Settings
+from executor.model.errors import AttemptError, ErrorKind
+from executor.phases.database.messages import Answer, Create, Drop, Find, Request
+from executor.process.child import Child, Command
+from executor.process.clock import now
+
+USUAL_VARIABLE = "DATABASE_URL"
+NOWHERE = "postgresql://no-database-for-this-job.invalid/none"
+PATIENCE = 60.0
+PATIENCE_AFTER_STOP = 10.0
+ADMIN = (sys.executable, "-P", "-m", "executor.phases.database")
+
+Transport = Callable[[bytes], bytes]  # Gives nothing where the program ran out of time.
+
+
+def provide(attempt: Attempt, database: DatabaseSettings | None) -> None:
+    if USUAL_VARIABLE not in attempt.job.env:
+        attempt.variables[USUAL_VARIABLE] = NOWHERE
+    if database is None:
+        return
+    file, password = database.admin_url_file, secrets.token_hex(24)
+    name = name_prefix(attempt.home) + _suffix(str(attempt.claim.lease))
+    attempt.secrets.add(password)
+    attempt.resources.callback(_drop_or_leave, attempt, Drop(file, name))
+    try:
+        access = _ask(Create(file, name, password), partial(_under_scope, attempt)).access
+    except ConnectionError as error:
+        message = f"The job's database could not be made. {error}"
+        raise AttemptError(ErrorKind.DATABASE_UNAVAILABLE, message) from error
+    assert access
+    if access.admin_password:
+        attempt.secrets.add(access.admin_password)
+    if access.admin_is_open:
+        attempt.log.note("the database server asks its admin for no password, so nor would a job")
+    attempt.variables[database.variable] = access.url
+    attempt.confinement.mounts.extend(map(Path, access.paths))
+
+
+def drop_for(settings: Settings, record: Record) -> None:
+    """For an attempt that died, whether or not it had got as far as its database."""
+    if database := record.repo and settings.repo(record.repo).database:
+        drop(database.admin_url_file, Home(settings.home), str(record.lease))
+
+
+def drop(admin_url_file: str, home: Home, attempt: str) -> None:
+    _ask(Drop(admin_url_file, name_prefix(home) + _suffix(attempt)), _blocking)
+
+
+def attempts_with_one(admin_url_file: str, home: Home) -> list[str]:
+    prefix = name_prefix(home)
+    names = _ask(Find(admin_url_file, prefix), _blocking).names
+    return [name.removeprefix(prefix).replace("_", ".") for name in names]
+
+
+def name_prefix(home: Home) -> str:
+    """Hosts that share a server may have the same path, and a copied home has the same id."""
+    identity = home.host_id.read_bytes() + os.fsencode(home.path.resolve())
+    return f"executor_{hashlib.sha256(identity).hexdigest()[:12]}_"
+
+
+def _suffix(attempt: str) -> str:
+    return attempt.replace(".", "_")
+
+
+def _drop_or_leave(attempt: Attempt, request: Drop) -> None:
+    """A failure here takes nothing from the job's result."""
+    try:
+        with attempt.scope.shielded(PATIENCE_AFTER_STOP):
+            _ask(request, partial(_under_scope, attempt))
+    except (AttemptError, OSError) as error:
+        attempt.log.note(f"housekeeping will drop any database {request.name}: {error}")
+
+
+def _ask(request: Request, transport: Transport) -> Answer:
+    try:
+        answer = msgspec.json.decode(transport(msgspec.json.encode(request)), type=Answer)
+    except msgspec.DecodeError:
+        answer = Answer(error=f"The server gave no answer within {PATIENCE:.0f}s. Check on it.")
+    if answer.error:
+        raise ConnectionError(f"{request.admin_url_file}: {answer.error}")
+    return answer
+
+
+def _under_scope(attempt: Attempt, request: bytes) -> bytes:
+    output = bytearray()
+    command = Command(argv=ADMIN, cwd=attempt.home.path, env=os.environ | attempt.marks)
+    with Child(attempt.scope, command, output.extend, attempt.log.write) as child:
+        child.send(request)
+        child.close_stdin()
+        child.wait(now() + PATIENCE)
+    attempt.scope.raise_if_interrupted()
+    return bytes(output)
+
+
+def _blocking(request: bytes) -> bytes:
+    try:
+        return subprocess.run(ADMIN, input=request, stdout=subprocess.PIPE, timeout=PATIENCE).stdout
+    except subprocess.TimeoutExpired:
+        return b""

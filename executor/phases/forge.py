@@ -1,0 +1,108 @@
+"""An attempt's way to its repository's forge."""
+
+import os
+import select
+import threading
+from collections.abc import Callable, Collection, Container
+from concurrent.futures import Future
+from functools import cache, partial
+from typing import Any, TypeVar, cast
+
+from executor.attempt.attempt import Attempt
+from executor.forge import open_forge
+from executor.forge.protocol import Forge
+from executor.model.errors import AttemptError, ErrorKind
+from executor.model.evidence import PullSeen
+from executor.model.pull import Ci, Pull, PullState, judge_ci
+from executor.process.clock import NEVER
+from executor.process.scope import Scope
+
+T = TypeVar("T")
+
+
+@cache
+def reach_forge(attempt: Attempt) -> Forge | None:
+    """None for a plain remote."""
+    forge = open_forge(attempt.settings.repo(attempt.job.repo or ""), attempt.home)
+    return forge and cast(Forge, _Interruptible(forge, attempt.scope))
+
+
+def require_forge(attempt: Attempt, what: str = "") -> Forge:
+    if forge := reach_forge(attempt):
+        return forge
+    raise AttemptError(
+        ErrorKind.NO_FORGE,
+        f"{what or f'A {attempt.job.type} job'} needs a forge. Give the repository `forge` and "
+        "`forge_token_file` in a [repos.NAME] table of the settings.",
+    )
+
+
+def current_pull(attempt: Attempt) -> Pull | None:
+    """The one that the job names, or else the open one of its branch."""
+    job = attempt.job
+    if job.pr:
+        return observe(attempt, require_forge(attempt, "A job on a pull request").pull(job.pr))
+    forge = reach_forge(attempt)
+    found = forge.find_pull(job.branch) if forge and job.branch else None
+    return observe(attempt, found) if found and found.state is PullState.OPEN else None
+
+
+def observe(attempt: Attempt, pull: Pull) -> Pull:
+    attempt.evidence.pull = PullSeen(
+        number=pull.number,
+        url=pull.url,
+        state=pull.state,
+        head=pull.head,
+        base=pull.base,
+        merge_commit=pull.merge_commit,
+    )
+    return pull
+
+
+def read_ci(attempt: Attempt, pull: Pull, deferred: Collection[str]) -> Ci:
+    forge, has_ci = require_forge(attempt), attempt.settings.repo(attempt.job.repo or "").has_ci
+    checks, required = forge.checks(pull.head), forge.required_checks(pull.base)
+    return judge_ci(checks, required, deferred, has_ci=has_ci)
+
+
+class _Interruptible:
+    """Each call runs in a thread, while the attempt goes on attending to its lease and deadline."""
+
+    def __init__(self, forge: Forge, scope: Scope) -> None:
+        self._forge, self._scope = forge, scope
+        self._done = os.eventfd(0)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = getattr(self._forge, name)
+        return lambda *args, **options: self._call(partial(method, *args, **options))
+
+    def descriptors(self) -> list[tuple[int, int]]:
+        return [(self._done, select.POLLIN)]
+
+    def due(self) -> float:
+        return NEVER
+
+    def attend(self, ready: Container[int]) -> None:
+        if self._done in ready:
+            os.eventfd_read(self._done)
+
+    def _call(self, function: Callable[[], T]) -> T:
+        future: Future[T] = Future()
+
+        def work() -> None:
+            try:
+                future.set_result(function())
+            except Exception as error:
+                future.set_exception(error)
+            os.eventfd_write(self._done, 1)
+
+        self._scope.check()
+        threading.Thread(target=work, daemon=True).start()
+        self._scope.watchers.append(self)
+        try:
+            while not future.done():
+                self._scope.raise_if_interrupted()
+                self._scope.wait()
+        finally:
+            self._scope.watchers.remove(self)
+        return future.result()

@@ -1,0 +1,110 @@
+"""Finishing for an attempt that died: its processes ended, its work saved, its report written."""
+
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from executor.attempt.record import Record, read_record, record_path
+from executor.attempt.run import fail
+from executor.attempt.scratch import Scratch
+from executor.attempt.secrets import learn_agent_secrets, learn_host_secrets
+from executor.config.home import Home
+from executor.config.settings import Settings
+from executor.model.errors import AttemptError, ErrorKind
+from executor.model.evidence import Cleanup, CleanupVerdict
+from executor.model.exchange import work_name
+from executor.model.outcome import Classification, Outcome
+from executor.phases.checkout import CHECKPOINT_ALLOWANCE, rescue
+from executor.phases.database import provide
+from executor.process import tree
+from executor.process.cgroup import Cgroup
+from executor.process.child import KILL_PATIENCE
+from executor.process.clock import NEVER, now
+from executor.process.marks import OWNERSHIP_VARIABLE, POLL, hunt
+from executor.process.scope import Scope
+from executor.process.sweep import sweep
+from executor.process.tree import ProcessId, boot_id
+from executor.secrets.redactor import Redactor
+from executor.workspace.mirror import Mirror
+from executor.workspace.worktree.pool import Pool
+
+
+def salvage(
+    record: Record, settings: Settings, cause: AttemptError, swept: Cleanup | None
+) -> Outcome:
+    """`swept` is the supervisor's own verdict, where it lived to inherit the processes."""
+    home, scope = Home(settings.home), Scope(NEVER, settings.grace)
+    with scope.shielded(CHECKPOINT_ALLOWANCE):
+        if swept is None:
+            record = _let_finish(scope, home, record)
+        if record.finished:
+            return record.outcome
+        outcome = record.outcome
+        cleanup = swept or _hunt(scope, record)
+        emptied = record.cgroup and Cgroup(Path(record.cgroup)).remove()
+        # A sandbox ends with its init, and that ends with the attempt.
+        if (emptied or outcome.evidence.sandboxed) and not cleanup.survivors:
+            cleanup = Cleanup(killed=cleanup.killed)
+        outcome.evidence.cleanup = outcome.evidence.cleanup.then(cleanup)
+        secrets = _known_secrets(settings, record)
+        fail(outcome, cause, secrets)
+        try:
+            _save_work(scope, settings, record)
+        except (AttemptError, OSError) as error:
+            message = f"Its work is still in its worktree, for the next attempt to save: {error}"
+            fail(outcome, AttemptError(ErrorKind.HOST_FAULT, message), secrets)
+        with suppress(AttemptError, OSError):  # Housekeeping tries again.
+            provide.drop_for(settings, record)
+        sweep(scope)
+    scratch = Scratch(home, record.lease)
+    with suppress(OSError):
+        outcome.evidence.artifacts += scratch.keep_artifacts(secrets)[0]
+    scratch.remove()
+    record.finished = True
+    with suppress(OSError):
+        record.save(home)
+    return outcome
+
+
+def _known_secrets(settings: Settings, record: Record) -> Redactor:
+    secrets = Redactor()
+    learn_host_secrets(secrets, settings, record.repo)
+    learn_agent_secrets(secrets, settings)
+    return secrets
+
+
+def _let_finish(scope: Scope, home: Home, record: Record) -> Record:
+    """An attempt that outlived its supervisor is best placed to sweep and report for itself."""
+    attempt = record.attempt
+    if record.boot_id != boot_id() or not attempt or not attempt.alive:
+        return read_record(record_path(home, record.lease)) or record
+    give_up = now() + scope.grace + KILL_PATIENCE + CHECKPOINT_ALLOWANCE / 2
+    while attempt.alive and now() < give_up:
+        attempt.send(signal.SIGCONT)
+        scope.wait(now() + POLL)
+    record = read_record(record_path(home, record.lease)) or record
+    if attempt.alive:
+        record.processes += filter(None, map(ProcessId.of, tree.with_descendants([attempt.pid])))
+    return record
+
+
+def _hunt(scope: Scope, record: Record) -> Cleanup:
+    if record.boot_id != boot_id():
+        # Records are not synced to disk, so after a reboot they cannot show that nothing ran.
+        if record.outcome.classification is Classification.NOT_LAUNCHED:
+            record.outcome.classification = Classification.LOST
+        return Cleanup()
+    if record.ownership_token is None:
+        return Cleanup()
+    return hunt(scope, record.ownership_token, record.processes)
+
+
+def _save_work(scope: Scope, settings: Settings, record: Record) -> None:
+    if not record.repo:
+        return
+    marks = {OWNERSHIP_VARIABLE: record.ownership_token} if record.ownership_token else {}
+    mirror = Mirror(scope, Home(settings.home).repos, settings.repo(record.repo).url, marks)
+    evidence = record.outcome.evidence
+    for tenancy in Pool(mirror).abandoned(work_name(record.lease.job_id, record.submitted_at)):
+        reusable = evidence.cleanup.verdict is CleanupVerdict.CONFIRMED
+        evidence.checkpoint = rescue(tenancy, reusable=reusable) or evidence.checkpoint

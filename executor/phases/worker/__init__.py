@@ -1,0 +1,1 @@
+"""This package launches a job's worker and judges how it ended."""

@@ -1,0 +1,199 @@
+"""An agent as a worker: what it is given, and what its ending means."""
+
+import re
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from executor.agents.adapter import Capability, LaunchRequest
+from executor.agents.guard.launcher import ensure_launcher
+from executor.agents.installed import Agent, programs_of, scripts_of
+from executor.agents.ledger import Ledger
+from executor.agents.state import Pause
+from executor.attempt.attempt import Attempt
+from executor.attempt.log import Tail
+from executor.attempt.programs import Program, describe_exit
+from executor.model.errors import AttemptError, ErrorKind
+from executor.model.evidence import AgentRun
+from executor.phases.worker.conversation import Conversation
+from executor.process import files
+from executor.process.child import Child
+
+GUARD_TIMEOUT = 20
+# Where the agent does not say when to come back.
+PAUSES = {ErrorKind.NOT_LOGGED_IN: 300.0, ErrorKind.USAGE_LIMIT: 900.0}
+SHORTEST_PAUSE = 1.0
+LAST_WORDS = 2000
+PIPE_SIZE = 2**16
+
+
+def admit_agent(attempt: Attempt) -> Agent:
+    """Refuse what the agent does not declare that it can do."""
+    job = attempt.job
+    if not job.agent or job.agent not in attempt.settings.all_agents:
+        raise AttemptError(ErrorKind.AGENT_MISSING, f"The settings have no [agents.{job.agent}].")
+    agent = Agent(job.agent, attempt.settings)
+    settings, posture = agent.settings, job.posture or agent.settings.posture
+    wishes = {
+        Capability.MODEL: job.model or settings.model,
+        Capability.BACKGROUND_TASKS: job.optional_watchers,
+        Capability.MCP: settings.mcp,
+        Capability.COST: job.max_cost or settings.max_job_cost or settings.max_daily_cost,
+    }
+    lacking = [str(c) for c, wish in wishes.items() if wish and c not in agent.adapter.capabilities]
+    lacking += [f"the posture {posture}"] * (posture not in agent.adapter.postures)
+    if lacking:
+        message = f"As it is set up, {agent.name} does not support {' or '.join(lacking)}."
+        raise AttemptError(ErrorKind.UNSUPPORTED, message)
+    return agent
+
+
+class AgentWorker:
+    def __init__(self, attempt: Attempt, prompt: str, instructions: str | None) -> None:
+        self._attempt, self._agent = attempt, admit_agent(attempt)
+        self._tail = Tail(LAST_WORDS)
+        self._has_events = Capability.EVENTS in self._agent.adapter.capabilities
+        self._log_stdout = attempt.log.stream(None if self._has_events else self._tail)
+        self._log_stderr = attempt.log.stream(self._tail, aside=self._has_events)
+        self._run, earlier = self._begin_run()
+        config = attempt.home.homes / self._run.home / self._agent.adapter.config_folder
+        attempt.scratch.agent.mkdir(exist_ok=True)
+        attempt.resources.callback(self._agent.unfurnish, config)
+        env = self._agent.furnish(config, attempt.scratch.agent)
+        attempt.confinement.mounts += scripts_of(self._agent)
+        launch = self._agent.adapter.launch(self._request(config, earlier, instructions))
+        self._ledger = Ledger(self._agent.adapter, self._run, attempt.job.optional_watchers)
+        prompt += launch.prompt_suffix
+        # A shorter one is written whole or not at all, by who wins a race with the agent's exit.
+        self._prompt_needs_reader = len(prompt.encode()) > PIPE_SIZE
+        self._conversation = Conversation(attempt, self._agent, self._ledger, launch, prompt)
+        self.program = Program(
+            launch.argv,
+            None,
+            self._stdout,
+            self._stderr,
+            launch.env | env,
+            config.parent,
+            programs_of(self._agent),
+        )
+
+    @contextmanager
+    def attending(self, child: Child) -> Iterator[None]:
+        self._attempt.scope.watchers.append(self._conversation)
+        self._attempt.resources.callback(self._book_spending)
+        try:
+            self._conversation.begin(child)
+            yield
+        finally:
+            self._attempt.scope.watchers.remove(self._conversation)
+            files.remove(self._attempt.scratch.agent)  # Checks could read the keys in it.
+
+    def refusal(self) -> AttemptError | None:
+        return self._explained(self._conversation.refusal)
+
+    def failure(self, child: Child) -> AttemptError | None:
+        if self._run.mixed_conversations:
+            self._attempt.log.note("this log holds more than one conversation")
+        if self._prompt_needs_reader and not child.delivered_input and not child.exit_code:
+            return AttemptError(ErrorKind.PROMPT_UNDELIVERED)
+        verdict = self._ledger.verdict() if self._has_events else None
+        if not child.exit_code or (verdict and verdict is self._ledger.reported_failure):
+            return self._explained(verdict)
+        if known := self._agent.adapter.recognise(str(self._tail)):
+            return self._explained(known)
+        said = str(self._tail).strip()[-LAST_WORDS // 4 :]
+        message = f"{self._agent.name} {describe_exit(child.exit_code)}. {said}".strip()
+        silent = not self._ledger.heard if self._has_events else not self._tail.total
+        kind = self._recognised() or (ErrorKind.NO_OUTPUT if silent else ErrorKind.WORKER_FAILED)
+        return self._explained(AttemptError(kind, message))
+
+    def _begin_run(self) -> tuple[AgentRun, AgentRun | None]:
+        """A retry or a resume has the same HOME, and with it the agent's own conversation."""
+        attempt, agent, claim = self._attempt, self._agent, self._attempt.claim
+        previous = claim.previous.outcome if claim.previous else None
+        earlier = previous.evidence.agent if previous else None
+        if earlier and (earlier.name != agent.name or not re.fullmatch(r"[\d-]+", earlier.home)):
+            earlier = None
+        identity = agent.identity()
+        run = attempt.evidence.agent = AgentRun(
+            name=agent.name,
+            kind=agent.kind,
+            program=identity.program,
+            version=identity.version,
+            model=attempt.job.model or agent.settings.model,
+            home=earlier.home if earlier else claim.work_name,
+            near_limit=bool(earlier and earlier.near_limit),
+        )
+        return run, earlier
+
+    def _request(
+        self, config: Path, earlier: AgentRun | None, instructions: str | None
+    ) -> LaunchRequest:
+        attempt, agent = self._attempt, self._agent
+        conversation = earlier and earlier.conversation
+        self._run.continued = bool(
+            conversation and agent.adapter.has_conversation(config, conversation)
+        )
+        folder = attempt.scratch.agent
+        guard = [ensure_launcher(attempt.home) / "executor-guard", folder, attempt.settings.file]
+        return LaunchRequest(
+            argv=agent.argv,
+            model=self._run.model,
+            posture=attempt.job.posture or agent.settings.posture,
+            folder=folder,
+            config=config,
+            worktree=attempt.cwd,
+            outputs=attempt.scratch.outputs,
+            earlier=earlier if self._run.continued else None,
+            budget=self._budget(),
+            instructions=instructions,
+            # Agents run the tool when a hook crashes or hangs, unless it exits 2.
+            guard=f"timeout {GUARD_TIMEOUT} {shlex.join(map(str, filter(None, guard)))} || exit 2",
+        )
+
+    def _budget(self) -> float | None:
+        settings, spent = self._agent.settings, self._attempt.claim.spent
+        cap = self._attempt.job.max_cost or settings.max_job_cost
+        if cap and spent >= cap:
+            message = (
+                f"The job has spent ${spent:.2f} of its ${cap:.2f}. A retry allows as much again."
+            )
+            raise AttemptError(ErrorKind.SPENDING_CAP, message)
+        return cap - spent if cap else None
+
+    def _stdout(self, data: bytes) -> None:
+        self._log_stdout(data)
+        self._conversation.hear(data)
+
+    def _stderr(self, data: bytes) -> None:
+        self._log_stderr(data)
+        if not self._has_events:
+            self._conversation.hear(data)
+
+    def _recognised(self) -> ErrorKind | None:
+        settings = self._agent.settings
+        patterns = {
+            ErrorKind.USAGE_LIMIT: settings.usage_limit_pattern,
+            ErrorKind.NOT_LOGGED_IN: settings.not_logged_in_pattern,
+        }
+        return next((k for k, p in patterns.items() if p and re.search(p, str(self._tail))), None)
+
+    def _explained(self, error: AttemptError | None) -> AttemptError | None:
+        """Where other jobs would fare no better, the agent is paused before this one reports."""
+        if error is None or error.kind not in PAUSES:
+            return error
+        agent, until = self._agent, time.time() + PAUSES[error.kind]
+        if error.kind is ErrorKind.NOT_LOGGED_IN:
+            error = agent.not_logged_in(error.message)
+        elif self._ledger.resets_at:
+            until = max(self._ledger.resets_at, time.time() + SHORTEST_PAUSE)
+        reason = self._attempt.secrets.redact(error.message)
+        agent.state.begin_pause(Pause(until, reason, agent.login_fingerprint()))
+        return error
+
+    def _book_spending(self) -> None:
+        if self._run.cost_usd:
+            with suppress(OSError):
+                self._agent.state.add_spending(self._run.cost_usd)

@@ -1,0 +1,152 @@
+"""Attending to a running agent: its stdin, its timers, and what would make us stop it."""
+
+from collections.abc import Container
+
+from executor.agents import events
+from executor.agents.adapter import Capability, Launch
+from executor.agents.events import Event
+from executor.agents.installed import Agent
+from executor.agents.ledger import Ledger
+from executor.attempt.attempt import Attempt
+from executor.model.errors import AttemptError, ErrorKind, some_of
+from executor.model.quantities import format_duration
+from executor.process.child import Child
+from executor.process.clock import NEVER, now
+
+# For an agent to start the turn that a finished background task calls for.
+TURN_PATIENCE = 5.0
+
+
+class Conversation:
+    def __init__(
+        self, attempt: Attempt, agent: Agent, ledger: Ledger, launch: Launch, prompt: str
+    ) -> None:
+        self.refusal: AttemptError | None = None  # Why we ended the agent, if we did.
+        self._attempt, self._agent, self._ledger = attempt, agent, ledger
+        self._launch, self._prompt = launch, prompt
+        self._child: Child | None = None
+        self._prompted = False
+        self._heard_at = self._turn_ended_at = self._idle_since = now()
+        self._called_at: dict[str, float] = {}
+        self._winding_down = False
+
+    def begin(self, child: Child) -> None:
+        self._child = child
+        child.farewell = self._agent.adapter.interrupt_message()
+        if self._launch.opening:
+            child.send(self._launch.opening)
+        else:
+            self._send_prompt(child)
+
+    def hear(self, data: bytes) -> None:
+        self._heard_at = now()
+        if self._child and Capability.EVENTS in self._agent.adapter.capabilities:
+            for event in self._ledger.feed(data):
+                self._react(self._child, event)
+
+    def descriptors(self) -> tuple[()]:
+        return ()
+
+    def due(self) -> float:
+        child = self._child
+        if not child or child.exit_code is not None or child.termination.requested:
+            return NEVER
+        return min(self._timer()[0], self._wind_down_at())
+
+    def attend(self, ready: Container[int]) -> None:
+        child = self._child
+        if not child or self.due() > now():
+            return
+        if now() >= self._wind_down_at():
+            self._wind_down(child)
+        else:
+            child.timed_out = True
+            self._refuse(child, self._timer()[1])
+
+    def _react(self, child: Child, event: Event) -> None:
+        match event:
+            case events.Ready(None) if not self._prompted:
+                self._send_prompt(child)
+            case events.Ready(str(fault)):
+                message = f"The guard is not in force: {fault}."
+                self._refuse(child, AttemptError(ErrorKind.GUARD_INACTIVE, message))
+            case events.TurnStarted(_, _, dict(servers)):
+                self._check_mcp(child, servers)
+            case events.ToolCalled() | events.ToolReturned():
+                self._called_at = {
+                    id: self._called_at.get(id, now()) for id in self._ledger.open_calls
+                }
+            case events.TasksChanged():
+                self._idle_since = now()
+            case events.TurnEnded():
+                self._turn_ended_at = self._idle_since = now()
+                self._called_at = {}
+                self._attempt.own(self._attempt.record.processes)
+            case events.LimitNews(False):
+                self._advise_of_limit()
+            case events.Trouble(_, AttemptError() as hopeless):
+                self._refuse(child, hopeless)
+
+    def _send_prompt(self, child: Child) -> None:
+        self._prompted = True
+        child.send(self._agent.adapter.prompt_message(self._prompt))
+        if not self._agent.adapter.holds_stdin:
+            child.close_stdin()
+
+    def _wind_down_at(self) -> float:
+        ledger = self._ledger
+        if self._winding_down or ledger.turn_open or not ledger.run.turns:
+            return NEVER
+        if ledger.at_rest:
+            return self._idle_since
+        return NEVER if ledger.required_tasks else self._idle_since + TURN_PATIENCE
+
+    def _wind_down(self, child: Child) -> None:
+        self._winding_down, self._idle_since = True, now()
+        for task_id in self._ledger.watchers | self._ledger.required_tasks:
+            child.send(self._agent.adapter.stop_task_message(task_id))
+        child.close_stdin()
+
+    def _timer(self) -> tuple[float, AttemptError]:
+        """Exactly one applies at any time, so a quiet tool call is never taken for silence."""
+        ledger, settings = self._ledger, self._agent.settings
+        if self._called_at:
+            id = min(self._called_at, key=self._called_at.__getitem__)
+            since, limit, kind = self._called_at[id], settings.tool_timeout, ErrorKind.TOOL_TIMEOUT
+            what = f"The tool call `{ledger.open_calls[id]}` was still open"
+        elif ledger.turn_open or not ledger.run.turns:
+            limit = settings.silence_timeout or self._agent.adapter.silence_timeout or NEVER
+            since, kind, what = self._heard_at, ErrorKind.AGENT_SILENT, "The agent was still silent"
+        elif ledger.required_tasks and not ledger.at_rest:
+            since, limit, kind = self._turn_ended_at, settings.tool_timeout, ErrorKind.WORK_PENDING
+            what = f"In the background, {some_of([*ledger.required_tasks.values()])} still ran"
+        else:
+            since = self._idle_since + (0 if self._winding_down else TURN_PATIENCE)
+            limit, kind = settings.linger_timeout, ErrorKind.AGENT_LINGERED
+            what = "The agent had given its result and not exited"
+        after = "" if limit == NEVER else format_duration(limit)
+        return since + limit, AttemptError(kind, f"{what} after {after}.")
+
+    def _check_mcp(self, child: Child, servers: dict[str, bool]) -> None:
+        configured = self._agent.settings.mcp
+        missing = [name for name, s in configured.items() if s.required and not servers.get(name)]
+        if unexpected := sorted(servers.keys() - configured.keys()):
+            message = (
+                f"The agent has MCP servers that the settings do not name: {some_of(unexpected)}."
+            )
+            self._refuse(child, AttemptError(ErrorKind.MCP_MISMATCH, message))
+        elif missing:
+            message = f"Required MCP servers did not connect: {some_of(missing)}."
+            self._refuse(child, AttemptError(ErrorKind.MCP_MISMATCH, message))
+
+    def _advise_of_limit(self) -> None:
+        if not self._ledger.run.near_limit:
+            self._ledger.run.near_limit = True
+            self._attempt.log.aside(
+                f"[executor] {self._agent.name} is near its usage limit\n".encode()
+            )
+
+    def _refuse(self, child: Child, reason: AttemptError) -> None:
+        if not child.termination.requested:
+            self.refusal = reason
+            child.terminate()

@@ -1,0 +1,140 @@
+"""The one place that launches a worker.
+
+Sharing one deadline between the worker and all that must follow it.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Protocol
+
+from executor.attempt.attempt import Attempt
+from executor.attempt.log import Tail
+from executor.attempt.programs import Program, describe_exit, running, secrets_for
+from executor.attempt.secrets import learn_agent_secrets
+from executor.config.settings import SecretPhase
+from executor.model.errors import AttemptError, ErrorKind
+from executor.model.evidence import Phase
+from executor.model.job import Check
+from executor.model.outcome import Classification
+from executor.phases.worker.preamble import Start, compose_prompt
+from executor.process.child import Child
+from executor.process.clock import now
+
+LAST_WORDS = 500
+
+
+class Worker(Protocol):
+    program: Program
+
+    def attending(self, child: Child) -> AbstractContextManager[object]: ...
+
+    def refusal(self) -> AttemptError | None:
+        """Why it was terminated while being attended to, if it was."""
+
+    def failure(self, child: Child) -> AttemptError | None:
+        """What its own ending shows."""
+
+
+class ArgvWorker:
+    def __init__(self, attempt: Attempt, argv: Sequence[str]) -> None:
+        self._tail = Tail(LAST_WORDS)
+        home = attempt.home.homes / attempt.claim.work_name
+        self.program = Program(
+            argv, attempt.scratch.prompt, attempt.log.stream(self._tail), home=home
+        )
+
+    def attending(self, child: Child) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def refusal(self) -> None:
+        """It is stopped only as any program is."""
+
+    def failure(self, child: Child) -> AttemptError | None:
+        if child.exit_code == 0:
+            return None
+        last_line = str(self._tail).strip().rpartition("\n")[2]
+        ending = f": {last_line}" if last_line else "."
+        message = f"The worker {describe_exit(child.exit_code)}{ending}"
+        return AttemptError(ErrorKind.WORKER_FAILED, message)
+
+
+def run_argv(attempt: Attempt, deadline: float, argv: Sequence[str]) -> None:
+    """For a job with no repository."""
+    run_worker(
+        attempt,
+        deadline,
+        compose_prompt(attempt.claim, Start(), attempt.job.prompt),
+        ArgvWorker(attempt, argv),
+    )
+
+
+def run_worker(attempt: Attempt, deadline: float, prompt: str, worker: Worker) -> None:
+    """Returns only if the worker finished its work and left nothing running."""
+    attempt.enter(Phase.WORK)
+    attempt.scope.check()
+    if now() >= deadline:
+        raise AttemptError(ErrorKind.TIMEOUT, "Preparing the job used up the worker's time.")
+    attempt.scratch.prompt.write_text(prompt, encoding="utf-8")
+    if attempt.job.agent:
+        learn_agent_secrets(attempt.secrets, attempt.settings)  # A login may have been renewed.
+    env = secrets_for(attempt, SecretPhase.WORKER) | dict(worker.program.env)
+    # From here on, a crash must be taken to mean that the worker ran.
+    attempt.outcome.classification = Classification.LOST
+    child = None
+    try:
+        attempt.save_record()
+        with running(attempt, replace(worker.program, env=env)) as child, worker.attending(child):
+            child.wait(deadline)
+            _observe(attempt, child)
+            attempt.enter(Phase.SWEEP)
+    except OSError as error:
+        if child is None and error.filename == (name := worker.program.argv[0]):
+            message = f"{name} could not be started: {error.strerror}."
+            raise AttemptError(ErrorKind.LAUNCH_FAILED, message) from error
+        raise
+    finally:
+        if child is None:
+            attempt.outcome.classification = Classification.NOT_LAUNCHED
+    _judge(attempt, child, worker)
+
+
+def _observe(attempt: Attempt, child: Child) -> None:
+    reason = attempt.scope.reason
+    if not child.termination.requested:
+        found = Classification.CRASHED if child.exit_code else Classification.CLEAN_EXIT
+    elif child.timed_out or (reason and reason.kind is ErrorKind.TIMEOUT):
+        found = Classification.TIMEOUT
+    else:
+        found = Classification.KILLED
+    attempt.outcome.classification, attempt.outcome.exit_code = found, child.exit_code
+
+
+def _judge(attempt: Attempt, child: Child, worker: Worker) -> None:
+    if refusal := worker.refusal():
+        raise refusal
+    if child.timed_out:
+        message = f"The worker used up its share of the job's {attempt.job.timeout:g}s."
+        raise AttemptError(ErrorKind.TIMEOUT, message)
+    if child.termination.requested:
+        attempt.scope.raise_if_interrupted()
+    if failure := worker.failure(child):
+        raise failure
+
+
+# For the sweep, the checkpoint, checks that state no timeout, publishing and the report.
+CLOSING_SHARE, LONGEST_CLOSING = 0.1, 300.0
+
+
+def worker_deadline(attempt: Attempt, checks: Iterable[Check]) -> float:
+    """Refuses a job that would leave its worker no time."""
+    timeout = attempt.job.timeout
+    stated = sum(check.timeout or 0 for check in checks if not check.defer_to_ci)
+    closing = min(timeout * CLOSING_SHARE, LONGEST_CLOSING)
+    if stated + closing >= timeout:
+        raise AttemptError(
+            ErrorKind.NO_TIME,
+            f"The checks' timeouts ({stated:g}s) and the time to finish ({closing:g}s) leave the "
+            f"worker nothing of the job's {timeout:g}s. Retry with a longer --timeout.",
+        )
+    return attempt.scope.deadline - stated - closing

@@ -1,0 +1,102 @@
+"""What a worker is told of its repository: the task from its template, and the house rules.
+
+Other people's text on its way into a prompt: without the host's secrets, and bounded.
+
+Prompts: packaged templates that a repository may override.
+
+A template is rendered once, so text from a ticket, a review or a log is only ever a value in it.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from executor.attempt.attempt import Attempt
+from executor.config.policy import POLICY_FILE
+from executor.model.errors import AttemptError, ErrorKind
+from executor.model.pull_text import fenced
+from executor.model.quantities import format_duration
+from executor.phases.repository import Repository
+from executor.process.clock import now
+
+OVERRIDES = ".executor/prompts"
+PACKAGED = jinja2.PackageLoader("executor.jobs", ".")
+
+
+def render(name: str, values: Mapping[str, object], read: Callable[[str], str | None]) -> str:
+    """`read` gives a file of the repository. An override can extend `packaged/<its name>`."""
+    overrides = jinja2.FunctionLoader(lambda template: read(f"{OVERRIDES}/{template}"))
+    environment = ImmutableSandboxedEnvironment(
+        loader=jinja2.ChoiceLoader(
+            [jinja2.PrefixLoader({"packaged": PACKAGED}), overrides, PACKAGED]
+        ),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"duration": format_duration, "fenced": fenced}
+    try:
+        return environment.get_template(f"{name}.md").render(values).strip() + "\n"
+    except (jinja2.TemplateError, RecursionError, TypeError) as error:
+        where = getattr(error, "name", None) or f"{name}.md"
+        raise AttemptError(ErrorKind.INVALID_POLICY, f"{OVERRIDES}/{where}: {error}") from error
+
+
+INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
+
+
+def describe_task(attempt: Attempt, repo: Repository, material: Mapping[str, object]) -> str:
+    job, previous = attempt.job, attempt.claim.previous
+    earlier = previous.outcome.evidence.verification.checks if previous and previous.outcome else []
+    values = {
+        "job": job,
+        "branch": job.branch,
+        "base": repo.base,
+        "base_head": repo.base_head,
+        "checks": [*repo.policy.checks, *job.checks],
+        "failed_checks": [check.name for check in earlier if check.failed],
+        "protected": [POLICY_FILE, *repo.policy.protected],
+        "time_budget": max(1, round(repo.worker_deadline - now())),
+        "result_file": str(attempt.scratch.result),
+    }
+    return render(job.type, values | dict(material), partial(_read, repo))
+
+
+def instructions(repo: Repository) -> str | None:
+    """As on the base, where no worker has had a say. One file is often a link to the other."""
+    found = filter(None, (_read(repo, name) for name in INSTRUCTION_FILES))
+    return "\n\n".join(dict.fromkeys(found)) or None
+
+
+def _read(repo: Repository, path: str) -> str | None:
+    content = repo.mirror.read_file(repo.base_head, path)
+    return None if content is None else content.decode("utf-8-sig", errors="replace")
+
+
+CUT = "\n[cut for length]\n"
+
+
+def keep_ends(text: str, limit: int) -> str:
+    half = (limit - len(CUT)) // 2
+    return text if len(text) <= limit else text[:half] + CUT + text[-half:]
+
+
+def keep_tail(text: str, limit: int) -> str:
+    return text if len(text) <= limit else CUT + text[len(CUT) - limit :]
+
+
+def quote_within(
+    attempt: Attempt,
+    texts: Sequence[str],
+    budget: int,
+    shorten: Callable[[str, int], str] = keep_ends,
+) -> list[str]:
+    """Short texts stay whole, and long ones share the characters that those leave."""
+    # Redacted first, as a secret that was cut in two is no longer recognised.
+    quoted = [attempt.secrets.redact(text.replace("\0", "")) for text in texts]
+    for done, at in enumerate(sorted(range(len(quoted)), key=lambda at: len(quoted[at]))):
+        quoted[at] = shorten(quoted[at], budget // (len(quoted) - done))
+        budget -= len(quoted[at])
+    return quoted

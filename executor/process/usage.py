@@ -1,0 +1,77 @@
+"""Following an attempt's descendants while it runs: who they are and what they use."""
+
+import os
+import resource
+from collections.abc import Callable, Container
+from contextlib import suppress
+
+import psutil
+
+from executor.model.evidence import Usage
+from executor.process import tree
+from executor.process.clock import now
+from executor.process.tree import ProcessId
+
+FIRST_SAMPLE, SAMPLE_INTERVAL = 0.2, 1.0
+NOTABLE_GROWTH = 1.1
+
+
+class Tracker:
+    def __init__(self, on_change: Callable[[list[ProcessId]], None]) -> None:
+        self._on_change = on_change
+        self._known: list[ProcessId] = []
+        self._peak_memory, self._cpu_seconds = 0, 0.0
+        self._told = Usage()
+        self._due = now() + FIRST_SAMPLE
+
+    def usage(self) -> Usage:
+        """Complete once all are reaped, since the kernel then adds up their time for us."""
+        reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
+        # A child's own peak starts at ours, so it tells something only where it is higher.
+        ours = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        largest = reaped.ru_maxrss * 1024 if reaped.ru_maxrss > ours else 0
+        return Usage(
+            peak_memory=max(self._peak_memory, largest) or None,
+            cpu_seconds=round(max(self._cpu_seconds, _reaped_seconds()), 3),
+        )
+
+    def descriptors(self) -> tuple[()]:
+        return ()
+
+    def due(self) -> float:
+        return self._due
+
+    def attend(self, ready: Container[int]) -> None:
+        if now() < self._due:
+            return
+        pids = tree.with_descendants(tree.children(os.getpid()))
+        self._sample(pids)
+        found = [process for process in map(ProcessId.of, pids) if process]
+        if not set(found) <= set(self._known) or self._has_grown():
+            self._known, self._told = found, self.usage()
+            self._on_change(found)
+        self._due = now() + SAMPLE_INTERVAL
+
+    def _sample(self, pids: list[int]) -> None:
+        """Parents come first, so a child that is reaped meanwhile is missed, not counted twice."""
+        memory, seconds = 0, _reaped_seconds()
+        for pid in pids:
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                spent = process.cpu_times()
+                seconds += spent.user + spent.system + spent.children_user + spent.children_system
+                memory += process.memory_info().rss
+        self._peak_memory = max(self._peak_memory, memory)
+        self._cpu_seconds = max(self._cpu_seconds, seconds)
+
+    def _has_grown(self) -> bool:
+        """An attempt that is killed is reported with the usage that it last told of."""
+        return (
+            self._peak_memory > (self._told.peak_memory or 0) * NOTABLE_GROWTH
+            or self._cpu_seconds > self._told.cpu_seconds * NOTABLE_GROWTH
+        )
+
+
+def _reaped_seconds() -> float:
+    reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return reaped.ru_utime + reaped.ru_stime

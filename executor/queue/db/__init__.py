@@ -1,0 +1,1 @@
+"""This package connects to SQLite and PostgreSQL, and migrates their schema."""

@@ -1,0 +1,287 @@
+"""A PostgreSQL database, which any number of servers and their threads may share.
+
+Connections to PostgreSQL: how each is set up, and the one that listens for news.
+"""
+
+import os
+import selectors
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import lru_cache
+from itertools import count
+from re import sub
+
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from executor.model.errors import InputError
+from executor.queue.db.protocol import TABLES, Conflict, Row, Transaction, checked, refused_value
+from executor.queue.protocol import QueueError
+
+CHANNEL = "executor"
+PATIENCE = 60  # Seconds, for a statement, a lock, or a stalled process that holds one.
+RECONNECT_DELAY = 0.5
+
+# The URL may set each of these otherwise.
+DEFAULTS = {
+    "application_name": "executor",
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 30_000,
+}
+
+# Every query has an index. A plan prepared while the tables were small must go on using it.
+SESSION = f"""
+    SET statement_timeout = '{PATIENCE}s';
+    SET idle_in_transaction_session_timeout = '{PATIENCE}s';
+    SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
+    SET enable_hashjoin = off; SET enable_mergejoin = off;
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'"""
+
+
+class Address:
+    def __init__(self, url: str) -> None:
+        try:
+            given = conninfo_to_dict(url)
+        except (psycopg.Error, ValueError):  # Its message would quote the URL.
+            raise InputError("database: PostgreSQL cannot read this URL") from None
+        place = ":".join(str(given[part]) for part in ("host", "port") if part in given)
+        self.name = f"postgresql://{place}/{given.get('dbname', '')}"
+        if "@" in self.name or not str(given.get("port", "")).replace(",", "0").zfill(1).isdigit():
+            # Part of the password has been taken for the host, the port or the database.
+            raise InputError("database: check the port, and write @ as %40 and / as %2F in a login")
+        self._password = str(given.get("password", ""))
+        self._conninfo = make_conninfo("", **(DEFAULTS | given | {"client_encoding": "UTF8"}))  # type: ignore[arg-type]
+
+    def connect(self) -> psycopg.Connection:
+        connection = psycopg.connect(self._conninfo, autocommit=True, prepare_threshold=1)
+        try:
+            if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+                raise InputError(f"database: {self.name} is in {encoding}, and must be in UTF8")
+            connection.execute(SESSION.encode(), prepare=False)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def cause(self, error: Exception) -> str:
+        line = str(error).partition("\n")[0]
+        return line.replace(self._password, "***") if self._password else line
+
+
+class Listener:
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._guard = threading.Lock()
+        self._closing = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def listen(self) -> int:
+        with self._guard:
+            if self._thread is None:
+                connection = self._subscribe()
+                self._bell, self._ringer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+                self._stop = os.eventfd(0)
+                self._thread = threading.Thread(target=self._run, args=[connection], daemon=True)
+                self._thread.start()
+            return self._bell
+
+    def close(self) -> None:
+        with self._guard:
+            if self._thread:
+                self._closing.set()
+                os.eventfd_write(self._stop, 1)
+                self._thread.join()
+                self._thread = None
+                for descriptor in (self._bell, self._ringer, self._stop):
+                    os.close(descriptor)
+
+    def _subscribe(self) -> psycopg.Connection:
+        connection = self._address.connect()
+        connection.execute(f"LISTEN {CHANNEL}".encode())
+        return connection
+
+    def _run(self, connection: psycopg.Connection) -> None:
+        self._relay(connection)
+        while not self._closing.wait(RECONNECT_DELAY):
+            with suppress(psycopg.Error, InputError):
+                connection = self._subscribe()
+                self._ring()  # For whatever was announced meanwhile.
+                self._relay(connection)
+
+    def _relay(self, connection: psycopg.Connection) -> None:
+        """Until the connection is lost, or the listener closed."""
+        with closing(connection), selectors.PollSelector() as selector, suppress(psycopg.Error):
+            selector.register(connection.fileno(), selectors.EVENT_READ)
+            selector.register(self._stop, selectors.EVENT_READ)
+            while not self._closing.is_set():
+                if list(connection.notifies(timeout=0)):
+                    self._ring()
+                selector.select()
+
+    def _ring(self) -> None:
+        with suppress(BlockingIOError):  # A full pipe has already been rung.
+            os.write(self._ringer, b"\0")
+
+
+POOL_SIZE = 8
+WRITERS_LOCK = int.from_bytes(b"executor")
+
+# Each goes to the server in one message. The time is read once any lock has been granted.
+NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
+READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {NOW}"
+WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {NOW}"
+WRITE_ALONE = WRITE.replace(";", f"; SELECT pg_advisory_xact_lock({WRITERS_LOCK});")
+
+
+class PostgreSQL:
+    def __init__(self, url: str) -> None:
+        self._address = Address(url)
+        self.name = self._address.name
+        self._listener = Listener(self._address)
+        self._places = threading.Semaphore(POOL_SIZE)
+        self._idle: list[psycopg.Connection] = []
+        self._closed = False
+
+    def reading(self) -> AbstractContextManager[Transaction]:
+        return self._transaction(READ)
+
+    def writing(self, *, alone: bool = True) -> AbstractContextManager[Transaction]:
+        return self._transaction(WRITE_ALONE if alone else WRITE)
+
+    def back_up(self, tx: Transaction, schema: int) -> None:
+        """Into tables beside the queue's own. Logs are left out, for their size."""
+        for table in TABLES:
+            if table != "log_pieces" and tx.has_table(table):
+                tx.change(f"CREATE TABLE schema_{schema}_{table} AS TABLE {table}")
+
+    def listen(self) -> int:
+        with self._as_queue_errors():
+            return self._listener.listen()
+
+    def close(self) -> None:
+        self._closed = True
+        self._listener.close()
+        self._close_idle()
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[Transaction]:
+        with self._place(), self._as_queue_errors():
+            tx = self._begin(begin)
+            try:
+                yield tx
+                tx.control(f"NOTIFY {CHANNEL}; COMMIT" if tx.has_news else "COMMIT")
+            finally:
+                self._take_back(tx.connection)
+
+    @contextmanager
+    def _place(self) -> Iterator[None]:
+        if not self._places.acquire(timeout=PATIENCE):
+            raise QueueError(f"The queue at {self.name} cannot be used: every connection is busy")
+        try:
+            yield
+        finally:
+            self._places.release()
+
+    def _begin(self, begin: str) -> "_Transaction":
+        try:
+            return _Transaction(self._idle.pop(), begin)
+        except IndexError:
+            pass
+        except errors.QueryCanceled:
+            raise
+        except (psycopg.OperationalError, errors.IdleSessionTimeout):
+            self._close_idle()  # A restart has ended them all.
+        return _Transaction(self._address.connect(), begin)
+
+    def _take_back(self, connection: psycopg.Connection) -> None:
+        try:
+            connection.rollback()
+        except psycopg.Error:
+            connection.close()
+        else:
+            self._idle.append(connection)
+        if self._closed:
+            self._close_idle()
+
+    def _close_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    @contextmanager
+    def _as_queue_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (psycopg.Error, OSError) as error:
+            clashed = isinstance(error, errors.DeadlockDetected | errors.SerializationFailure)
+            message = f"The queue at {self.name} cannot be used: {self._address.cause(error)}"
+            raise (Conflict if clashed else QueueError)(message) from None
+
+
+class _Transaction:
+    locks_rows = True
+
+    def __init__(self, connection: psycopg.Connection, begin: str) -> None:
+        self.connection = connection
+        self.has_news = False
+        self._alone = begin == WRITE_ALONE
+        try:
+            self._cursor = psycopg.RawCursor(connection)
+            self.control(begin)
+            [(self.now,)] = self._cursor.set_result(-1).fetchall()
+        except BaseException:
+            connection.close()
+            raise
+
+    def control(self, statements: str) -> None:
+        self._cursor.execute(statements.encode(), prepare=False)
+
+    def rows(self, sql: str, *values: object) -> list[Row]:
+        with _refusing_values():
+            return self._cursor.execute(_in_dialect(sql), checked(values)).fetchall()
+
+    def change(self, sql: str, *values: object) -> int:
+        with _refusing_values():
+            return self._cursor.execute(_in_dialect(sql), checked(values)).rowcount
+
+    def change_each(self, sql: str, rows: Iterable[Sequence[object]]) -> int:
+        with _refusing_values():
+            self._cursor.executemany(_in_dialect(sql), map(checked, rows))
+        return max(self._cursor.rowcount, 0)
+
+    def has_table(self, name: str) -> bool:
+        query = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
+        return bool(self.rows(query, name))
+
+    def try_alone(self) -> bool:
+        if not self._alone:
+            [(self._alone,)] = self.rows("SELECT pg_try_advisory_xact_lock(?)", WRITERS_LOCK)
+        return self._alone
+
+
+@contextmanager
+def _refusing_values() -> Iterator[None]:
+    try:
+        yield
+    except (psycopg.DataError, errors.ProgramLimitExceeded, UnicodeEncodeError) as error:
+        raise refused_value(error) from None
+
+
+@lru_cache(maxsize=256)
+def _in_dialect(sql: str) -> bytes:
+    numbers = count(1)
+    sql = sql.format(
+        id="BIGINT",
+        real="DOUBLE PRECISION",
+        bytes="BYTEA",
+        bytewise='COLLATE "C"',
+        # The weaker lock lets rows that refer to a locked one be inserted meanwhile.
+        for_update="FOR NO KEY UPDATE",
+        skip_locked="FOR NO KEY UPDATE SKIP LOCKED",
+    )
+    return sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()

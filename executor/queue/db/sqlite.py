@@ -1,0 +1,176 @@
+"""The embedded database: one file in the home, shared by every process on the host.
+
+A FIFO by which any process on this host wakes the one that waits for jobs.
+"""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+
+from executor.model.errors import InputError
+from executor.process import files
+from executor.queue.db.protocol import Row, Transaction, checked
+from executor.queue.protocol import QueueError
+
+# Both sides open both ends: the listener never meets EOF, nor a ringer ENXIO or SIGPIPE.
+BOTH_ENDS = os.O_RDWR | os.O_NONBLOCK
+
+
+class Doorbell:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._listener: int | None = None
+
+    def ring(self) -> None:
+        # A missing FIFO has no listener, and a full one has already been rung.
+        with suppress(OSError):
+            descriptor = os.open(self._path, BOTH_ENDS)
+            try:
+                os.write(descriptor, b"\0")
+            finally:
+                os.close(descriptor)
+
+    def listen(self) -> int:
+        if self._listener is None:
+            if self._path.is_file():  # As a backup may restore it. It would always be readable.
+                self._path.unlink(missing_ok=True)
+            with suppress(FileExistsError):
+                os.mkfifo(self._path, 0o600)
+            self._listener = os.open(self._path, BOTH_ENDS)
+        return self._listener
+
+    def close(self) -> None:
+        if self._listener is not None:
+            os.close(self._listener)
+            self._listener = None
+
+
+BUSY_TIMEOUT = 60.0
+LONGEST_PATH = 504  # SQLite takes 512 bytes, less room for the names of its side files.
+
+
+class SQLite:
+    def __init__(self, path: Path, busy_timeout: float = BUSY_TIMEOUT) -> None:
+        self.name = str(path)
+        if len(bytes(path.resolve())) > LONGEST_PATH:
+            raise InputError(
+                f"home: SQLite cannot open a path of over {LONGEST_PATH} bytes: {path}"
+            )
+        self._doorbell = Doorbell(path.with_suffix(".bell"))
+        self._one_thread = threading.Lock()
+        with self._as_queue_errors():
+            self._connection = _connect(path, busy_timeout)
+
+    def reading(self) -> AbstractContextManager[Transaction]:
+        return self._transaction("BEGIN")
+
+    def writing(self, *, alone: bool = True) -> AbstractContextManager[Transaction]:
+        # A reader that turns writer fails at once where another has written; this one waits.
+        return self._transaction("BEGIN IMMEDIATE")
+
+    def back_up(self, tx: Transaction, schema: int) -> None:
+        backup = Path(f"{self.name}.schema-{schema}")
+        draft = Path(f"{backup}.new")
+        try:
+            files.remove(draft)
+            # SQLite copies nothing from a connection that is in the midst of writing.
+            with closing(sqlite3.connect(self.name)) as old, closing(sqlite3.connect(draft)) as new:
+                new.execute("PRAGMA journal_mode = OFF")
+                old.backup(new)
+            files.sync(draft)
+            draft.replace(backup)
+            files.sync(backup.parent)
+        except (sqlite3.Error, OSError) as error:
+            files.remove(draft)
+            message = f"The queue was not upgraded, since its backup to {backup} failed: {error}"
+            raise QueueError(message) from error
+
+    def listen(self) -> int:
+        with self._as_queue_errors():
+            return self._doorbell.listen()
+
+    def close(self) -> None:
+        self._doorbell.close()
+        self._connection.close()
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[Transaction]:
+        with self._one_thread, self._as_queue_errors():
+            try:
+                self._connection.execute(begin)
+                yield (tx := _Transaction(self._connection))
+                self._connection.execute("COMMIT")
+            finally:
+                self._connection.rollback()
+        if tx.has_news:  # After the commit, so that whoever wakes finds the change.
+            self._doorbell.ring()
+
+    @contextmanager
+    def _as_queue_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise QueueError(f"The queue at {self.name} cannot be used: {error}") from error
+
+
+class _Transaction:
+    locks_rows = False
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self.now = time.time()
+        self.has_news = False
+
+    def rows(self, sql: str, *values: object) -> list[Row]:
+        return self._connection.execute(_in_dialect(sql), checked(values)).fetchall()
+
+    def change(self, sql: str, *values: object) -> int:
+        return self._connection.execute(_in_dialect(sql), checked(values)).rowcount
+
+    def change_each(self, sql: str, rows: Iterable[Sequence[object]]) -> int:
+        return self._connection.executemany(_in_dialect(sql), map(checked, rows)).rowcount
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    def try_alone(self) -> bool:
+        return True
+
+
+@lru_cache(maxsize=256)
+def _in_dialect(sql: str) -> str:
+    # There is one writer at a time, so no row needs a lock.
+    return sql.format(
+        id="INTEGER", real="REAL", bytes="BLOB", bytewise="", for_update="", skip_locked=""
+    )
+
+
+def _connect(path: Path, busy_timeout: float) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, busy_timeout, isolation_level=None, check_same_thread=False)
+    try:
+        _use_write_ahead_log(connection, time.monotonic() + busy_timeout)
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection, deadline: float) -> None:
+    """SQLite skips its busy timeout where two processes switch a new file at once."""
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+            if not busy or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)

@@ -1,0 +1,1 @@
+"""This package is the queue as seen through a server."""

@@ -1,0 +1,143 @@
+"""The queue behind `executor serve`."""
+
+import json
+from collections.abc import Sequence
+from typing import TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+
+from executor.config.settings import Settings
+from executor.model.errors import InputError
+from executor.model.exchange import HostRecord, Reply, Request
+from executor.model.job import JobState, Submission
+from executor.model.outcome import JobRecord, Totals
+from executor.queue.http.connection import DEADLINE, Line, RemoteDoorbell
+from executor.queue.http.messages import Drain, Forget, Hold, Jobs, Patch, Retry, Stamps
+from executor.queue.protocol import Fate, JobStamp, QueueError
+from executor.queue.store.columns import storable
+
+T = TypeVar("T")
+
+SHORTEST_EXCHANGE, LONGEST_EXCHANGE = 5.0, 30.0
+SUBMIT_DEADLINE = 600.0
+
+
+class HttpQueue:
+    def __init__(self, settings: Settings) -> None:
+        self._line = Line(settings)
+        self._doorbell: RemoteDoorbell | None = None
+        self._host_id: str | None = None
+
+    def submit(self, submissions: Sequence[Submission]) -> list[int]:
+        body = _encode(list(submissions))
+        return self._decode(self._line.call("/submissions", body, SUBMIT_DEADLINE), list[int])
+
+    def exchange(self, request: Request) -> Reply:
+        self._host_id = request.host.id
+        if self._doorbell:
+            self._doorbell.introduce(request.host.id)
+        # A connection that died in silence must leave time to renew the leases on another.
+        deadline = min(max(request.lease_seconds / 4, SHORTEST_EXCHANGE), LONGEST_EXCHANGE)
+        return self._decode(self._line.call("/exchange", _encode_lossily(request), deadline), Reply)
+
+    def get(self, job_id: int) -> JobRecord:
+        return self._get(f"/records/{job_id}", JobRecord)
+
+    def states(self, job_ids: Sequence[int]) -> dict[int, JobState]:
+        return self._decode(self._post("/states", Jobs(list(job_ids))), dict[int, JobState])
+
+    def jobs(
+        self,
+        *,
+        state: JobState | None = None,
+        limit: int | None = None,
+        since: float | None = None,
+        before_id: int | None = None,
+    ) -> list[JobRecord]:
+        return self._get(
+            "/records", list[JobRecord], state=state, limit=limit, since=since, before_id=before_id
+        )
+
+    def totals(self, since: float) -> Totals:
+        return self._get("/totals", Totals, since=since)
+
+    def diff(self, job_id: int) -> str | None:
+        return self._get(f"/jobs/{job_id}/diff", Patch).diff
+
+    def counts(self) -> dict[JobState, int]:
+        return self._get("/counts", dict[JobState, int])
+
+    def cancel(self, job_ids: Sequence[int]) -> None:
+        self._post("/cancel", Jobs(list(job_ids)))
+
+    def retry(
+        self, job_ids: Sequence[int], *, note: str | None = None, timeout: float | None = None
+    ) -> None:
+        self._post("/retry", Retry(list(job_ids), note and storable(note), timeout))
+
+    def hold(self, job_ids: Sequence[int], held: bool) -> None:
+        self._post("/hold", Hold(list(job_ids), held))
+
+    def read_log(self, job_id: int, attempt: int, offset: int) -> bytes:
+        return self._line.call(f"/jobs/{job_id}/attempts/{attempt}/log?offset={offset}")
+
+    def hosts(self) -> list[HostRecord]:
+        return self._get("/hosts", list[HostRecord])
+
+    def drain(self, host: str) -> None:
+        self._post("/drain", Drain(host))
+
+    def expired(self, age: float, *, after: int, limit: int) -> list[int]:
+        return self._get("/expired", list[int], age=age, after=after, limit=limit)
+
+    def forget(self, job_ids: Sequence[int], age: float) -> list[int]:
+        return self._decode(self._post("/forget", Forget(list(job_ids), age)), list[int])
+
+    def fates(self, stamps: Sequence[JobStamp]) -> list[Fate]:
+        return self._decode(self._post("/fates", Stamps(list(stamps))), list[Fate])
+
+    def unpublished(self) -> list[int]:
+        return self._get("/unpublished", list[int])
+
+    def discard(self, job_ids: Sequence[int]) -> None:
+        self._post("/discard", Jobs(list(job_ids)))
+
+    def doorbell(self) -> int:
+        self._doorbell = self._doorbell or RemoteDoorbell(self._line, self._host_id)
+        return self._doorbell.descriptor
+
+    def close(self) -> None:
+        if self._doorbell:
+            self._doorbell.close()
+            self._doorbell = None
+        self._line.close()
+
+    def _get(self, path: str, shape: type[T], **query: object) -> T:
+        given = urlencode({name: value for name, value in query.items() if value is not None})
+        return self._decode(self._line.call(f"{path}?{given}"), shape)
+
+    def _post(self, path: str, message: object) -> bytes:
+        return self._line.call(path, _encode(message), DEADLINE)
+
+    def _decode(self, body: bytes, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(body, type=shape)
+        except msgspec.DecodeError as error:
+            raise QueueError(f"{self._line.url} does not answer as a queue does: {error}") from None
+
+
+def _encode(message: object) -> bytes:
+    try:
+        return msgspec.json.encode(message)
+    except UnicodeEncodeError as error:
+        around = error.object[max(0, error.start - 30) : error.end + 30]
+        raise InputError(f"the request holds text that is not UTF-8: {around!a}") from None
+
+
+def _encode_lossily(request: Request) -> bytes:
+    """A file name that is not UTF-8 must not cost a report."""
+    try:
+        return msgspec.json.encode(request)
+    except UnicodeEncodeError:
+        return storable(json.dumps(msgspec.to_builtins(request), ensure_ascii=False)).encode()

@@ -1,0 +1,190 @@
+"""The line to a server: where the token may go, how long a call may take, what a failure means.
+
+A doorbell that a server rings, by answering a long poll.
+"""
+
+import ipaddress
+import os
+import random
+import re
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+import requests
+from urllib3.util import parse_url
+
+from executor import __version__
+from executor.config.settings import Settings
+from executor.model.errors import InputError
+from executor.queue.http.messages import LONGEST_POLL, News, Poll, Problem
+from executor.queue.protocol import QueueError, TokenRefused
+
+CONNECT_TIMEOUT = 5.0
+DEADLINE = 60.0
+
+
+class Line:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self.url = settings, (settings.queue or "").rstrip("/")
+        nearby = _is_loopback(_host_of(self.url))
+        if self.url.startswith("http:") and not (nearby or settings.allow_cleartext):
+            raise InputError(
+                f"queue: the token would travel to {self.url} in clear text: "
+                "use https://, or set allow_cleartext = true"
+            )
+        self._session = session = requests.Session()
+        session.trust_env = False  # Or an entry in .netrc would replace the token.
+        session.proxies = {} if nearby else requests.utils.get_environ_proxies(self.url)
+        session.verify = _authorities(settings) or True
+        session.headers["User-Agent"] = f"executor/{__version__}"
+        session.headers["Content-Type"] = "application/json"
+        self._token = _token(settings)
+
+    def call(self, path: str, body: bytes | None = None, deadline: float = DEADLINE) -> bytes:
+        """A POST where there is a body. A call that failed may still have had its effect."""
+        response = self._bounded(path, body, deadline)
+        if response.status_code == 401 and (token := _token(self._settings)) != self._token:
+            self._token = token
+            response = self._bounded(path, body, deadline)
+        if response.status_code != 200:
+            raise self._failure(response)
+        return response.content
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _bounded(self, path: str, body: bytes | None, deadline: float) -> requests.Response:
+        """In a thread, since the timeout of `requests` bounds each wait and not their sum."""
+        answer: Future[requests.Response] = Future()
+
+        def send() -> None:
+            try:
+                answer.set_result(self._send(path, body, deadline))
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=send, daemon=True).start()
+        try:
+            return answer.result(deadline)
+        except OSError as error:
+            cause = _root_cause(error) or f"no answer within {deadline:g}s"
+            raise QueueError(f"The queue at {self.url} cannot be reached: {cause}") from error
+
+    def _send(self, path: str, body: bytes | None, deadline: float) -> requests.Response:
+        return self._session.request(
+            "GET" if body is None else "POST",
+            f"{self.url}/v1{path}",
+            data=body,
+            headers={"Authorization": f"Bearer {self._token}"},
+            timeout=(CONNECT_TIMEOUT, deadline),
+            allow_redirects=False,
+        )
+
+    def _failure(self, response: requests.Response) -> Exception:
+        status, said = response.status_code, None
+        with suppress(msgspec.DecodeError):
+            said = msgspec.json.decode(response.content, type=Problem).error
+        if said and status in (400, 404, 413):
+            return InputError(said)
+        if response.is_redirect:
+            said = "a redirect, which is not followed: is the setting `queue` right?"
+        message = f"The queue at {self.url} answered {status}: {said or response.reason}"
+        return TokenRefused(message) if status in (401, 403) else QueueError(message)
+
+
+def _host_of(url: str) -> str:
+    """Both parsers that `requests` uses must find the same host."""
+    with suppress(ValueError):
+        parts = parse_url(url)
+        host = (parts.host or "").strip("[]")
+        if host and "@" not in urlsplit(url).netloc and not re.search(r"[?#\\]", url):
+            return host
+    raise InputError("queue: must be a URL with a host, and with no user, password or query")
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _authorities(settings: Settings) -> str | None:
+    if settings.ca_file and not os.path.exists(settings.ca_file):
+        raise InputError(f"ca_file: {settings.ca_file} does not exist")
+    return settings.ca_file or os.getenv("REQUESTS_CA_BUNDLE") or os.getenv("SSL_CERT_FILE")
+
+
+def _token(settings: Settings) -> str:
+    if settings.token:
+        return settings.token
+    if not settings.token_file:
+        raise TokenRefused(f"The queue at {settings.queue} needs a token: set token or token_file")
+    try:
+        token = Path(settings.token_file).read_bytes().strip()
+    except OSError as error:
+        raise InputError(f"token_file: {settings.token_file}: {error.strerror}") from None
+    if not re.fullmatch(rb"[!-~]+", token):
+        raise InputError(f"token_file: {settings.token_file} must hold a token and nothing else")
+    return token.decode()
+
+
+def _root_cause(error: BaseException) -> str:
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    return str(error)
+
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 5.0
+SLACK = 5.0
+INTRODUCTION = 0.5  # A poll that names no host is woken by everything, so give the host a moment.
+
+
+class RemoteDoorbell:
+    def __init__(self, line: Line, host_id: str | None) -> None:
+        self.descriptor = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._line, self._host_id, self._cursor = line, host_id, ""
+        self._introduced, self._closed = threading.Event(), threading.Event()
+        self._ringing = threading.Lock()
+        if host_id is None:
+            self._poll(0)  # Takes the cursor, so that no later change is missed.
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def introduce(self, host_id: str) -> None:
+        if host_id != self._host_id:
+            self._host_id, self._cursor = host_id, ""
+            self._introduced.set()
+
+    def close(self) -> None:
+        with self._ringing:
+            self._closed.set()
+            os.close(self.descriptor)
+
+    def _listen(self) -> None:
+        if self._host_id is None:
+            self._introduced.wait(INTRODUCTION)
+        pause = 0.0
+        while not self._closed.wait(pause * random.uniform(0.5, 1)):
+            # After an outage, ask without waiting: the host should hear at once that it is over.
+            news = self._poll(0 if pause else LONGEST_POLL)
+            if news and (news.ring or pause):
+                self._ring()
+            pause = 0.0 if news else min(max(2 * pause, FIRST_PAUSE), LONGEST_PAUSE)
+
+    def _poll(self, wait: float) -> News | None:
+        """A failure is left for the host's next exchange to meet and report."""
+        body = msgspec.json.encode(Poll(self._host_id, self._cursor, wait))
+        try:
+            news = msgspec.json.decode(self._line.call("/news", body, wait + SLACK), type=News)
+        except (QueueError, InputError, msgspec.DecodeError):
+            return None
+        self._cursor = news.cursor
+        return news
+
+    def _ring(self) -> None:
+        with self._ringing:
+            if not self._closed.is_set():
+                os.eventfd_write(self.descriptor, 1)

@@ -1,0 +1,64 @@
+"""The bodies that the HTTP client and the server agree on, beyond the model's own."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from executor.model.fields import MAX_PROMPT
+
+LONGEST_POLL = 25.0  # Within the idle limit of common proxies.
+NO_NUL = r"^[^\x00]*$"
+
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+Name = Annotated[str, Meta(max_length=1024, pattern=NO_NUL)]
+
+
+class Message(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Jobs(Message):
+    ids: list[int]
+
+
+class Retry(Jobs):
+    note: Annotated[str, Meta(max_length=MAX_PROMPT, pattern=NO_NUL)] | None = None
+    timeout: Annotated[float, Meta(gt=0, le=1e12)] | None = None
+
+
+class Hold(Jobs):
+    held: bool = True
+
+
+class Forget(Jobs):
+    age: Seconds
+
+
+class Drain(Message):
+    host: Name
+
+
+class Stamps(Message):
+    stamps: list[tuple[int, int]]
+
+
+class Poll(Message):
+    """With no host, every change to the queue is news."""
+
+    host: Name | None = None
+    cursor: Name = ""  # From the last answer.
+    wait: Annotated[float, Meta(ge=0, le=LONGEST_POLL)] = 0
+
+
+class News(Struct):
+    ring: bool
+    cursor: str
+
+
+class Patch(Struct):
+    diff: str | None
+
+
+class Problem(Struct):
+    error: str

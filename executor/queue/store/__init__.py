@@ -1,0 +1,1 @@
+"""This package is the queue as SQL, written once for both databases."""

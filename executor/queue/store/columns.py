@@ -1,0 +1,64 @@
+"""How the model's values are written to columns and read back."""
+
+import json
+from collections.abc import Iterable
+
+import msgspec
+
+from executor.model.evidence import Phase
+from executor.model.job import Job
+from executor.model.outcome import AttemptRecord, Outcome
+from executor.queue.db.protocol import Row, refused_value
+
+ATTEMPT = (
+    "a.job_id, a.number, a.host_name, a.started_at, a.finished_at, a.phase, a.charged, a.outcome"
+)
+
+decode_job = msgspec.json.Decoder(Job).decode
+decode_needs = msgspec.json.Decoder(frozenset[str]).decode
+_decode_outcome = msgspec.json.Decoder(Outcome).decode
+
+
+def encode_job(job: Job) -> str:
+    return msgspec.json.encode(job).decode()
+
+
+def encode_needs(job: Job) -> str:
+    """Equal for jobs that the same hosts can run, and never empty."""
+    return msgspec.json.encode(sorted(job.needs)).decode()
+
+
+def encode_outcome(outcome: Outcome) -> str:
+    try:
+        text = msgspec.json.encode(outcome).decode()
+    except UnicodeEncodeError:  # A file name that is not UTF-8 must not cost a report.
+        text = storable(json.dumps(msgspec.to_builtins(outcome), ensure_ascii=False))
+    try:
+        _decode_outcome(text)  # One that cannot be read back would stop every claim of its job.
+    except msgspec.DecodeError as error:
+        raise refused_value(error) from None
+    return text
+
+
+def storable(text: str) -> str:
+    """Without lone surrogates and NUL, which a text column cannot hold."""
+    return text.encode(errors="replace").decode().replace("\0", "?")
+
+
+def possible_ids(job_ids: Iterable[int]) -> list[int]:
+    """Without numbers that no job can have, and that a driver would refuse to send."""
+    return [job_id for job_id in job_ids if 0 < job_id < 2**63]
+
+
+def attempt_record(row: Row) -> AttemptRecord:
+    job_id, number, host, started_at, finished_at, phase, charged, outcome = row
+    return AttemptRecord(
+        job_id=job_id,
+        number=number,
+        host=host,
+        started_at=started_at,
+        finished_at=finished_at,
+        phase=Phase(phase) if phase else None,
+        charged=bool(charged),
+        outcome=_decode_outcome(outcome) if outcome else None,
+    )

@@ -1,0 +1,141 @@
+"""What a queued job waits for, kept up to date so that a claim never looks at a waiting job.
+
+A job passes its gates in this order:
+
+    after   until every job in its `after` has succeeded
+    lane    until it has the turn on its repository and branch, which it keeps until it ends
+    time    until its retry is due
+    open    until a host claims it
+"""
+
+from collections.abc import Iterable
+
+from executor.model.errors import ErrorKind
+from executor.model.job import JobState
+from executor.queue.db.protocol import Transaction
+
+FIRST_CALL = 120.0
+DEAD_ENDS = (JobState.FAILED, JobState.CANCELLED)
+
+# The condition of the index `one_turn_per_lane`, word for word, so that queries can use it.
+HAS_TURN = "(state = 'running' OR gate IN ('time', 'open'))"
+
+FIRST_GATE = "CASE WHEN unmet > 0 THEN 'after' WHEN lane IS NOT NULL THEN 'lane' ELSE 'open' END"
+
+
+def first_gate(unmet: int, lane: str | None) -> str:
+    return "after" if unmet else "lane" if lane else "open"
+
+
+def pass_turns(tx: Transaction, lanes: Iterable[str | None]) -> None:
+    """On each of these lanes where no job has the turn, give it to the oldest in line."""
+    if turns := [(tx.now, lane, lane) for lane in dict.fromkeys(lanes) if lane]:
+        tx.has_news |= (
+            tx.change_each(
+                f"""UPDATE jobs SET gate = CASE WHEN not_before > ? THEN 'time' ELSE 'open' END
+                WHERE id = (SELECT min(id) FROM jobs WHERE lane = ? AND gate = 'lane')
+                  AND NOT EXISTS (SELECT 1 FROM jobs WHERE lane = ? AND {HAS_TURN})""",
+                turns,
+            )
+            > 0
+        )
+
+
+def keep_for_its_host(tx: Transaction, job_id: int) -> None:
+    """Other hosts could continue only from what was pushed, so they hold off for a while."""
+    tx.change(
+        """UPDATE jobs SET kept_until = ? + CASE WHEN not_before > ? THEN not_before ELSE ? END,
+                           kept_for = h.id
+           FROM attempts a JOIN hosts h ON h.id = a.host_id
+           WHERE jobs.id = ? AND jobs.state = 'queued' AND h.state = 'running' AND h.seen_at > ?
+             AND a.job_id = jobs.id AND a.number = jobs.last_attempt AND a.saved = 1""",
+        *(FIRST_CALL, tx.now, tx.now, job_id, tx.now - FIRST_CALL),
+    )
+
+
+def open_due(tx: Transaction) -> None:
+    due = "SELECT id FROM jobs WHERE gate = 'time' AND not_before <= ? {skip_locked}"
+    if tx.change(f"UPDATE jobs SET gate = 'open' WHERE id IN ({due})", tx.now):
+        tx.has_news = True
+
+
+def any_open(tx: Transaction) -> bool:
+    return tx.rows("SELECT min(needs) FROM jobs WHERE gate = 'open'")[0][0] is not None
+
+
+def release_dependents(tx: Transaction, succeeded: int) -> list[str | None]:
+    """Called once for a job, since success is final. Returns the lanes that may have a new job."""
+    dependents = "id IN (SELECT job_id FROM dependencies WHERE after_id = ?)"
+    if not tx.change(f"UPDATE jobs SET unmet = unmet - 1 WHERE {dependents}", succeeded):
+        return []
+    freed = f"{dependents} AND gate = 'after' AND unmet = 0"
+    lanes = [lane for (lane,) in tx.rows(f"SELECT lane FROM jobs WHERE {freed}", succeeded)]
+    tx.change(f"UPDATE jobs SET gate = {FIRST_GATE} WHERE {freed}", succeeded)
+    tx.has_news |= bool(lanes)
+    return lanes
+
+
+def fail_dependents(tx: Transaction, job_id: int, state: JobState) -> None:
+    """End every job that waits, however indirectly, for one that failed or was cancelled."""
+    causes = [(job_id, state)]
+    while causes:
+        cause, state = causes.pop()
+        for (dependent,) in tx.rows(
+            """SELECT j.id FROM dependencies d JOIN jobs j ON j.id = d.job_id
+               WHERE d.after_id = ? AND j.gate = 'after'""",
+            cause,
+        ):
+            _fail(tx, dependent, cause, state)
+            causes.append((dependent, JobState.FAILED))
+
+
+def revive_dependents(tx: Transaction, job_id: int) -> None:
+    """Undo `fail_dependents`, for a job whose end a late report has overturned."""
+    revived = [job_id]
+    while revived:
+        cause = revived.pop()
+        for (dependent,) in tx.rows(
+            """SELECT j.id FROM dependencies d JOIN jobs j ON j.id = d.job_id
+               WHERE d.after_id = ? AND j.failed_by = d.after_id""",
+            cause,
+        ):
+            if others := dead_dependencies(tx, dependent):
+                _fail(tx, dependent, *others[0])
+            else:
+                _wait_again(tx, dependent)
+                revived.append(dependent)
+
+
+def dead_dependencies(tx: Transaction, job_id: int) -> list[tuple[int, JobState]]:
+    rows = tx.rows(
+        """SELECT after_id, (SELECT state FROM jobs WHERE id = after_id) FROM dependencies
+           WHERE job_id = ? ORDER BY after_id""",
+        job_id,
+    )
+    return [(after_id, JobState(state)) for after_id, state in rows if state in DEAD_ENDS]
+
+
+def ended_as(state: JobState) -> str:
+    return "was cancelled" if state is JobState.CANCELLED else "failed"
+
+
+def _fail(tx: Transaction, job_id: int, cause: int, state: JobState) -> None:
+    tx.change(
+        """UPDATE jobs SET state = 'failed', gate = NULL, finished_at = coalesce(finished_at, ?),
+                           error_kind = ?, error_message = ?, failed_by = ?
+           WHERE id = ? AND (gate = 'after' OR failed_by IS NOT NULL)""",
+        tx.now,
+        ErrorKind.DEPENDENCY_FAILED.value,
+        f"It was to run after job {cause}, which {ended_as(state)}.",
+        cause,
+        job_id,
+    )
+
+
+def _wait_again(tx: Transaction, job_id: int) -> None:
+    tx.change(
+        """UPDATE jobs SET state = 'queued', gate = 'after', finished_at = NULL,
+                           error_kind = NULL, error_message = NULL, failed_by = NULL
+           WHERE id = ? AND failed_by IS NOT NULL""",
+        job_id,
+    )

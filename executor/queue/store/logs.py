@@ -1,0 +1,73 @@
+"""Attempts' logs: files beside an embedded queue, and rows where hosts have sent them."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from executor.config.home import Home
+from executor.model.exchange import LogPiece
+from executor.queue.db.protocol import Transaction
+from executor.queue.store.columns import possible_ids
+
+LARGEST_READ = 2**20
+LARGEST_LOG = 2**30
+
+
+def append(tx: Transaction, host_id: str, piece: LogPiece) -> int | None:
+    """Gives the stored size, from which the host goes on. None where the attempt is not its own."""
+    lease = piece.lease
+    found = possible_ids([lease.job_id]) and tx.rows(
+        """SELECT number, log_size FROM attempts WHERE job_id = ? AND token = ? AND host_id = ?
+           {for_update}""",
+        *(lease.job_id, lease.token, host_id),
+    )
+    if not found or (size := int(found[0][1])) >= LARGEST_LOG:
+        return None
+    if not 0 <= piece.offset <= size or not (news := piece.data[size - piece.offset :]):
+        return size
+    return add_piece(tx, lease.job_id, found[0][0], size, news)
+
+
+def add_piece(tx: Transaction, job_id: int, number: int, size: int, data: bytes) -> int:
+    size += len(data)
+    tx.change("INSERT INTO log_pieces VALUES (?, ?, ?, ?)", job_id, number, size, data)
+    query = "UPDATE attempts SET log_size = ? WHERE job_id = ? AND number = ?"
+    tx.change(query, size, job_id, number)
+    return size
+
+
+def read(tx: Transaction, home: Home | None, job_id: int, attempt: int, offset: int) -> bytes:
+    if not (possible_ids([job_id]) and possible_ids([attempt]) and 0 <= offset < 2**62):
+        return b""
+    query = "SELECT log_size FROM attempts WHERE job_id = ? AND number = ?"
+    if any(size for (size,) in tx.rows(query, job_id, attempt)):
+        return _read_rows(tx, job_id, attempt, offset)
+    return read_file(home.log(job_id, attempt), offset) if home else b""
+
+
+def _read_rows(tx: Transaction, job_id: int, attempt: int, offset: int) -> bytes:
+    rows = tx.rows(
+        """SELECT ends_at, data FROM log_pieces
+           WHERE job_id = ? AND number = ? AND ends_at > ? AND ends_at <= (
+               SELECT min(ends_at) + ? FROM log_pieces
+               WHERE job_id = ? AND number = ? AND ends_at > ?)
+           ORDER BY ends_at""",
+        *(job_id, attempt, offset, LARGEST_READ, job_id, attempt, offset),
+    )
+    data = b"".join(piece for _, piece in rows)
+    return data[len(data) - (rows[-1][0] - offset) :] if rows else b""
+
+
+def read_file(path: Path, offset: int) -> bytes:
+    with suppress(FileNotFoundError), path.open("rb") as log:
+        log.seek(offset)
+        return log.read(LARGEST_READ)
+    return b""
+
+
+def expire(tx: Transaction, age: float) -> int:
+    return tx.change(
+        """DELETE FROM log_pieces WHERE EXISTS (
+               SELECT 1 FROM attempts a WHERE a.job_id = log_pieces.job_id
+               AND a.number = log_pieces.number AND a.finished_at < ?)""",
+        tx.now - age,
+    )

@@ -1,0 +1,27 @@
+"""Open the database that the settings name."""
+
+from executor.config.home import Home
+from executor.config.settings import Settings
+from executor.model.errors import InputError
+from executor.queue.db.protocol import Database
+from executor.queue.db.sqlite import SQLite
+from executor.queue.store.store import Store
+
+
+def open_store(settings: Settings) -> Store:
+    home = Home(settings.home)
+    if settings.database:
+        return Store(open_postgres(settings.database), home)
+    home.create()
+    return Store(SQLite(home.database), home)
+
+
+def open_postgres(url: str) -> Database:
+    try:
+        from executor.queue.db.postgres import PostgreSQL
+    except ImportError as error:
+        raise InputError(
+            f"database: psycopg cannot be imported ({error}). "
+            "Install the executor with its `postgres` extra."
+        ) from None
+    return PostgreSQL(url)

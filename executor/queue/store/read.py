@@ -1,0 +1,164 @@
+"""Jobs as the operator sees them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from executor.model.advice import FREE_SLOT
+from executor.model.errors import ErrorKind, InputError, some_of
+from executor.model.job import Job, JobState
+from executor.model.outcome import AttemptRecord, JobRecord, Totals
+from executor.queue.db.protocol import Transaction, rows_among
+from executor.queue.store.columns import ATTEMPT, attempt_record, decode_job, possible_ids
+from executor.queue.store.gates import HAS_TURN
+
+KINDS = {kind.value: kind for kind in ErrorKind}
+OVER = (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
+
+
+class _JobRow(NamedTuple):
+    id: int
+    spec: str
+    state: str
+    submitted_at: float
+    finished_at: float | None
+    error_kind: str | None
+    error_message: str | None
+    stop_requested: int
+    gate: str | None
+    not_before: float
+    held: int
+    parent: int | None
+    waiting_for: str | None
+    failed_by: int | None
+    blocker: int | None
+
+
+JOBS = f"""
+    SELECT j.id, s.spec, j.state, j.submitted_at, j.finished_at, j.error_kind, j.error_message,
+           j.stop_requested, j.gate, j.not_before, j.held, j.parent, j.waiting_for, j.failed_by,
+           CASE j.gate
+               WHEN 'after' THEN (
+                   SELECT min(d.after_id) FROM dependencies d JOIN jobs b ON b.id = d.after_id
+                   WHERE d.job_id = j.id AND b.state <> 'succeeded')
+               WHEN 'lane' THEN (SELECT id FROM jobs WHERE lane = j.lane AND {HAS_TURN})
+           END
+    FROM jobs j JOIN specs s ON s.job_id = j.id"""
+
+
+def get(tx: Transaction, job_id: int) -> JobRecord:
+    states(tx, [job_id])
+    return _records(tx, "j.id = ?", [job_id], 1)[0]
+
+
+def jobs(
+    tx: Transaction,
+    state: JobState | None,
+    limit: int | None,
+    since: float | None = None,
+    before_id: int | None = None,
+) -> list[JobRecord]:
+    below = 2**62 if before_id is None else min(max(before_id, 0), 2**62)
+    if since is not None:
+        recent, values = _recent("id", [state] if state else list(JobState), since)
+        # `+ 0` keeps the planner from walking all of history in the order of its ids.
+        ids = f"SELECT id FROM ({recent}) r WHERE id + 0 < ? ORDER BY id + 0 DESC LIMIT ?"
+        return _records(tx, f"j.id IN ({ids})", [*values, below, _most(limit)], limit)
+    if state is None:
+        return _records(tx, "j.id < ?", [below], limit)
+    return _records(tx, "j.state = ? AND j.id < ?", [state.value, below], limit)
+
+
+def totals(tx: Transaction, since: float) -> Totals:
+    def count(state: JobState) -> int:
+        query, values = _recent("count(*)", [state], since)
+        return int(tx.rows(query, *values)[0][0])
+
+    query = "SELECT coalesce(sum(cost), 0) FROM attempts WHERE cost > 0 AND finished_at >= ?"
+    cost = round(float(tx.rows(query, since)[0][0]), 6)
+    return Totals({state: count(state) for state in JobState}, cost)
+
+
+def _recent(column: str, wanted: list[JobState], since: float) -> tuple[str, list[object]]:
+    """A query for the jobs that were not yet over at that time, and its values."""
+    parts = (
+        f"SELECT {column} FROM jobs WHERE state = '{state}'"
+        + (" AND finished_at >= ?" if state in OVER else "")
+        for state in wanted
+    )
+    return " UNION ALL ".join(parts), [since for state in wanted if state in OVER]
+
+
+def children(tx: Transaction, job_id: int) -> list[JobRecord]:
+    return _records(tx, "j.parent = ?", [job_id], None)
+
+
+def states(tx: Transaction, job_ids: Sequence[int], *, lock: bool = False) -> dict[int, JobState]:
+    query = "SELECT id, state FROM jobs WHERE id IN (...)" + (" {for_update}" if lock else "")
+    found: dict[int, str] = dict(rows_among(tx, query, possible_ids(job_ids)))
+    if unknown := [str(job_id) for job_id in job_ids if job_id not in found]:
+        raise InputError(f"there is no job {some_of(unknown)}")
+    return {job_id: JobState(found[job_id]) for job_id in job_ids}
+
+
+def _most(limit: int | None) -> int:
+    return 2**62 if limit is None else min(max(limit, 0), 2**62)
+
+
+def _records(
+    tx: Transaction, condition: str, values: list[object], limit: int | None
+) -> list[JobRecord]:
+    newest = tx.rows(f"{JOBS} WHERE {condition} ORDER BY j.id DESC LIMIT ?", *values, _most(limit))
+    rows = [_JobRow._make(row) for row in reversed(newest)]
+    attempts = _attempts(tx, [row.id for row in rows])
+    query = "SELECT parent, id FROM jobs WHERE parent IN (...) ORDER BY id"
+    offspring = defaultdict(list)
+    for parent, child in rows_among(tx, query, [row.id for row in rows]):
+        offspring[parent].append(child)
+    return [_record(row, attempts[row.id], offspring[row.id], tx.now) for row in rows]
+
+
+def _attempts(tx: Transaction, job_ids: list[int]) -> dict[int, list[AttemptRecord]]:
+    query = f"SELECT {ATTEMPT} FROM attempts a WHERE job_id IN (...) ORDER BY job_id, number"
+    by_job = defaultdict(list)
+    for attempt in map(attempt_record, rows_among(tx, query, job_ids)):
+        by_job[attempt.job_id].append(attempt)
+    return by_job
+
+
+def _record(
+    row: _JobRow, attempts: list[AttemptRecord], children: list[int], now: float
+) -> JobRecord:
+    job = decode_job(row.spec)
+    return JobRecord(
+        id=row.id,
+        job=job,
+        state=JobState(row.state),
+        submitted_at=row.submitted_at,
+        finished_at=row.finished_at,
+        error_kind=KINDS[row.error_kind] if row.error_kind else None,
+        error_message=row.error_message,
+        waiting_for=_waiting_for(row, job, now) if row.gate else None,
+        ready=row.gate == "open" or (row.gate == "time" and row.not_before <= now),
+        stop_requested=bool(row.stop_requested),
+        held=bool(row.held),
+        parent=row.parent,
+        failed_by=row.failed_by,
+        children=children,
+        attempts=attempts,
+    )
+
+
+def _waiting_for(row: _JobRow, job: Job, now: float) -> str:
+    if row.gate == "after":
+        return f"job {row.blocker} to succeed"
+    if row.gate == "lane":
+        return f"job {row.blocker}, on the same branch"
+    if row.waiting_for:
+        return row.waiting_for
+    if row.gate == "time" and row.not_before > now:
+        return f"its retry in {math.ceil(row.not_before - now)}s"
+    if unusual := sorted(need for need in job.needs if need.startswith(("label:", "agent:"))):
+        return f"a host with {', '.join(unusual)}"
+    return FREE_SLOT

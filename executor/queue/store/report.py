@@ -1,0 +1,199 @@
+"""End attempts, by their reports or by their leases running out, and move their jobs on."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from executor.model.errors import ErrorKind, bounded
+from executor.model.evidence import Cleanup, CleanupVerdict, Evidence
+from executor.model.exchange import Answer, Report, Request
+from executor.model.job import Job, JobState
+from executor.model.lifecycle import Decision, Standing, audit, decide
+from executor.model.outcome import Classification, Outcome
+from executor.queue.db.protocol import Transaction
+from executor.queue.store import counters, follow_ups, gates, patches, retention
+from executor.queue.store.columns import decode_job, encode_outcome, possible_ids, storable
+
+LAPSED = Outcome(
+    classification=Classification.LOST,
+    error_kind=ErrorKind.LEASE_LOST,
+    error_message="The lease ran out with no word from the host.",
+    evidence=Evidence(cleanup=Cleanup(CleanupVerdict.UNCONFIRMED)),
+)
+
+
+class _Attempt(NamedTuple):
+    """An attempt and its job as they stood before this report."""
+
+    job_id: int
+    number: int
+    token: str
+    status: str
+    charged: int
+    charged_before: int
+    hand_backs_before: int
+    state: str
+    lane: str | None
+    has_turn: bool | None
+    last_attempt: int
+    retried_after: int
+    stop_requested: int
+    parent: int | None
+    has_dependents: bool
+    spec: str
+
+
+ATTEMPTS = f"""
+    SELECT a.job_id, a.number, a.token, a.status, a.charged, a.charged_before, a.hand_backs_before,
+           j.state, j.lane, {gates.HAS_TURN}, j.last_attempt, j.retried_after, j.stop_requested,
+           j.parent, EXISTS (SELECT 1 FROM dependencies WHERE after_id = j.id), s.spec
+    FROM attempts a JOIN jobs j ON j.id = a.job_id JOIN specs s ON s.job_id = a.job_id"""
+
+
+def take_report(tx: Transaction, request: Request, report: Report, *, bare: bool = False) -> Answer:
+    attempt = _find(tx, request, report)
+    if attempt is None or attempt.status == "superseded":
+        return Answer.STALE
+    if attempt.status == "reported":
+        return Answer.ACCEPTED
+    outcome = _bare(report.outcome) if bare else report.outcome
+    if outcome.error_message:
+        outcome = replace(outcome, error_message=bounded(storable(outcome.error_message)))
+    if attempt.number < attempt.last_attempt:
+        _store(tx, attempt, "superseded", _never_a_success(outcome), bool(attempt.charged))
+        return Answer.STALE
+    job = decode_job(attempt.spec)
+    _settle(tx, attempt, job, "reported", audit(job, outcome), request.retry_delay)
+    patches.keep(tx, attempt.job_id, outcome)
+    if attempt.job_id % counters.FOLD_EVERY == 0:
+        counters.fold(tx)
+    return Answer.ACCEPTED
+
+
+def expire_leases(tx: Transaction, retry_delay: float) -> None:
+    lapsed = ATTEMPTS + " WHERE a.status = 'running' AND a.expires_at <= ? {skip_locked}"
+    for attempt in map(_Attempt._make, tx.rows(lapsed, tx.now)):
+        _settle(tx, attempt, decode_job(attempt.spec), "expired", LAPSED, retry_delay)
+
+
+def _find(tx: Transaction, request: Request, report: Report) -> _Attempt | None:
+    lease = report.lease
+    if not possible_ids([lease.job_id]):
+        return None
+    query = ATTEMPTS + " WHERE a.job_id = ? AND a.token = ? AND a.host_id = ? {for_update}"
+    found = map(_Attempt._make, tx.rows(query, lease.job_id, lease.token, request.host.id))
+    return next((attempt for attempt in found if attempt.number == lease.number), None)
+
+
+def _bare(outcome: Outcome) -> Outcome:
+    """What is kept of an outcome that cannot be stored. A success is left for a person to judge."""
+    cleanup = outcome.evidence.cleanup
+    message = "Its report held a value that the queue cannot store, so its evidence is left out."
+    return Outcome(
+        classification=outcome.classification,
+        error_kind=outcome.error_kind or ErrorKind.UNSUPPORTED_SUCCESS,
+        error_message=f"{message} {outcome.error_message or ''}".strip(),
+        evidence=Evidence(cleanup=cleanup and Cleanup(cleanup.verdict)),
+    )
+
+
+def _never_a_success(outcome: Outcome) -> Outcome:
+    if outcome.error_kind:
+        return outcome
+    message = "It was reported after the queue had given the job to a later attempt."
+    return replace(outcome, error_kind=ErrorKind.LEASE_LOST, error_message=message)
+
+
+def _settle(
+    tx: Transaction, attempt: _Attempt, job: Job, status: str, outcome: Outcome, retry_delay: float
+) -> None:
+    standing = Standing(
+        charged=attempt.charged_before,
+        hand_backs=attempt.hand_backs_before,
+        stop_requested=bool(attempt.stop_requested),
+    )
+    decision = decide(job, outcome, standing, retry_delay)
+    if _store(tx, attempt, status, outcome, decision.charged) and _stands(attempt, decision):
+        _move_job(
+            tx, attempt, decision, outcome.result.get("waiting_for") if decision.waits else None
+        )
+        _move_others(tx, attempt, decision.state)
+        if outcome.evidence.checkpoint and outcome.error_kind not in (None, ErrorKind.SHUTDOWN):
+            gates.keep_for_its_host(tx, attempt.job_id)
+        if outcome.follow_ups and decision.error_kind is None:
+            follow_ups.queue_follow_ups(tx, attempt.job_id, job, outcome.follow_ups)
+
+
+def _stands(attempt: _Attempt, decision: Decision) -> bool:
+    """A late failure does not undo the operator's `retry`, unless it leaves processes running."""
+    return (
+        attempt.number > attempt.retried_after
+        or decision.state is JobState.SUCCEEDED
+        or decision.error_kind is ErrorKind.SURVIVORS
+    )
+
+
+def _store(tx: Transaction, attempt: _Attempt, status: str, outcome: Outcome, charged: bool) -> int:
+    launched = outcome.classification is not Classification.NOT_LAUNCHED
+    saved = bool(outcome.evidence.checkpoint or outcome.evidence.publication)
+    unpublished = saved and decode_job(attempt.spec).type.publishes
+    cost = outcome.evidence.agent and outcome.evidence.agent.cost_usd
+    slept = outcome.wake_in is not None and outcome.error_kind is None
+    stored = tx.change(
+        """UPDATE attempts SET status = ?, finished_at = ?, outcome = ?, charged = ?,
+                               launched = ?, saved = ?, unpublished = ?, cost = ?, slept = ?
+           WHERE job_id = ? AND number = ? AND token = ? AND status IN ('running', 'expired')""",
+        *(
+            status,
+            tx.now,
+            encode_outcome(replace(outcome, follow_ups=[], diff=None)),
+            int(charged),
+            int(launched),
+            int(saved),
+        ),
+        *(int(unpublished), cost or 0.0, int(slept), attempt.job_id, attempt.number, attempt.token),
+    )
+    if stored:
+        follow_ups.note_publication(tx, attempt.job_id, attempt.number, outcome.evidence)
+    if stored and outcome.evidence.publication and status != "superseded":
+        retention.note_publication(tx, attempt.job_id, attempt.lane)
+    return stored
+
+
+def _move_job(tx: Transaction, attempt: _Attempt, decision: Decision, waiting_for: object) -> None:
+    kind, message = decision.error_kind, decision.error_message
+    ending = (tx.now, kind and kind.value, message) if decision.state.ended else (None, None, None)
+    tx.change(
+        """UPDATE jobs SET state = ?, gate = ?, not_before = ?, charged = ?, hand_backs = ?,
+                           finished_at = ?, error_kind = ?, error_message = ?, waiting_for = ?
+           WHERE id = ? AND last_attempt = ? AND state <> 'succeeded'""",
+        decision.state.value,
+        _next_gate(attempt, decision),
+        tx.now + decision.delay if decision.delay else 0.0,
+        attempt.charged_before + decision.charged,
+        0 if decision.charged or decision.waits else attempt.hand_backs_before + 1,
+        *ending,
+        bounded(storable(str(waiting_for))) if waiting_for else None,
+        *(attempt.job_id, attempt.number),
+    )
+
+
+def _next_gate(attempt: _Attempt, decision: Decision) -> str | None:
+    if decision.state.ended:
+        return None
+    if attempt.lane and not attempt.has_turn:  # It passed the turn on when its lease ran out.
+        return "lane"
+    return "time" if decision.delay else "open"
+
+
+def _move_others(tx: Transaction, attempt: _Attempt, state: JobState) -> None:
+    lanes = [attempt.lane]
+    tx.has_news |= state is JobState.QUEUED
+    if state in gates.DEAD_ENDS:
+        gates.fail_dependents(tx, attempt.job_id, state)
+    elif attempt.state in gates.DEAD_ENDS:
+        gates.revive_dependents(tx, attempt.job_id)
+    if state is JobState.SUCCEEDED and attempt.has_dependents:
+        lanes += gates.release_dependents(tx, attempt.job_id)
+    if state.ended and attempt.parent:
+        follow_ups.wake_parent(tx, attempt.job_id)
+    gates.pass_turns(tx, lanes)

@@ -1,0 +1,107 @@
+"""Which finished jobs may be forgotten, and which hold work that exists nowhere else."""
+
+from collections.abc import Sequence
+
+from executor.model.errors import InputError
+from executor.model.job import JobState, JobType
+from executor.queue.db.protocol import Transaction, rows_among
+from executor.queue.protocol import Fate, JobStamp
+from executor.queue.store import counters, read
+from executor.queue.store.columns import decode_job, possible_ids
+
+HOLDS_WORK = """(j.state IN ('failed', 'cancelled', 'parked')
+    AND EXISTS (SELECT 1 FROM attempts WHERE job_id = j.id AND unpublished = 1))"""
+
+# A job that did not succeed outlasts its dependents: retried without it, they would wait for ever.
+EXPIRED = f"""j.state IN ('succeeded', 'failed', 'cancelled') AND NOT {HOLDS_WORK}
+    AND NOT EXISTS (
+        SELECT 1 FROM dependencies d JOIN jobs w ON w.id = d.job_id WHERE d.after_id = j.id
+        AND (j.state <> 'succeeded' OR w.state IN ('queued', 'running', 'parked')))
+    AND j.finished_at <= ?"""
+
+
+def expired(tx: Transaction, age: float, after: int, limit: int) -> list[int]:
+    query = f"SELECT j.id FROM jobs j WHERE {EXPIRED} AND j.id > ? ORDER BY j.id LIMIT ?"
+    return [job_id for (job_id,) in tx.rows(query, tx.now - age, after, limit)]
+
+
+def forget(tx: Transaction, job_ids: Sequence[int], age: float) -> list[int]:
+    query = f"SELECT j.id FROM jobs j WHERE {EXPIRED} AND j.id = ? {{for_update}}"
+    rows = [row for id in possible_ids(job_ids) for row in tx.rows(query, tx.now - age, id)]
+    tx.change_each("DELETE FROM dependencies WHERE after_id = ?", rows)
+    for table in ("dependencies", "publications", "log_pieces", "diffs", "attempts", "specs"):
+        tx.change_each(f"DELETE FROM {table} WHERE job_id = ?", rows)
+    counters.strike_off(tx, forgotten := list(dict.fromkeys(job_id for (job_id,) in rows)))
+    tx.change_each("DELETE FROM jobs WHERE id = ?", rows)
+    return forgotten
+
+
+def unpublished(tx: Transaction) -> list[int]:
+    return [id for (id,) in tx.rows(f"SELECT j.id FROM jobs j WHERE {HOLDS_WORK} ORDER BY j.id")]
+
+
+def fates(tx: Transaction, stamps: Sequence[JobStamp]) -> list[Fate]:
+    [(last_id, first_at)] = tx.rows("SELECT last_id, first_submitted_at FROM job_counter")
+    query = "SELECT id, submitted_at FROM jobs WHERE id IN (...)"
+    known: dict[int, float] = dict(rows_among(tx, query, possible_ids(id for id, _ in stamps)))
+
+    def fate(job_id: int, second: int) -> Fate:
+        if job_id in known:
+            return Fate.KNOWN if int(known[job_id]) == second else Fate.FOREIGN
+        return Fate.FORGOTTEN if 0 < job_id <= last_id and second >= int(first_at) else Fate.FOREIGN
+
+    return [fate(*stamp) for stamp in stamps]
+
+
+def discard(tx: Transaction, job_ids: Sequence[int]) -> None:
+    for job_id, state in read.states(tx, job_ids, lock=True).items():
+        if state in (JobState.QUEUED, JobState.RUNNING):
+            raise InputError(f"job {job_id} is {state}: cancel it before discarding its work")
+        _pass_over_earlier_work(tx, job_id)
+        tx.change(
+            """DELETE FROM diffs WHERE job_id = ? AND EXISTS (
+                   SELECT 1 FROM attempts WHERE job_id = diffs.job_id AND unpublished = 1)""",
+            job_id,
+        )
+        tx.change(
+            """UPDATE attempts SET unpublished = 0, saved = 0, launched = 0
+               WHERE job_id = ? AND unpublished = 1""",
+            job_id,
+        )
+
+
+def note_publication(tx: Transaction, job_id: int, lane: str | None) -> None:
+    """A `resume` publishes the work that it took over. Any other job began without it."""
+    published = [job_id]
+    for earlier, unpublished in tx.rows(
+        """SELECT job_id, max(unpublished) FROM attempts
+           WHERE lane = ? AND saved = 1 AND passed_over = 0 AND job_id <> ?
+           GROUP BY job_id ORDER BY max(started_at) DESC""",
+        lane,
+        job_id,
+    ):
+        if _type_of(tx, published[-1]) is not JobType.RESUME:
+            break
+        if unpublished:
+            published.append(earlier)
+        elif _type_of(tx, earlier).publishes:
+            break
+    tx.change_each("UPDATE attempts SET unpublished = 0 WHERE job_id = ?", zip(published))
+    _pass_over_earlier_work(tx, job_id)
+
+
+def _pass_over_earlier_work(tx: Transaction, job_id: int) -> None:
+    """So that no `resume` falls back on it once this job's own work is gone."""
+    [(lane, saved_at)] = tx.rows(
+        "SELECT max(lane), max(started_at) FROM attempts WHERE job_id = ? AND saved = 1", job_id
+    )
+    tx.change(
+        """UPDATE attempts SET passed_over = 1
+           WHERE lane = ? AND saved = 1 AND passed_over = 0 AND started_at <= ? AND job_id <> ?""",
+        *(lane, saved_at, job_id),
+    )
+
+
+def _type_of(tx: Transaction, job_id: int) -> JobType:
+    [(spec,)] = tx.rows("SELECT spec FROM specs WHERE job_id = ?", job_id)
+    return decode_job(spec).type

@@ -1,0 +1,121 @@
+"""The sandbox: bubblewrap, with nothing mounted but what is listed."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from executor.sandbox.toolchains import system_paths
+
+BWRAP = "bwrap"
+# The network is shared. Nested user namespaces stay possible, since Codex's own sandbox is one.
+ISOLATION = (
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--die-with-parent", "--cap-drop", "ALL"),
+)
+# A root with no capabilities cannot make a nested sandbox, so inside it is an ordinary user.
+UID, GID = (os.getuid(), os.getgid()) if os.getuid() else (1000, 1000)
+TRIAL_TIMEOUT = 30.0
+ALTERNATIVE = 'Or set sandbox = "off" to run them with the full rights of this user.'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sandbox:
+    """Every path is the same inside as outside. Later fields are mounted over earlier ones."""
+
+    tmp: Path | None = None  # Becomes /tmp. It must be new: a link in it could divert a mount.
+    system: Sequence[Path] = field(default_factory=system_paths)
+    visible: Sequence[Path] = ()  # Of the host, read-only.
+    shared: Sequence[Path] = ()  # Of the host, writable.
+    passwd: Path | None = None  # Stands in for /etc/passwd.
+    hidden: Sequence[Path] = ()  # Masked wherever the paths above would show them.
+    home: Path | None = None  # The executor's, of which only the two lists below show.
+    read_only: Sequence[Path] = ()
+    writable: Sequence[Path] = ()
+
+    def argv(self, cwd: Path) -> list[str]:
+        words = [
+            shutil.which(BWRAP) or BWRAP,
+            *ISOLATION,
+            "--uid",
+            UID,
+            "--gid",
+            GID,
+            *self._mounts(),
+            "--chdir",
+            cwd,
+        ]
+        return list(map(str, words))
+
+    def _mounts(self) -> Iterator[str | Path]:
+        system = self.system
+        yield from ("--bind", self.tmp, "/tmp") if self.tmp else ("--tmpfs", "/tmp")
+        if self.home:
+            # A mount may show the link that the home lies behind, which then needs its target.
+            yield from ("--dir", os.path.realpath(self.home))
+        for path in system:
+            is_top_link = path.is_symlink() and path.parent == Path("/")
+            yield from ("--symlink", os.readlink(path), path) if is_top_link else _bind(path)
+        yield from ("--ro-bind", self.passwd, "/etc/passwd") if self.passwd else ()
+        yield from ("--proc", "/proc", "--dev", "/dev")
+        shown = {*system, *self.visible, *self.shared}
+        needed = (path for path in self.visible if self._needs_own_mount(path, shown))
+        for path in sorted({*needed, *self.shared}):
+            yield from _bind(path, writable=path in self.shared)
+        homes = [self.home] if self.home else []
+        masks = _appearances([*self.hidden, *homes], [*system, *self.visible, *self.shared])
+        folders = sorted({*homes, *filter(Path.is_dir, masks)})
+        folders = [f for f in folders if not any(parent in folders for parent in f.parents)]
+        for path in masks:
+            if not path.is_dir() and not any(folder in path.parents for folder in folders):
+                yield from ("--ro-bind", os.devnull, path)
+        for folder in folders:
+            yield from ("--tmpfs", folder)
+        for path in sorted({*self.read_only, *self.writable}):
+            yield from _bind(path, writable=path in self.writable)
+        for folder in (*folders, Path("/")):
+            yield from ("--remount-ro", folder)
+
+    def _needs_own_mount(self, path: Path, shown: set[Path]) -> bool:
+        """Not if the nearest mount around it is read-only too."""
+        around = next((parent for parent in path.parents if parent in shown), None)
+        return around is None or around in self.shared
+
+
+def sandbox_fault() -> str | None:
+    """Why no sandbox can start on this host, and what to do."""
+    wait = "Sandboxed jobs wait"
+    if not shutil.which(BWRAP):
+        return f"{wait}: bubblewrap is not on PATH. Install the package bubblewrap. {ALTERNATIVE}"
+    argv = [*Sandbox().argv(Path("/")), "--as-pid-1", "/bin/sh", "-c", ":"]
+    try:
+        trial = subprocess.run(argv, env={}, capture_output=True, timeout=TRIAL_TIMEOUT)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"{wait}: bubblewrap does not run: {error}. Install it again. {ALTERNATIVE}"
+    if trial.returncode == 0:
+        return None
+    return (
+        f"{wait}: {trial.stderr.decode(errors='replace').strip().rstrip('.')}. It needs user "
+        "namespaces: see the sysctls user.max_user_namespaces, kernel.unprivileged_userns_clone "
+        "and kernel.apparmor_restrict_unprivileged_userns, and in a container its seccomp "
+        f"profile. {ALTERNATIVE}"
+    )
+
+
+def _bind(path: Path, *, writable: bool = False) -> tuple[str, Path, Path]:
+    return "--bind" if writable else "--ro-bind-try", path, path
+
+
+def _appearances(secrets: Sequence[Path], mounts: Sequence[Path]) -> list[Path]:
+    """Where each would be seen inside, through whatever links lead to it or to a mount."""
+    real = [os.path.realpath(secret) for secret in secrets if os.path.exists(secret)]
+    found: set[Path] = set()
+    for mount in mounts if real else ():
+        if mount.is_symlink() and mount.parent == Path("/"):
+            continue
+        top = os.path.realpath(mount)
+        inside = (path for path in real if f"{path}/".startswith(f"{top.rstrip('/')}/"))
+        found.update(mount / os.path.relpath(path, top) for path in inside)
+    return sorted(found)

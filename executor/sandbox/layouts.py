@@ -1,0 +1,176 @@
+"""How toolchains lie on disk. Paths that start with `~` are in the user's home.
+
+Where package managers keep what they download.
+
+Read a folder of commands. One that cannot be read holds none.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Manager(NamedTuple):
+    """A program that keeps toolchains in one folder, which `variable` can move."""
+
+    variable: str
+    default: str
+    parts: tuple[str, ...] = ("",)
+    version_files: tuple[str, ...] = ()  # Found from any folder below the user's home.
+
+
+MANAGERS = (
+    Manager("PYENV_ROOT", "~/.pyenv"),
+    Manager("RBENV_ROOT", "~/.rbenv"),
+    Manager("NODENV_ROOT", "~/.nodenv"),
+    Manager("GOENV_ROOT", "~/.goenv"),
+    Manager("NVM_DIR", "~/.nvm"),
+    Manager("FNM_DIR", "~/.local/share/fnm"),
+    Manager("VOLTA_HOME", "~/.volta"),
+    Manager("ASDF_DATA_DIR", "~/.asdf", version_files=("~/.tool-versions",)),
+    Manager(
+        "MISE_DATA_DIR",
+        "~/.local/share/mise",
+        version_files=("~/.tool-versions", "~/.config/mise/config.toml"),
+    ),
+    Manager("SDKMAN_DIR", "~/.sdkman"),
+    Manager(
+        "HOMEBREW_PREFIX",
+        "/home/linuxbrew/.linuxbrew",
+        (
+            "bin",
+            "sbin",
+            "lib",
+            "include",
+            "share",
+            "opt",
+            "Cellar",
+            "Homebrew",
+            "etc/ca-certificates",
+            "etc/openssl@3/cert.pem",
+        ),
+    ),
+)
+RUSTUP = Manager("RUSTUP_HOME", "~/.rustup")
+
+# The folder above a `bin` is an installation if it holds one of these.
+INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "lib", "libexec", "pkg/tool")
+
+# Only these parts of it are shown: a virtual environment may be a project's own top folder.
+INSTALLATION_PARTS = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
+
+# An installation that holds one of these is nothing else, and is shown whole: conda, a JDK, Go.
+WHOLE_INSTALLATION_MARKS = ("conda-meta", "lib/jvm.cfg", "pkg/tool")
+
+# Folders that hold one self-contained program, or its versions, in each of their subfolders.
+COLLECTIONS = ("/opt", "~/.local/opt")
+VERSION_FOLDERS = ("~/.local/share/claude/versions",)
+
+# Variables that name an installation, and those that name trusted certificates.
+INSTALLATION_VARIABLES = ("JAVA_HOME", "GOROOT")
+CERTIFICATE_VARIABLES = (
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NIX_SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "CARGO_HTTP_CAINFO",
+)
+
+# Never shown whole, nor is any folder above them.
+SHARED_FOLDERS = (
+    "/tmp",
+    "/var/tmp",
+    "/var/lib",
+    "/var/log",
+    "/home",
+    "/root",
+    "/etc/ssl",
+    "/etc/pki/tls",
+    "/run/user",
+    "/opt",
+    "/srv",
+    "/mnt",
+    "/media",
+    "/dev/shm",
+    "~/.local/share",
+    "~/.local/state",
+    "~/.config",
+    "~/.cache",
+    "~/.cargo",
+    "~/.claude",
+    "~/.codex",
+)
+
+# Nothing in these is ever shown.
+PRIVATE_FOLDERS = (
+    "/proc",
+    "/sys",
+    "/etc/ssh",
+    "/etc/ssl/private",
+    "~/.ssh",
+    "~/.gnupg",
+    "~/.aws",
+    "~/.kube",
+    "~/.local/share/keyrings",
+)
+
+
+_FOLDERS = {
+    "XDG_CACHE_HOME": "xdg",
+    "npm_config_cache": "npm",
+    "PNPM_HOME": "pnpm",  # Its store lies there. npm warns about npm_config_store_dir.
+    "COREPACK_HOME": "corepack",
+    "YARN_CACHE_FOLDER": "yarn",
+    "YARN_GLOBAL_FOLDER": "yarn-berry",
+    "BUN_INSTALL_CACHE_DIR": "bun",
+    "PIP_CACHE_DIR": "pip",
+    "UV_CACHE_DIR": "uv",
+    "CONDA_PKGS_DIRS": "conda",
+    "CARGO_HOME": "cargo",
+    "GOMODCACHE": "go-modules",
+    "GOCACHE": "go-build",
+    "GRADLE_USER_HOME": "gradle",
+    "NUGET_PACKAGES": "nuget",
+    "COMPOSER_CACHE_DIR": "composer",
+}
+
+
+def cache_variables(cache: Path) -> dict[str, str]:
+    """Variables that point package managers at the writable folder `cache`."""
+    variables = {name: str(cache / folder) for name, folder in _FOLDERS.items()}
+    # Maven's launcher splits its options at white space and knows no quoting.
+    if len(str(cache).split()) == 1:
+        variables["MAVEN_OPTS"] = f"-Dmaven.repo.local={cache / 'maven'}"
+    return variables
+
+
+def is_program(path: str) -> bool:
+    return os.path.isabs(path) and os.path.isfile(path) and os.access(path, os.X_OK)
+
+
+def programs_in(folder: str) -> list[str]:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        return [entry.path for entry in entries if is_program(entry.path)]
+    return []
+
+
+def links_in(folder: str, *, leading_to: str) -> list[str]:
+    """The links in `folder` whose target starts with `leading_to`."""
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        links = (entry.path for entry in entries if entry.is_symlink())
+        return [link for link in links if os.readlink(link).startswith(leading_to)]
+    return []
+
+
+def interpreter_of(script: str) -> str | None:
+    """The program that its `#!` line names."""
+    with contextlib.suppress(OSError), open(script, "rb") as file:
+        line = file.readline(256)
+        if line.startswith(b"#!") and (words := line[2:].split()):
+            return os.fsdecode(words[0])
+    return None

@@ -1,0 +1,254 @@
+"""Find the toolchains behind a PATH, by following links and `#!` lines.
+
+The set of host paths that a sandbox is shown, and the limits on it.
+
+What a sandbox sees of the host: its programs, and none of its keys.
+"""
+
+import glob
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from executor.sandbox import layouts
+from executor.sandbox.hidden_logins import credentials_in, names_only_versions
+from executor.sandbox.layouts import (
+    cache_variables,
+    interpreter_of,
+    is_program,
+    links_in,
+    programs_in,
+)
+from executor.sandbox.system_files import SOFTWARE, system_paths
+
+
+def within(path: str, *folders: str) -> bool:
+    """Whether `path` is one of `folders` or lies in one, going by the names alone."""
+    return f"{path}/".startswith(tuple(f"{folder.rstrip('/')}/" for folder in folders))
+
+
+class View:
+    """Collects paths, and refuses any that would show more than a toolchain."""
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._shared = self._spellings("~", *layouts.SHARED_FOLDERS)
+        self._private = self._spellings(*layouts.PRIVATE_FOLDERS)
+        self._shown: set[str] = set()
+
+    def expand(self, path: str) -> str:
+        """`path` in its plain form, with `~` as the user's home."""
+        expanded = self._home + path[1:] if path.startswith("~") else path
+        return os.path.normpath(expanded).replace("//", "/")
+
+    def allows(self, path: str) -> bool:
+        """Whether `path` exists and is narrow enough, also where its links lead."""
+        return (
+            os.path.isabs(path)
+            and os.path.exists(path)
+            and not any(map(self._too_wide, {path, os.path.realpath(path)}))
+        )
+
+    def show(self, folder: str, parts: tuple[str, ...] = ("",)) -> None:
+        """Add those `parts` of `folder` that are allowed; by default, all of it."""
+        for part in parts:
+            path = f"{folder}/{part}" if part else folder
+            if path not in self._shown and self.allows(path):
+                self._shown |= {path, os.path.realpath(path)}
+
+    def paths(self) -> list[str]:
+        """The fewest mounts that show everything which the system's own do not."""
+        system = [*map(str, system_paths())]
+        outermost: list[str] = []
+        for path in sorted(self._shown):
+            if not within(path, *system, *outermost):
+                outermost.append(path)
+        return outermost
+
+    def spellings_shown(self, path: str) -> set[str]:
+        """The names under which the mounts show the file at `path`."""
+        # A link shows nothing by itself, and cannot be mounted over.
+        names = {os.path.realpath(path)} if os.path.islink(path) else self._spellings(path)
+        return {name for name in names if within(name, *self._shown)}
+
+    def _too_wide(self, path: str) -> bool:
+        return (
+            os.path.dirname(path) in ("/home", "/run/user")
+            or within(path, *self._private)
+            or any(within(shared, path) for shared in self._shared)
+        )
+
+    def _spellings(self, *paths: str) -> set[str]:
+        expanded = set(map(self.expand, paths))
+        return expanded | set(map(os.path.realpath, expanded))
+
+
+@dataclass(frozen=True)
+class Toolchains:
+    """Paths to mount read-only, files in them to mask, and variables that find them."""
+
+    paths: list[Path]
+    hidden: list[Path]
+    variables: dict[str, str]
+
+
+def find_toolchains(env: Mapping[str, str], programs: Iterable[str] = ()) -> Toolchains:
+    """What the commands on the host's PATH, and `programs`, need in order to run.
+
+    `env` must be the host's own environment: whoever chooses it chooses the mounts.
+    """
+    search = _Search(env)
+    for folder in filter(os.path.isabs, dict.fromkeys(env.get("PATH", "").split(os.pathsep))):
+        search.add_commands(folder)
+    for program in (*programs, *_system_commands_in_opt()):
+        search.add_program(program)
+    search.add_named_by_variables()
+    return search.result()
+
+
+class _Search:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        self._view = View(env.get("HOME") or str(Path.home()))
+        self._user_base = self._view.expand("~/.local")
+        self._managers = {self._root_of(manager): manager for manager in layouts.MANAGERS}
+        self._variables: dict[str, str] = {}
+        self._roots: set[str] = set()
+        self._programs: set[str] = set()
+
+    def add_commands(self, folder: str) -> None:
+        """Add a folder of PATH, and whatever its commands lead to."""
+        folder = self._view.expand(folder)
+        if not self._view.allows(folder):
+            return
+        if within(folder, *SOFTWARE) and not within(folder, "/usr/local"):
+            return
+        self._view.show(folder)
+        self._roots.add(folder)
+        is_owned = self._add_owner(folder) | self._add_owner(os.path.realpath(folder))
+        if os.path.exists(f"{folder}/rustup"):
+            self._add_manager(layouts.RUSTUP)
+        # An installation has hundreds of commands, and only absolute links tend to leave it.
+        for program in links_in(folder, leading_to="/") if is_owned else programs_in(folder):
+            self._follow(program)
+
+    def add_program(self, program: str) -> None:
+        """Add a program, the installation that it belongs to, and its interpreter."""
+        program = self._view.expand(program)
+        if program in self._programs or not is_program(program):
+            return
+        self._programs.add(program)
+        if not within(program, *SOFTWARE):
+            folder = os.path.dirname(program)
+            self._add_owner(folder)
+            # A link must stay a link: programs find their other files from its target.
+            is_command = os.path.islink(program) and os.path.basename(folder) == "bin"
+            self._view.show(folder if is_command else program)
+        self._follow(program)
+
+    def add_named_by_variables(self) -> None:
+        """Add the certificates and installations that the environment names."""
+        for name in (*layouts.CERTIFICATE_VARIABLES, *layouts.INSTALLATION_VARIABLES):
+            path = self._view.expand(self._env.get(name, ""))
+            if self._view.allows(path):
+                self._view.show(path)
+                self._variables[name] = path
+
+    def result(self) -> Toolchains:
+        logins = (path for root in self._roots for path in credentials_in(root))
+        hidden = {name for path in logins for name in self._view.spellings_shown(path)}
+        paths = self._view.paths()
+        return Toolchains([*map(Path, paths)], [*map(Path, sorted(hidden))], self._variables)
+
+    def _follow(self, program: str) -> None:
+        if os.path.islink(program):
+            # Inside, a linked folder is a real one, so `..` may lead elsewhere than it does here.
+            folder = os.path.dirname(program)
+            for start in {folder, os.path.realpath(folder)}:
+                self.add_program(os.path.join(start, os.readlink(program)))
+        elif interpreter := interpreter_of(program):
+            self.add_program(interpreter)
+
+    def _add_owner(self, folder: str) -> bool:
+        """Add the installation that `folder` is part of, and say whether there is one."""
+        for root, manager in self._managers.items():
+            if within(folder, root):
+                self._add_manager(manager)
+                self._add_installation(folder)
+                return True
+        if package := self._package_around(folder):
+            self._add_root(package)
+        return self._add_installation(folder)
+
+    def _package_around(self, folder: str) -> str | None:
+        # The outermost node_modules, since a package's dependencies are its siblings.
+        above, modules, _ = f"{folder}/".partition("/node_modules/")
+        if modules:
+            return f"{above}/node_modules"
+        for collection in map(self._view.expand, layouts.COLLECTIONS):
+            if folder.startswith(f"{collection}/"):
+                return f"{collection}/{folder[len(collection) :].split('/')[1]}"
+        versions = map(self._view.expand, layouts.VERSION_FOLDERS)
+        return next((root for root in versions if within(folder, root)), None)
+
+    def _add_installation(self, folder: str) -> bool:
+        root, name = os.path.split(folder)
+        if name not in ("bin", "sbin", "condabin") or within(root, *SOFTWARE):
+            return False
+        if root == self._user_base:
+            self._add_user_packages()
+            return False
+        if not self._view.allows(root) or not _is_installation(root):
+            return False
+        self._add_root(root, _parts_of(root))
+        self.add_program(f"{root}/bin/python")
+        return True
+
+    def _add_user_packages(self) -> None:
+        for packages in glob.glob(f"{glob.escape(self._user_base)}/lib/python*"):
+            self._view.show(packages)
+            self._variables["PYTHONUSERBASE"] = self._user_base
+
+    def _add_manager(self, manager: layouts.Manager) -> None:
+        root = self._root_of(manager)
+        if manager.variable not in self._variables and self._view.allows(root):
+            self._variables[manager.variable] = root
+            self._add_root(root, manager.parts)
+            for path in map(self._view.expand, manager.version_files):
+                if names_only_versions(path):
+                    self._view.show(path)
+
+    def _add_root(self, root: str, parts: tuple[str, ...] = ("",)) -> None:
+        self._roots.add(root)
+        self._view.show(root, parts)
+
+    def _root_of(self, manager: layouts.Manager) -> str:
+        return self._view.expand(self._env.get(manager.variable) or manager.default)
+
+
+def _system_commands_in_opt() -> list[str]:
+    folders = ("/usr/bin", "/etc/alternatives")
+    return [link for folder in folders for link in links_in(folder, leading_to="/opt/")]
+
+
+def _holds(folder: str, names: Iterable[str]) -> bool:
+    return any(os.path.exists(f"{folder}/{name}") for name in names)
+
+
+def _parts_of(root: str) -> tuple[str, ...]:
+    if _holds(root, layouts.WHOLE_INSTALLATION_MARKS):
+        return ("",)
+    # A virtual environment's lib64 is only another name for its lib.
+    alias = "lib64" if os.path.islink(f"{root}/lib64") and _holds(root, ["pyvenv.cfg"]) else None
+    return tuple(part for part in layouts.INSTALLATION_PARTS if part != alias)
+
+
+def _is_installation(root: str) -> bool:
+    """A project may have a `bin` and a `lib` too, and its source is not a toolchain."""
+    if _holds(root, [".git"]):
+        return _holds(root, ["pyvenv.cfg"])
+    return _holds(root, layouts.INSTALLATION_MARKS)
+
+
+__all__ = ["Toolchains", "cache_variables", "find_toolchains", "system_paths"]

@@ -1,0 +1,59 @@
+"""What hosts say to the queue, and what operators say about hosts."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from executor.model.errors import InputError
+from executor.model.exchange import HostRecord, Reply, Request
+from executor.model.fields import MAX_INTEGER
+from executor.queue.http.messages import Drain, News, Poll
+from executor.server.access import ANYONE, HOSTS, SUBMITTERS, bound_id, own_id
+from executor.server.api.operations import LARGE_BODY, Call, operation
+
+LONGEST_TEXT = 1024
+LONGEST_TIME = 1e12
+
+
+@operation("POST /exchange", HOSTS, LARGE_BODY)
+def exchange(call: Call, body: Request) -> Reply:
+    """Take a host's logs, reports and heartbeats, and give it claims, in one transaction."""
+    if fault := next(_faults(body), None):
+        raise InputError(fault)
+    host = replace(body.host, id=bound_id(call.token, body.host.id))
+    return call.store.exchange(replace(body, host=host))
+
+
+@operation("POST /news", ANYONE)
+async def news(call: Call, body: Poll) -> News:
+    """Wait until an exchange may bring this host a claim, a cancel or a drain."""
+    host_id = None if body.host is None else bound_id(call.token, body.host)
+    room = call.services.waiting_room
+    return await room.wait(host_id, body.cursor, body.wait, hung_up=call.request.receive)
+
+
+@operation("GET /hosts", ANYONE)
+def hosts(call: Call) -> list[HostRecord]:
+    """The hosts that have been heard from."""
+    return [replace(host, id=own_id(host.id)) for host in call.store.hosts()]
+
+
+@operation("POST /drain", SUBMITTERS)
+def drain(call: Call, body: Drain) -> None:
+    """Ask the host with this name or id to drain."""
+    by_id = [host for host in call.store.hosts() if own_id(host.id) == body.host]
+    call.store.drain(max(by_id, key=lambda host: host.seen_at).id if by_id else body.host)
+
+
+def _faults(request: Request) -> Iterator[str]:
+    """Values of the right type that a column cannot hold."""
+    host, beats = request.host, request.heartbeats or []
+    leases = [each.lease for part in (request.reports, beats, request.logs) for each in part]
+    texts = [host.id, host.name, host.boot_id, host.run, host.version, host.state]
+    texts += [lease.token for lease in leases] + [beat.head or "" for beat in beats]
+    if any(len(text) > LONGEST_TEXT or "\0" in text for text in texts):
+        yield f"names, ids and tokens must have at most {LONGEST_TEXT} characters, and no NUL"
+    counts = [host.slots, request.wanted, *(lease.number for lease in leases)]
+    if not all(0 <= count <= MAX_INTEGER for count in counts + [b.pid or 0 for b in beats]):
+        yield f"slots, wanted, number and pid must be from 0 to {MAX_INTEGER}"
+    if not all(abs(time) <= LONGEST_TIME for time in (request.lease_seconds, request.retry_delay)):
+        yield f"lease_seconds and retry_delay must be at most {LONGEST_TIME:g}"

@@ -1,0 +1,175 @@
+"""The courier: the helper process that owns the queue's connection, and may block on it."""
+
+import os
+import select
+import signal
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from executor.attempt.record import record_path, retire
+from executor.config.home import Home
+from executor.config.settings import Settings
+from executor.host.gc.schedule import LOOK_EVERY, Housekeeper
+from executor.host.readiness import Preflight
+from executor.model.errors import InputError
+from executor.model.exchange import Lease, Reply, Request
+from executor.process import files
+from executor.process.channel import Channel
+from executor.process.clock import now
+from executor.queue import open_queue
+from executor.queue.protocol import Queue, QueueError
+from executor.supervisor.courier.log_shipping import INTERVAL, LogShipper
+
+if TYPE_CHECKING:
+    from executor.supervisor.courier.monitoring import Monitor
+
+
+class Delivered(NamedTuple):
+    reply: Reply
+    reports: list[Lease]  # Those that went. The others wait for their logs.
+    faults: list[str]
+    undecided: bool  # The host may soon offer more.
+
+
+class Undelivered(NamedTuple):
+    cause: str
+
+
+class Refused(NamedTuple):
+    """Trying again cannot help."""
+
+    error: Exception
+
+
+class Doorbell(NamedTuple):
+    """The queue may have news."""
+
+
+class Courier:
+    def __init__(self, settings: Settings, channel: Channel) -> None:
+        self._settings, self._channel = settings, channel
+        self._home = Home(settings.home)
+        self._news = os.eventfd(0)
+        self._preflight = Preflight(settings, self._ring)
+        self._queue: Queue | None = None
+        self._housekeeper = Housekeeper()
+        self._monitor: Monitor | None = None
+        self._short_of_space = False
+        self._logs = LogShipper(self._home)
+        self._logs_due = 0.0
+        self._bare: Request | None = None  # The last that was delivered, less all that it carried.
+        self._poller = select.poll()
+        self._poller.register(channel.fd, select.POLLIN)
+        self._poller.register(self._news, select.POLLIN)
+
+    def serve(self) -> None:
+        """Until the supervisor hangs up. A signal to its whole service must not cut reports off."""
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        while self._channel.connected:
+            for fd, _ in self._poller.poll((INTERVAL if self._logs.active else LOOK_EVERY) * 1000):
+                if fd == self._channel.fd:
+                    self._attend_supervisor()
+                else:
+                    os.read(fd, 65536)
+                    self._channel.send(Doorbell())
+                self._channel.finish_sending()
+            if self._queue and self._channel.connected:
+                self._ship_logs_if_due()
+                self._housekeeper.attend(self._settings, short_of_space=self._short_of_space)
+        if self._queue:
+            self._say_goodbye(self._queue)
+        if self._monitor:
+            self._monitor.wind_up()
+        self._housekeeper.close(self._settings)
+        if self._monitor:
+            self._monitor.close()
+        # The group is ours alone, and may still hold a probe of an agent.
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    def _ring(self) -> None:
+        os.eventfd_write(self._news, 1)
+
+    def _attend_supervisor(self) -> None:
+        for message in self._channel.receive():
+            if isinstance(message, Settings):
+                self._settings, self._preflight = message, Preflight(message, self._ring)
+                continue
+            answer = self._exchange(message)
+            self._channel.send(answer)
+            self._channel.finish_sending()
+            self._settle_outbox(message, answer.reports if isinstance(answer, Delivered) else [])
+
+    def _exchange(self, request: Request) -> Delivered | Undelivered | Refused:
+        try:
+            ready = self._preflight.check()
+            self._short_of_space = not ready.may_claim
+            host = replace(request.host, offers=ready.offers, faults=tuple(ready.faults))
+            wanted = request.wanted if ready.may_claim else 0
+            request = replace(request, host=host, wanted=wanted)
+            request = self._logs.load(request) if self._settings.queue else request
+            reply = self._deliver(request)
+        except (QueueError, OSError) as error:
+            self._bare = None
+            return Undelivered(str(error))
+        except InputError as error:
+            return Refused(error)
+        undecided = self._preflight.look_into(reply.unmet) or ready.undecided
+        return Delivered(reply, [each.lease for each in request.reports], ready.faults, undecided)
+
+    def _deliver(self, request: Request) -> Reply:
+        queue = self._open()
+        self._attend_monitor()
+        self._bare = Request(
+            host=request.host, lease_seconds=request.lease_seconds, retry_delay=request.retry_delay
+        )
+        return self._send(queue, request) if self._settings.queue else queue.exchange(request)
+
+    def _attend_monitor(self) -> None:
+        """Before the exchange, so that no job that it ends counts as history."""
+        settings = self._settings
+        if not self._monitor and (settings.notify or settings.metrics) and not settings.queue:
+            from executor.supervisor.courier.monitoring import Monitor
+
+            self._monitor = Monitor(settings)
+        if self._monitor:
+            self._monitor.follow(settings)
+
+    def _send(self, queue: Queue, request: Request) -> Reply:
+        reply = queue.exchange(request)
+        self._logs.heard(request, reply)
+        return reply
+
+    def _ship_logs_if_due(self) -> None:
+        """Not during an outage, when it would only keep the heartbeats waiting."""
+        if self._queue and self._bare and self._logs.active and now() >= self._logs_due:
+            self._logs_due = now() + INTERVAL
+            try:
+                if pieces := self._logs.news()[0]:
+                    self._send(self._queue, replace(self._bare, logs=pieces))
+            except (QueueError, OSError, InputError):
+                self._bare = None
+
+    def _say_goodbye(self, queue: Queue) -> None:
+        with suppress(QueueError, OSError, InputError), closing(queue):
+            if self._bare:
+                queue.exchange(replace(self._bare, host=replace(self._bare.host, state="stopped")))
+
+    def _open(self) -> Queue:
+        if self._queue is None:
+            self._queue = open_queue(self._settings)
+            self._poller.register(self._queue.doorbell(), select.POLLIN)
+        return self._queue
+
+    def _settle_outbox(self, request: Request, acknowledged: list[Lease]) -> None:
+        """A report that the queue does not have yet must outlast a power cut here."""
+        for report in request.reports:
+            with suppress(OSError):
+                if report.lease in acknowledged:
+                    retire(self._home, report.lease)
+                else:
+                    files.sync(Path(record_path(self._home, report.lease)))
+                    files.sync(self._home.records)

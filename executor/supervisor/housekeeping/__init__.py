@@ -1,1 +1,0 @@
-"""Keeping disk use bounded, with no operator."""

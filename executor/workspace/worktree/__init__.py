@@ -1,0 +1,1 @@
+"""This package keeps the reusable checkouts in which attempts work."""

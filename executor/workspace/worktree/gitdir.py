@@ -1,0 +1,129 @@
+"""Writing a git directory that borrows the mirror's objects and shares nothing else.
+
+What a worker can leave in its tree to stall a reader, or to lead it somewhere else.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from executor.process import files
+from executor.workspace import lfs
+from executor.workspace.commits import Author
+from executor.workspace.mirror import Mirror
+from executor.workspace.remote import SHA256_LENGTH, TRACKING
+
+
+def create(path: Path, mirror: Mirror, head: str) -> None:
+    """An empty repository with HEAD detached at `head`, in place of whatever was there."""
+    files.remove(path)
+    for folder in ("objects/info", "refs/heads", "info"):
+        (path / folder).mkdir(parents=True)
+    _write(path / "HEAD", f"{head}\n")
+    borrow(path, mirror, head)
+
+
+def borrow(path: Path, mirror: Mirror, head: str) -> None:
+    # Absolute, since `git rm` and `git mv` move a submodule's git directory.
+    objects = _quoted(str(mirror.path / "objects"))
+    _write(path / "objects/info/alternates", f"{objects}\n")
+    _write(path / "config", _config(head, mirror))
+    if (mirror.path / "shallow").exists():
+        shutil.copyfile(mirror.path / "shallow", path / "shallow")
+
+
+def furnish(
+    path: Path, head: str, branch: str | None, refs: Mapping[str, str], author: Author
+) -> None:
+    """What a worker expects of a clone: its branch, `origin/*`, tags and an identity."""
+    refs = dict(refs)
+    if branch:
+        refs[f"refs/heads/{branch}"] = head
+        _write(path / "HEAD", f"ref: refs/heads/{branch}\n")
+    _write(path / "packed-refs", "".join(f"{commit} {name}\n" for name, commit in refs.items()))
+    user = f"[user]\n\tname = {_quoted(author.name)}\n\temail = {_quoted(author.email)}\n"
+    # The executor signs afterwards, so the host user's wish to sign must not stop a worker.
+    _configure(path, f"{user}[commit]\n\tgpgSign = false\n")
+
+
+def register(path: Path, name: str, url: str) -> None:
+    """What `git submodule init` would write."""
+    _configure(path, f"[submodule {_quoted(name)}]\n\tactive = true\n\turl = {_quoted(url)}\n")
+
+
+def fetch_from(path: Path, mirror: Mirror) -> None:
+    """So that `git fetch` in a submodule works with no credentials."""
+    urls = f"\turl = {_quoted(str(mirror.path))}\n\tpushurl = {os.devnull}\n"
+    _configure(path, f'[remote "origin"]\n{urls}\tfetch = +{TRACKING}*:{TRACKING}*\n')
+
+
+def exclude(path: Path, patterns: list[str]) -> None:
+    _write(path / "info/exclude", "".join(f"{pattern}\n" for pattern in patterns))
+
+
+@contextmanager
+def disarmed(path: Path, head: str, mirror: Mirror) -> Iterator[None]:
+    """Hide the configuration that a worker may have written, for as long as our git reads it."""
+    config, hidden = path / "config", path / "config.hidden"
+    for name in (hidden.name, "config.worktree", "commondir"):
+        files.remove(path / name)
+    with suppress(FileNotFoundError):
+        config.rename(hidden)
+    _write(config, _config(head, mirror))
+    try:
+        yield
+    finally:
+        if os.path.lexists(hidden):
+            config.unlink()
+            hidden.rename(config)
+
+
+def _configure(path: Path, text: str) -> None:
+    with (path / "config").open("ab") as config:
+        config.write(os.fsencode(text))
+
+
+def _config(commit: str, mirror: Mirror) -> str:
+    """The length of any commit's id tells the repository's hash function."""
+    sha256 = len(commit) == SHA256_LENGTH
+    return (
+        f"[core]\n\trepositoryFormatVersion = {int(sha256)}\n\tbare = false\n"
+        + "[extensions]\n\tobjectFormat = sha256\n" * sha256
+        + "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
+        + lfs.filter_config(mirror)
+    )
+
+
+def _quoted(value: str) -> str:
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f'"{escaped}"'
+
+
+def _write(path: Path, text: str) -> None:
+    path.write_bytes(os.fsencode(text))
+
+
+def is_storable(entry: os.DirEntry[str]) -> bool:
+    """Whether git could hold it as one file."""
+    return entry.is_symlink() or entry.is_file()
+
+
+def remove_traps(tree: Path) -> None:
+    """Pipes and sockets anywhere, and links at or below `.git`. No commit could hold them.
+
+    Git waits for ever on a pipe named `.gitignore`, and refuses one in place of a tracked file.
+    """
+    git_dir, folders = f"{tree}/.git/", [str(tree)]
+    for folder in folders:
+        # A path too long for us to name is too long for git as well.
+        with suppress(OSError):
+            files.open_up(folder, os.lstat(folder))
+            for entry in list(os.scandir(folder)):
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                elif not is_storable(entry) or (
+                    entry.is_symlink() and f"{entry.path}/".startswith(git_dir)
+                ):
+                    os.unlink(entry)

@@ -1,0 +1,158 @@
+"""The warm worktrees of one mirror, each used by one attempt at a time.
+
+A free lock does not show that a worktree is free: its owner may have been killed, with processes
+still writing there and work unsaved. So an owner leaves its name, and only a proven cleanup or
+the worktree's removal takes that away.
+"""
+
+import itertools
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from executor.process import files
+from executor.process.clock import now
+from executor.sandbox.bwrap import Sandbox
+from executor.sandbox.toolchains import find_toolchains, system_paths
+from executor.workspace.checkpoints import Checkpoint, Checkpoints
+from executor.workspace.locks import Lock
+from executor.workspace.mirror import Mirror
+from executor.workspace.worktree.snapshot import Snapshot, take_snapshot
+from executor.workspace.worktree.tree import Worktree
+
+SANDBOXED = "sandboxed-"
+GLANCE = 5.0
+UNUSED_BY_GIT = re.compile(r"/(sys|var)/|/etc/(?!ld[.-]|alternatives|passwd)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Owner:
+    attempt: str
+    work: str
+    unsaved_since: str | None = None  # The worker's first HEAD, from launch until the checkpoint.
+    checkpoint: str | None = None  # The one that this attempt continues from, or has made.
+
+
+class Tenancy:
+    """One attempt's hold on one worktree."""
+
+    def __init__(self, worktree: Worktree, lock: Lock, owner: Owner) -> None:
+        self.worktree = worktree
+        self.owner = owner
+        self._lock = lock
+
+    def begin_work(self, head: str) -> None:
+        self.record(replace(self.owner, unsaved_since=head), durably=True)
+
+    def snapshot(self) -> Snapshot:
+        assert self.owner.unsaved_since
+        return take_snapshot(self.worktree, self.owner.unsaved_since)
+
+    def save(self, snapshot: Snapshot) -> Checkpoint:
+        checkpoints = Checkpoints(self.worktree.mirror, self.owner.work)
+        saved = checkpoints.save(snapshot, self.owner.checkpoint)
+        self.record(replace(self.owner, unsaved_since=None, checkpoint=saved.commit), durably=True)
+        return saved
+
+    def release(self, *, reusable: bool) -> None:
+        """A worktree with unsaved work stays as it is, for the job's next attempt to rescue."""
+        try:
+            if self.owner.unsaved_since:
+                return
+            if not reusable:
+                files.remove(self.worktree.root)
+            _owner_file(self.worktree.root).unlink(missing_ok=True)
+        finally:
+            self._lock.release()
+
+    def record(self, owner: Owner, *, durably: bool) -> None:
+        write = files.write_durably if durably else Path.write_bytes
+        write(_owner_file(self.worktree.root), msgspec.json.encode(owner))
+        self.owner = owner
+
+
+class Pool:
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+        self._folder = mirror.root / "worktrees"
+        self._folder.mkdir(exist_ok=True)
+
+    def acquire(self, owner: Owner, *, sandboxed: bool) -> Tenancy:
+        """Sandboxed and unsandboxed jobs never share a worktree."""
+        roots = (self._folder / f"{SANDBOXED * sandboxed}{number}" for number in itertools.count(1))
+        return next(filter(None, (self._try(root, owner) for root in roots)))
+
+    def _worktree(self, root: Path) -> Worktree:
+        def sandbox(git_dir: Path) -> Sandbox:
+            """Git has no business with the kept copy, nor with another module's records."""
+            return Sandbox(
+                system=_git_system(),
+                visible=_git_toolchain(),
+                read_only=self._mirror.shared_paths,
+                writable=[root / "tree", git_dir],
+            )
+
+        return Worktree(root, self._mirror, sandbox if root.name.startswith(SANDBOXED) else None)
+
+    def _try(self, root: Path, owner: Owner) -> Tenancy | None:
+        if not (lock := _try_lock(root)):
+            return None
+        if _owner_file(root).exists():
+            lock.release()
+            return None
+        root.mkdir(exist_ok=True)
+        tenancy = Tenancy(self._worktree(root), lock, owner)
+        tenancy.record(owner, durably=False)
+        return tenancy
+
+    def abandoned(self, work: str) -> Iterator[Tenancy]:
+        """The worktrees that dead attempts of a job still own, locked."""
+        for owner_file in self._folder.glob("*.owner"):
+            root = owner_file.with_suffix("")
+            if (
+                (owner := _read_owner(root))
+                and owner.work == work
+                and (lock := _await_lock(root, self._mirror))
+            ):
+                yield Tenancy(self._worktree(root), lock, owner)
+
+
+@cache
+def _git_system() -> list[Path]:
+    """Most of a sandbox's start is spent on its mounts, and a job starts dozens for git."""
+    return [path for path in system_paths() if not UNUSED_BY_GIT.match(str(path))]
+
+
+@cache
+def _git_toolchain() -> list[Path]:
+    programs = filter(None, map(shutil.which, ("git", "git-lfs")))
+    return list(find_toolchains({"HOME": str(Path.home())}, programs).paths)
+
+
+def _owner_file(root: Path) -> Path:
+    return root.with_suffix(".owner")
+
+
+def _read_owner(root: Path) -> Owner | None:
+    try:
+        return msgspec.json.decode(_owner_file(root).read_bytes(), type=Owner)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def _await_lock(root: Path, mirror: Mirror) -> Lock | None:
+    """Another attempt may hold it for a moment, to see whether it has an owner."""
+    give_up = now() + GLANCE
+    while not (lock := _try_lock(root)) and now() < give_up:
+        mirror.scope.sleep(0.005)
+    return lock
+
+
+def _try_lock(root: Path) -> Lock | None:
+    lock = Lock(root.with_suffix(".lock"))
+    return lock if lock.try_acquire() else None

@@ -1,0 +1,273 @@
+"""A reusable checkout. The executor sees it through a git directory and index of its own.
+
+The worker's `.git` is rebuilt for every use and never believed, so its configuration, hooks,
+index flags and replace refs neither run nor hide anything.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import stat
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from executor.config.policy import Policy
+from executor.process import files
+from executor.sandbox.bwrap import Sandbox
+from executor.workspace.commits import Author
+from executor.workspace.git import Git, GitError, bare_environment, without_credentials
+from executor.workspace.merging import Merge
+from executor.workspace.mirror import Mirror, folder_name
+from executor.workspace.worktree import gitdir
+from executor.workspace.worktree.gitdir import is_storable
+from executor.workspace.worktree.keep import Keep
+
+ENV_FILE = re.compile(r"(^|/)\.env(\.[^/]*)?\Z")
+READ_TIMEOUT = 10.0  # A worker can leave a named pipe where git expects a file.
+
+
+class Worktree:
+    def __init__(
+        self,
+        root: Path,
+        mirror: Mirror,
+        sandbox: Callable[[Path], Sandbox] | None,  # Given the git directory to be written.
+        tree: Path | None = None,
+    ) -> None:
+        self.root = root
+        self.mirror = mirror
+        self.tree = tree or root / "tree"
+        self.own_git = root / "git"
+        self.worker_git = self.tree / ".git"
+        self.index = self.own_git / "index"
+        self.keep = Keep(self.tree, root)
+        # Names the commit that the index holds. Absent while the two may disagree.
+        self._marker = self.own_git / "CHECKED_OUT"
+        # Present while the commit is a merge that a worker has been put inside.
+        self._merging = self.own_git / "MERGING"
+        self._modules = root / "modules"  # For each filled submodule, a root like this one.
+        self._sandbox = sandbox
+        self.git = Git(
+            mirror.scope,
+            root,
+            {**bare_environment(), **mirror.marks},
+            sandbox=partial(sandbox, self.own_git) if sandbox else None,
+        ).using(GIT_DIR=self.own_git, GIT_WORK_TREE=self.tree)
+
+    @property
+    def commit(self) -> str:
+        return self._marker.read_text()
+
+    @property
+    def modules(self) -> dict[str, "Worktree"]:
+        """The submodules that were filled and are still there, by path."""
+        found = {}
+        for record in self._modules.glob("*/module"):
+            path, url = map(os.fsdecode, msgspec.msgpack.decode(record.read_bytes()))
+            module = Worktree(
+                record.parent, self.mirror.of_submodule(url), self._sandbox, self.tree / path
+            )
+            if module._marker.exists() and self.has_folder(path) and os.listdir(module.tree):
+                found[path] = module
+        return found
+
+    def add_module(self, path: str, mirror: Mirror) -> "Worktree":
+        root = self._modules / folder_name(path)
+        root.mkdir(parents=True)
+        record = [os.fsencode(path), os.fsencode(without_credentials(mirror.url))]
+        files.write_durably(root / "module", msgspec.msgpack.encode(record))
+        return Worktree(root, mirror, self._sandbox, self.tree / path)
+
+    def has_folder(self, name: str) -> bool:
+        """Inside the tree, and reached through no link."""
+        path = Path(name)
+        steps = (self.tree / step for step in (*reversed(path.parents), path))
+        return ".." not in path.parts and all(map(files.is_folder, steps))
+
+    def check_out(self, commit: str, policy: Policy) -> None:
+        """Make the tree exactly the commit, plus the kept paths as setup left them.
+
+        Nothing ever refreshes the index, so git rewrites every file that has been touched since
+        it last wrote it, even one that would hash the same. Submodules are left empty.
+        """
+        if not self._can_update_to(commit):
+            gitdir.create(self.own_git, self.mirror, commit)
+        self._marker.unlink(missing_ok=True)
+        self._merging.unlink(missing_ok=True)
+        self.reclaim()
+        files.remove(self.worker_git)
+        files.remove(self._modules)
+        self.keep.follow(policy)
+        self.keep.remove_all_else(self.strays())
+        self._write_files(commit, policy.keep)
+        self.keep.restore()
+        self._marker.write_text(commit)
+
+    def fill(self, commit: str, keep: list[str]) -> None:
+        """Check out a submodule, in the folder that its parent has just cleared."""
+        gitdir.create(self.own_git, self.mirror, commit)
+        self._write_files(commit, keep)
+        self._marker.write_text(commit)
+
+    def _write_files(self, commit: str, keep: list[str]) -> None:
+        gitdir.exclude(self.own_git, keep)
+        # The home may have moved, or the host gained git-lfs.
+        gitdir.borrow(self.own_git, self.mirror, commit)
+        self.git("read-tree", "--reset", "-u", commit, config={"checkout.workers": "0"})
+        files.remove(self.own_git / "lfs")
+
+    def hand_over(
+        self, head: str, branch: str | None, refs: Mapping[str, str], author: Author
+    ) -> None:
+        """Give the tree a fresh `.git` at `head`. What differs from it shows as uncommitted."""
+        gitdir.create(self.worker_git, self.mirror, head)
+        gitdir.furnish(self.worker_git, head, branch, refs, author)
+        shutil.copyfile(self.own_git / "info/exclude", self.worker_git / "info/exclude")
+        shutil.copy2(self.index, self.worker_git / "index")
+        (self.own_git / "HANDED_OVER").write_text(head)
+        if head != self.commit:
+            self.git.using(GIT_DIR=self.worker_git)("read-tree", "--reset", head)
+
+    def enter(self, merge: Merge) -> None:
+        """With its tree checked out, make the worker's `.git` as if git had stopped there."""
+        self._merging.touch()
+        git = self.git.using(GIT_DIR=self.worker_git)
+        shutil.copy2(self.index, self.worker_git / "index")
+        merged = [f"0 {'0' * len(merge.tree)}\t{path}" for path in merge.conflicts]
+        entries = "".join(f"{entry}\0" for entry in [*merged, *merge.stages])
+        git("update-index", "-z", "--index-info", stdin=os.fsencode(entries))
+        name = "CHERRY_PICK_HEAD" if merge.is_pick else "MERGE_HEAD"
+        (self.worker_git / name).write_text(f"{merge.theirs}\n")
+
+    @property
+    def is_merging(self) -> bool:
+        return self._merging.exists()
+
+    def unmerged(self) -> set[str]:
+        """As the worker's index has it."""
+        entries = self._ask_worker_git("ls-files", "-z", "-u").split("\0")[:-1]
+        return {entry.partition("\t")[2] for entry in entries}
+
+    def worker_ref(self, name: str = "HEAD") -> str | None:
+        """None where the worker's `.git` no longer says."""
+        return self._ask_worker_git("rev-parse", "-q", "--verify", name) or None
+
+    def worker_refs(self, *patterns: str) -> dict[str, str]:
+        listing = self._ask_worker_git(
+            "for-each-ref", "--format=%(refname) %(objectname)", *patterns
+        )
+        return dict(line.split(" ") for line in listing.split("\n") if line)
+
+    def reclaim(self) -> None:
+        """A job may have removed the tree, put a link in its place, or locked us out of it."""
+        if not files.is_folder(self.tree):
+            files.remove(self.tree)
+            self.tree.mkdir()
+        files.open_up(self.tree, self.tree.lstat())
+
+    def modified(self) -> list[str]:
+        """Tracked paths that differ from the commit that was checked out."""
+        return self._modified_here() + self._in_modules(Worktree.modified)
+
+    def _modified_here(self) -> list[str]:
+        # This looks at the files in several threads, and lists all that may have been touched.
+        touched = self.git("diff-files", "--name-only", "--ignore-submodules=dirty")
+        if not (touched.data or touched.errors):
+            return []
+        suspects = set(self.git("ls-files", "-z", "-m").fields)
+        # With edits restored into it, a submodule's HEAD is rightly behind its gitlink.
+        suspects -= {path for path, module in self.modules.items() if module._is_as_handed_over()}
+        if not suspects:
+            return []
+        rows = (row.split("\t", 1) for row in self.git("ls-files", "-z", "-s").fields)
+        return [
+            name
+            for entry, name in rows
+            if name in suspects and not self.is_verbatim(name, *entry.split()[:2])
+        ]
+
+    def untracked(self) -> list[str]:
+        """Those that are not ignored."""
+        return self.git("ls-files", "-z", "-o", "--exclude-standard").fields + self._in_modules(
+            Worktree.untracked
+        )
+
+    def strays(self) -> list[str]:
+        """The topmost entries that the index lacks, ignored or not.
+
+        Git's own listing leaves out sockets, pipes and anything named `.git`.
+        """
+        tracked = set(self.git("ls-files", "-z").fields)
+        folders = {name.rpartition("/")[0] for name in tracked}
+        for folder in list(folders):
+            while (folder := folder.rpartition("/")[0]) not in folders:
+                folders.add(folder)
+        modules = self.modules
+        found, pending = self._in_modules(Worktree.strays), [""]
+        while pending:
+            prefix = pending.pop()
+            path = f"{self.tree}/{prefix}"
+            files.open_up(path, os.lstat(path))
+            for entry in os.scandir(path):
+                name = prefix + entry.name
+                if name in folders and entry.is_dir(follow_symlinks=False):
+                    pending.append(f"{name}/")
+                elif name == ".git" or name in modules:
+                    continue
+                elif name not in tracked or not is_storable(entry):
+                    found.append(name)
+        return found
+
+    def remove_env_files(self) -> list[str]:
+        """Untracked `.env` and `.env.*` files, wherever they are. Raises if one may be left."""
+        entries = (entry for stray in self.strays() for entry in files.walk(self.tree, stray))
+        found = [n for n, status in entries if ENV_FILE.search(n) and not stat.S_ISDIR(status[0])]
+        for name in found:
+            (self.tree / name).unlink()
+        return found
+
+    def _in_modules(self, listing: Callable[["Worktree"], list[str]]) -> list[str]:
+        modules = self.modules.items()
+        return [f"{path}/{name}" for path, module in modules for name in listing(module)]
+
+    def _is_as_handed_over(self) -> bool:
+        return self.worker_ref() == (self.own_git / "HANDED_OVER").read_text()
+
+    def _ask_worker_git(self, *args: str) -> str:
+        self.reclaim()
+        if not files.is_folder(self.worker_git):
+            return ""
+        files.open_up(self.worker_git, self.worker_git.lstat())
+        try:
+            with gitdir.disarmed(self.worker_git, self.commit, self.mirror):
+                return self.git.using(GIT_DIR=self.worker_git)(*args, timeout=READ_TIMEOUT).text
+        except GitError:
+            return ""
+
+    def _can_update_to(self, commit: str) -> bool:
+        """Attributes decide how files are written, so a change to them touches every file."""
+        if not self._marker.exists() or not (old := self.commit):
+            return False
+        if old == commit:
+            return True
+        attributes = ("--", ":(glob)**/.gitattributes")
+        diff = self.mirror.git(
+            "diff-tree", "-r", "--quiet", old, commit, *attributes, ok=(0, 1, 128)
+        )
+        return diff.code == 0
+
+    def is_verbatim(self, name: str, mode: str, blob: str) -> bool:
+        """Git calls a file modified for ever if it was committed against its own eol attribute."""
+        path = self.tree / name
+        if not self.has_folder(os.path.dirname(name)) or path.is_symlink() or not path.is_file():
+            return False
+        status = path.stat()
+        if mode != ("100755" if status.st_mode & stat.S_IXUSR else "100644"):
+            return False
+        digest = hashlib.new("sha1" if len(blob) == 40 else "sha256", b"blob %d\0" % status.st_size)
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, lambda: digest).hexdigest() == blob

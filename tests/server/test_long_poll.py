@@ -1,0 +1,28 @@
+import asyncio
+from contextlib import closing
+
+from executor.config.settings import Settings
+from executor.model.job import Job, JobType, Submission
+from executor.queue.store.opening import open_store
+from executor.server import long_poll
+from tests.server.conftest import request
+
+
+def test_one_job_wakes_one_host_that_can_run_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(long_poll, "PATIENCE", 3600)
+    labels = {f"host-{number}": "gpu" if number >= 25 else "cpu" for number in range(50)}
+
+    async def woken(store):
+        room, never = long_poll.WaitingRoom(store), asyncio.Event().wait
+        polls = {asyncio.create_task(room.wait(id, "", 60, never)): id for id in labels}
+        attending = asyncio.create_task(room.attend(store.doorbell()))
+        store.submit([Submission(job=Job(type=JobType.SMOKE, requires=["gpu"]))])
+        await asyncio.wait(polls, return_when=asyncio.FIRST_COMPLETED)
+        room.close()
+        attending.cancel()
+        return [id for poll, id in polls.items() if (await poll).ring]
+
+    with closing(open_store(Settings(home=tmp_path))) as store:
+        for host_id, label in labels.items():
+            store.exchange(request(host_id, label))
+        assert asyncio.run(woken(store)) == ["host-25"]
