@@ -19,7 +19,7 @@ from executor.agents.adapter import MALFORMED, Adapter, Login
 from executor.agents.claude.adapter import Claude
 from executor.agents.codex.adapter import Codex
 from executor.agents.job_home import reclaim
-from executor.agents.plain import Command
+from executor.agents.plain import PlainAgent
 from executor.agents.state import AgentState, Identity
 from executor.config.agents import AgentKind, AgentSettings, kind_of
 from executor.config.home import Home
@@ -30,7 +30,7 @@ from executor.process import environment, files
 ADAPTERS: dict[AgentKind, Callable[[AgentSettings], Adapter]] = {
     AgentKind.CLAUDE: Claude,
     AgentKind.CODEX: Codex,
-    AgentKind.COMMAND: Command,
+    AgentKind.COMMAND: PlainAgent,
 }
 PROBE_TIMEOUT = 60.0
 

@@ -7,7 +7,7 @@ from executor.model.job import Posture
 MODEL = "{model}"
 
 
-class Command(Adapter):
+class PlainAgent(Adapter):
     postures = frozenset({Posture.FULL})
     silence_timeout = None  # Many print nothing until they are done.
 

@@ -6,7 +6,7 @@ from unicodedata import normalize
 
 from executor.config.settings import RepoSettings
 from executor.config.text_files import decode, parse_toml, too_large
-from executor.model.fields import Commands, PathPattern
+from executor.model.fields import PathPattern, ShellCommands
 from executor.model.job import Checks
 
 POLICY_FILE = ".executor.toml"
@@ -15,8 +15,8 @@ MAX_POLICY = 2**20
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    setup: Commands = field(default_factory=list)
-    fix: Commands = field(default_factory=list)
+    setup: ShellCommands = field(default_factory=list)
+    fix: ShellCommands = field(default_factory=list)
     checks: Checks = field(default_factory=list)
     keep: list[PathPattern] = field(default_factory=list)  # Patterns are as in .gitignore.
     protected: list[PathPattern] = field(default_factory=list)

@@ -16,13 +16,13 @@ from executor.config.agents import BUILT_IN, AgentSettings
 from executor.model.fields import (
     MAX_LOCATION,
     Argument,
-    Commands,
     Flag,
     Line,
     Location,
     PathPattern,
     Positive,
     Rule,
+    ShellCommands,
     Shorthand,
     VariableName,
     has_password,
@@ -198,8 +198,8 @@ class RepoSettings:
     mounts: list[Line] = field(default_factory=list)
     writable_mounts: list[Line] = field(default_factory=list)
     # Each of these, where given, replaces its part of the repository's policy.
-    setup: Commands | None = None
-    fix: Commands | None = None
+    setup: ShellCommands | None = None
+    fix: ShellCommands | None = None
     checks: Checks | None = None
     keep: list[PathPattern] | None = None
     protected: list[PathPattern] | None = None

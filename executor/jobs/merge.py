@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from executor.attempt.attempt import Attempt
 from executor.model.errors import AttemptError, ErrorKind, some_of
-from executor.model.pull import CiState, Pull, PullState, ReviewVerdict, standing_reviews
+from executor.model.pull import CiState, Pull, PullState, ReviewVerdict, current_reviews
 from executor.phases.existing_branch import (
     bind,
     deferred_checks,
@@ -84,7 +84,7 @@ def _require_no_objection(attempt: Attempt, pull: Pull) -> None:
     if pull.draft:
         raise AttemptError(ErrorKind.MERGE_REFUSED, f"#{pull.number} is a draft.")
     reviews = require_forge(attempt).reviews(pull.number)
-    if requests := standing_reviews(reviews, ReviewVerdict.CHANGES_REQUESTED):
+    if requests := current_reviews(reviews, ReviewVerdict.CHANGES_REQUESTED):
         people = some_of([review.author for review in requests])
         raise AttemptError(ErrorKind.MERGE_REFUSED, f"Changes are requested by {people}.")
 

@@ -11,7 +11,7 @@ from executor.model.pull import (
     PullState,
     Review,
     ReviewVerdict,
-    standing_reviews,
+    current_reviews,
 )
 from executor.model.quantities import format_duration
 
@@ -112,7 +112,7 @@ def _repair(now: Situation) -> Step | None:
         return Submit(JobType.REBASE)
     if now.ci.state is CiState.FAILED:
         return _repair_ci(now)
-    requests = standing_reviews(now.reviews, ReviewVerdict.CHANGES_REQUESTED)
+    requests = current_reviews(now.reviews, ReviewVerdict.CHANGES_REQUESTED)
     newest = str(max((review.id for review in requests), default=0))
     addressed = (t for t in now.tried if t.type is JobType.REMEDIATE and t.about == newest)
     if requests and not any(tried.state is JobState.SUCCEEDED for tried in addressed):
@@ -145,9 +145,9 @@ def _approach(now: Situation, terms: Terms) -> Step:
         return Wait(f"{now.below.url}, which it is stacked on, to be merged")
     if now.pull.draft:
         return Wait("a person to mark the draft as ready")
-    if requests := standing_reviews(now.reviews, ReviewVerdict.CHANGES_REQUESTED):
+    if requests := current_reviews(now.reviews, ReviewVerdict.CHANGES_REQUESTED):
         return Wait(f"another review by {some_of([review.author for review in requests])}")
-    if len(standing_reviews(now.reviews, ReviewVerdict.APPROVED)) < terms.approvals:
+    if len(current_reviews(now.reviews, ReviewVerdict.APPROVED)) < terms.approvals:
         return Wait("approval")
     return Submit(JobType.MERGE, now.pull.base)
 

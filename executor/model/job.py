@@ -8,7 +8,6 @@ from typing import Annotated
 from executor.model.fields import (
     Argument,
     BranchName,
-    Command,
     CommitId,
     Dollars,
     Flag,
@@ -17,6 +16,7 @@ from executor.model.fields import (
     Location,
     Positive,
     Prompt,
+    ShellCommand,
     Shorthand,
     VariableName,
 )
@@ -102,8 +102,8 @@ class JobState(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
-    run: Command
-    name: Command  # As free as `run`, after which it is named by default.
+    run: ShellCommand
+    name: ShellCommand  # As free as `run`, after which it is named by default.
     timeout: Duration | None = None
     defer_to_ci: Flag = False
 

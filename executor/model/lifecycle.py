@@ -16,7 +16,7 @@ INTERRUPTIONS = frozenset({ErrorKind.SHUTDOWN, ErrorKind.ATTEMPT_LOST, ErrorKind
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing:
+class AttemptCounts:
     """A job's account before the attempt in question. The operator's `retry` clears it."""
 
     charged: int = 0
@@ -41,13 +41,13 @@ def audit(job: Job, outcome: Outcome) -> Outcome:
     return outcome
 
 
-def decide(job: Job, outcome: Outcome, standing: Standing, retry_delay: float) -> Decision:
+def decide(job: Job, outcome: Outcome, counts: AttemptCounts, retry_delay: float) -> Decision:
     """The job's next state, given an audited outcome."""
     kind, message = outcome.error_kind, outcome.error_message
     charged = _is_charged(job, outcome)
     if outcome.evidence.cleanup.survivors:
         return Decision(JobState.PARKED, charged, ErrorKind.SURVIVORS, ErrorKind.SURVIVORS.meaning)
-    if standing.stop_requested or kind is ErrorKind.CANCELLED:
+    if counts.stop_requested or kind is ErrorKind.CANCELLED:
         cancelled = ErrorKind.CANCELLED
         return Decision(JobState.CANCELLED, charged, cancelled, cancelled.meaning)
     if kind is None and outcome.wake_in is not None:
@@ -60,12 +60,12 @@ def decide(job: Job, outcome: Outcome, standing: Standing, retry_delay: float) -
         return Decision(JobState.PARKED, charged, kind, message)
     # With no worker launched, the same work would only meet the same end.
     hopeless = kind.fault is Fault.WORKER and not charged and kind is not ErrorKind.TIMEOUT
-    if kind.next is Next.END or hopeless or (charged and standing.charged + 1 >= job.max_attempts):
+    if kind.next is Next.END or hopeless or (charged and counts.charged + 1 >= job.max_attempts):
         return Decision(JobState.FAILED, charged, kind, message)
-    if not charged and standing.hand_backs >= MAX_HAND_BACKS:
+    if not charged and counts.hand_backs >= MAX_HAND_BACKS:
         message = f"Handed back {MAX_HAND_BACKS + 1} times in a row. {message}"
         return Decision(JobState.PARKED, charged, kind, message)
-    earlier = standing.charged if charged else standing.hand_backs
+    earlier = counts.charged if charged else counts.hand_backs
     return Decision(JobState.QUEUED, charged, kind, message, _delay(kind, earlier, retry_delay))
 
 

@@ -125,7 +125,7 @@ class Review:
     comments: list[ReviewComment] = field(default_factory=list)
 
 
-def standing_reviews(reviews: Sequence[Review], verdict: ReviewVerdict) -> list[Review]:
+def current_reviews(reviews: Sequence[Review], verdict: ReviewVerdict) -> list[Review]:
     """Of each person with write access, the last review that took a side, if it took this one."""
     sided = (r for r in reviews if r.can_write and r.verdict is not ReviewVerdict.COMMENTED)
     return [r for r in {review.author: review for review in sided}.values() if r.verdict is verdict]

@@ -20,7 +20,7 @@ from executor.phases.worker.preamble import Origin, Start, compose_prompt
 from executor.phases.worker.task import describe_task, instructions
 from executor.workspace import lfs
 from executor.workspace.checkpoints import Checkpoint
-from executor.workspace.worktree.pool import Owner, Pool, Tenancy
+from executor.workspace.worktree.pool import LockedWorktree, Owner, Pool
 from executor.workspace.worktree.snapshot import Snapshot
 from executor.workspace.worktree.tree import Worktree
 from executor.workspace.worktree.unfinished_work import SET_ASIDE
@@ -35,14 +35,14 @@ MENDABLE = (ErrorKind.SETUP_FAILED, ErrorKind.DIRTY_WORKTREE)
 class Checkout:
     attempt: Attempt
     repo: Repository
-    tenancy: Tenancy
+    locked: LockedWorktree
     start: Start
     head: str  # Where the worker's HEAD starts.
     aside: dict[str, str]  # Refs to earlier work that is not on the branch.
 
     @property
     def worktree(self) -> Worktree:
-        return self.tenancy.worktree
+        return self.locked.worktree
 
     def reset_to(self, commit: str, head: str) -> None:
         repo, branch = self.repo, self.attempt.job.branch
@@ -106,9 +106,9 @@ class Checkout:
             if job.argv
             else AgentWorker(attempt, prompt, instructions(self.repo))
         )
-        self.tenancy.begin_work(self.head)
+        self.locked.begin_work(self.head)
         attempt.save_work = self.save
-        with sharing_commits(attempt, self.repo, self.tenancy):
+        with sharing_commits(attempt, self.repo, self.locked):
             run_worker(attempt, self.repo.worker_deadline, prompt, worker)
 
     def save(self, snapshot: Snapshot | None = None) -> Snapshot:
@@ -116,8 +116,8 @@ class Checkout:
         attempt = self.attempt
         attempt.enter(Phase.CHECKPOINT)
         with attempt.scope.shielded(CHECKPOINT_ALLOWANCE):
-            snapshot = snapshot or self.tenancy.snapshot()
-            attempt.evidence.checkpoint = self.tenancy.save(snapshot).commit
+            snapshot = snapshot or self.locked.snapshot()
+            attempt.evidence.checkpoint = self.locked.save(snapshot).commit
         if snapshot.left_out:
             attempt.log.note(f"not saved, as git refuses their names: {some_of(snapshot.left_out)}")
         attempt.evidence.end_head = snapshot.head
@@ -128,8 +128,8 @@ class Checkout:
 
 def find_checkpoint(attempt: Attempt, repo: Repository) -> Checkpoint | None:
     """The work to continue from, if this host has it."""
-    for tenancy in Pool(repo.mirror).abandoned(repo.checkpoints.work):
-        rescue(tenancy, reusable=False)
+    for locked in Pool(repo.mirror).abandoned(repo.checkpoints.work):
+        rescue(locked, reusable=False)
     saved = attempt.claim.saved
     evidence = saved.outcome.evidence if saved and saved.outcome else None
     recorded = evidence.checkpoint if evidence else None
@@ -143,14 +143,14 @@ def find_checkpoint(attempt: Attempt, repo: Repository) -> Checkpoint | None:
     return latest if mirror.descends(latest.head, published) else None
 
 
-def rescue(tenancy: Tenancy, *, reusable: bool) -> str | None:
+def rescue(locked: LockedWorktree, *, reusable: bool) -> str | None:
     """Checkpoint what a dead attempt left in its worktree, and let the worktree go."""
     try:
-        if tenancy.owner.unsaved_since:
-            tenancy.save(tenancy.snapshot())
-        return tenancy.owner.checkpoint
+        if locked.owner.unsaved_since:
+            locked.save(locked.snapshot())
+        return locked.owner.checkpoint
     finally:
-        tenancy.release(reusable=reusable)
+        locked.release(reusable=reusable)
 
 
 def prepare(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | None) -> Checkout:
@@ -171,12 +171,12 @@ def occupy(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | N
     read_secrets(attempt.secrets, attempt.settings.repo(attempt.job.repo or "").secrets)
     provide.provide(attempt, repo.settings.database)
     checkpoint, head = (saved.commit, saved.head) if saved else (None, fresh)
-    tenancy = Pool(repo.mirror).acquire(
+    locked = Pool(repo.mirror).acquire(
         Owner(attempt=str(attempt.claim.lease), work=repo.checkpoints.work, checkpoint=checkpoint),
         sandboxed=attempt.confinement.active,
     )
     attempt.locks.callback(
-        lambda: tenancy.release(
+        lambda: locked.release(
             reusable=attempt.evidence.cleanup.verdict is CleanupVerdict.CONFIRMED
         )
     )
@@ -185,8 +185,8 @@ def occupy(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | N
     attempt.confinement.cache = repo.mirror.root / "cache"
     aside = {SET_ASIDE + name: id for name, id in saved.aside.items()} if saved else {}
     start = Start(_origin(attempt, repo, fresh, saved), list(aside))
-    attempt.cwd = tenancy.worktree.tree
-    return Checkout(attempt, repo, tenancy, start, head, aside)
+    attempt.cwd = locked.worktree.tree
+    return Checkout(attempt, repo, locked, start, head, aside)
 
 
 def _set_up_base(checkout: Checkout) -> None:

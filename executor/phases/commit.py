@@ -62,7 +62,7 @@ def _fix_and_save(checkout: Checkout) -> Snapshot:
     repo = checkout.repo
     if not repo.policy.fix:
         return checkout.save()
-    untouched = checkout.tenancy.snapshot()
+    untouched = checkout.locked.snapshot()
     fork_point = repo.mirror.merge_base(repo.base_head, untouched.head) or repo.base_head
     if untouched.unfinished or untouched.tree == repo.mirror.tree_of(fork_point):
         return checkout.save(untouched)

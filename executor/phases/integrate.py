@@ -33,7 +33,7 @@ def resolve(checkout: Checkout, merge: Merge, **material: object) -> str:
     checkout.worktree.enter(merge)
     with _one_account(checkout.attempt):
         checkout.work(conflicts=merge.conflicts, complaints=merge.complaints, **material)
-    snapshot = checkout.tenancy.snapshot()
+    snapshot = checkout.locked.snapshot()
     _require_still_merging(merge, snapshot)
     _require_resolved(checkout, merge, snapshot.tree)
     run_fixes(checkout)
@@ -155,7 +155,7 @@ class Integration:
         """The commit is checkpointed first, so that a retry knows of it even with no worker."""
         attempt, repo, checkout = self._attempt, self._repo, self._checkout
         snapshot = Snapshot(commit, repo.mirror.tree_of(commit))
-        attempt.evidence.checkpoint = checkout.tenancy.save(snapshot).commit
+        attempt.evidence.checkpoint = checkout.locked.save(snapshot).commit
         accept(checkout, commit, repo.mirror.merge_base(repo.base_head, commit) or repo.base_head)
         verify_commit(checkout, commit)
 

@@ -11,7 +11,7 @@ from executor.phases.secret_scan import find_leaks
 from executor.process.clock import NEVER, now
 from executor.workspace import lfs
 from executor.workspace.shared_checkpoints import SharedCheckpoint, peek_at_head
-from executor.workspace.worktree.pool import Tenancy
+from executor.workspace.worktree.pool import LockedWorktree
 from executor.workspace.worktree.snapshot import snapshot_of_commit
 
 LAST_PUSH_ALLOWANCE = 30.0
@@ -26,10 +26,10 @@ def take_up_shared_work(attempt: Attempt, repo: Repository) -> None:
 
 
 @contextmanager
-def sharing_commits(attempt: Attempt, repo: Repository, tenancy: Tenancy) -> Iterator[None]:
+def sharing_commits(attempt: Attempt, repo: Repository, locked: LockedWorktree) -> Iterator[None]:
     """A host that dies makes no checkpoint, so the worker's commits are sent as they appear."""
     shared = _shared(attempt, repo)
-    watchers = [_CommitWatcher(attempt, repo, tenancy, shared)] if shared else []
+    watchers = [_CommitWatcher(attempt, repo, locked, shared)] if shared else []
     attempt.scope.watchers += watchers
     try:
         yield
@@ -40,10 +40,10 @@ def sharing_commits(attempt: Attempt, repo: Repository, tenancy: Tenancy) -> Ite
 
 class _CommitWatcher:
     def __init__(
-        self, attempt: Attempt, repo: Repository, tenancy: Tenancy, shared: SharedCheckpoint
+        self, attempt: Attempt, repo: Repository, locked: LockedWorktree, shared: SharedCheckpoint
     ) -> None:
-        self._attempt, self._repo, self._tenancy, self._shared = attempt, repo, tenancy, shared
-        self._sent = tenancy.owner.unsaved_since
+        self._attempt, self._repo, self._tenancy, self._shared = attempt, repo, locked, shared
+        self._sent = locked.owner.unsaved_since
         self._pause = attempt.settings.heartbeat
         self._due = now() + self._pause
 

@@ -13,7 +13,7 @@ from executor.model.evidence import (
     Verification,
 )
 from executor.model.job import Check, Job, JobState, JobType
-from executor.model.lifecycle import MAX_DELAY, MAX_HAND_BACKS, Standing, audit, decide
+from executor.model.lifecycle import MAX_DELAY, MAX_HAND_BACKS, AttemptCounts, audit, decide
 from executor.model.outcome import Classification, Outcome
 
 JOB = Job(type=JobType.IMPLEMENT, branch="fix", base="main", checks=[Check(name="t", run="true")])
@@ -32,8 +32,8 @@ def failure(kind, classification=Classification.CRASHED):
     return Outcome(classification=classification, error_kind=kind, error_message="It broke.")
 
 
-def decision(outcome, job=JOB, **standing):
-    return decide(job, outcome, Standing(**standing), 10.0)
+def decision(outcome, job=JOB, **counts):
+    return decide(job, outcome, AttemptCounts(**counts), 10.0)
 
 
 def test_a_success_with_whole_evidence_stands():

@@ -119,7 +119,7 @@ class Scope:
         self.variables.update(OLDPWD=left, PWD=self.cwd)
 
 
-class Command:
+class SimpleCommand:
     def __init__(self, scope: Scope, words: list[str], stdin: str = "") -> None:
         self.scope, self.words, self.stdin = scope, words, stdin
         self.redirected_to: list[str] = []
@@ -135,7 +135,7 @@ class Command:
         return ""
 
 
-def commands_in(script: str, outermost: Scope) -> Iterator[Command]:
+def commands_in(script: str, outermost: Scope) -> Iterator[SimpleCommand]:
     # A stack, since a long chain of && is a tree deeper than Python recurses.
     pending: list[tuple[Node, Scope, list[Node]]] = [(parse(script), outermost, [])]
     output = stdin = ""
@@ -166,16 +166,16 @@ def _heir(node: Node) -> Node | None:
     return node.children[-1] if node.type in CHAINS else None
 
 
-def _read_command(node: Node, scope: Scope, redirects: list[Node], stdin: str) -> Command:
+def _read_command(node: Node, scope: Scope, redirects: list[Node], stdin: str) -> SimpleCommand:
     name = node.child_by_field_name("name") if node.type == "command" else None
     nodes = [*name.children, *node.children_by_field_name("argument")] if name else []
-    command = Command(scope, read_words(nodes, scope.variables), stdin)
+    command = SimpleCommand(scope, read_words(nodes, scope.variables), stdin)
     for redirect in redirects:
         _redirect(command, redirect)
     return command
 
 
-def _redirect(command: Command, redirect: Node) -> None:
+def _redirect(command: SimpleCommand, redirect: Node) -> None:
     variables = command.scope.variables
     if redirect.type == "herestring_redirect":
         command.stdin = read_word(redirect.children[-1], variables)
@@ -196,12 +196,12 @@ def _assign(node: Node, scope: Scope) -> None:
     scope.variables[text(node.children[0])] = read_word(value, scope.variables) if value else ""
 
 
-def _read_roughly(source: str, scope: Scope) -> Iterator[Command]:
+def _read_roughly(source: str, scope: Scope) -> Iterator[SimpleCommand]:
     """The grammar stumbles on some valid shell, so that alone is no ground for a refusal."""
     words: list[str] = []
     for token in [*re.findall(ROUGH_TOKEN, source), ";"]:
         if token[0] in "#;&|()`\n":
-            yield Command(scope, words)
+            yield SimpleCommand(scope, words)
             words = []
         elif words or token not in KEYWORDS:
             words.append(token.strip("\"'"))

@@ -7,7 +7,7 @@ from executor.model.errors import ErrorKind, bounded
 from executor.model.evidence import Cleanup, CleanupVerdict, Evidence
 from executor.model.exchange import Answer, Report, Request
 from executor.model.job import Job, JobState
-from executor.model.lifecycle import Decision, Standing, audit, decide
+from executor.model.lifecycle import AttemptCounts, Decision, audit, decide
 from executor.model.outcome import Classification, Outcome
 from executor.queue.db.protocol import Transaction
 from executor.queue.store import counters, follow_ups, gates, patches, retention
@@ -106,12 +106,12 @@ def _never_a_success(outcome: Outcome) -> Outcome:
 def _settle(
     tx: Transaction, attempt: _Attempt, job: Job, status: str, outcome: Outcome, retry_delay: float
 ) -> None:
-    standing = Standing(
+    counts = AttemptCounts(
         charged=attempt.charged_before,
         hand_backs=attempt.hand_backs_before,
         stop_requested=bool(attempt.stop_requested),
     )
-    decision = decide(job, outcome, standing, retry_delay)
+    decision = decide(job, outcome, counts, retry_delay)
     if _store(tx, attempt, status, outcome, decision.charged) and _stands(attempt, decision):
         _move_job(
             tx, attempt, decision, outcome.result.get("waiting_for") if decision.waits else None

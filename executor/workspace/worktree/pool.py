@@ -38,7 +38,7 @@ class Owner:
     checkpoint: str | None = None  # The one that this attempt continues from, or has made.
 
 
-class Tenancy:
+class LockedWorktree:
     """One attempt's hold on one worktree."""
 
     def __init__(self, worktree: Worktree, lock: Lock, owner: Owner) -> None:
@@ -82,7 +82,7 @@ class Pool:
         self._folder = mirror.root / "worktrees"
         self._folder.mkdir(exist_ok=True)
 
-    def acquire(self, owner: Owner, *, sandboxed: bool) -> Tenancy:
+    def acquire(self, owner: Owner, *, sandboxed: bool) -> LockedWorktree:
         """Sandboxed and unsandboxed jobs never share a worktree."""
         roots = (self._folder / f"{SANDBOXED * sandboxed}{number}" for number in itertools.count(1))
         return next(filter(None, (self._try(root, owner) for root in roots)))
@@ -99,18 +99,18 @@ class Pool:
 
         return Worktree(root, self._mirror, sandbox if root.name.startswith(SANDBOXED) else None)
 
-    def _try(self, root: Path, owner: Owner) -> Tenancy | None:
+    def _try(self, root: Path, owner: Owner) -> LockedWorktree | None:
         if not (lock := _try_lock(root)):
             return None
         if _owner_file(root).exists():
             lock.release()
             return None
         root.mkdir(exist_ok=True)
-        tenancy = Tenancy(self._worktree(root), lock, owner)
-        tenancy.record(owner, durably=False)
-        return tenancy
+        locked = LockedWorktree(self._worktree(root), lock, owner)
+        locked.record(owner, durably=False)
+        return locked
 
-    def abandoned(self, work: str) -> Iterator[Tenancy]:
+    def abandoned(self, work: str) -> Iterator[LockedWorktree]:
         """The worktrees that dead attempts of a job still own, locked."""
         for owner_file in self._folder.glob("*.owner"):
             root = owner_file.with_suffix("")
@@ -119,7 +119,7 @@ class Pool:
                 and owner.work == work
                 and (lock := _await_lock(root, self._mirror))
             ):
-                yield Tenancy(self._worktree(root), lock, owner)
+                yield LockedWorktree(self._worktree(root), lock, owner)
 
 
 @cache
