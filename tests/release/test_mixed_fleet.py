@@ -1,0 +1,128 @@
+"""A fleet is upgraded one machine at a time, so the release and today's program must meet."""
+
+import pytest
+
+from tests.release.crashes import finish_unheard, gate
+from tests.release.machines import (
+    RELEASE,
+    RELEASE_VERSION,
+    TODAY,
+    Machine,
+    Server,
+    require_release,
+    sh,
+)
+from tests.support.waiting import until
+
+HOST_SETTINGS = 'name = "build-1"\nslots = 2\nheartbeat = 0.2\nlease = "1h"\ngrace = "1s"\n'
+
+
+@pytest.fixture
+def server(tmp_path, no_process_left):
+    """Give a server that is not started yet, on a machine that has the release."""
+    require_release()
+    with Server(Machine(tmp_path / "server", RELEASE)) as server:
+        yield server
+
+
+def test_a_released_host_and_desk_get_jobs_done_through_todays_server(server, tmp_path):
+    server.upgrade()
+    host = server.client(tmp_path / "host", RELEASE, "host", HOST_SETTINGS)
+    desk = server.client(tmp_path / "desk", RELEASE, "submit")
+    ids = desk.submit(
+        good={"argv": sh("echo hello")},
+        bad={"argv": sh('[ "$EXECUTOR_ATTEMPT" = 2 ] || exit 3'), "after": ["good"]},
+        endless={"argv": sh("echo started; exec sleep 600")},
+    )
+
+    with host.supervising() as supervisor:
+        desk.wait(ids["bad"])
+        desk.ctl("retry", ids["bad"])
+        until(lambda: desk.json("logs", ids["endless"])["text"] == "started\n", what="a live log")
+        desk.ctl("cancel", ids["endless"])
+        desk.wait(*ids.values())
+        [listed] = desk.json("hosts")
+        desk.ctl("drain", "build-1")
+        assert supervisor.wait(60) == 0
+
+    good, bad, endless = desk.json("list")
+    assert [job["state"] for job in (good, bad, endless)] == ["succeeded", "succeeded", "cancelled"]
+    assert [attempt["exit_code"] for attempt in bad["attempts"]] == [3, 0]
+    assert desk.json("logs", ids["good"])["text"] == "hello\n"
+    assert (listed["name"], listed["version"]) == ("build-1", RELEASE_VERSION)
+    assert host.records() == []
+
+
+def test_a_released_host_follows_a_pull_request_to_its_merge_through_todays_server(
+    server, gitea, tmp_path
+):
+    server.upgrade()
+    table = gitea.table(approvals=0)
+    host = server.client(tmp_path / "host", RELEASE, "host", HOST_SETTINGS + table)
+    desk = server.client(tmp_path / "desk", RELEASE, "submit", table)
+    job = {"repo": "app", "branch": "work", "checks": ["test -s a"], "until": "merged"}
+    [opener] = desk.submit(opener={"argv": sh("echo 1 > a"), **job}).values()
+
+    with host.supervising():
+        desk.wait(opener)
+        [follow_id] = desk.show(opener)["children"]
+        until(lambda: len(desk.show(follow_id)["attempts"]) > 2, 60, "the follow to wake twice")
+        head = gitea.head("work")
+        gitea.status(head, "success")
+        desk.wait(follow_id)
+        host.ctl("stop")
+
+    follow = desk.show(follow_id)
+    assert follow["state"] == "succeeded", follow["error_message"]
+    # The host gets its memory back from the server, or each wake would start the wait afresh.
+    first, second = (attempt["result"] for attempt in follow["attempts"][:2])
+    assert first["since"] == second["since"]
+    assert [desk.show(child)["type"] for child in follow["children"]] == ["merge"]
+    assert gitea.git("rev-parse", "main^2") == head
+    assert "+++ b/a\n" in desk.json("diff", opener)["diff"]
+    assert host.records() == []
+
+
+def test_todays_host_works_with_the_released_server(server, tmp_path):
+    """Check the one of two permitted outcomes that holds today.
+
+    The other is a refusal that says to upgrade the server first. If the exchange comes to need
+    that, rename this test and change only its last paragraph: expect the exit status and the
+    message, and a job that is still queued with no attempt.
+    """
+    server.start()
+    host = server.client(tmp_path / "host", TODAY, "host", HOST_SETTINGS)
+    desk = server.client(tmp_path / "desk", RELEASE, "submit")
+    [job_id] = desk.submit(job={"argv": sh("echo hello")}).values()
+
+    done = host.run("executor", "run", "--once", code=None)
+    job = desk.show(job_id)
+
+    assert done.returncode == 0, done.stderr
+    assert (job["state"], len(job["attempts"])) == ("succeeded", 1)
+    assert desk.json("logs", job_id)["text"] == "hello\n"
+
+
+def test_a_host_that_is_upgraded_before_its_server_loses_no_report(server, tmp_path):
+    """Check what must hold whether the released server accepts today's host or refuses it."""
+    server.start()
+    host = server.client(tmp_path / "host", RELEASE, "host", HOST_SETTINGS)
+    desk = server.client(tmp_path / "desk", RELEASE, "submit")
+    ids = desk.submit(
+        unheard={"argv": sh(f"echo unheard >> '{tmp_path}/runs'; {gate(tmp_path)}; echo done")},
+        later={"argv": sh(f"echo later >> '{tmp_path}/runs'"), "after": ["unheard"]},
+    )
+    with host.supervising() as supervisor:
+        finish_unheard(host, supervisor, ids["unheard"], tmp_path)
+    assert desk.show(ids["unheard"])["state"] == "running"
+
+    host.program = TODAY
+    host.run("executor", "run", "--once", code=None)
+    server.upgrade()
+    host.run("executor", "run", "--once")
+
+    ends = [(job["state"], len(job["attempts"])) for job in desk.json("list")]
+    assert ends == [("succeeded", 1), ("succeeded", 1)]
+    assert (tmp_path / "runs").read_text() == "unheard\nlater\n"
+    assert desk.json("logs", ids["unheard"])["text"] == "done\n"
+    assert host.records() == []
