@@ -26,6 +26,8 @@ from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process import environment, files
+from executor.secrets.known import learn_login, learn_variables
+from executor.secrets.redactor import Redactor
 
 ADAPTERS: dict[AgentKind, Callable[[AgentSettings], Adapter]] = {
     AgentKind.CLAUDE: Claude,
@@ -194,3 +196,11 @@ def _named_files(agent: Agent) -> Iterator[str]:
     for server in agent.settings.mcp.values():
         words += [server.command or "", *server.args]
     return (word for word in words if os.path.isabs(word) and os.path.isfile(word))
+
+
+def learn_agent_secrets(secrets: Redactor, settings: Settings) -> None:
+    """Teaches a redactor the keys and logins of every agent on this host."""
+    for agent in (Agent(name, settings) for name in settings.all_agents):
+        learn_variables(secrets, environment.passed(agent.adapter.key_variables))
+        if login := agent.users_login():
+            learn_login(secrets, login)

@@ -1,1 +1,1 @@
-"""The phases of one attempt, which job types compose."""
+"""This package holds what every attempt has: its record, its log, its programs and its one exit."""

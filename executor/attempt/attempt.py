@@ -1,112 +1,126 @@
-"""What the phases of one attempt share."""
+"""An attempt is one claim of a job, run by one forked child.
+
+`Attempt` holds what lasts from the claim to the report, and is frozen. A phase takes the values
+that it needs and returns what it made. It tells the journal what it observed, and hands anything
+that must be closed to `hold`.
+"""
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self, TypeVar
 
-from executor.agents.guard.launcher import ensure_launcher
+from executor.attempt.journal import Journal
 from executor.attempt.link import Link
 from executor.attempt.log import AttemptLog
-from executor.attempt.protocol import LeaseTerms, Progress
+from executor.attempt.protocol import LeaseTerms
 from executor.attempt.record import Record
-from executor.attempt.sandbox_plan import Confinement
 from executor.attempt.scratch import Scratch
-from executor.attempt.secrets import redact_outcome
 from executor.config.home import Home
-from executor.config.settings import Settings
-from executor.model.evidence import Phase
+from executor.config.settings import RepoSettings, Settings
 from executor.model.exchange import Claim
+from executor.model.job import Job
 from executor.model.outcome import Outcome
-from executor.process import environment
 from executor.process.cgroup import Cgroup
 from executor.process.channel import Channel
 from executor.process.clock import now
 from executor.process.marks import OWNERSHIP_VARIABLE
 from executor.process.scope import Scope
 from executor.process.tree import ProcessId
-from executor.process.usage import Tracker
 from executor.secrets.redactor import Redactor
 
+NO_REPO = RepoSettings(url="")
 
+
+class Resource:
+    """Takes part in closing an attempt. `attempt/run.py` calls these steps in this order."""
+
+    def checkpoint(self) -> None:
+        """Saves any work that is still unsaved."""
+
+    def share(self, outcome: Outcome) -> None:
+        """Brings the remote's copy of the saved work up to date."""
+
+    def attach_patch(self, outcome: Outcome) -> None:
+        """Gives the journal a patch of the work."""
+
+    def drop(self) -> None:
+        """Removes what was made for this attempt alone."""
+
+    def unlock(self, outcome: Outcome) -> None:
+        """Releases a lock. The log is closed by now."""
+
+
+R = TypeVar("R", bound=Resource)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Attempt:
-    def __init__(
-        self,
+    """Holds what every phase of one attempt may use."""
+
+    claim: Claim
+    settings: Settings
+    home: Home
+    scope: Scope
+    log: AttemptLog
+    link: Link
+    journal: Journal
+    secrets: Redactor
+    scratch: Scratch
+    cgroup: Cgroup | None
+    marks: dict[str, str]  # Variables that every process of the attempt carries.
+    resources: list[Resource] = field(default_factory=list)
+
+    @classmethod
+    def begin(
+        cls,
         claim: Claim,
         settings: Settings,
         home: Home,
         channel: Channel,
         claimed_at: float,
         cgroups: Path | None,
-    ) -> None:
-        self.claim, self.job, self.settings, self.home = claim, claim.job, settings, home
-        self.scope = Scope(now() + self.job.timeout, settings.grace)
-        self.secrets = Redactor()
-        self.log = AttemptLog(
-            home.log(claim.lease.job_id, claim.lease.number), settings.max_log_size, self.secrets
-        )
-        self.link = Link(self.scope, channel, LeaseTerms.of(settings), claimed_at, self.log.note)
-        self.tracker = Tracker(self.own)
-        self.scope.watchers.append(self.tracker)
-        self.scratch = Scratch(home, claim.lease)
-        self.confinement = Confinement(self.job, settings, home, self.scratch)
-        self.marks = {OWNERSHIP_VARIABLE: os.urandom(16).hex()}
-        self.cgroup = Cgroup(cgroups / f"attempt-{claim.lease}") if cgroups else None
-        self.record = Record(
-            lease=claim.lease,
-            submitted_at=claim.submitted_at,
-            repo=self.job.repo,
-            boot_id=claim.boot_id,
-            ownership_token=self.marks[OWNERSHIP_VARIABLE],
-            attempt=ProcessId.of(os.getpid()),
-            cgroup=str(self.cgroup.path) if self.cgroup else None,
-            outcome=Outcome(note=claim.note),
-        )
-        self.outcome = self.record.outcome
-        self.evidence = self.outcome.evidence
-        self.evidence.sandboxed = self.confinement.active
-        self.resources = ExitStack()
-        self.locks = ExitStack()  # Released last of all.
-        self.cwd = self.scratch.work
-        self.variables: dict[str, str] = {}  # What the phases so far want programs to be told.
-        self.save_work: Callable[[], object] | None = None  # Set while edits may be unsaved.
-        self.phase, self._phase_began = Phase.ADMIT, now()
-
-    def enter(self, phase: Phase) -> None:
-        self.time_phase()
-        self.phase = phase
-        self.link.report_progress(
-            Progress(phase, self.evidence.end_head or self.evidence.start_head)
+    ) -> Self:
+        """Makes the attempt in its forked child. Of its files, only the log exists afterwards."""
+        lease, secrets, token = claim.lease, Redactor(), os.urandom(16).hex()
+        scope = Scope(now() + claim.job.timeout, settings.grace)
+        log = AttemptLog(home.log(lease.job_id, lease.number), settings.max_log_size, secrets)
+        link = Link(scope, channel, LeaseTerms.of(settings), claimed_at, log.note)
+        cgroup = Cgroup(cgroups / f"attempt-{lease}") if cgroups else None
+        record = Record.blank(claim)
+        record.ownership_token, record.attempt = token, ProcessId.of(os.getpid())
+        record.cgroup = str(cgroup.path) if cgroup else None
+        record.outcome.note = claim.note
+        record.outcome.evidence.sandboxed = settings.sandbox.covers(claim.job)
+        return cls(
+            claim=claim,
+            settings=settings,
+            home=home,
+            scope=scope,
+            log=log,
+            link=link,
+            journal=Journal(record, home, scope, link, secrets),
+            secrets=secrets,
+            scratch=Scratch(home, lease),
+            cgroup=cgroup,
+            marks={OWNERSHIP_VARIABLE: token},
         )
 
-    def time_phase(self) -> None:
-        spent = self.evidence.phases.get(self.phase, 0.0) + now() - self._phase_began
-        self.evidence.phases[self.phase], self._phase_began = round(spent, 3), now()
+    @property
+    def job(self) -> Job:
+        """Returns the job as it was queued. A `Branch` has it as bound to its pull request."""
+        return self.claim.job
 
-    def save_record(self) -> None:
-        redact_outcome(self.secrets, self.outcome)
-        self.record.save(self.home)
+    @property
+    def repo(self) -> RepoSettings:
+        """Returns the host's settings for the job's repository."""
+        return self.settings.repo(self.job.repo) if self.job.repo else NO_REPO
 
-    def own(self, processes: list[ProcessId]) -> None:
-        self.record.processes, self.evidence.usage = processes, self.tracker.usage()
-        # The record and its token are already on disk; this only helps whoever has to salvage it.
-        with suppress(OSError):
-            self.save_record()
+    @property
+    def sandboxed(self) -> bool:
+        return self.settings.sandbox.covers(self.job)
 
-    def environment(
-        self, extra: Mapping[str, str], surroundings: Mapping[str, str]
-    ) -> dict[str, str]:
-        """The executor's own variables come last, so that a job cannot replace them."""
-        ours = {
-            "EXECUTOR_JOB_ID": str(self.claim.lease.job_id),
-            "EXECUTOR_ATTEMPT": str(self.claim.lease.number),
-            "EXECUTOR_PROMPT_FILE": str(self.scratch.prompt),
-            "EXECUTOR_ARTIFACTS": str(self.scratch.artifacts),
-            "EXECUTOR_RESULT_FILE": str(self.scratch.result),
-            "PWD": str(self.cwd),
-        }
-        if self.job.scope:
-            ours["EXECUTOR_SCOPE"] = self.job.scope
-        host = environment.from_host(self.settings.pass_env)
-        env = host | dict(surroundings) | self.job.env | dict(extra) | self.variables | ours
-        return env | {"PATH": f"{ensure_launcher(self.home)}:{env['PATH']}"} | self.marks
+    def hold(self, resource: R) -> R:
+        """Keeps a resource until the attempt closes, however it ends."""
+        self.resources.append(resource)
+        return resource

@@ -1,4 +1,4 @@
-"""Running one of a job's programs: its setup, its worker, a fix or a check."""
+"""This module runs one of a job's programs: its setup, its worker, a fix or a check."""
 
 import os
 import signal
@@ -7,38 +7,44 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from executor.agents.guard.launcher import ensure_launcher, runtime_paths
 from executor.attempt.attempt import Attempt
 from executor.attempt.log import Tail
-from executor.attempt.secrets import for_phase, read_secrets
-from executor.config.settings import SecretPhase
 from executor.model.errors import AttemptError, ErrorKind
+from executor.process import environment
 from executor.process.child import Child, Command, Sink
 from executor.process.clock import NEVER, now
 from executor.process.sweep import sweep
 from executor.process.tree import ProcessId
+from executor.sandbox.child import ConfinedChild
+from executor.sandbox.plan import Code, Needs, Place, Plan, Role, plan_program
+from executor.secrets.known import read_secrets
 
 OUTPUT_TAIL = 4000
 NO_INPUT = Path(os.devnull)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Program:
+    """Describes a program to run. The last four fields matter only in a sandbox."""
+
+    role: Role
+    code: Code = Code.WORKER
     argv: Sequence[str]
     stdin: Path | None  # None is a pipe.
     stdout: Sink
     stderr: Sink | None = None  # None joins stdout.
     env: Mapping[str, str] = field(default_factory=dict)  # For this program alone.
-    home: Path | None = None  # The job's own, for a worker in a sandbox.
-    needs: Sequence[str] = ()  # Programs of the host's that a sandbox must show.
-
-
-def secrets_for(attempt: Attempt, phase: SecretPhase, *, on_base: bool = False) -> dict[str, str]:
-    declared = attempt.settings.repo(attempt.job.repo).secrets if attempt.job.repo else {}
-    return read_secrets(attempt.secrets, for_phase(declared, phase, on_base=on_base))
+    home: Path | None = None  # The job's own, for a worker.
+    programs: Sequence[str] = ()  # Of the host, which it starts.
+    visible: Sequence[Path] = ()  # Of the host, which it reads.
+    read_only: Sequence[Path] = ()  # In the attempt's scratch folder.
 
 
 @dataclass(frozen=True)
 class Ended:
+    """Says how a shell command ended."""
+
     exit_code: int | None
     timed_out: bool
     output_tail: str
@@ -52,6 +58,7 @@ class Ended:
 
 
 def describe_exit(code: int | None) -> str:
+    """Puts an exit code into words that follow a subject."""
     if code is None:
         return "could not be killed"
     if code >= 0:
@@ -60,51 +67,41 @@ def describe_exit(code: int | None) -> str:
 
 
 @contextmanager
-def running(attempt: Attempt, program: Program) -> Iterator[Child]:
-    """However the block ends, the program and all that it started are swept."""
+def running(attempt: Attempt, place: Place, program: Program) -> Iterator[Child]:
+    """Starts a program. However the block ends, it and all that it started are swept."""
     sweep_own_helpers(attempt)
-    with _start(attempt, program) as child:
+    with _start(attempt, place, program) as child:
         try:
             if process := ProcessId.of(child.pid):
-                attempt.own([process])
+                attempt.journal.saw_processes([process])
             yield child
         finally:
             cleanup = sweep(attempt.scope, after=child)
             attempt.log.end_streams()
-            attempt.evidence.cleanup = attempt.evidence.cleanup.then(cleanup)
+            attempt.journal.saw_cleanup(cleanup)
     if cleanup.killed:
-        attempt.log.note(f"ended {cleanup.killed} leftover process{'es' * (cleanup.killed > 1)}")
+        noun = "process" if cleanup.killed == 1 else "processes"
+        attempt.log.note(f"ended {cleanup.killed} leftover {noun}")
     if cleanup.survivors:
         raise AttemptError(ErrorKind.SURVIVORS, f"{cleanup.survivors} outlived SIGKILL.")
 
 
-def _start(attempt: Attempt, program: Program) -> Child:
-    def command(surroundings: Mapping[str, str]) -> Command:
-        env = attempt.environment(program.env, surroundings)
-        return Command(
-            argv=program.argv, cwd=attempt.cwd, env=env, stdin=program.stdin, cgroup=attempt.cgroup
-        )
-
-    if not attempt.confinement.active:
-        return Child(attempt.scope, command({}), program.stdout, program.stderr)
-    from executor.sandbox.child import ConfinedChild
-
-    sandbox, variables = attempt.confinement.plan(attempt.cwd, program.home, program.needs)
-    outputs = program.stdout, program.stderr
-    return ConfinedChild(attempt.scope, command(variables), sandbox, attempt.marks, *outputs)
-
-
 def run_shell(
     attempt: Attempt,
-    heading: str,
+    place: Place,
+    role: Role,
     script: str,
+    *,
+    code: Code = Code.WORKER,
     timeout: float | None = None,
-    env: Mapping[str, str] = {},
+    heading: str | None = None,
 ) -> Ended:
+    """Runs a shell command to its end, under a heading in the log."""
+    heading, tail = heading or role.name.lower(), Tail(OUTPUT_TAIL)
     attempt.log.note(f"{heading}: {script}")
-    tail = Tail(OUTPUT_TAIL)
-    program = Program(["/bin/sh", "-c", script], NO_INPUT, attempt.log.stream(tail), env=env)
-    with running(attempt, program) as child:
+    argv, output = ["/bin/sh", "-c", script], attempt.log.stream(tail)
+    program = Program(role=role, code=code, argv=argv, stdin=NO_INPUT, stdout=output)
+    with running(attempt, place, program) as child:
         child.wait(now() + timeout if timeout else NEVER)
     attempt.scope.raise_if_interrupted()
     ended = Ended(child.exit_code, child.timed_out, str(tail))
@@ -114,6 +111,65 @@ def run_shell(
 
 
 def sweep_own_helpers(attempt: Attempt) -> None:
-    """What git left, such as a credential cache, is not counted against the job."""
+    """Ends what our own git left, such as a credential cache, without counting it as the job's."""
     if (cleanup := sweep(attempt.scope)).survivors:
-        attempt.evidence.cleanup = attempt.evidence.cleanup.then(cleanup)
+        attempt.journal.saw_cleanup(cleanup)
+
+
+def _start(attempt: Attempt, place: Place, program: Program) -> Child:
+    needs = _needs(attempt, program) if attempt.sandboxed else None
+    plan = plan_program(
+        program.role,
+        program.code,
+        place,
+        needs,
+        attempt.settings,
+        attempt.repo,
+        attempt.scratch.root,
+    )
+    command = Command(
+        argv=program.argv,
+        cwd=place.cwd,
+        env=_environment(attempt, place, program, plan),
+        stdin=program.stdin,
+        cgroup=attempt.cgroup,
+    )
+    outputs = program.stdout, program.stderr
+    if plan.sandbox:
+        return ConfinedChild(attempt.scope, command, plan.sandbox, attempt.marks, *outputs)
+    return Child(attempt.scope, command, *outputs)
+
+
+def _needs(attempt: Attempt, program: Program) -> Needs:
+    scratch = attempt.scratch
+    prompt = [] if program.role is Role.SETUP else [scratch.prompt]
+    return Needs(
+        home=program.home or scratch.home,
+        programs=program.programs,
+        visible=[*runtime_paths(), *program.visible],
+        read_only=[ensure_launcher(attempt.home), *prompt, *program.read_only],
+        writable=[scratch.outputs],
+    )
+
+
+def _environment(attempt: Attempt, place: Place, program: Program, plan: Plan) -> dict[str, str]:
+    """Builds a program's environment. Our own variables come last, so a job cannot replace them."""
+    lease, job, scratch = attempt.claim.lease, attempt.job, attempt.scratch
+    env = {
+        **environment.from_host(attempt.settings.pass_env),
+        **plan.variables,
+        **job.env,
+        **read_secrets(attempt.secrets, plan.secrets),
+        **program.env,
+        **place.variables,
+        "EXECUTOR_JOB_ID": str(lease.job_id),
+        "EXECUTOR_ATTEMPT": str(lease.number),
+        "EXECUTOR_PROMPT_FILE": str(scratch.prompt),
+        "EXECUTOR_ARTIFACTS": str(scratch.artifacts),
+        "EXECUTOR_RESULT_FILE": str(scratch.result),
+        "PWD": str(place.cwd),
+        **attempt.marks,
+    }
+    if job.scope:
+        env["EXECUTOR_SCOPE"] = job.scope
+    return env | {"PATH": f"{ensure_launcher(attempt.home)}:{env['PATH']}"}

@@ -20,6 +20,7 @@ class Scratch:
         self.root = home.scratch / str(lease)
         self.prompt = self.root / "prompt"
         self.agent = self.root / "agent"  # The settings that an agent is given.
+        self.home = self.root / "home"  # The HOME of sandboxed setup, fixes and checks.
         self.outputs = self.root / "out"  # The only part that a job's programs may write.
         self.artifacts = self.outputs / "artifacts"
         self.result = self.outputs / "result.json"

@@ -5,19 +5,20 @@ from typing import Any
 
 import click
 
+from executor import jobs
 from executor.cli.ctl.completion import job_ids, repositories
 from executor.cli.params import number_or_text
 from executor.config.text_files import read_text
 from executor.model.errors import InputError
 from executor.model.fields import MAX_PROMPT
-from executor.model.job import JobType, Posture
+from executor.model.job import Posture
 
 # Each is named after its field, and the job's own validation judges its value.
 _OPTIONS = [
     click.option(
         "--type",
         metavar="TYPE",
-        help=f"One of {', '.join(JobType)}. By default "
+        help=f"One of {', '.join(jobs.NAMES)}. By default "
         "implement where there is a branch, ticket or prompt, else command.",
     ),
     click.option(

@@ -13,7 +13,7 @@ from executor.cli.app import EXIT_FAILED, EXIT_TIMEOUT
 from executor.cli.describe import job_ending
 from executor.cli.output import say
 from executor.model.errors import some_of
-from executor.model.job import JobState, JobType
+from executor.model.job import JobState
 from executor.model.outcome import JobRecord
 from executor.queue.protocol import Queue, QueueError
 
@@ -73,7 +73,7 @@ def _verdict(queue: Queue, states: dict[int, JobState]) -> int:
 
 def follows_of(record: JobRecord) -> list[int]:
     """Whoever waits for a job with `until` means the pull request's way there too."""
-    return [] if record.job.type is JobType.FOLLOW else record.children
+    return [] if record.job.traits.follows else record.children
 
 
 LONGEST_OUTAGE = 60.0

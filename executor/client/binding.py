@@ -25,5 +25,5 @@ def with_pull(submission: Submission, settings: Settings) -> Submission:
             return submission
         raise InputError(": ".join(filter(None, [submission.place, "pr", error.message]))) from None
     # A merge that names no head takes the verified one, which need not be the present one.
-    head = job.expected_head or (pull.head if job.type.repairs else None)
+    head = job.expected_head or (pull.head if job.traits.repairs else None)
     return replace(submission, job=replace(job, expected_head=head))

@@ -3,47 +3,17 @@
 from collections.abc import Iterator
 
 from executor.model.fields import MAX_ARGUMENT
-from executor.model.job import Job, JobType
+from executor.model.job import Job
+from executor.model.job_type import Start, Worker
 
 # Linux usually gives arguments and variables 2 MiB together, and the host adds its own variables.
 MAX_ARGV_AND_ENV = 3 * 2**19
 
-_WORKER = ("agent", "argv", "prompt", "ticket", "env", "scope")
-_PULL = ("pr", "branch", "expected_head")
-# Beyond the fields that suit every job, and those that `_in_worker` ties to an agent.
-_MEANINGFUL = {
-    JobType.SMOKE: (),
-    JobType.COMMAND: ("repo", "base", "checks", "argv", "prompt", "env"),
-    JobType.IMPLEMENT: (
-        "repo",
-        "base",
-        "checks",
-        *_WORKER,
-        "branch",
-        "expected_head",
-        "recurring",
-        "until",
-        "stack",
-    ),
-    JobType.RESUME: ("repo", "base", "checks", *_WORKER, "branch", "expected_head", "until"),
-    JobType.SPEC_REVIEW: ("repo", "base", *_WORKER),
-    JobType.REMEDIATE: ("repo", "base", "checks", *_WORKER, *_PULL, "until"),
-    JobType.CI_FIX: ("repo", "base", "checks", *_WORKER, *_PULL, "until"),
-    JobType.REBASE: ("repo", "base", "checks", *_WORKER, *_PULL),
-    JobType.RECONCILE_OVERLAP: ("repo", "base", "checks", *_WORKER, *_PULL, "merge_commit"),
-    JobType.MERGE: ("repo", "base", "checks", *_PULL),
-    JobType.CI_RERUN: ("repo", "base", *_PULL),
-    JobType.GATE_QUALIFICATION: ("repo", "base", "checks", "env", "pr"),
-    JobType.FOLLOW: ("repo", "base", "checks", *_WORKER, *_PULL, "until"),
-}
-_PARTICULAR = list(dict.fromkeys(name for names in _MEANINGFUL.values() for name in names))
-_MEANINGLESS = {t: [name for name in _PARTICULAR if name not in _MEANINGFUL[t]] for t in JobType}
-_REQUIRED: dict[JobType, tuple[str, ...]] = dict.fromkeys(JobType, ("repo",)) | {
-    JobType.SMOKE: (),
-    JobType.COMMAND: ("argv",),
-    JobType.RECONCILE_OVERLAP: ("repo", "merge_commit"),
-    JobType.FOLLOW: ("repo", "until"),
-}
+# These suit only the types that take them. `_in_worker` ties some others to an agent.
+_PARTICULAR = (
+    *("repo", "base", "checks", "argv", "prompt", "env", "agent", "ticket", "scope", "branch"),
+    *("expected_head", "recurring", "until", "stack", "pr", "merge_commit"),
+)
 
 Conflict = tuple[str, str]  # The field and the cause.
 
@@ -58,15 +28,16 @@ def conflicts(job: Job) -> Iterator[Conflict]:
 
 
 def _with_type(job: Job) -> Iterator[Conflict]:
-    for name in _MEANINGLESS[job.type]:
-        if getattr(job, name):
+    traits = job.traits
+    for name in _PARTICULAR:
+        if name not in traits.all_fields and getattr(job, name):
             yield name, f"means nothing for a job of type {job.type}"
-    for name in _REQUIRED[job.type]:
+    for name in traits.required:
         if getattr(job, name) is None:
             yield name, f"is required for a job of type {job.type}"
-    if job.type is JobType.RESUME and not job.branch:
-        yield "branch", "a job of type resume needs the branch, or the ticket that named it"
-    if (job.type.repairs or job.type.only_talks) and not (job.pr or job.branch):
+    if traits.start is Start.SAVED_WORK and not job.branch:
+        yield "branch", f"a job of type {job.type} needs the branch, or the ticket that named it"
+    if traits.start is Start.PULL and not (job.pr or job.branch):
         yield "pr", f"a job of type {job.type} needs the pull request's number, or its branch"
     if job.stack and job.base:
         yield "base", "a stacked job's base is the branch of the job that it runs after"
@@ -80,7 +51,7 @@ def _in_worker(job: Job) -> Iterator[Conflict]:
             yield name, "means nothing unless the worker is an agent"
     if (
         job.agent
-        and job.type in (JobType.IMPLEMENT, JobType.SPEC_REVIEW)
+        and (job.traits.worker, job.traits.start) == (Worker.ANY, Start.BASE)
         and not (job.prompt or job.ticket)
     ):
         yield "prompt", "an agent needs a prompt or a ticket; or give a command after --"

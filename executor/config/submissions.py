@@ -24,14 +24,13 @@ from executor.model.fields import (
     line,
     shown,
 )
-from executor.model.job import Job, JobType, Submission
+from executor.model.job import Job, Submission
+from executor.model.job_type import Worker, declared, registry
 
 MAX_JOB = 16 * 2**20
 MAX_SLUG = 50
 DEFAULT_AGENT = "claude"
 BRANCH_PREFIX = "executor/"
-
-_IMPLYING_A_BRANCH = frozenset({"branch", "ticket", "prompt", "recurring"})
 
 
 @dataclass(frozen=True)
@@ -123,8 +122,8 @@ def _with_defaults(raw: dict[str, Any]) -> dict[str, Any]:
     written = {
         name: value for name, value in raw.items() if value is not None or name not in fields
     }
-    implied = JobType.COMMAND if _IMPLYING_A_BRANCH.isdisjoint(written) else JobType.IMPLEMENT
-    if written.setdefault("type", implied) == JobType.COMMAND:
+    name = written.setdefault("type", registry().implied_type(written))
+    if name in registry().NAMES and not declared(name).repeatable:
         written.setdefault("max_attempts", 1)
     return written
 
@@ -196,12 +195,13 @@ def _local_path(reference: str, settings: Settings) -> str:
 
 
 def _completed(job: Job, repo: _Repo) -> Job:
-    needs_worker = job.type.needs_worker or job.type is JobType.FOLLOW
-    if not (needs_worker or job.type.resolves_conflicts):
+    worker = job.traits.worker
+    if worker in (Worker.NONE, Worker.ARGV) and not job.traits.publishes:
         return job if job.repo == repo.reference else replace(job, repo=repo.reference)
-    default = repo.agent or (DEFAULT_AGENT if needs_worker else None)
+    defaults = {Worker.NONE: None, Worker.ARGV: None, Worker.FOR_CONFLICTS: repo.agent}
+    default = defaults.get(worker, repo.agent or DEFAULT_AGENT)
     agent = job.agent or (None if job.argv is not None else default)
-    branch = job.branch or (_made_branch(job) if job.type.publishes and not job.pr else None)
+    branch = job.branch or (_made_branch(job) if job.traits.publishes and not job.pr else None)
     return replace(job, repo=repo.reference, agent=agent, branch=branch)
 
 

@@ -9,7 +9,6 @@ from enum import StrEnum
 from pathlib import Path
 
 from executor.agents.installed import Agent
-from executor.attempt.secrets import read_secrets
 from executor.config.home import Home
 from executor.config.settings import GITHUB_URL, RepoSettings, SandboxUse, Settings
 from executor.forge import open_forge
@@ -21,6 +20,7 @@ from executor.process.sweep import sweep
 from executor.queue import open_queue
 from executor.queue.protocol import QueueError
 from executor.sandbox.bwrap import sandbox_fault
+from executor.secrets.known import read_secrets
 from executor.secrets.redactor import Redactor
 from executor.workspace.git import git_credentials
 from executor.workspace.mirror import Mirror

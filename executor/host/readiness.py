@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from executor import jobs
 from executor.config.home import Home
 from executor.config.settings import SandboxUse, Settings
-from executor.model.job import JobType
 from executor.process.clock import now
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Preflight:
         self._fixed_offers = {
             *(f"label:{label}" for label in settings.labels),
             *(f"repo:{repo}" for repo in repos),
-            *(f"type:{type}" for type in JobType),
+            *(f"type:{type}" for type in jobs.NAMES),
         }
         self._agents: dict[str, AgentPreflight] = {}  # By need.
 

@@ -1,35 +1,40 @@
-"""Job types. Each is one small file whose `run` composes the attempt's phases."""
+"""This package holds the job types. Each is a module with a `TYPE`, beside its prompt's template.
 
-import importlib
-from functools import cache
-from typing import cast
+A module here is imported by every command that needs its traits, so it stays light: it imports the
+model, and reaches everything else through `executor.phases`, which loads at first use.
+"""
 
-from executor.attempt.run import Step
-from executor.model.job import Job, JobType
+from collections.abc import Collection
 
-MODULES = {
-    JobType.SMOKE: "smoke",
-    JobType.COMMAND: "command",
-    JobType.IMPLEMENT: "implement",
-    JobType.RESUME: "resume",
-    JobType.SPEC_REVIEW: "spec_review",
-    JobType.REMEDIATE: "remediate",
-    JobType.CI_FIX: "ci_fix",
-    JobType.REBASE: "rebase",
-    JobType.RECONCILE_OVERLAP: "reconcile_overlap",
-    JobType.MERGE: "merge",
-    JobType.CI_RERUN: "ci_rerun",
-    JobType.GATE_QUALIFICATION: "gate_qualification",
-    JobType.FOLLOW: "follow",
-}
+from executor import phases
+from executor.model.job import Job
 
-
-def steps_for(job: Job) -> Step:
-    """Imported on first use, so a host that runs no git jobs forks without their weight."""
-    name = "repo_command" if job.type is JobType.COMMAND and job.repo else MODULES[job.type]
-    return _load(name)
+NAMES = (
+    "smoke",
+    "command",
+    "implement",
+    "resume",
+    "spec_review",
+    "remediate",
+    "ci_fix",
+    "rebase",
+    "reconcile_overlap",
+    "merge",
+    "ci_rerun",
+    "gate_qualification",
+    "follow",
+)
+FOLLOWER = "follow"  # The type that is queued for a pull request whose job has `until`.
 
 
-@cache
-def _load(name: str) -> Step:
-    return cast(Step, importlib.import_module(f"{__name__}.{name}").run)
+def implied_type(fields: Collection[str]) -> str:
+    """Returns the type of a job that names none, given which fields it has."""
+    implies_branch = any(name in fields for name in ("branch", "ticket", "prompt", "recurring"))
+    return "implement" if implies_branch else "command"
+
+
+def load(job: Job) -> None:
+    """Imports a job's code. A host that runs no git jobs forks without the weight of theirs."""
+    _ = job.traits
+    for name in dir(phases) if job.repo else ["run_in_empty_folder"]:
+        getattr(phases, name)

@@ -1,7 +1,9 @@
-"""`ci_rerun`: starts the failed checks at a pull request's head again.
+"""A `ci_rerun` job starts the failed checks at a pull request's head again.
 
-How often this host has re-run CI at a head: one empty file for each job that asked.
+A host counts its re-runs at each head, with one empty file for each job that asked.
 """
+
+from __future__ import annotations
 
 import hashlib
 import time
@@ -9,25 +11,52 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from executor.attempt.attempt import Attempt
+from executor import phases
+from executor.model.ending import Done, Ending
 from executor.model.errors import AttemptError, ErrorKind, some_of
-from executor.model.pull import CiCheck, CiState
-from executor.phases.existing_branch import bind, require_open
-from executor.phases.forge import require_forge
-from executor.phases.repository import require_expected_head
+from executor.model.job_type import JobType, Proof, Start, Worker
+from executor.model.pull import (
+    CiCheck,
+    CiState,
+)
 
 MOST_RERUNS = 3
 REMEMBERED_FOR = 30 * 24 * 3600
 NOTHING_STARTED = (ErrorKind.RERUN_REFUSED, ErrorKind.FORGE_REFUSED)
 
 
+def run(attempt: phases.Attempt) -> Ending:
+    job, pull = phases.bind(attempt, attempt.job)
+    phases.require_open(pull)
+    phases.require_expected_head(job, pull.branch, pull.head)
+    checks = phases.require_forge(attempt).checks(pull.head)
+    failed = [check for check in checks if check.state is CiState.FAILED]
+    # With nothing red it succeeds, so a crash just after the request is harmless.
+    started = _rerun(attempt, pull.head, failed) if failed else []
+    attempt.log.note(f"started again at {pull.head}: {some_of(started) or 'nothing, none failed'}")
+    not_rerun = [check.name for check in failed if check.name not in started]
+    return Done({"head": pull.head, "rerun": started, "not_rerun": not_rerun})
+
+
+def _rerun(attempt: phases.Attempt, head: str, failed: list[CiCheck]) -> list[str]:
+    with _counted(attempt, head):
+        attempt.link.confirm_lease()
+        if started := phases.require_forge(attempt).rerun(head, failed):
+            return started
+        raise AttemptError(
+            ErrorKind.RERUN_REFUSED,
+            f"The forge cannot start {some_of([check.name for check in failed])} again. "
+            "A plain commit status can only be re-run by the service that reported it.",
+        )
+
+
 @contextmanager
-def counted_rerun(attempt: Attempt, head: str) -> Iterator[None]:
-    """Counted before it is asked for: a request whose reply is lost may have started CI."""
+def _counted(attempt: phases.Attempt, head: str) -> Iterator[None]:
+    """Counts a re-run before it is asked for: a request whose reply is lost may have started CI."""
     claim, folder = attempt.claim, attempt.home.path / "reruns"
     folder.mkdir(exist_ok=True)
     _forget_old(folder)
-    url = attempt.settings.repo(attempt.job.repo or "").url
+    url = attempt.repo.url
     subject = hashlib.sha256(f"{url} {head}".encode()).hexdigest()
     mark = folder / f"{subject}.{claim.work_name}.{claim.round}"
     mark.touch()
@@ -49,29 +78,11 @@ def _forget_old(folder: Path) -> None:
                 mark.unlink()
 
 
-def run(attempt: Attempt) -> None:
-    """With nothing red it succeeds, so a crash after the request is harmless."""
-    pull = bind(attempt)
-    require_open(pull)
-    require_expected_head(attempt, pull.branch, pull.head)
-    checks = require_forge(attempt).checks(pull.head)
-    failed = [check for check in checks if check.state is CiState.FAILED]
-    started = _rerun(attempt, pull.head, failed) if failed else []
-    attempt.outcome.result = {
-        "head": pull.head,
-        "rerun": started,
-        "not_rerun": [check.name for check in failed if check.name not in started],
-    }
-    attempt.log.note(f"started again at {pull.head}: {some_of(started) or 'nothing, none failed'}")
-
-
-def _rerun(attempt: Attempt, head: str, failed: list[CiCheck]) -> list[str]:
-    with counted_rerun(attempt, head):
-        attempt.link.confirm_lease()
-        if started := require_forge(attempt).rerun(head, failed):
-            return started
-        raise AttemptError(
-            ErrorKind.RERUN_REFUSED,
-            f"The forge cannot start {some_of([check.name for check in failed])} again. "
-            "A plain commit status can only be re-run by the service that reported it.",
-        )
+TYPE = JobType(
+    name="ci_rerun",
+    run=run,
+    start=Start.PULL,
+    worker=Worker.NONE,
+    proof=Proof.PULL_SEEN,
+    needs_forge=True,
+)

@@ -1,54 +1,120 @@
-"""`follow`: look at a pull request, queue what it calls for, and sleep without holding a slot.
+"""A `follow` job takes a pull request to `until`.
 
-Finding out how a pull request stands, from the forge, the mirror and the queue.
+Each attempt looks at the pull request, asks `follow_steps` what that calls for, and goes back to
+sleep without holding a slot. Repairs and the merge are jobs of their own, which it queues.
 """
+
+from __future__ import annotations
 
 import time
 from dataclasses import replace
 
-from executor.attempt.attempt import Attempt
-from executor.model import follow
+from executor import phases
+from executor.jobs import follow_steps as steps
+from executor.model.ending import Asleep, Done, Ending
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.follow import Situation, Step, Submit, Terms, Tried
-from executor.model.job import JobType, Until
-from executor.model.outcome import JobRecord
-from executor.model.pull import Pull, PullState
-from executor.phases.existing_branch import bind, deferred_checks, require_open, verified_heads
-from executor.phases.forge import read_ci, require_forge
-from executor.phases.repository import Repository, open_repository
+from executor.model.job import Until
+from executor.model.job_type import JobType, Proof, Start, Worker
+from executor.model.outcome import FollowMemory, JobRecord
+from executor.model.pull import (
+    Pull,
+    PullState,
+    follow_up,
+)
+
+LONGEST_SLEEP = 300.0
 
 
-def survey(attempt: Attempt, repo: Repository, pull: Pull, idle: float) -> Situation:
-    conflicts, overlaps = _against_base(repo, repo.pushed_head or repo.base_head)
-    named = attempt.outcome.result.setdefault("first_head", attempt.job.expected_head or pull.head)
-    verified = verified_heads(attempt)
-    # Where the executor has published the branch, only a head that it published will do.
-    is_verified = pull.head in verified if verified else pull.head.startswith(named)
-    prefix = _key_prefix(attempt)
-    return Situation(
+def run(attempt: phases.Attempt) -> Ending:
+    previous = attempt.claim.previous
+    memory = (previous and previous.outcome and previous.outcome.memory) or FollowMemory()
+    if busy := [child.id for child in attempt.claim.children if not child.state.ended]:
+        # It may end before this attempt reports, and then nothing would cut a long sleep short.
+        return _sleep(attempt, f"job {busy[0]}", _at_stage(attempt, memory, "busy"))
+    job, pull = phases.bind(attempt, attempt.job)
+    if pull.state is PullState.MERGED:
+        return Done({"reached": "merged"})
+    phases.require_open(pull)
+    branch = phases.fetch_branch(attempt, job)
+    if branch.pushed_head != pull.head:
+        memory = _at_stage(attempt, memory, "lagging")
+        if _idle(memory) < branch.settings.follow_patience:
+            return _sleep(attempt, "the forge to show the branch's head", memory)
+    memory = _at_stage(attempt, memory, pull.head)
+    memory = replace(memory, first_head=memory.first_head or job.expected_head or pull.head)
+    return _take_step(branch, _survey(branch, pull, memory), memory)
+
+
+def _take_step(branch: phases.Branch, situation: steps.Situation, memory: FollowMemory) -> Ending:
+    attempt, job, pull = branch.attempt, branch.job, situation.pull
+    terms = steps.Terms(
+        until=job.until or Until.GREEN,
+        approvals=branch.settings.approvals,
+        max_rounds=branch.settings.max_rounds,
+        patience=branch.settings.follow_patience,
+        max_cost=job.max_cost,
+    )
+    match steps.next_step(situation, terms):
+        case steps.Done(how):
+            return Done({"reached": how})
+        case steps.Wait(on):
+            return _sleep(attempt, on, memory)
+        case steps.Park(why):
+            raise AttemptError(ErrorKind.NEEDS_PERSON, f"{pull.url}: {why}")
+        case steps.Retarget(base):
+            attempt.link.confirm_lease()
+            phases.require_forge(attempt).update_pull(pull.number, base=base)
+            waiting_for, queued = f"the forge to show its new base, {base}", []
+        case steps.Submit(type, about):
+            child = follow_up(job, type, pull, f"{_key_prefix(attempt)}{type}:{pull.head} {about}")
+            merge_commit = situation.overlap if type == "reconcile_overlap" else None
+            waiting_for, queued = f"its {type} job", [replace(child, merge_commit=merge_commit)]
+    return Asleep(branch.settings.follow_interval, waiting_for, memory, queued)
+
+
+def _at_stage(attempt: phases.Attempt, memory: FollowMemory, head: str) -> FollowMemory:
+    """Restarts the memory's clock if anything has moved since the last look."""
+    stage = (head, len(attempt.claim.children), attempt.claim.round)
+    return memory if memory.stage == stage else replace(memory, stage=stage, since=time.time())
+
+
+def _idle(memory: FollowMemory) -> float:
+    return time.time() - memory.since
+
+
+def _sleep(attempt: phases.Attempt, on: str, memory: FollowMemory) -> Asleep:
+    """Sleeps for longer the longer nothing happens. The end of a job of ours cuts it short."""
+    seconds = max(attempt.repo.follow_interval, min(_idle(memory) / 4, LONGEST_SLEEP))
+    return Asleep(seconds, on, memory, [])
+
+
+def _survey(branch: phases.Branch, pull: Pull, memory: FollowMemory) -> steps.Situation:
+    """Finds out how the pull request stands, from the forge, the mirror and the queue."""
+    attempt, prefix = branch.attempt, _key_prefix(branch.attempt)
+    conflicts, overlaps = _against_base(branch, branch.pushed_head or branch.base_head)
+    assert memory.first_head
+    verified = phases.verified_heads(attempt)
+    return steps.Situation(
         pull=pull,
-        ci=read_ci(attempt, pull, deferred_checks(attempt, repo)),
-        reviews=require_forge(attempt).reviews(pull.number),
-        verified=is_verified,
+        ci=phases.read_ci(attempt, pull, phases.deferred_checks(branch)),
+        reviews=phases.require_forge(attempt).reviews(pull.number),
+        # Where the executor has published the branch, only a head that it published will do.
+        verified=pull.head in verified if verified else pull.head.startswith(memory.first_head),
         conflicts=conflicts,
-        overlap=repo.base_head if overlaps else None,
-        below=_stacked_on(attempt, repo, pull),
+        overlap=branch.base_head if overlaps else None,
+        below=_stacked_on(branch, pull),
         tried=[_tried(c) for c in attempt.claim.children if (c.job.key or "").startswith(prefix)],
-        idle=idle,
+        idle=_idle(memory),
     )
 
 
-def key_for(attempt: Attempt, step: Submit, pull: Pull) -> str:
-    return f"{_key_prefix(attempt)}{step.type}:{pull.head} {step.about}"
-
-
-def _key_prefix(attempt: Attempt) -> str:
-    """The operator's `retry` starts the rounds afresh."""
+def _key_prefix(attempt: phases.Attempt) -> str:
+    """Returns how the keys of this job's children begin. A `retry` starts the rounds afresh."""
     return f"follow:{attempt.claim.work_name}:{attempt.claim.round}:"
 
 
-def _tried(child: JobRecord) -> Tried:
-    return Tried(
+def _tried(child: JobRecord) -> steps.Tried:
+    return steps.Tried(
         id=child.id,
         type=child.job.type,
         head=child.job.expected_head,
@@ -59,12 +125,12 @@ def _tried(child: JobRecord) -> Tried:
     )
 
 
-def _against_base(repo: Repository, head: str) -> tuple[bool, bool]:
-    """Whether the two conflict, and whether they changed the same files.
+def _against_base(branch: phases.Branch, head: str) -> tuple[bool, bool]:
+    """Says whether the head conflicts with the base, and whether the two changed the same files.
 
     Git is asked, since a forge says "not mergeable" for a draft, and while it is still looking.
     """
-    mirror, base = repo.mirror, repo.base_head
+    mirror, base = branch.mirror, branch.base_head
     fork_point = mirror.merge_base(base, head)
     if fork_point is None or fork_point == base:
         return False, False
@@ -75,85 +141,23 @@ def _against_base(repo: Repository, head: str) -> tuple[bool, bool]:
     return bool(conflicts), bool(ours & theirs)
 
 
-def _stacked_on(attempt: Attempt, repo: Repository, pull: Pull) -> Pull | None:
-    if not attempt.job.stack or pull.base == repo.remote.default_branch:
+def _stacked_on(branch: phases.Branch, pull: Pull) -> Pull | None:
+    if not branch.job.stack or pull.base == branch.remote.default_branch:
         return None
-    below = require_forge(attempt).find_pull(pull.base)
-    is_ours = pull.base == attempt.claim.job.base or (
-        below and (below.state is PullState.OPEN or below.head == repo.base_head)
+    below = phases.require_forge(branch.attempt).find_pull(pull.base)
+    is_ours = pull.base == branch.attempt.job.base or (
+        below and (below.state is PullState.OPEN or below.head == branch.base_head)
     )
     return below if is_ours else None
 
 
-LONGEST_SLEEP = 300.0
-
-
-def run(attempt: Attempt) -> None:
-    previous = attempt.claim.previous
-    attempt.outcome.result = dict(previous.outcome.result) if previous and previous.outcome else {}
-    if busy := [child.id for child in attempt.claim.children if not child.state.ended]:
-        # It may end before this attempt reports, and then nothing would cut a long sleep short.
-        return _sleep(attempt, f"job {busy[0]}", _idle(attempt, "busy"))
-    pull = bind(attempt)
-    if pull.state is PullState.MERGED:
-        return _finish(attempt, "merged")
-    require_open(pull)
-    repo = open_repository(attempt)
-    if (
-        repo.pushed_head != pull.head
-        and (idle := _idle(attempt, "lagging")) < repo.settings.follow_patience
-    ):
-        return _sleep(attempt, "the forge to show the branch's head", idle)
-    situation = survey(attempt, repo, pull, _idle(attempt, pull.head))
-    return _take(attempt, follow.next_step(situation, _terms(attempt)), situation)
-
-
-def _take(attempt: Attempt, step: Step, situation: Situation) -> None:
-    match step:
-        case follow.Done(how):
-            _finish(attempt, how)
-        case follow.Wait(on):
-            _sleep(attempt, on, situation.idle)
-        case follow.Park(why):
-            raise AttemptError(ErrorKind.NEEDS_PERSON, f"{situation.pull.url}: {why}")
-        case follow.Retarget(base):
-            attempt.link.confirm_lease()
-            require_forge(attempt).update_pull(situation.pull.number, base=base)
-            _sleep(attempt, f"the forge to show its new base, {base}", idle=0)
-        case follow.Submit(type):
-            job = follow.follow_up(
-                attempt.job, type, situation.pull, key_for(attempt, step, situation.pull)
-            )
-            merge_commit = situation.overlap if type is JobType.RECONCILE_OVERLAP else None
-            attempt.outcome.follow_ups.append(replace(job, merge_commit=merge_commit))
-            _sleep(attempt, f"its {type} job", idle=0)
-
-
-def _terms(attempt: Attempt) -> Terms:
-    repo = attempt.settings.repo(attempt.job.repo or "")
-    return Terms(
-        until=attempt.job.until or Until.GREEN,
-        approvals=repo.approvals,
-        max_rounds=repo.max_rounds,
-        patience=repo.follow_patience,
-        max_cost=attempt.job.max_cost,
-    )
-
-
-def _idle(attempt: Attempt, head: str) -> float:
-    """Seconds since anything moved. The last attempt's result is this job's only memory."""
-    memory, stage = attempt.outcome.result, [head, len(attempt.claim.children), attempt.claim.round]
-    if memory.get("stage") != stage:
-        memory |= {"stage": stage, "since": time.time()}
-    return time.time() - float(memory["since"])
-
-
-def _sleep(attempt: Attempt, on: str, idle: float) -> None:
-    """The longer nothing happens, the longer the sleep. The end of a job of ours cuts it short."""
-    shortest = attempt.settings.repo(attempt.job.repo or "").follow_interval
-    attempt.outcome.wake_in = max(shortest, min(idle / 4, LONGEST_SLEEP))
-    attempt.outcome.result["waiting_for"] = on
-
-
-def _finish(attempt: Attempt, how: str) -> None:
-    attempt.outcome.result = {"reached": how}
+TYPE = JobType(
+    name="follow",
+    run=run,
+    start=Start.PULL,
+    worker=Worker.HANDED_ON,
+    proof=Proof.PULL_SEEN,
+    needs_forge=True,
+    fields=("checks",),
+    required=("repo", "until"),
+)

@@ -1,16 +1,16 @@
-"""`rebase`: move a branch onto its base, and see its pull request mergeable and green.
+"""A `rebase` job moves a branch onto its base, and waits to see it mergeable and green."""
 
-Waiting, within the attempt, for a pushed commit to be mergeable and green.
-"""
+from __future__ import annotations
 
-from executor.attempt.attempt import Attempt
+from executor import phases
+from executor.model.ending import Ending, NotPushed
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import Phase
-from executor.model.pull import CiState, PullState
-from executor.phases.existing_branch import open_branch
-from executor.phases.forge import current_pull, read_ci
-from executor.phases.integrate import Integration, adopt_integrated_work
-from executor.phases.publish import publish, pushed_by_this_job
+from executor.model.job_type import JobType, NoPush, Proof, Start, Worker
+from executor.model.pull import (
+    CiState,
+    PullState,
+)
 from executor.process.clock import now
 
 FIRST_PAUSE, LONGEST_PAUSE, BACK_OFF = 0.5, 30.0, 1.5
@@ -19,16 +19,40 @@ REPORTING_SHARE, LONGEST_REPORTING = 0.05, 10.0
 SILENCES = (ErrorKind.FORGE_UNAVAILABLE, ErrorKind.FORGE_RATE_LIMITED, ErrorKind.TIMEOUT)
 
 
-def await_green(attempt: Attempt) -> None:
-    publication = attempt.evidence.publication
-    if not publication or not publication.pr:
-        return
-    attempt.enter(Phase.FORGE)
+def run(attempt: phases.Attempt) -> Ending:
+    branch = phases.open_branch(attempt)
+    assert branch.pushed_head
+    is_current = branch.mirror.descends(branch.pushed_head, branch.base_head)
+    is_overtaken = branch.pushed_by_this_job and not is_current
+    if is_overtaken or not (verified := phases.integrated_earlier(branch)):
+        if is_current:
+            return _nothing_to_push(branch, f"already builds on {branch.base}")
+        integration = phases.Integration(branch)
+        commit = integration.rebase()
+        if commit == branch.base_head:
+            return _nothing_to_push(branch, f"has nothing that {branch.base} lacks")
+        verified = integration.verify(commit)
+    published = phases.publish(branch, verified)
+    # A job that queued this one does its own waiting.
+    if published.publication.pr and attempt.claim.parent is None:
+        _await_green(branch, verified.commit)
+    return published
+
+
+def _nothing_to_push(branch: phases.Branch, reason: str) -> NotPushed:
+    branch.attempt.log.note(f"{branch.job.branch} {reason}, and was left as it is")
+    return NotPushed(NoPush.NO_CHANGE)
+
+
+def _await_green(branch: phases.Branch, head: str) -> None:
+    """Waits, within the attempt's deadline, until the pushed head is mergeable and green."""
+    attempt = branch.attempt
+    attempt.journal.enter(Phase.FORGE)
     give_up = attempt.scope.deadline - min(attempt.job.timeout * REPORTING_SHARE, LONGEST_REPORTING)
     pause, last = FIRST_PAUSE, None
-    while awaited := _still_awaited(attempt, publication.head):
+    while awaited := _still_awaited(branch, head):
         if now() >= give_up:
-            message = f"{publication.head[:12]} is pushed, but time ran out waiting for {awaited}."
+            message = f"{head[:12]} is pushed, but time ran out waiting for {awaited}."
             raise AttemptError(ErrorKind.UNVERIFIED, message)
         if awaited != last:
             attempt.log.note(f"waiting for {awaited}")
@@ -36,17 +60,18 @@ def await_green(attempt: Attempt) -> None:
         pause, last = min(pause * BACK_OFF, LONGEST_PAUSE), awaited
 
 
-def _still_awaited(attempt: Attempt, head: str) -> str | None:
+def _still_awaited(branch: phases.Branch, head: str) -> str | None:
+    """Says what is still awaited, or returns None once nothing is."""
     try:
-        return _look(attempt, head)
+        return _look(branch, head)
     except AttemptError as error:
         if error.kind not in SILENCES:
             raise
         return f"the forge to answer ({error.message})"
 
 
-def _look(attempt: Attempt, head: str) -> str | None:
-    pull = current_pull(attempt)
+def _look(branch: phases.Branch, head: str) -> str | None:
+    pull = phases.current_pull(branch.attempt, branch.job)
     if pull and pull.head != head:
         message = f"#{pull.number} moved from the pushed {head} to {pull.head}."
         raise AttemptError(ErrorKind.HEAD_MOVED, message)
@@ -56,8 +81,8 @@ def _look(attempt: Attempt, head: str) -> str | None:
         )
     if pull.state is PullState.MERGED:
         return None
-    deferred = [check.name for check in attempt.evidence.verification.checks if check.deferred]
-    ci = read_ci(attempt, pull, deferred)
+    deferred = [check.name for check in branch.checks if check.defer_to_ci]
+    ci = phases.read_ci(branch.attempt, pull, deferred)
     if ci.state is CiState.FAILED:
         names = some_of([check.name for check in ci.failed])
         raise AttemptError(ErrorKind.CI_FAILED, f"{head[:12]} is pushed, and fails in CI: {names}.")
@@ -67,25 +92,13 @@ def _look(attempt: Attempt, head: str) -> str | None:
     return None if pull.mergeable or pull.draft else f"#{pull.number} to be mergeable"
 
 
-def run(attempt: Attempt) -> None:
-    repo = open_branch(attempt)
-    assert repo.pushed_head
-    is_current = repo.mirror.descends(repo.pushed_head, repo.base_head)
-    is_overtaken = pushed_by_this_job(attempt, repo) and not is_current
-    if is_overtaken or not adopt_integrated_work(attempt, repo):
-        if is_current:
-            return _nothing_to_push(attempt, f"already builds on {repo.base}")
-        integration = Integration(attempt, repo)
-        commit = integration.rebase()
-        if commit == repo.base_head:
-            return _nothing_to_push(attempt, f"has nothing that {repo.base} lacks")
-        integration.verify(commit)
-    publish(attempt, repo)
-    if attempt.claim.parent is None:  # A `follow` does its own waiting.
-        await_green(attempt)
-    return None
-
-
-def _nothing_to_push(attempt: Attempt, reason: str) -> None:
-    attempt.log.note(f"{attempt.job.branch} {reason}, and was left as it is")
-    attempt.outcome.result["no_change"] = True
+TYPE = JobType(
+    name="rebase",
+    run=run,
+    start=Start.PULL,
+    worker=Worker.FOR_CONFLICTS,
+    proof=Proof.CHECKS,
+    runs_checks=True,
+    publishes=True,
+    no_push=(NoPush.NO_CHANGE,),
+)

@@ -1,62 +1,62 @@
-"""`reconcile_overlap`: merge one commit of the base into a branch that touches the same files."""
+"""A `reconcile_overlap` job merges a commit of the base into a branch that it overlaps."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from __future__ import annotations
 
-from executor.attempt.attempt import Attempt
+from executor import phases
+from executor.model.ending import Ending, NotPushed
 from executor.model.errors import AttemptError, ErrorKind
-from executor.phases.existing_branch import open_branch
-from executor.phases.integrate import Integration, adopt_integrated_work
-from executor.phases.publish import publish
-from executor.phases.repository import Repository
+from executor.model.job_type import JobType, NoPush, Proof, Start, Worker
 
 # No retry would change these, and neither is a fault of the job's.
-FACTS = {ErrorKind.HEAD_MOVED: "moved_head", ErrorKind.PROTECTED_PATH: "protected"}
+FACTS = {ErrorKind.HEAD_MOVED: NoPush.MOVED_HEAD, ErrorKind.PROTECTED_PATH: NoPush.PROTECTED}
 
 
-def run(attempt: Attempt) -> None:
+def run(attempt: phases.Attempt) -> Ending:
     try:
-        repo = open_branch(attempt)
-        if not adopt_integrated_work(attempt, repo):
-            with _as_checks_red():
-                _merge(attempt, repo, _named_commit(attempt, repo))
-        publish(attempt, repo)
+        branch = phases.open_branch(attempt)
+        verified = phases.integrated_earlier(branch) or _merge(branch, _named_commit(branch))
+        return phases.publish(branch, verified)
+    except phases.ChecksFailed as error:
+        raise AttemptError(ErrorKind.CHECKS_RED, f"After the merge: {error.message}") from error
     except AttemptError as error:
         if error.kind not in FACTS:
             raise
-        attempt.outcome.result[FACTS[error.kind]] = error.message
         attempt.log.note(error.message)
+        return NotPushed(FACTS[error.kind], error.message)
 
 
-def _named_commit(attempt: Attempt, repo: Repository) -> str:
-    job, mirror = attempt.job, repo.mirror
+def _named_commit(branch: phases.Branch) -> str:
+    job, mirror = branch.job, branch.mirror
     commit = job.merge_commit and mirror.resolve(f"{job.merge_commit}^{{commit}}")
-    if not commit or not mirror.descends(repo.base_head, commit):
-        message = f"{job.merge_commit} is not a commit of {repo.base} on the remote."
+    if not commit or not mirror.descends(branch.base_head, commit):
+        message = f"{job.merge_commit} is not a commit of {branch.base} on the remote."
         raise AttemptError(ErrorKind.BAD_PAYLOAD, message)
-    if repo.pushed_head and mirror.descends(repo.pushed_head, commit):
+    if branch.pushed_head and mirror.descends(branch.pushed_head, commit):
         raise AttemptError(ErrorKind.NOTHING_TO_MERGE, f"{job.branch} already holds {commit}.")
     return commit
 
 
-def _merge(attempt: Attempt, repo: Repository, commit: str) -> None:
-    integration = Integration(attempt, repo)
+def _merge(branch: phases.Branch, commit: str) -> phases.Verified:
+    """Merges and verifies. Where a clean merge fails its checks, the worker gets one try at it."""
+    integration = phases.Integration(branch)
     merge = integration.merge(commit)
     try:
-        integration.verify(integration.conclude(merge))
-    except AttemptError as error:
-        can_mend = merge.is_clean and (attempt.job.agent or attempt.job.argv)
-        if error.kind is not ErrorKind.CHECK_FAILED or not can_mend:
+        return integration.verify(integration.conclude(merge))
+    except phases.ChecksFailed as error:
+        if not (merge.is_clean and (branch.job.agent or branch.job.argv)):
             raise
-        red = [check for check in attempt.evidence.verification.checks if check.failed]
-        integration.verify(integration.conclude(merge, red_checks=red))
+        red = [check for check in error.results if check.failed]
+        return integration.verify(integration.conclude(merge, red_checks=red))
 
 
-@contextmanager
-def _as_checks_red() -> Iterator[None]:
-    try:
-        yield
-    except AttemptError as error:
-        if error.kind is not ErrorKind.CHECK_FAILED:
-            raise
-        raise AttemptError(ErrorKind.CHECKS_RED, f"After the merge: {error.message}") from error
+TYPE = JobType(
+    name="reconcile_overlap",
+    run=run,
+    start=Start.PULL,
+    worker=Worker.FOR_CONFLICTS,
+    proof=Proof.CHECKS,
+    runs_checks=True,
+    publishes=True,
+    no_push=tuple(FACTS.values()),
+    required=("repo", "merge_commit"),
+)

@@ -1,31 +1,40 @@
-"""`remediate`: a worker addresses a pull request's review comments, on its branch."""
+"""A `remediate` job has a worker address a pull request's review comments, on its branch."""
 
-from executor.attempt.attempt import Attempt
-from executor.jobs.ci_fix import carry_result
+from __future__ import annotations
+
+from executor import phases
+from executor.model.ending import Ending
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.pull import Review, ReviewVerdict
-from executor.phases.existing_branch import continue_branch, open_branch
-from executor.phases.forge import require_forge
-from executor.phases.worker.task import quote_within
+from executor.model.job_type import JobType, Proof, Start, Worker
+from executor.model.pull import (
+    Review,
+    ReviewVerdict,
+)
 
 MOST_REVIEWS, REVIEW_BUDGET = 20, 60_000
 
 
-def run(attempt: Attempt) -> None:
-    repo = open_branch(attempt)
-    carry_result(attempt)
-    continue_branch(attempt, repo, lambda: _read_reviews(attempt, repo.pushed_head))
+def run(attempt: phases.Attempt) -> Ending:
+    branch = phases.open_branch(attempt)
+    if not (verified := phases.verified_earlier(branch)):
+        material = _read_reviews(branch)
+        tree = phases.check_out(branch)
+        tree.work(**material)
+        verified = phases.verify(tree, phases.commit_work(tree))
+    return phases.publish(branch, verified)
 
 
-def _read_reviews(attempt: Attempt, head: str | None) -> dict[str, object]:
-    assert attempt.job.pr
-    found = open_reviews(require_forge(attempt).reviews(attempt.job.pr), head)
+def _read_reviews(branch: phases.Branch) -> dict[str, object]:
+    """Returns the open reviews as values for the prompt, and names them in the job's result."""
+    attempt, number, head = branch.attempt, branch.job.pr, branch.pushed_head
+    assert number
+    found = open_reviews(phases.require_forge(attempt).reviews(number), head)
     if not found:
-        message = f"#{attempt.job.pr} has no open review comment from anyone with write access."
+        message = f"#{number} has no open review comment from anyone with write access."
         raise AttemptError(ErrorKind.NOTHING_TO_REPAIR, message)
     reviews = found[-MOST_REVIEWS:]
-    attempt.outcome.result = {"reviewed_head": head, "reviews": [review.id for review in reviews]}
-    texts = quote_within(attempt, [_as_text(review) for review in reviews], REVIEW_BUDGET)
+    attempt.journal.set_result({"reviewed_head": head, "reviews": [each.id for each in reviews]})
+    texts = phases.quote_within(attempt, [_as_text(review) for review in reviews], REVIEW_BUDGET)
     return {
         "head": head,
         "reviews": [
@@ -37,7 +46,10 @@ def _read_reviews(attempt: Attempt, head: str | None) -> dict[str, object]:
 
 
 def open_reviews(reviews: list[Review], head: str | None) -> list[Review]:
-    """An approval settles its author's earlier reviews. Its own remarks last until a push."""
+    """Selects the reviews that still call for work.
+
+    An approval settles its author's earlier reviews. Its own remarks last until the next push.
+    """
     still_open: list[Review] = []
     for review in reviews:
         if review.verdict is ReviewVerdict.APPROVED:
@@ -55,3 +67,17 @@ def _as_text(review: Review) -> str:
         place = f"{comment.path}, line {comment.line}" if comment.line else comment.path
         parts.append(f"On {place}:\n{comment.body.strip()}")
     return "\n\n".join(filter(None, parts))
+
+
+TYPE = JobType(
+    name="remediate",
+    run=run,
+    start=Start.PULL,
+    worker=Worker.ANY,
+    proof=Proof.WORKER,
+    runs_checks=True,
+    publishes=True,
+    needs_forge=True,
+    fields=("until",),
+    subject="Address the review",
+)

@@ -1,13 +1,29 @@
-"""`resume`: continue a branch's checkpoint or, failing that, its pushed head."""
+"""A `resume` job continues a branch's checkpoint or, failing that, its pushed head."""
 
-from executor.attempt.attempt import Attempt
-from executor.phases.existing_branch import continue_branch
-from executor.phases.publish import pushed_by_this_job
-from executor.phases.repository import open_repository, require_expected_head
+from __future__ import annotations
+
+from executor import phases
+from executor.model.ending import Ending
+from executor.model.job_type import JobType, Proof, Start, Worker
 
 
-def run(attempt: Attempt) -> None:
-    repo = open_repository(attempt)
-    if not pushed_by_this_job(attempt, repo):
-        require_expected_head(attempt, attempt.job.branch, repo.pushed_head)
-    continue_branch(attempt, repo)
+def run(attempt: phases.Attempt) -> Ending:
+    branch = phases.open_branch(attempt)
+    if not (verified := phases.verified_earlier(branch)):
+        tree = phases.check_out(branch)
+        tree.work()
+        verified = phases.verify(tree, phases.commit_work(tree))
+    return phases.publish(branch, verified)
+
+
+TYPE = JobType(
+    name="resume",
+    run=run,
+    start=Start.SAVED_WORK,
+    worker=Worker.ANY,
+    proof=Proof.WORKER,
+    runs_checks=True,
+    publishes=True,
+    fields=("until",),
+    verbatim_prompt=True,
+)

@@ -1,10 +1,22 @@
-"""`smoke`: a worker that does nothing, through the whole path."""
+"""A `smoke` job runs a worker that does nothing, to try the whole path."""
 
-from executor.attempt.attempt import Attempt
-from executor.phases.checks import run_checks
-from executor.phases.worker.launch import run_argv, worker_deadline
+from __future__ import annotations
+
+from executor import phases
+from executor.model.ending import Done, Ending
+from executor.model.job_type import JobType, Proof, Start, Worker
 
 
-def run(attempt: Attempt) -> None:
-    run_argv(attempt, worker_deadline(attempt, attempt.job.checks), ["/bin/sh", "-c", ":"])
-    run_checks(attempt)
+def run(attempt: phases.Attempt) -> Ending:
+    phases.run_in_empty_folder(attempt, ["/bin/sh", "-c", ":"])
+    return Done()
+
+
+TYPE = JobType(
+    name="smoke",
+    run=run,
+    start=Start.NOWHERE,
+    worker=Worker.NONE,
+    proof=Proof.WORKER,
+    required=(),
+)

@@ -1,24 +1,33 @@
-"""`spec_review`: the worker reads a specification beside the base, and gives a verdict."""
+"""A `spec_review` job has a worker read a specification beside the base, and give a verdict."""
+
+from __future__ import annotations
 
 from typing import Literal
 
 import msgspec
 
-from executor.attempt.attempt import Attempt
-from executor.phases.checkout import prepare
-from executor.phases.checks import run_checks
-from executor.phases.repository import open_repository
-from executor.phases.worker.result import read_result
+from executor import phases
+from executor.model.ending import Done, Ending
+from executor.model.job_type import JobType, Proof, Start, Worker
 
 
-class Review(msgspec.Struct):
+class Judgement(msgspec.Struct):
+    """Holds what the worker writes to its result file."""
+
     verdict: Literal["approve", "revise", "reject"]
     summary: str = ""
-    findings: list[str] = msgspec.field(default_factory=list)
+    findings: list[str] = []
 
 
-def run(attempt: Attempt) -> None:
-    repo = open_repository(attempt)
-    prepare(attempt, repo, repo.base_head, None).work()
-    attempt.outcome.result = msgspec.to_builtins(read_result(attempt, Review))
-    run_checks(attempt)
+def run(attempt: phases.Attempt) -> Ending:
+    phases.check_out(phases.open_branch(attempt), continuing=False).work()
+    return Done(msgspec.to_builtins(phases.read_result(attempt, Judgement)))
+
+
+TYPE = JobType(
+    name="spec_review",
+    run=run,
+    start=Start.BASE,
+    worker=Worker.ANY,
+    proof=Proof.WORKER,
+)

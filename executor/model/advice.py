@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from executor.model.errors import ErrorKind, Fault
 from executor.model.exchange import HostRecord
-from executor.model.job import Job, JobState, JobType, lacking
+from executor.model.job import Job, JobState, lacking
 from executor.model.outcome import JobRecord
 from executor.model.patch import Work
 from executor.model.quantities import format_duration
@@ -57,7 +57,7 @@ def _remedy(record: JobRecord) -> str | None:
 
 
 def _has_work(record: JobRecord) -> bool:
-    return record.job.type.publishes and Work.latest_of(record) is not None
+    return record.job.traits.publishes and Work.latest_of(record) is not None
 
 
 FREE_SLOT = "a free slot"
@@ -72,7 +72,7 @@ def explained(record: JobRecord, hosts: list[HostRecord]) -> JobRecord:
         return record
     obstacles = [_obstacle(record.job, host) for host in hosts if host.is_present]
     reason = min(obstacles)[1] if obstacles else NO_SUPERVISOR
-    if reason == FREE_SLOT and record.job.type is JobType.FOLLOW:
+    if reason == FREE_SLOT and record.job.traits.follows:
         return record  # It is about to look again at what it waits for.
     return replace(record, waiting_for=reason)
 

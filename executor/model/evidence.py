@@ -71,6 +71,7 @@ class CheckResult:
 class Verification:
     verdict: Verdict = Verdict.INCOMPLETE
     tested_head: str | None = None
+    policy_digest: str | None = None  # Of the policy and checks that judged it.
     checks: list[CheckResult] = field(default_factory=list)
 
     @property

@@ -16,61 +16,21 @@ from executor.model.fields import (
     Location,
     Positive,
     Prompt,
+    Rule,
     ShellCommand,
     Shorthand,
     VariableName,
+    shown,
 )
+from executor.model.job_type import JobType, NoPush, declared, registry
 from executor.model.quantities import Duration
 
 
-class JobType(StrEnum):
-    SMOKE = "smoke"
-    COMMAND = "command"
-    IMPLEMENT = "implement"
-    RESUME = "resume"
-    SPEC_REVIEW = "spec_review"
-    REMEDIATE = "remediate"
-    CI_FIX = "ci_fix"
-    REBASE = "rebase"
-    RECONCILE_OVERLAP = "reconcile_overlap"
-    MERGE = "merge"
-    CI_RERUN = "ci_rerun"
-    GATE_QUALIFICATION = "gate_qualification"
-    FOLLOW = "follow"
-
-    @property
-    def publishes(self) -> bool:
-        """Whether it works on a branch, so that its work is checkpointed, verified and pushed."""
-        return self in (JobType.IMPLEMENT, JobType.RESUME) or self.repairs
-
-    @property
-    def repairs(self) -> bool:
-        """Whether it starts from a branch on the remote, and is bound to that branch's head."""
-        return self in (JobType.REMEDIATE, JobType.CI_FIX) or self.resolves_conflicts
-
-    @property
-    def resolves_conflicts(self) -> bool:
-        """These do their own work, and launch a worker only where git cannot."""
-        return self in (JobType.REBASE, JobType.RECONCILE_OVERLAP)
-
-    @property
-    def only_talks(self) -> bool:
-        """To the forge: it has no worktree and runs no program."""
-        return self in (JobType.MERGE, JobType.CI_RERUN, JobType.FOLLOW)
-
-    @property
-    def needs_forge(self) -> bool:
-        return self in (JobType.REMEDIATE, JobType.CI_FIX) or self.only_talks
-
-    @property
-    def needs_worker(self) -> bool:
-        """Whether it gets the repository's agent, or the default one, where it names no worker."""
-        return self is JobType.SPEC_REVIEW or (self.publishes and not self.resolves_conflicts)
-
-    @property
-    def repeatable(self) -> bool:
-        """A command's effects lie outside git, so running it again is never free."""
-        return self is not JobType.COMMAND
+def _type_name(value: object) -> str:
+    *others, last = names = registry().NAMES
+    if value not in names:
+        raise ValueError(f"must be {', '.join(map(repr, others))} or {last!r}, not {shown(value)}")
+    return str(value)
 
 
 class Until(StrEnum):
@@ -123,7 +83,7 @@ Checks = list[Annotated[Check, Shorthand(_named_check)]]
 class Job:
     """Validated whole, with its defaults filled in, before it is queued."""
 
-    type: JobType
+    type: Annotated[str, Rule(_type_name)]
     repo: Location | None = None  # A name from the settings, an absolute path or a URL.
     branch: BranchName | None = None  # Where nothing else names it, the queue does, after the id.
     base: BranchName | None = None  # None is the remote's default branch.
@@ -152,6 +112,16 @@ class Job:
     stack: Flag = False
 
     @property
+    def traits(self) -> JobType:
+        """Returns the declaration of the job's type."""
+        return declared(self.type)
+
+    @property
+    def no_push(self) -> tuple[NoPush, ...]:
+        """Lists the reasons for which the job may succeed without a push."""
+        return (NoPush.NO_CHANGE,) if self.recurring else self.traits.no_push
+
+    @property
     def issue(self) -> int | None:
         """The number of the forge's issue, where the ticket names one."""
         number = (self.ticket or "").removeprefix("#")
@@ -161,13 +131,13 @@ class Job:
     @property
     def is_untrusted(self) -> bool:
         """Whether it runs anything but the operator's own `argv` and the checks of that."""
-        return self.argv is None and self.type is not JobType.SMOKE and not self.type.only_talks
+        return self.argv is None and self.repo is not None and not self.traits.forge_only
 
     @property
     def needs(self) -> frozenset[str]:
         """What a host must offer before it may claim this job."""
         needs = {f"type:{self.type}", *(f"label:{label}" for label in self.requires)}
-        if self.agent and not self.type.only_talks:  # A `follow` only hands its worker on.
+        if self.agent and not self.traits.forge_only:  # A `follow` only hands its worker on.
             needs.add(f"agent:{self.agent}")
         if self.repo:
             needs |= {"git", f"repo:{self.repo}"}

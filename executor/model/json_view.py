@@ -7,7 +7,8 @@ from typing import Any
 from executor.model.advice import next_command
 from executor.model.outcome import AttemptRecord, JobRecord, Outcome
 
-OUTCOME_FIELDS = [field.name for field in fields(Outcome) if field.name != "diff"]
+INTERNAL = ("diff", "no_push", "waiting_for", "memory", "version")
+OUTCOME_FIELDS = [field.name for field in fields(Outcome) if field.name not in INTERNAL]
 
 
 def job_view(record: JobRecord) -> dict[str, Any]:

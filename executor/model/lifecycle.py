@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from executor.model.errors import ErrorKind, Fault, Next
 from executor.model.evidence import CleanupVerdict
-from executor.model.job import Job, JobState, JobType, Until
+from executor.model.job import Job, JobState, Until
+from executor.model.job_type import Proof, Worker
 from executor.model.outcome import Classification, Outcome
 from executor.model.pull import PullState
 
@@ -58,8 +59,12 @@ def decide(job: Job, outcome: Outcome, counts: AttemptCounts, retry_delay: float
         return Decision(JobState.QUEUED, charged, kind, message, outcome.wake_in or 0.0, waits=True)
     if kind.next is Next.PARK:
         return Decision(JobState.PARKED, charged, kind, message)
-    # With no worker launched, the same work would only meet the same end.
-    hopeless = kind.fault is Fault.WORKER and not charged and kind is not ErrorKind.TIMEOUT
+    # With no worker launched, a retry would only meet the same end, unless the attempt was
+    # verifying saved work again: the next one gives that work back to the worker.
+    mendable = kind is ErrorKind.TIMEOUT or (
+        job.traits.worker is Worker.ANY and outcome.evidence.checkpoint
+    )
+    hopeless = kind.fault is Fault.WORKER and not charged and not mendable
     if kind.next is Next.END or hopeless or (charged and counts.charged + 1 >= job.max_attempts):
         return Decision(JobState.FAILED, charged, kind, message)
     if not charged and counts.hand_backs >= MAX_HAND_BACKS:
@@ -73,7 +78,7 @@ def _is_charged(job: Job, outcome: Outcome) -> bool:
     kind = outcome.error_kind
     if outcome.classification is Classification.NOT_LAUNCHED:
         return kind in (ErrorKind.SETUP_FAILED, ErrorKind.OVER_LIMIT)
-    return kind is None or kind.next not in (Next.HAND_BACK, Next.WAIT) or not job.type.repeatable
+    return kind is None or kind.next not in (Next.HAND_BACK, Next.WAIT) or not job.traits.repeatable
 
 
 def _delay(kind: ErrorKind, earlier: int, first: float) -> float:
@@ -83,29 +88,28 @@ def _delay(kind: ErrorKind, earlier: int, first: float) -> float:
 
 
 def _gap_in_evidence(job: Job, outcome: Outcome) -> str | None:
-    evidence = outcome.evidence
+    evidence, traits = outcome.evidence, job.traits
     verification, publication = evidence.verification, evidence.publication
     if evidence.cleanup.verdict is not CleanupVerdict.CONFIRMED or evidence.cleanup.survivors:
         return "The cleanup was not confirmed."
     if outcome.wake_in is not None:
-        return None if job.type is JobType.FOLLOW else "Only a follow job can ask to be woken."
-    if job.type.only_talks:
+        return None if traits.follows else "Only a follow job can ask to be woken."
+    if traits.forge_only:
         return _gap_on_forge(job, outcome)
     exited_cleanly = (outcome.classification, outcome.exit_code) == (Classification.CLEAN_EXIT, 0)
-    works_itself = job.type.resolves_conflicts or job.type is JobType.GATE_QUALIFICATION
     needed_none = outcome.classification is Classification.NOT_LAUNCHED and (
-        publication or works_itself
+        publication or traits.proof is Proof.CHECKS
     )
     if not (exited_cleanly or needed_none):
         return "The worker did not exit cleanly."
-    if publication is None and any(map(outcome.result.get, _endings_without_push(job))):
+    if publication is None and outcome.no_push in job.no_push:
         return None
     if not verification.allows_success:
         return f"The checks do not show a pass: their verdict is {verification.verdict}."
     reported = [(c.name, c.deferred) for c in verification.checks if not c.from_repository]
     if reported != [(check.name, check.defer_to_ci) for check in job.checks]:
         return "The evidence names other checks than the job declared."
-    if job.type.publishes and (
+    if traits.publishes and (
         publication is None
         or (publication.branch, publication.head)
         != (job.branch or publication.branch, verification.tested_head)
@@ -115,19 +119,13 @@ def _gap_in_evidence(job: Job, outcome: Outcome) -> str | None:
     return None
 
 
-def _endings_without_push(job: Job) -> tuple[str, ...]:
-    if job.type is JobType.RECONCILE_OVERLAP:
-        return "moved_head", "protected"
-    return ("no_change",) if job.recurring or job.type is JobType.REBASE else ()
-
-
 def _gap_on_forge(job: Job, outcome: Outcome) -> str | None:
     pull = outcome.evidence.pull
     if pull is None or pull.number != (job.pr or pull.number):
         return "The job's pull request was not seen on the forge."
-    must_be_merged = job.type is JobType.MERGE or job.until is Until.MERGED
-    if must_be_merged and pull.state != PullState.MERGED:
+    merges = job.traits.proof is Proof.PULL_MERGED
+    if (merges or job.until is Until.MERGED) and pull.state != PullState.MERGED:
         return "The pull request was not seen merged."
-    if job.type is JobType.MERGE and not pull.head.startswith(job.expected_head or ""):
+    if merges and not pull.head.startswith(job.expected_head or ""):
         return "The pull request was merged at another head than the job names."
     return None

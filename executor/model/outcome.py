@@ -1,12 +1,16 @@
 """How an attempt ended, and the records that the queue keeps of jobs and attempts."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+import msgspec
+
 from executor.model.errors import ErrorKind
 from executor.model.evidence import Evidence, Phase
 from executor.model.job import Job, JobState
+from executor.model.job_type import NoPush
 
 
 class Classification(StrEnum):
@@ -20,18 +24,44 @@ class Classification(StrEnum):
     LOST = "lost"
 
 
+@dataclass(frozen=True, kw_only=True)
+class FollowMemory:
+    """Holds what a sleeping job must know when it wakes."""
+
+    first_head: str | None = None  # Of the pull request, when the job first looked.
+    stage: tuple[str, int, int] | None = None  # Differs whenever anything has moved.
+    since: float = 0.0  # When that stage began, in seconds since the epoch.
+
+
 @dataclass(kw_only=True)
 class Outcome:
+    """Says how an attempt ended. It is the body of a report, and the queue stores it."""
+
     classification: Classification = Classification.NOT_LAUNCHED
     exit_code: int | None = None  # -N where signal N ended the worker.
     error_kind: ErrorKind | None = None  # None claims success.
     error_message: str | None = None
-    result: dict[str, Any] = field(default_factory=dict)
+    result: dict[str, Any] = field(default_factory=dict)  # For users alone.
+    no_push: NoPush | None = None
     note: str | None = None  # What the operator had asked of this attempt.
     wake_in: float | None = None  # Seconds. With no error, the job is merely not over yet.
+    waiting_for: str | None = None  # What a job that is not over yet sleeps on, in words.
+    memory: FollowMemory | None = None
     follow_ups: list[Job] = field(default_factory=list)  # Queued along with this report.
     diff: str | None = None  # Only in a report: the queue stores it apart.
     evidence: Evidence = field(default_factory=Evidence)
+    version: int = 1  # What is assumed of a stored outcome that names none.
+
+    def __post_init__(self) -> None:
+        """Upgrades version 1, which kept in `result` what now has typed fields."""
+        if self.version > 1:
+            return
+        self.version, result = 2, self.result
+        self.no_push = self.no_push or next((why for why in NoPush if result.get(why)), None)
+        if self.wake_in is not None and "waiting_for" in result:
+            self.waiting_for = str(result["waiting_for"])
+            with suppress(msgspec.ValidationError):
+                self.memory = msgspec.convert(result, FollowMemory)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.job import Job
+from executor.model.job_type import declared
 
 
 class PullState(StrEnum):
@@ -42,6 +43,24 @@ def bound_to(job: Job, pull: Pull) -> Job:
         )
         raise AttemptError(ErrorKind.WRONG_BRANCH, message)
     return replace(job, branch=pull.branch, base=pull.base, pr=pull.number)
+
+
+def follow_up(job: Job, type: str, pull: Pull, key: str) -> Job:
+    """Makes a job on this pull request as it is now, with the worker and checks of `job`."""
+    is_follow = declared(type).follows
+    return replace(
+        job,
+        type=type,
+        key=key,
+        pr=pull.number,
+        branch=pull.branch,
+        base=pull.base,
+        expected_head=pull.head,
+        until=job.until if is_follow else None,
+        stack=job.stack and is_follow,
+        recurring=None,
+        after=[],
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

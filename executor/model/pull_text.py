@@ -8,8 +8,8 @@ import shlex
 import textwrap
 
 from executor.model.errors import bounded
-from executor.model.evidence import AgentRun, CheckResult, Evidence, Verdict
-from executor.model.job import Job, JobType
+from executor.model.evidence import AgentRun, CheckResult, Verdict, Verification
+from executor.model.job import Job
 
 BEGIN, END = "<!-- executor: evidence -->", "<!-- executor: end of evidence -->"
 OUR_SECTION = re.compile(f"^{BEGIN}\r?$.*?^{END}\r?$", re.DOTALL | re.MULTILINE)
@@ -43,15 +43,17 @@ def with_section(body: str, section: str) -> str:
     return replaced if count else f"{body.rstrip()}\n\n{section}".lstrip()
 
 
-def evidence_section(job_id: int, job: Job, evidence: Evidence, spent: float) -> str:
-    verification = evidence.verification
+def evidence_section(
+    job_id: int, job: Job, verification: Verification, agent: AgentRun | None, spent: float
+) -> str:
+    """Writes our section of the body. `spent` is what the job's earlier attempts cost."""
     lines = [BEGIN, "### Evidence", ""]
     if verification.verdict is Verdict.NOT_DECLARED:
         lines += ["**No checks are declared, so nothing has tested this.**", ""]
     lines.append(f"- Commit: {verification.tested_head}, from job {job_id} (`{job.type}`)")
     lines += map(_check, verification.checks[:MOST_CHECKS])
-    if evidence.agent:
-        lines.append(_agent(evidence.agent, spent))
+    if agent:
+        lines.append(_agent(agent, spent))
     return "\n".join([*lines, "", END])
 
 
@@ -73,12 +75,11 @@ def _code(text: str) -> str:
 
 
 SUBJECT_WIDTH, LONGEST_BODY = 72, 2000
-REPAIRS = {JobType.REMEDIATE: "Address the review", JobType.CI_FIX: "Fix the failing checks"}
 
 
 def subject_of(job: Job) -> tuple[str, str]:
     """The subject, and the rest of the task."""
-    task = REPAIRS.get(job.type) or (job.prompt or "").strip() or job.recurring or _run(job.argv)
+    task = job.traits.subject or (job.prompt or "").strip() or job.recurring or _run(job.argv)
     first_line, _, rest = task.partition("\n")
     # Git takes a line that starts with # for a comment, so an issue's number goes last.
     named = (

@@ -1,23 +1,24 @@
-"""The worktree through an attempt: prepared, worked in, and checkpointed however that ends."""
+"""This module takes a worktree through an attempt: it is locked, set up, worked in and saved."""
 
 from dataclasses import dataclass
 
-from executor.attempt.attempt import Attempt
-from executor.attempt.programs import run_shell, secrets_for
-from executor.attempt.secrets import read_secrets
-from executor.config.settings import SecretPhase
+from executor.attempt.attempt import Attempt, Resource
+from executor.attempt.programs import run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CleanupVerdict, Phase
-from executor.model.job import JobType
-from executor.phases.database import provide
-from executor.phases.patch import attach_patch
-from executor.phases.publish import published_head
-from executor.phases.repository import Repository
+from executor.model.job_type import Start
+from executor.model.outcome import Outcome
+from executor.model.patch import LARGEST_PATCH, Work, bounded_patch
+from executor.phases.database.provide import Database, provide_database
+from executor.phases.repository import Branch, require_expected_head
 from executor.phases.share_checkpoint import sharing_commits
 from executor.phases.worker.agent import AgentWorker
 from executor.phases.worker.launch import ArgvWorker, run_worker
-from executor.phases.worker.preamble import Origin, Start, compose_prompt
+from executor.phases.worker.preamble import Origin, Preamble, compose_prompt
 from executor.phases.worker.task import describe_task, instructions
+from executor.process import files
+from executor.sandbox.plan import Code, Place, Role, secrets_for
+from executor.secrets.known import read_secrets
 from executor.workspace import lfs
 from executor.workspace.checkpoints import Checkpoint
 from executor.workspace.worktree.pool import LockedWorktree, Owner, Pool
@@ -25,196 +26,252 @@ from executor.workspace.worktree.snapshot import Snapshot
 from executor.workspace.worktree.tree import Worktree
 from executor.workspace.worktree.unfinished_work import SET_ASIDE
 
+# Seconds for which each may go on after the attempt was told to stop.
 CHECKPOINT_ALLOWANCE = 300.0
-# An `argv` worker of these may read its prompt as data, so it gets just what the user wrote.
-VERBATIM_PROMPTS = (JobType.COMMAND, JobType.IMPLEMENT, JobType.RESUME)
+PATCH_ALLOWANCE = 20.0
 MENDABLE = (ErrorKind.SETUP_FAILED, ErrorKind.DIRTY_WORKTREE)
 
 
-@dataclass(frozen=True)
-class Checkout:
-    attempt: Attempt
-    repo: Repository
+@dataclass(frozen=True, kw_only=True)
+class Tree(Resource):
+    """Holds a locked worktree. Work in it is checkpointed however the attempt ends."""
+
+    branch: Branch
     locked: LockedWorktree
-    start: Start
+    database: Database
+    preamble: Preamble
     head: str  # Where the worker's HEAD starts.
     aside: dict[str, str]  # Refs to earlier work that is not on the branch.
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.branch.attempt
 
     @property
     def worktree(self) -> Worktree:
         return self.locked.worktree
 
+    @property
+    def place(self) -> Place:
+        """Returns the worktree as a place to run programs in."""
+        branch = self.branch
+        names = {
+            "EXECUTOR_BRANCH": branch.job.branch or branch.base,
+            "EXECUTOR_BASE_BRANCH": branch.base,
+        }
+        return Place(
+            cwd=self.worktree.tree,
+            variables=names | self.database.variables,
+            borrowed=branch.mirror.shared_paths,
+            visible=self.database.paths,
+            cache=branch.mirror.root / "cache",
+        )
+
+    def work(self, **material: object) -> None:
+        """Runs the job's worker. `material` holds further values for the prompt's template."""
+        attempt, branch, job = self.attempt, self.branch, self.branch.job
+        is_verbatim = job.traits.verbatim_prompt and not job.agent
+        task = job.prompt if is_verbatim else describe_task(branch, material)
+        prompt = compose_prompt(attempt.claim, self.preamble, task)
+        worker = (
+            ArgvWorker(attempt, job.argv)
+            if job.argv
+            else AgentWorker(attempt, self.worktree.tree, prompt, instructions(branch))
+        )
+        self.locked.begin_work(self.head)
+        with sharing_commits(branch, self.locked):
+            run_worker(attempt, self.place, branch.worker_deadline, prompt, worker)
+
+    def save(self, snapshot: Snapshot | None = None) -> Snapshot:
+        """Checkpoints the work. Whatever happens to the files afterwards is not the worker's."""
+        attempt = self.attempt
+        attempt.journal.enter(Phase.CHECKPOINT)
+        with attempt.scope.shielded(CHECKPOINT_ALLOWANCE):
+            snapshot = snapshot or self.locked.snapshot()
+            checkpoint = self.locked.save(snapshot)
+        if snapshot.left_out:
+            attempt.log.note(f"not saved, as git refuses their names: {some_of(snapshot.left_out)}")
+        attempt.journal.saw(checkpoint=checkpoint.commit, end_head=snapshot.head)
+        attempt.journal.saw_processes([])
+        return snapshot
+
     def reset_to(self, commit: str, head: str) -> None:
-        repo, branch = self.repo, self.attempt.job.branch
-        self.attempt.confinement.forget_checks_home()
-        lfs.download(repo.mirror, commit, repo.base_head)
-        self.worktree.check_out(commit, repo.policy)
-        self.worktree.hand_over(head, branch, repo.remote.refs | self.aside, repo.author)
-        repo.submodules.populate(self.worktree, repo.base_head, repo.policy.keep)
+        """Makes the files those of `commit`, with HEAD at `head`."""
+        branch = self.branch
+        # What one commit's setup left in its HOME must not be found by another's checks.
+        files.remove(self.attempt.scratch.home)
+        lfs.download(branch.mirror, commit, branch.base_head)
+        self.worktree.check_out(commit, branch.policy)
+        refs = branch.remote.refs | self.aside
+        self.worktree.hand_over(head, branch.job.branch, refs, branch.author)
+        branch.submodules.populate(self.worktree, branch.base_head, branch.policy.keep)
 
     def set_up(self) -> None:
-        on_base = self.worktree.commit == self.repo.base_head
-        for script in self.repo.policy.setup:
-            self.attempt.enter(Phase.SETUP)
-            env = secrets_for(self.attempt, SecretPhase.SETUP, on_base=on_base)
-            if not (ended := run_shell(self.attempt, "setup", script, env=env)).ok:
-                message = f"The setup command `{script}` {ended}.{self._withheld(env)}"
+        """Runs the policy's setup on the commit that is checked out."""
+        code = Code.BASE if self.worktree.commit == self.branch.base_head else Code.WORKER
+        for script in self.branch.policy.setup:
+            self.attempt.journal.enter(Phase.SETUP)
+            if not (ended := run_shell(self.attempt, self.place, Role.SETUP, script, code=code)).ok:
+                message = f"The setup command `{script}` {ended}.{self._withheld(code)}"
                 raise AttemptError(
                     ErrorKind.SETUP_FAILED, f"{message}\n{ended.output_tail}".strip()
                 )
-        if self.repo.policy.setup:
+        if self.branch.policy.setup:
             self.remove_env_files()
 
+    def set_up_base(self) -> None:
+        """Sets up the base, and keeps what that made. No other commit is trusted to fill `keep`."""
+        base_head, policy = self.branch.base_head, self.branch.policy
+        self.reset_to(base_head, base_head)
+        self.set_up()
+        self._prove_clean(base_head, after_setup=bool(policy.setup))
+        if policy.setup and policy.keep:
+            self.worktree.keep.save(self.worktree.strays())
+
     def warm_up(self) -> None:
-        policy = self.repo.policy
+        """Sets up the base first, if this worktree does not have the kept paths yet."""
+        policy = self.branch.policy
         if policy.setup and policy.keep and not self.worktree.keep.is_warm(policy):
-            _set_up_base(self)
+            self.set_up_base()
 
     def set_up_work(self, commit: str) -> None:
-        """Setup that the work itself has broken is for the worker to mend."""
+        """Sets up a commit that holds work. If the work broke the setup, the worker may mend it."""
         self.warm_up()
         self.reset_to(commit, self.head)
         try:
             self.set_up()
-            _prove_clean(self, self.head, after_setup=bool(self.repo.policy.setup))
+            self._prove_clean(self.head, after_setup=bool(self.branch.policy.setup))
         except AttemptError as error:
-            if error.kind not in MENDABLE or not self.attempt.job.type.publishes:
+            if error.kind not in MENDABLE or not self.branch.job.traits.publishes:
                 raise
             self.attempt.log.note(f"going on without setup: {error.message.splitlines()[0]}")
             self.reset_to(commit, self.head)
-            _prove_clean(self, self.head, after_setup=False)
-
-    def _withheld(self, given: dict[str, str]) -> str:
-        names = secrets_for(self.attempt, SecretPhase.SETUP, on_base=True).keys() - given.keys()
-        return bool(names) * (
-            f" Only setup on the base is given {some_of(sorted(names))}: `keep` what it fetches, "
-            'or add "checks" to the secret\'s phases.'
-        )
+            self._prove_clean(self.head, after_setup=False)
 
     def remove_env_files(self) -> None:
+        """Removes untracked `.env` files, which may hold secrets or stand in for configuration."""
         if removed := self.worktree.remove_env_files():
             self.attempt.log.note(f"removed untracked {some_of(removed)}")
 
-    def work(self, **material: object) -> None:
-        """`material` is what the job type's prompt template needs beyond the job."""
-        attempt, job = self.attempt, self.attempt.job
-        is_verbatim = not job.agent and job.type in VERBATIM_PROMPTS
-        task = job.prompt if is_verbatim else describe_task(attempt, self.repo, material)
-        prompt = compose_prompt(attempt.claim, self.start, task)
-        worker = (
-            ArgvWorker(attempt, job.argv)
-            if job.argv
-            else AgentWorker(attempt, prompt, instructions(self.repo))
+    def checkpoint(self) -> None:
+        if self.locked.owner.unsaved_since:
+            self.save()
+
+    def attach_patch(self, outcome: Outcome) -> None:
+        """Adds a patch to the report, so that the work can be read away from this host."""
+        if not (work := Work.shown_by(outcome.evidence)):
+            return
+        attempt, patch = self.attempt, bytearray()
+        redacted = attempt.secrets.stream(patch.extend)
+
+        def take(data: bytes) -> None:
+            if len(patch) <= LARGEST_PATCH:
+                redacted.write(data)
+
+        try:
+            with attempt.scope.shielded(PATCH_ALLOWANCE):
+                self.branch.mirror.git(*work.diff_arguments, stdout=take, timeout=PATCH_ALLOWANCE)
+        except (AttemptError, OSError) as error:  # The work is safe without it.
+            attempt.log.note(f"the report carries no patch: {error}")
+        else:
+            redacted.finish()
+            attempt.journal.set_patch(bounded_patch(bytes(patch)))
+
+    def unlock(self, outcome: Outcome) -> None:
+        self.locked.release(reusable=outcome.evidence.cleanup.verdict is CleanupVerdict.CONFIRMED)
+
+    def _withheld(self, code: Code) -> str:
+        """Explains which secrets the setup of this code was not given, if any."""
+        repo = self.branch.settings
+        on_base, given = (secrets_for(Role.SETUP, each, repo) for each in (Code.BASE, code))
+        if not (names := sorted(on_base.keys() - given.keys())):
+            return ""
+        return (
+            f" Only setup on the base is given {some_of(names)}: `keep` what it fetches, "
+            'or add "checks" to the secret\'s phases.'
         )
-        self.locked.begin_work(self.head)
-        attempt.save_work = self.save
-        with sharing_commits(attempt, self.repo, self.locked):
-            run_worker(attempt, self.repo.worker_deadline, prompt, worker)
 
-    def save(self, snapshot: Snapshot | None = None) -> Snapshot:
-        """Checkpoint the work. Whatever happens to the tree afterwards is not the worker's."""
-        attempt = self.attempt
-        attempt.enter(Phase.CHECKPOINT)
-        with attempt.scope.shielded(CHECKPOINT_ALLOWANCE):
-            snapshot = snapshot or self.locked.snapshot()
-            attempt.evidence.checkpoint = self.locked.save(snapshot).commit
-        if snapshot.left_out:
-            attempt.log.note(f"not saved, as git refuses their names: {some_of(snapshot.left_out)}")
-        attempt.evidence.end_head = snapshot.head
-        attempt.save_work = None
-        attempt.own([])
-        return snapshot
+    def _prove_clean(self, head: str, *, after_setup: bool) -> None:
+        worktree, advice = self.worktree, ""
+        dirty = worktree.modified()
+        # Without setup, nothing has run since every stray file was removed.
+        if after_setup:
+            advice = " Setup may only make files that git ignores, or that `keep` names."
+            dirty += worktree.untracked()
+            if worktree.worker_ref() != head:
+                dirty.append("HEAD")
+        if dirty:
+            message = f"Before launch, these differ from {worktree.commit}: {some_of(dirty)}."
+            raise AttemptError(ErrorKind.DIRTY_WORKTREE, message + advice)
 
 
-def find_checkpoint(attempt: Attempt, repo: Repository) -> Checkpoint | None:
-    """The work to continue from, if this host has it."""
-    for locked in Pool(repo.mirror).abandoned(repo.checkpoints.work):
-        rescue(locked, reusable=False)
-    saved = attempt.claim.saved
-    evidence = saved.outcome.evidence if saved and saved.outcome else None
-    recorded = evidence.checkpoint if evidence else None
-    if not (published := published_head(attempt, repo)):
-        return repo.checkpoints.latest(recorded)
+def check_out(branch: Branch, *, continuing: bool = True) -> Tree:
+    """Returns a worktree that is set up and proven clean, ready for the worker.
+
+    It holds the job's checkpoint, else what was pushed for the job to build on, else the base.
+    Without `continuing`, any checkpoint is passed over.
+    """
+    job, saved = branch.job, find_checkpoint(branch) if continuing else None
+    if job.traits.start is Start.BASE:
+        if not saved and not branch.builds_on:
+            require_expected_head(job, branch.base, branch.base_head)
+    elif saved:
+        branch.require_built_on(saved.head)
+    elif not branch.builds_on:
+        message = f"{job.branch} has no checkpoint on this host and is not on the remote."
+        raise AttemptError(ErrorKind.NOTHING_TO_RESUME, message)
+    tree = lock_tree(branch, saved)
+    commit = saved.commit if saved else tree.head
+    branch.attempt.journal.saw(start_head=tree.head)
+    if commit == branch.base_head:
+        tree.set_up_base()
+    else:
+        tree.set_up_work(commit)
+    return tree
+
+
+def lock_tree(branch: Branch, saved: Checkpoint | None) -> Tree:
+    """Locks a worktree until the attempt closes, and leaves its files as they are."""
+    attempt = branch.attempt
+    # A secret that only the checks need should be missed before the work, not after it.
+    read_secrets(attempt.secrets, branch.settings.secrets)
+    database = provide_database(attempt)
+    owner = Owner(
+        attempt=str(attempt.claim.lease),
+        work=branch.checkpoints.work,
+        checkpoint=saved.commit if saved else None,
+    )
+    aside = {SET_ASIDE + name: id for name, id in saved.aside.items()} if saved else {}
+    tree = Tree(
+        branch=branch,
+        database=database,
+        preamble=Preamble(_origin(branch, saved), list(aside)),
+        head=saved.head if saved else branch.builds_on or branch.base_head,
+        aside=aside,
+        locked=Pool(branch.mirror).acquire(owner, sandboxed=attempt.sandboxed),
+    )
+    return attempt.hold(tree)
+
+
+def find_checkpoint(branch: Branch) -> Checkpoint | None:
+    """Finds the work to continue from, if this host has it."""
+    mirror, checkpoints, saved = branch.mirror, branch.checkpoints, branch.attempt.claim.saved
+    for locked in Pool(mirror).abandoned(checkpoints.work):
+        locked.rescue(reusable=False)
+    recorded = saved.outcome.evidence.checkpoint if saved and saved.outcome else None
+    if not (published := branch.published_head):
+        return checkpoints.latest(recorded)
     # Work that was published is continued from the remote, where others may have added to it.
     # Only an attempt that went on from there, and never reported, can have left anything newer.
-    latest, mirror = repo.checkpoints.latest(None), repo.mirror
+    latest = checkpoints.latest(None)
     if not latest or latest.commit == recorded or not mirror.has(published):
         return None
     return latest if mirror.descends(latest.head, published) else None
 
 
-def rescue(locked: LockedWorktree, *, reusable: bool) -> str | None:
-    """Checkpoint what a dead attempt left in its worktree, and let the worktree go."""
-    try:
-        if locked.owner.unsaved_since:
-            locked.save(locked.snapshot())
-        return locked.owner.checkpoint
-    finally:
-        locked.release(reusable=reusable)
-
-
-def prepare(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | None) -> Checkout:
-    """Lock a worktree, bring it to the checkpoint or else to `fresh`, and prove it clean."""
-    checkout = occupy(attempt, repo, fresh, saved)
-    commit = saved.commit if saved else fresh
-    attempt.evidence.start_head = checkout.head
-    if commit == repo.base_head:
-        _set_up_base(checkout)
-    else:
-        checkout.set_up_work(commit)
-    return checkout
-
-
-def occupy(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | None) -> Checkout:
-    """Lock a worktree, and leave its files as they are."""
-    # A secret that only the checks need should be missed before the work, not after it.
-    read_secrets(attempt.secrets, attempt.settings.repo(attempt.job.repo or "").secrets)
-    provide.provide(attempt, repo.settings.database)
-    checkpoint, head = (saved.commit, saved.head) if saved else (None, fresh)
-    locked = Pool(repo.mirror).acquire(
-        Owner(attempt=str(attempt.claim.lease), work=repo.checkpoints.work, checkpoint=checkpoint),
-        sandboxed=attempt.confinement.active,
-    )
-    attempt.locks.callback(
-        lambda: locked.release(
-            reusable=attempt.evidence.cleanup.verdict is CleanupVerdict.CONFIRMED
-        )
-    )
-    attempt.resources.callback(attach_patch, attempt, repo.mirror)
-    attempt.confinement.borrowed = lambda: repo.mirror.shared_paths
-    attempt.confinement.cache = repo.mirror.root / "cache"
-    aside = {SET_ASIDE + name: id for name, id in saved.aside.items()} if saved else {}
-    start = Start(_origin(attempt, repo, fresh, saved), list(aside))
-    attempt.cwd = locked.worktree.tree
-    return Checkout(attempt, repo, locked, start, head, aside)
-
-
-def _set_up_base(checkout: Checkout) -> None:
-    """Only what setup makes of the base is kept warm: any other commit holds a worker's code."""
-    base_head, policy = checkout.repo.base_head, checkout.repo.policy
-    checkout.reset_to(base_head, base_head)
-    checkout.set_up()
-    _prove_clean(checkout, base_head, after_setup=bool(policy.setup))
-    if policy.setup and policy.keep:
-        checkout.worktree.keep.save(checkout.worktree.strays())
-
-
-def _origin(attempt: Attempt, repo: Repository, fresh: str, saved: Checkpoint | None) -> Origin:
+def _origin(branch: Branch, saved: Checkpoint | None) -> Origin:
     if saved:
         return Origin.CHECKPOINT
-    if attempt.claim.saved and not published_head(attempt, repo):
+    if branch.attempt.claim.saved and not branch.published_head:
         return Origin.CHECKPOINT_ELSEWHERE
-    return Origin.PUSHED if attempt.job.type.publishes and fresh != repo.base_head else Origin.FRESH
-
-
-def _prove_clean(checkout: Checkout, head: str, *, after_setup: bool) -> None:
-    worktree = checkout.worktree
-    dirty = worktree.modified()
-    # Without setup, nothing has run since every stray file was removed.
-    if after_setup:
-        dirty += worktree.untracked()
-        dirty += ["HEAD"] * (worktree.worker_ref() != head)
-    if dirty:
-        advice = " Setup may only make files that git ignores, or that `keep` names."
-        message = f"Before launch, these differ from {worktree.commit}: {some_of(dirty)}."
-        raise AttemptError(ErrorKind.DIRTY_WORKTREE, message + advice * after_setup)
+    return Origin.FRESH if branch.builds_on in (None, branch.base_head) else Origin.PUSHED

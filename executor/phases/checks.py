@@ -1,50 +1,54 @@
-"""Running the declared checks, and saying what they show."""
+"""This module runs the declared checks, and says what they show."""
 
 from collections.abc import Callable, Mapping, Sequence
 
 from executor.attempt.attempt import Attempt
-from executor.attempt.programs import run_shell, secrets_for
-from executor.config.settings import SecretPhase
+from executor.attempt.programs import run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CheckResult, Phase, Verdict, Verification
 from executor.model.job import Check
 from executor.process.clock import now
+from executor.sandbox.plan import Place, Role
 
 # Names what may not move during the checks, each with a value that changes if it does.
 TreeState = Callable[[], Mapping[str, object]]
 
 
-def declared(repository: Sequence[Check], job: Sequence[Check]) -> list[CheckResult]:
-    return [
-        CheckResult(
-            name=check.name, from_repository=at < len(repository), deferred=check.defer_to_ci
-        )
-        for at, check in enumerate([*repository, *job])
-    ]
+class ChecksFailed(AttemptError):
+    """Says that checks ran and failed, and carries the result of each."""
+
+    def __init__(self, message: str, results: list[CheckResult]) -> None:
+        super().__init__(ErrorKind.CHECK_FAILED, message)
+        self.results = results
 
 
 def run_checks(
     attempt: Attempt,
+    place: Place,
     repository_checks: Sequence[Check] = (),
+    *,
     head: str | None = None,
+    policy_digest: str | None = None,
     tree_state: TreeState = dict,
     before: Mapping[str, object] | None = None,
-) -> None:
-    """Run them all, in order. Returns only if what they show allows success."""
+) -> Verification:
+    """Runs the repository's checks and then the job's. Returns only if they allow success."""
     checks = [*repository_checks, *attempt.job.checks]
-    results = declared(repository_checks, attempt.job.checks)
-    verification = attempt.evidence.verification = Verification(tested_head=head, checks=results)
-    here = [
-        (check, result)
-        for check, result in zip(checks, results, strict=True)
-        if not result.deferred
+    results = [
+        CheckResult(
+            name=c.name, from_repository=at < len(repository_checks), deferred=c.defer_to_ci
+        )
+        for at, c in enumerate(checks)
     ]
+    verification = Verification(tested_head=head, policy_digest=policy_digest, checks=results)
+    attempt.journal.saw(verification=verification)  # It is filled in below, check by check.
+    here = [pair for pair in zip(checks, results, strict=True) if not pair[1].deferred]
     if not here:
         verification.verdict = Verdict.INCOMPLETE if checks else Verdict.NOT_DECLARED
-        return
-    attempt.enter(Phase.VERIFY)
+        return verification
+    attempt.journal.enter(Phase.VERIFY)
     before = tree_state() if before is None else before
-    failures = [failure for check, result in here if (failure := _run(attempt, check, result))]
+    failures = list(filter(None, (_run(attempt, place, *pair) for pair in here)))
     after = tree_state()
     if moved := sorted(name for name in {*before, *after} if before.get(name) != after.get(name)):
         verification.verdict = Verdict.STALE
@@ -52,14 +56,14 @@ def run_checks(
         raise AttemptError(ErrorKind.STALE_EVIDENCE, " ".join([message, *failures]))
     verification.verdict = Verdict.FAILED if failures else Verdict.PASSED
     if failures:
-        raise AttemptError(ErrorKind.CHECK_FAILED, " ".join(failures))
+        raise ChecksFailed(" ".join(failures), results)
+    return verification
 
 
-def _run(attempt: Attempt, check: Check, result: CheckResult) -> str | None:
+def _run(attempt: Attempt, place: Place, check: Check, result: CheckResult) -> str | None:
+    """Runs one check and fills in its result. Returns a sentence on its failure, if it failed."""
     began = now()
-    ended = run_shell(
-        attempt, "check", check.run, check.timeout, secrets_for(attempt, SecretPhase.CHECKS)
-    )
+    ended = run_shell(attempt, place, Role.CHECK, check.run, timeout=check.timeout)
     result.exit_code, result.timed_out = ended.exit_code, ended.timed_out
     result.seconds = round(now() - began, 3)
     if ended.ok:

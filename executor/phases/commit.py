@@ -1,4 +1,4 @@
-"""Turning what a worker left into the commit that is checked and then published."""
+"""This module turns what a worker left into the commit that is verified and then published."""
 
 import re
 from collections.abc import Iterable
@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from pathspec import GitIgnoreSpec
 
-from executor.attempt.attempt import Attempt
 from executor.attempt.programs import run_shell
 from executor.config.policy import POLICY_FILE
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.pull_text import subject_of
-from executor.phases.checkout import Checkout
+from executor.phases.checkout import Tree
+from executor.phases.repository import Branch
+from executor.phases.secret_scan import find_leaks
+from executor.sandbox.plan import Role
 from executor.workspace import features, gitmodules, lfs
 from executor.workspace.commits import Committer
 from executor.workspace.worktree.snapshot import Snapshot
@@ -19,67 +21,88 @@ from executor.workspace.worktree.snapshot import Snapshot
 POLICY_PATHS = re.compile(rf"{re.escape(POLICY_FILE)}\Z|\.executor/")
 
 
-def commit_work(checkout: Checkout, *, must_contain: str | None = None) -> str | None:
-    """The commit to verify, or None where the branch would be no different from the base."""
-    attempt, repo = checkout.attempt, checkout.repo
-    snapshot = _fix_and_save(checkout)
+def commit_work(tree: Tree) -> str:
+    """Commits what the worker left, after `fix`. Raises `no_change` where it changed nothing."""
+    branch, mirror = tree.branch, tree.branch.mirror
+    snapshot = _fix_and_save(tree)
     if snapshot.unfinished:
         message = f"The worker exited with a {snapshot.unfinished} half done."
         raise AttemptError(ErrorKind.WORKER_FAILED, message)
-    fork_point = _prove_lineage(checkout, snapshot.head, must_contain)
-    changed = repo.mirror.changed_modes(fork_point, snapshot.tree)
-    if not changed:
-        return None
+    fork_point = _prove_lineage(tree, snapshot.head)
+    if not (changed := mirror.changed_paths(fork_point, snapshot.tree)):
+        raise AttemptError(ErrorKind.NO_CHANGE)
+    unpushed = (
+        mirror.changed_paths(branch.builds_on, snapshot.tree) if branch.builds_on else changed
+    )
+    if branch.job.traits.repairs and not unpushed:
+        raise AttemptError(ErrorKind.NO_CHANGE, "The worker left the branch as it was.")
     # What people already pushed to the branch is theirs to answer for.
-    unpushed = repo.mirror.changed_paths(must_contain, snapshot.tree) if must_contain else changed
-    refuse_protected(checkout, set(changed).intersection(unpushed))
-    committer = Committer(repo.mirror, repo.author, attempt.job.recurring)
+    refuse_protected(branch, set(changed).intersection(unpushed))
+    committer = Committer(mirror, branch.author, branch.job.recurring)
     head = snapshot.head if snapshot.head == fork_point else committer.adopt(snapshot.head)
-    if head == fork_point or snapshot.tree != repo.mirror.tree_of(head):
-        message = commit_message(attempt)
-        head = committer.commit(snapshot.tree, [head], message)
-    accept(checkout, head, fork_point)
+    if head == fork_point or snapshot.tree != mirror.tree_of(head):
+        head = committer.commit(snapshot.tree, [head], _message(branch))
+    accept(branch, head, fork_point)
     return head
 
 
-def accept(checkout: Checkout, commit: str, fork_point: str) -> None:
-    """As the commit to verify, if it is fit for others to fetch."""
-    _refuse_unfetchable(checkout, commit, fork_point)
-    _refuse_secrets(checkout, commit)
-    checkout.repo.checkpoints.keep_tested(commit)
-    checkout.attempt.evidence.end_head = commit
+def accept(branch: Branch, commit: str, fork_point: str) -> None:
+    """Accepts a commit for verification.
+
+    Refuses it if it holds a secret, or needs objects that others could not fetch.
+    """
+    _refuse_unfetchable(branch, commit, fork_point)
+    if branch.attempt.secrets and (places := find_leaks(branch, commit)):
+        message = (
+            f"A secret is in {some_of(places)}. Take it out, and rewrite any commit that holds it: "
+            "a later commit that deletes it is not enough."
+        )
+        raise AttemptError(ErrorKind.SECRET_COMMITTED, message)
+    branch.checkpoints.keep_tested(commit)
+    branch.attempt.journal.saw(end_head=commit)
 
 
-def commit_message(attempt: Attempt) -> str:
-    job = attempt.job
+def run_fixes(tree: Tree) -> None:
+    """Runs the policy's `fix` commands. They may fail, as pre-commit does when it edits."""
+    for script in tree.branch.policy.fix:
+        run_shell(tree.attempt, tree.place, Role.FIX, script)
+
+
+def refuse_protected(
+    branch: Branch, paths: Iterable[str], fault: str = "were changed and must be put back"
+) -> None:
+    """Raises if any of these paths is protected, or is part of the policy itself."""
+    spec = GitIgnoreSpec.from_lines(branch.policy.protected)
+    if touched := sorted(p for p in paths if spec.match_file(p) or POLICY_PATHS.match(p)):
+        raise AttemptError(
+            ErrorKind.PROTECTED_PATH, f"Protected paths {fault}: {some_of(touched)}."
+        )
+
+
+def _message(branch: Branch) -> str:
+    attempt, job = branch.attempt, branch.job
     job = replace(job, prompt=job.prompt and attempt.secrets.redact(job.prompt))
     trailer = f"Executor-Job: {attempt.claim.lease.job_id}\n"
     return "\n\n".join(filter(None, [*subject_of(job), trailer]))
 
 
-def _fix_and_save(checkout: Checkout) -> Snapshot:
-    """A formatter's changes must not pass for work where the worker did none."""
-    repo = checkout.repo
-    if not repo.policy.fix:
-        return checkout.save()
-    untouched = checkout.locked.snapshot()
-    fork_point = repo.mirror.merge_base(repo.base_head, untouched.head) or repo.base_head
-    if untouched.unfinished or untouched.tree == repo.mirror.tree_of(fork_point):
-        return checkout.save(untouched)
-    run_fixes(checkout)
-    return checkout.save()
+def _fix_and_save(tree: Tree) -> Snapshot:
+    """Runs `fix` only on a worker's change, so that a formatter's edits never pass for work."""
+    branch = tree.branch
+    if not branch.policy.fix:
+        return tree.save()
+    untouched = tree.locked.snapshot()
+    fork_point = branch.mirror.merge_base(branch.base_head, untouched.head) or branch.base_head
+    if untouched.unfinished or untouched.tree == branch.mirror.tree_of(fork_point):
+        return tree.save(untouched)
+    run_fixes(tree)
+    return tree.save()
 
 
-def run_fixes(checkout: Checkout) -> None:
-    """Hooks such as pre-commit's fail when they change a file, so only the checks judge."""
-    for script in checkout.repo.policy.fix:
-        run_shell(checkout.attempt, "fix", script)
-
-
-def _prove_lineage(checkout: Checkout, head: str, must_contain: str | None) -> str:
-    """Gives the commit at which the work leaves the base."""
-    mirror, base_head = checkout.repo.mirror, checkout.repo.base_head
-    floor = must_contain or mirror.merge_base(base_head, checkout.head)
+def _prove_lineage(tree: Tree, head: str) -> str:
+    """Returns the commit at which the work leaves the base, if it builds on where it began."""
+    mirror, base_head = tree.branch.mirror, tree.branch.base_head
+    floor = tree.branch.builds_on or mirror.merge_base(base_head, tree.head)
     if (
         floor
         and mirror.descends(head, floor)
@@ -90,36 +113,10 @@ def _prove_lineage(checkout: Checkout, head: str, must_contain: str | None) -> s
     raise AttemptError(ErrorKind.BROKEN_LINEAGE, message)
 
 
-def _refuse_unfetchable(checkout: Checkout, commit: str, fork: str) -> None:
-    repo = checkout.repo
-    modes = repo.mirror.changed_modes(fork, commit)
+def _refuse_unfetchable(branch: Branch, commit: str, fork: str) -> None:
+    modes = branch.mirror.changed_modes(fork, commit)
     if any(path.endswith((features.ATTRIBUTES, gitmodules.FILE)) for path in modes):
-        features.notice(repo.mirror, commit)
+        features.notice(branch.mirror, commit)
     if gitmodules.FILE in modes or gitmodules.GITLINK in modes.values():
-        repo.submodules.require_fetchable(repo.mirror, commit, repo.base_head, fork)
-    lfs.require_objects(repo.mirror, commit, repo.base_head)
-
-
-def _refuse_secrets(checkout: Checkout, commit: str) -> None:
-    if not checkout.attempt.secrets:
-        return
-    from executor.phases.secret_scan import find_leaks
-
-    if places := find_leaks(checkout.attempt, checkout.repo, commit):
-        message = (
-            f"A secret is in {some_of(places)}. Take it out, and rewrite any commit that holds it: "
-            "a later commit that deletes it is not enough."
-        )
-        raise AttemptError(ErrorKind.SECRET_COMMITTED, message)
-
-
-def refuse_protected(
-    checkout: Checkout, paths: Iterable[str], fault: str = "were changed and must be put back"
-) -> None:
-    spec = GitIgnoreSpec.from_lines(checkout.repo.policy.protected)
-    if touched := sorted(
-        path for path in paths if spec.match_file(path) or POLICY_PATHS.match(path)
-    ):
-        raise AttemptError(
-            ErrorKind.PROTECTED_PATH, f"Protected paths {fault}: {some_of(touched)}."
-        )
+        branch.submodules.require_fetchable(branch.mirror, commit, branch.base_head, fork)
+    lfs.require_objects(branch.mirror, commit, branch.base_head)

@@ -1,4 +1,4 @@
-"""An attempt's way to its repository's forge."""
+"""This module gives an attempt its repository's forge, in calls that can be interrupted."""
 
 import os
 import select
@@ -13,6 +13,7 @@ from executor.forge import open_forge
 from executor.forge.protocol import Forge
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import PullSeen
+from executor.model.job import Job
 from executor.model.pull import Ci, Pull, PullState, judge_ci
 from executor.process.clock import NEVER
 from executor.process.scope import Scope
@@ -22,12 +23,13 @@ T = TypeVar("T")
 
 @cache
 def reach_forge(attempt: Attempt) -> Forge | None:
-    """None for a plain remote."""
-    forge = open_forge(attempt.settings.repo(attempt.job.repo or ""), attempt.home)
+    """Returns the repository's forge, or None for a plain remote."""
+    forge = open_forge(attempt.repo, attempt.home)
     return forge and cast(Forge, _Interruptible(forge, attempt.scope))
 
 
 def require_forge(attempt: Attempt, what: str = "") -> Forge:
+    """Returns the forge, or fails saying that `what` needs one."""
     if forge := reach_forge(attempt):
         return forge
     raise AttemptError(
@@ -37,9 +39,8 @@ def require_forge(attempt: Attempt, what: str = "") -> Forge:
     )
 
 
-def current_pull(attempt: Attempt) -> Pull | None:
-    """The one that the job names, or else the open one of its branch."""
-    job = attempt.job
+def current_pull(attempt: Attempt, job: Job) -> Pull | None:
+    """Reads the pull request that the job names, or else the open one of its branch."""
     if job.pr:
         return observe(attempt, require_forge(attempt, "A job on a pull request").pull(job.pr))
     forge = reach_forge(attempt)
@@ -48,7 +49,8 @@ def current_pull(attempt: Attempt) -> Pull | None:
 
 
 def observe(attempt: Attempt, pull: Pull) -> Pull:
-    attempt.evidence.pull = PullSeen(
+    """Puts a pull request into the evidence, and returns it."""
+    seen = PullSeen(
         number=pull.number,
         url=pull.url,
         state=pull.state,
@@ -56,17 +58,19 @@ def observe(attempt: Attempt, pull: Pull) -> Pull:
         base=pull.base,
         merge_commit=pull.merge_commit,
     )
+    attempt.journal.saw(pull=seen)
     return pull
 
 
 def read_ci(attempt: Attempt, pull: Pull, deferred: Collection[str]) -> Ci:
-    forge, has_ci = require_forge(attempt), attempt.settings.repo(attempt.job.repo or "").has_ci
+    """Reads how CI stands at a pull request's head. The `deferred` checks must be among it."""
+    forge, has_ci = require_forge(attempt), attempt.repo.has_ci
     checks, required = forge.checks(pull.head), forge.required_checks(pull.base)
     return judge_ci(checks, required, deferred, has_ci=has_ci)
 
 
 class _Interruptible:
-    """Each call runs in a thread, while the attempt goes on attending to its lease and deadline."""
+    """Runs each call in a thread, while the attempt attends to its lease and deadline."""
 
     def __init__(self, forge: Forge, scope: Scope) -> None:
         self._forge, self._scope = forge, scope

@@ -1,81 +1,116 @@
-"""Publishing the verified commit, and nothing else."""
+"""This module publishes a verified commit: it is pushed, read back, and given its pull request."""
 
 from dataclasses import replace
 
-from executor.attempt.attempt import Attempt
-from executor.model.evidence import Evidence, Phase, Publication
-from executor.phases.checks import declared
-from executor.phases.pull_request import publish_pull
-from executor.phases.repository import Repository
+from executor.forge.protocol import Forge
+from executor.model import pull_text
+from executor.model.ending import Published
+from executor.model.errors import AttemptError, ErrorKind
+from executor.model.evidence import Phase, Publication, Verdict
+from executor.model.job_type import registry
+from executor.model.pull import Pull, PullState, follow_up
+from executor.phases.forge import current_pull, observe, reach_forge
+from executor.phases.repository import Branch
+from executor.phases.verify import Verified
 from executor.workspace import lfs, remote
 
+# A forge learns of a push a moment after git has taken it. These are the waits between looks.
+PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
 
-def publish(attempt: Attempt, repo: Repository) -> None:
-    verification, branch = attempt.evidence.verification, attempt.job.branch
-    head = verification.tested_head
-    assert head and branch and verification.allows_success
-    attempt.enter(Phase.PUBLISH)
+
+def publish(branch: Branch, verified: Verified) -> Published:
+    """Pushes the verified commit, and opens or updates its pull request where there is a forge."""
+    if not isinstance(verified, Verified) or not verified.holds_for(branch):
+        raise TypeError("only a commit that was verified under this branch's policy is published")
+    attempt, job = branch.attempt, branch.job
+    publication = _push(branch, verified.commit)
+    if not (pull := _publish_pull(branch, verified, publication)):
+        return Published(publication, [])
+    publication = replace(publication, pr_url=pull.url, pr=pull.number)
+    attempt.journal.saw(publication=publication)
+    attempt.log.note(f"pull request {pull.url}")
+    key = f"follow:{attempt.claim.work_name}"
+    follow_ups = [follow_up(job, registry().FOLLOWER, pull, key)] if job.until else []
+    return Published(publication, follow_ups)
+
+
+def _push(branch: Branch, head: str) -> Publication:
+    attempt, name = branch.attempt, branch.job.branch
+    assert name
+    attempt.journal.enter(Phase.PUBLISH)
     # Whoever finds this record after a crash must know which commit may be on the remote.
-    attempt.save_record()
-    lfs.upload(repo.mirror, head, repo.base_head)
+    attempt.journal.save()
+    lfs.upload(branch.mirror, head, branch.base_head)
     attempt.link.confirm_lease()
     # A push that is cut off leaves nobody knowing whether it arrived.
     with attempt.scope.shielded(attempt.link.grace):
-        remote.push(repo.mirror, head, branch, replacing=repo.pushed_head)
-    attempt.evidence.publication = Publication(branch=branch, head=head, base=repo.base)
-    attempt.log.note(f"pushed {head} to {branch}")
-    publish_pull(attempt, attempt.evidence.publication)
+        remote.push(branch.mirror, head, name, replacing=branch.pushed_head)
+    publication = Publication(branch=name, head=head, base=branch.base)
+    attempt.journal.saw(publication=publication)
+    attempt.log.note(f"pushed {head} to {name}")
+    return publication
 
 
-def earlier_evidence(attempt: Attempt) -> Evidence | None:
-    """Of this job's last attempt that saved any work."""
-    saved = attempt.claim.saved
-    if saved and saved.outcome and saved.job_id == attempt.claim.lease.job_id:
-        return saved.outcome.evidence
-    return None
-
-
-def pushed_by_this_job(attempt: Attempt, repo: Repository) -> bool:
-    """Remembered in the mirror, since the evidence of a further attempt will not show it."""
-    earlier, ref = earlier_evidence(attempt), repo.checkpoints.pushed_ref
-    if not earlier or not repo.pushed_head:
-        return False
-    if earlier.verification.tested_head == repo.pushed_head:
-        repo.mirror.set_own_ref(ref, repo.pushed_head)
-    return repo.mirror.resolve(ref) == repo.pushed_head
-
-
-def published_head(attempt: Attempt, repo: Repository) -> str | None:
-    """The commit as which the saved work reached the remote, even if no attempt saw it arrive."""
-    saved, mirror = attempt.claim.saved, repo.mirror
-    if not saved or not saved.outcome or not attempt.job.type.publishes:
+def _publish_pull(branch: Branch, verified: Verified, publication: Publication) -> Pull | None:
+    """Gives the branch its one pull request, and returns that once it shows the pushed head."""
+    attempt, pull = branch.attempt, None
+    if forge := reach_forge(attempt):
+        attempt.journal.enter(Phase.FORGE)
+        attempt.journal.save()
+        pull = current_pull(attempt, branch.job) or _opened_earlier(branch, forge, publication)
+        attempt.link.confirm_lease()
+    if attempt.link.held and not pull:
+        raise AttemptError(ErrorKind.HELD)
+    if not forge or not (pull or branch.job.traits.opens_pull):
         return None
-    evidence = saved.outcome.evidence
-    if evidence.publication and not earlier_evidence(attempt):
-        return evidence.publication.head
-    tested, pushed = evidence.verification.tested_head, repo.pushed_head
-    arrived = tested and pushed and mirror.has(tested) and mirror.descends(pushed, tested)
-    return tested if arrived else None
+    return _confirm(branch, forge, _write(branch, forge, verified, publication, pull), publication)
 
 
-def adopt_verified_work(attempt: Attempt, repo: Repository) -> bool:
-    """Where an earlier attempt got as far as publishing, its proof stands and no worker is needed.
+def _opened_earlier(branch: Branch, forge: Forge, publication: Publication) -> Pull | None:
+    """Finds one that an attempt opened and could not report, even if it was closed since."""
+    pull = forge.find_pull(publication.branch) if branch.earlier else None
+    return pull if pull and publication.head in pull.body else None
 
-    Unless the operator has since asked for more, or the declared checks have changed.
-    """
-    earlier = earlier_evidence(attempt)
-    if not earlier or not earlier.verification.allows_success:
-        return False
-    saved, verification = attempt.claim.saved, earlier.verification
-    if attempt.claim.note and saved and saved.outcome and saved.outcome.note != attempt.claim.note:
-        return False
-    then = [replace(check, exit_code=None, seconds=None) for check in verification.checks]
-    if then != declared(repo.policy.checks, attempt.job.checks):
-        return False
-    if not verification.tested_head or not repo.mirror.has(verification.tested_head):
-        return False
-    evidence = attempt.evidence
-    evidence.verification, evidence.checkpoint = verification, earlier.checkpoint
-    evidence.start_head = evidence.end_head = verification.tested_head
-    attempt.log.note(f"{verification.tested_head} is already verified; only publishing is left")
-    return True
+
+def _write(
+    branch: Branch, forge: Forge, verified: Verified, publication: Publication, pull: Pull | None
+) -> Pull:
+    attempt, job, verification = branch.attempt, branch.job, verified.verification
+    claim, redact = attempt.claim, attempt.secrets.redact
+    section = redact(
+        pull_text.evidence_section(
+            claim.lease.job_id, job, verification, attempt.journal.agent, claim.spent
+        )
+    )
+    if pull:
+        return forge.update_pull(pull.number, body=pull_text.with_section(pull.body, section))
+    job = replace(
+        job, prompt=job.prompt and redact(job.prompt), ticket=job.ticket and redact(job.ticket)
+    )
+    return forge.open_pull(
+        branch=publication.branch,
+        base=publication.base,
+        title=pull_text.subject_of(job)[0],
+        body=pull_text.new_body(job, section),
+        draft=verification.verdict is Verdict.NOT_DECLARED,
+    )
+
+
+def _confirm(branch: Branch, forge: Forge, pull: Pull, publication: Publication) -> Pull:
+    for pause in PAUSES:
+        if pull.head == publication.head:
+            break
+        branch.attempt.scope.sleep(pause)
+        pull = forge.pull(pull.number)
+    observe(branch.attempt, pull)
+    if pull.base != publication.base:
+        message = (
+            f"{pull.url} is against {pull.base}, and the work was verified for {publication.base}."
+        )
+        raise AttemptError(ErrorKind.WRONG_BRANCH, message)
+    if pull.state is PullState.CLOSED:
+        raise AttemptError(ErrorKind.PULL_CLOSED, f"{pull.url} was closed. The work is pushed.")
+    if pull.head != publication.head:
+        message = f"{pull.url} shows {pull.head}, not the pushed {publication.head}."
+        raise AttemptError(ErrorKind.PULL_UNCONFIRMED, message)
+    return pull

@@ -4,17 +4,17 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
+from executor.agents.installed import learn_agent_secrets
+from executor.attempt.journal import fail
 from executor.attempt.record import Record, read_record, record_path
-from executor.attempt.run import fail
 from executor.attempt.scratch import Scratch
-from executor.attempt.secrets import learn_agent_secrets, learn_host_secrets
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Cleanup, CleanupVerdict
 from executor.model.exchange import work_name
 from executor.model.outcome import Classification, Outcome
-from executor.phases.checkout import CHECKPOINT_ALLOWANCE, rescue
+from executor.phases.checkout import CHECKPOINT_ALLOWANCE
 from executor.phases.database import provide
 from executor.process import tree
 from executor.process.cgroup import Cgroup
@@ -24,6 +24,7 @@ from executor.process.marks import OWNERSHIP_VARIABLE, POLL, hunt
 from executor.process.scope import Scope
 from executor.process.sweep import sweep
 from executor.process.tree import ProcessId, boot_id
+from executor.secrets.known import learn_host_secrets
 from executor.secrets.redactor import Redactor
 from executor.workspace.mirror import Mirror
 from executor.workspace.worktree.pool import Pool
@@ -107,4 +108,4 @@ def _save_work(scope: Scope, settings: Settings, record: Record) -> None:
     evidence = record.outcome.evidence
     for locked in Pool(mirror).abandoned(work_name(record.lease.job_id, record.submitted_at)):
         reusable = evidence.cleanup.verdict is CleanupVerdict.CONFIRMED
-        evidence.checkpoint = rescue(locked, reusable=reusable) or evidence.checkpoint
+        evidence.checkpoint = locked.rescue(reusable=reusable) or evidence.checkpoint

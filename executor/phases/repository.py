@@ -1,13 +1,22 @@
-"""Admitting a job on a repository: its branch reserved, its remote fetched, its policy read."""
+"""This module fetches a job's repository, reads its policy, and reserves the job's branch."""
 
-from dataclasses import dataclass
+import hashlib
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from executor.attempt.attempt import Attempt
+import msgspec
+
+from executor.agents.installed import learn_agent_secrets
+from executor.attempt.attempt import Attempt, Resource
 from executor.config.policy import POLICY_FILE, Policy, parse_policy
 from executor.config.settings import RepoSettings
 from executor.model.errors import AttemptError, ErrorKind, InputError
-from executor.model.evidence import Phase
-from executor.phases.pull_request import admit_forge_needs
+from executor.model.evidence import Evidence, Phase
+from executor.model.job import Check, Job
+from executor.model.job_type import Start, Worker
+from executor.model.outcome import Outcome
+from executor.phases.forge import require_forge
 from executor.phases.worker.agent import admit_agent
 from executor.phases.worker.launch import worker_deadline
 from executor.workspace import features
@@ -20,46 +29,124 @@ from executor.workspace.submodules import Submodules
 
 
 @dataclass(frozen=True, kw_only=True)
-class Repository:
-    """As it stood when the attempt began."""
+class Branch:
+    """Holds a job's branch and repository as they stood when the attempt began.
 
+    A job that names no branch has one of these too, for its base.
+    """
+
+    attempt: Attempt
+    job: Job  # Bound to its pull request, and with its ticket's text in its prompt.
     settings: RepoSettings
     mirror: Mirror
     remote: RemoteRefs
     base: str
     base_head: str
-    pushed_head: str | None  # Of the job's branch.
+    pushed_head: str | None
     policy: Policy
     author: Author
     checkpoints: Checkpoints
     submodules: Submodules
     worker_deadline: float
 
+    @property
+    def checks(self) -> list[Check]:
+        """Lists the repository's checks and then the job's."""
+        return [*self.policy.checks, *self.job.checks]
 
-def open_repository(attempt: Attempt) -> Repository:
-    admit_forge_needs(attempt)
-    job, claim = attempt.job, attempt.claim
-    assert job.repo
-    if job.agent and not job.type.only_talks:
+    @property
+    def policy_digest(self) -> str:
+        """Returns a digest of all that judges a commit. A proof holds only while it is the same."""
+        return hashlib.sha256(msgspec.json.encode([self.policy, self.job.checks])).hexdigest()
+
+    @property
+    def earlier(self) -> Evidence | None:
+        """Returns the evidence of this job's last attempt that saved any work."""
+        claim = self.attempt.claim
+        if claim.saved and claim.saved.outcome and claim.saved.job_id == claim.lease.job_id:
+            return claim.saved.outcome.evidence
+        return None
+
+    @cached_property
+    def pushed_by_this_job(self) -> bool:
+        """Says whether the pushed head is the work of an earlier attempt of this job.
+
+        The mirror remembers it, since the evidence of a further attempt will not show it.
+        """
+        if not self.earlier or not self.pushed_head:
+            return False
+        if self.earlier.verification.tested_head == self.pushed_head:
+            self.mirror.set_own_ref(self.checkpoints.pushed_ref, self.pushed_head)
+        return self.mirror.resolve(self.checkpoints.pushed_ref) == self.pushed_head
+
+    @property
+    def builds_on(self) -> str | None:
+        """Returns the pushed commit that the work must contain. None starts it from the base."""
+        replaces_branch = self.job.traits.start is Start.BASE and not self.pushed_by_this_job
+        return None if replaces_branch else self.pushed_head
+
+    @cached_property
+    def published_head(self) -> str | None:
+        """Returns the commit as which the saved work reached the remote, seen to arrive or not."""
+        saved, mirror = self.attempt.claim.saved, self.mirror
+        if not saved or not saved.outcome or not self.job.traits.publishes:
+            return None
+        evidence = saved.outcome.evidence
+        if evidence.publication and not self.earlier:
+            return evidence.publication.head
+        tested, pushed = evidence.verification.tested_head, self.pushed_head
+        arrived = tested and pushed and mirror.has(tested) and mirror.descends(pushed, tested)
+        return tested if arrived else None
+
+    def require_built_on(self, work: str) -> None:
+        """Refuses saved work that lacks commits which are on the remote's branch."""
+        if self.builds_on and not self.mirror.descends(work, self.builds_on):
+            raise AttemptError(
+                ErrorKind.HEAD_MOVED,
+                f"{self.job.branch} is at {self.builds_on} on the remote, and the saved work does "
+                "not build on that. Publishing it would lose commits; merge the two by hand.",
+            )
+
+
+class _Reservation(Resource):
+    """Keeps this host's other attempts off a branch."""
+
+    def __init__(self, mirror: Mirror, branch: str) -> None:
+        self._lock = ExitStack()
+        self._lock.enter_context(mirror.reserve(branch))
+
+    def unlock(self, outcome: Outcome) -> None:
+        self._lock.close()
+
+
+def fetch_branch(attempt: Attempt, job: Job) -> Branch:
+    """Fetches the repository. Unlike `open_branch`, it accepts the branch in any state."""
+    learn_agent_secrets(attempt.secrets, attempt.settings)
+    if job.until:
+        require_forge(attempt, f"until = {job.until}")
+    job = _with_ticket(attempt, job)
+    if job.agent and not job.traits.forge_only:
         admit_agent(attempt)
-    attempt.enter(Phase.PREPARE)
-    settings = attempt.settings.repo(job.repo)
+    attempt.journal.enter(Phase.PREPARE)
+    settings = attempt.repo
     mirror = Mirror(attempt.scope, attempt.home.repos, settings.url, attempt.marks)
     mirror.git = mirror.git.using(**git_credentials(settings))
-    if job.branch and not job.type.only_talks:
-        attempt.locks.enter_context(mirror.reserve(job.branch))
+    if job.branch and not job.traits.forge_only:
+        attempt.hold(_Reservation(mirror, job.branch))
     remote = fetch(mirror)
     base, base_head = _find_base(job.base, remote)
     pushed_head = remote.head(job.branch) if job.branch else None
-    attempt.evidence.base_head = base_head
-    attempt.variables |= {"EXECUTOR_BRANCH": job.branch or base, "EXECUTOR_BASE_BRANCH": base}
-    if job.type.publishes and job.branch in (base, remote.default_branch):
+    attempt.journal.saw(base_head=base_head)
+    if job.traits.publishes and job.branch in (base, remote.default_branch):
         message = f"{job.branch} is the base or the default branch. Work is published beside it."
         raise AttemptError(ErrorKind.INVALID_JOB, message)
     policy = _read_policy(mirror, base, base_head).overridden_by(settings)
     features.notice(mirror, *filter(None, [base_head, pushed_head]))
     author = configured_author(mirror, settings)
-    return Repository(
+    checks = [*policy.checks, *job.checks] if job.traits.runs_checks else []
+    return Branch(
+        attempt=attempt,
+        job=job,
         settings=settings,
         mirror=mirror,
         remote=remote,
@@ -69,16 +156,26 @@ def open_repository(attempt: Attempt) -> Repository:
         policy=policy,
         author=author,
         submodules=Submodules(author),
-        checkpoints=Checkpoints(mirror, claim.work_name),
-        worker_deadline=worker_deadline(attempt, [*policy.checks, *job.checks]),
+        checkpoints=Checkpoints(mirror, attempt.claim.work_name),
+        worker_deadline=worker_deadline(attempt, checks),
     )
 
 
-def require_expected_head(attempt: Attempt, name: str | None, head: str | None) -> None:
-    expected = attempt.job.expected_head
-    if expected and not (head or "").startswith(expected):
+def require_expected_head(job: Job, name: str | None, head: str | None) -> None:
+    """Refuses a job whose `expected_head` is not the head of the branch that is named."""
+    if job.expected_head and not (head or "").startswith(job.expected_head):
         found = f"is at {head}" if head else "does not exist"
-        raise AttemptError(ErrorKind.HEAD_MOVED, f"{name} {found}; the job expects {expected}.")
+        message = f"{name} {found}; the job expects {job.expected_head}."
+        raise AttemptError(ErrorKind.HEAD_MOVED, message)
+
+
+def _with_ticket(attempt: Attempt, job: Job) -> Job:
+    """Puts the text of the job's issue at the start of its prompt."""
+    if not job.issue or job.pr or job.traits.worker is not Worker.ANY:
+        return job
+    issue = require_forge(attempt, f"The ticket {job.ticket}").issue(job.issue)
+    text = "\n\n".join(filter(None, [issue.title, issue.body.strip(), job.prompt]))
+    return replace(job, prompt=text.replace("\0", ""))
 
 
 def _find_base(named: str | None, remote: RemoteRefs) -> tuple[str, str]:

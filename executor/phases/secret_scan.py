@@ -1,4 +1,4 @@
-"""Finding known secrets in what a push would send: every new commit, not just the last tree."""
+"""This module finds known secrets in all that a push would send, not just in its last tree."""
 
 import mmap
 import os
@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from executor.attempt.attempt import Attempt
-from executor.phases.repository import Repository
+from executor.phases.repository import Branch
 from executor.secrets.finder import Finder
 from executor.workspace import lfs
 
 
-def find_leaks(attempt: Attempt, repo: Repository, commit: str) -> list[str]:
-    """Where they are, in words. What the remote already holds at that path is not a leak."""
-    finder, git = attempt.secrets.finder(certain=True), repo.mirror.git
-    public = list(filter(None, [repo.base_head, repo.pushed_head]))
+def find_leaks(branch: Branch, commit: str) -> list[str]:
+    """Lists the places that hold a secret, unless the remote already has it at that path."""
+    attempt = branch.attempt
+    finder, git = attempt.secrets.finder(certain=True), branch.mirror.git
+    public = list(filter(None, [branch.base_head, branch.pushed_head]))
     listing = git("rev-list", "--objects", commit, "--not", *public).data
     dump, places = attempt.scratch.root / "objects", set[str]()
     with dump.open("wb") as file:
@@ -29,8 +29,8 @@ def find_leaks(attempt: Attempt, repo: Repository, commit: str) -> list[str]:
         before = git("cat-file", "--batch", stdin=names).data
         if any(text not in before for text in found):
             places.add(path if kind == "blob" else f"a name in {path or '.'}/")
-    for oid in lfs.require_objects(repo.mirror, commit, repo.base_head):
-        with _mapped(lfs.stored(repo.mirror, oid)) as content:
+    for oid in lfs.require_objects(branch.mirror, commit, branch.base_head):
+        with _mapped(lfs.stored(branch.mirror, oid)) as content:
             places.update([f"the LFS object {oid[:12]}"] if finder.spans(content) else [])
     return sorted(places)
 

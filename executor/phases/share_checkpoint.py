@@ -1,12 +1,14 @@
-"""Keeping a job's work on the remote while it is unfinished, where the settings ask for that."""
+"""This module keeps unfinished work on the remote, where `share_checkpoints` asks for that."""
 
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from executor.attempt.attempt import Attempt
+from executor.attempt.attempt import Attempt, Resource
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import Phase
-from executor.phases.repository import Repository
+from executor.model.outcome import Outcome
+from executor.phases.repository import Branch
 from executor.phases.secret_scan import find_leaks
 from executor.process.clock import NEVER, now
 from executor.workspace import lfs
@@ -17,34 +19,60 @@ from executor.workspace.worktree.snapshot import snapshot_of_commit
 LAST_PUSH_ALLOWANCE = 30.0
 
 
-def take_up_shared_work(attempt: Attempt, repo: Repository) -> None:
-    """Bring in what another host left, and see to the remote's copy when this attempt ends."""
-    if shared := _shared(attempt, repo):
-        saved = attempt.claim.saved
+def take_up_shared_work(branch: Branch) -> None:
+    """Fetches what another host left, and updates the remote's copy when this attempt closes."""
+    if shared := _shared(branch):
+        saved = branch.attempt.claim.saved
         shared.bring_home(saved.outcome.evidence.checkpoint if saved and saved.outcome else None)
-        attempt.resources.callback(_settle, attempt, repo, shared)
+        branch.attempt.hold(_RemoteCopy(branch, shared))
 
 
 @contextmanager
-def sharing_commits(attempt: Attempt, repo: Repository, locked: LockedWorktree) -> Iterator[None]:
-    """A host that dies makes no checkpoint, so the worker's commits are sent as they appear."""
-    shared = _shared(attempt, repo)
-    watchers = [_CommitWatcher(attempt, repo, locked, shared)] if shared else []
-    attempt.scope.watchers += watchers
+def sharing_commits(branch: Branch, locked: LockedWorktree) -> Iterator[None]:
+    """Sends the worker's commits as they appear, since a host that dies makes no checkpoint."""
+    shared, scope = _shared(branch), branch.attempt.scope
+    watchers = [_CommitWatcher(_RemoteCopy(branch, shared), locked)] if shared else []
+    scope.watchers += watchers
     try:
         yield
     finally:
         for watcher in watchers:
-            attempt.scope.watchers.remove(watcher)
+            scope.watchers.remove(watcher)
+
+
+@dataclass(frozen=True)
+class _RemoteCopy(Resource):
+    """Holds the remote's copy of a job's checkpoint."""
+
+    branch: Branch
+    shared: SharedCheckpoint
+
+    def share(self, outcome: Outcome) -> None:
+        attempt = self.branch.attempt
+        if attempt.scope.reason and attempt.scope.reason.kind is ErrorKind.LEASE_LOST:
+            return
+        attempt.journal.enter(Phase.CHECKPOINT)
+        with attempt.scope.shielded(LAST_PUSH_ALLOWANCE), _noting_failure(attempt):
+            if outcome.error_kind is None or outcome.evidence.publication:
+                self.shared.remove(attempt.link.confirm_lease)
+            elif outcome.evidence.checkpoint:
+                self.put(outcome.evidence.checkpoint)
+
+    def put(self, commit: str) -> None:
+        branch = self.branch
+        if branch.attempt.secrets and (leaks := find_leaks(branch, commit)):
+            raise AttemptError(ErrorKind.SECRET_COMMITTED, f"there is a secret in {some_of(leaks)}")
+        lfs.upload(branch.mirror, commit, branch.base_head)
+        self.shared.put(commit, branch.attempt.link.confirm_lease)
 
 
 class _CommitWatcher:
-    def __init__(
-        self, attempt: Attempt, repo: Repository, locked: LockedWorktree, shared: SharedCheckpoint
-    ) -> None:
-        self._attempt, self._repo, self._tenancy, self._shared = attempt, repo, locked, shared
+    """Looks at the worker's HEAD once each heartbeat, and sends it when it has moved."""
+
+    def __init__(self, copy: _RemoteCopy, locked: LockedWorktree) -> None:
+        self._attempt, self._copy, self._locked = copy.branch.attempt, copy, locked
         self._sent = locked.owner.unsaved_since
-        self._pause = attempt.settings.heartbeat
+        self._pause = self._attempt.settings.heartbeat
         self._due = now() + self._pause
 
     def descriptors(self) -> tuple[()]:
@@ -57,55 +85,34 @@ class _CommitWatcher:
         if now() < self._due:
             return
         # Sending waits in the same scope, which must not call us again meanwhile.
-        self._due = NEVER
-        head = peek_at_head(self._tenancy.worktree, self._shared.branch)
-        is_working = self._attempt.phase is Phase.WORK and not self._attempt.scope.reason
+        attempt, self._due = self._attempt, NEVER
+        head = peek_at_head(self._locked.worktree, self._copy.shared.branch)
+        is_working = attempt.journal.phase is Phase.WORK and not attempt.scope.reason
         if head and head != self._sent and is_working:
-            self._pause *= 2  # Stands if this fails, as it will again for a secret.
-            with _noting_failure(self._attempt):
+            self._pause *= (
+                2  # The longer pause stands if this fails, as it will again for a secret.
+            )
+            with _noting_failure(attempt):
                 self._send(head)
-                self._sent, self._pause = head, self._attempt.settings.heartbeat
+                self._sent, self._pause = head, attempt.settings.heartbeat
         self._due = now() + self._pause
 
     def _send(self, head: str) -> None:
-        snapshot = snapshot_of_commit(self._tenancy.worktree, head)
-        commit = self._repo.checkpoints.commit(snapshot, self._tenancy.owner.checkpoint)
-        _put(self._attempt, self._repo, self._shared, commit)
+        snapshot = snapshot_of_commit(self._locked.worktree, head)
+        checkpoints = self._copy.branch.checkpoints
+        self._copy.put(checkpoints.commit(snapshot, self._locked.owner.checkpoint))
 
 
-def _shared(attempt: Attempt, repo: Repository) -> SharedCheckpoint | None:
-    job = attempt.job
-    resumable = job.type.publishes and not job.type.resolves_conflicts
-    if job.branch and resumable and repo.settings.share_checkpoints:
-        return SharedCheckpoint(repo.checkpoints, job.branch)
+def _shared(branch: Branch) -> SharedCheckpoint | None:
+    job = branch.job
+    if job.branch and job.traits.can_be_resumed and branch.settings.share_checkpoints:
+        return SharedCheckpoint(branch.checkpoints, job.branch)
     return None
-
-
-def _settle(attempt: Attempt, repo: Repository, shared: SharedCheckpoint) -> None:
-    outcome, reason = attempt.outcome, attempt.scope.reason
-    if reason and reason.kind is ErrorKind.LEASE_LOST:
-        return
-    attempt.enter(Phase.CHECKPOINT)
-    with attempt.scope.shielded(LAST_PUSH_ALLOWANCE), _noting_failure(attempt):
-        if outcome.error_kind is None or outcome.evidence.publication:
-            shared.remove(attempt.link.confirm_lease)
-        elif outcome.evidence.checkpoint:
-            # The search for secrets needs a scratch folder, and the attempt's is gone by now.
-            attempt.resources.callback(attempt.scratch.remove)
-            attempt.scratch.create()
-            _put(attempt, repo, shared, outcome.evidence.checkpoint)
-
-
-def _put(attempt: Attempt, repo: Repository, shared: SharedCheckpoint, commit: str) -> None:
-    if attempt.secrets and (leaks := find_leaks(attempt, repo, commit)):
-        raise AttemptError(ErrorKind.SECRET_COMMITTED, f"there is a secret in {some_of(leaks)}")
-    lfs.upload(repo.mirror, commit, repo.base_head)
-    shared.put(commit, attempt.link.confirm_lease)
 
 
 @contextmanager
 def _noting_failure(attempt: Attempt) -> Iterator[None]:
-    """The work is safe on this host either way."""
+    """Turns a failure into a note in the log, since the work is safe on this host either way."""
     try:
         yield
     except (AttemptError, OSError) as error:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from executor.sandbox.toolchains import system_paths
+from executor.sandbox.system_files import system_paths
 
 BWRAP = "bwrap"
 # The network is shared. Nested user namespaces stay possible, since Codex's own sandbox is one.

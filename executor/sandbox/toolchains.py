@@ -14,7 +14,6 @@ from pathlib import Path
 from executor.sandbox import layouts
 from executor.sandbox.hidden_logins import credentials_in, names_only_versions
 from executor.sandbox.layouts import (
-    cache_variables,
     interpreter_of,
     is_program,
     links_in,
@@ -249,6 +248,3 @@ def _is_installation(root: str) -> bool:
     if _holds(root, [".git"]):
         return _holds(root, ["pyvenv.cfg"])
     return _holds(root, layouts.INSTALLATION_MARKS)
-
-
-__all__ = ["Toolchains", "cache_variables", "find_toolchains", "system_paths"]

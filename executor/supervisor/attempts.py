@@ -9,17 +9,16 @@ from pathlib import Path
 
 from executor.agents.guard.launcher import ensure_launcher
 from executor.attempt.attempt import Attempt
+from executor.attempt.journal import fail
 from executor.attempt.programs import describe_exit
 from executor.attempt.protocol import Finished
 from executor.attempt.record import Record, read_record, record_path
-from executor.attempt.run import fail, run_attempt
+from executor.attempt.run import run_attempt
 from executor.config.home import Home
 from executor.config.settings import Settings
-from executor.jobs import steps_for
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Cleanup, CleanupVerdict
 from executor.model.exchange import Claim, Lease, Report
-from executor.model.job import JobType
 from executor.model.outcome import Outcome
 from executor.process import marks, tree
 from executor.process.channel import Channel
@@ -80,7 +79,7 @@ class Attempts:
             slot.deferred_start = partial(self.start, claim, settings)
             self.slots.register(claim.lease.token, slot)
             return
-        is_routine = claim.job.type is JobType.FOLLOW and claim.lease.number > 1
+        is_routine = claim.job.traits.follows and claim.lease.number > 1
         _log(
             logging.DEBUG if is_routine else logging.INFO, claim.lease, f"started: {claim.job.type}"
         )
@@ -138,8 +137,8 @@ class Attempts:
             # One that came while it waited was not meant for this job. Ours come with a message.
             signal.sigtimedwait([signal.SIGTERM], 0)
             claim, claimed_at = assignment
-            attempt = Attempt(claim, settings, self._home, channel, claimed_at, self._cgroups)
-            run_attempt(attempt, steps_for(claim.job))
+            attempt = Attempt.begin(claim, settings, self._home, channel, claimed_at, self._cgroups)
+            run_attempt(attempt, claim.job.traits.run)
             channel.finish_sending(settings.grace)
 
     def _confirm(self) -> None:

@@ -11,14 +11,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from executor.attempt.secrets import secrets_in_settings
+from executor import jobs
 from executor.config.settings import Settings
-from executor.jobs import steps_for
 from executor.model.exchange import Claim
-from executor.model.job import Job, JobType
+from executor.model.job import Job
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, now
 from executor.process.fork import Fork
+from executor.secrets.known import secrets_in_settings
 from executor.supervisor.loop import Loop
 
 LARGEST_BATCH = 8
@@ -68,14 +68,14 @@ class Spares:
     def _refill(self, settings: Settings) -> None:
         was_brisk = now() - self._forked_at < BRISK * self._batch
         self._batch = min(2 * self._batch, LARGEST_BATCH) if was_brisk else 1
-        self._prepare_for(Job(type=JobType.COMMAND), settings)
+        self._prepare_for(Job(type=jobs.implied_type(())), settings)
         with suppress(OSError):  # A claim that finds no spare tries again, and says why not.
             for _ in range(self._batch):
                 self._fork(settings)
 
     def _prepare_for(self, job: Job, settings: Settings) -> None:
         """What every child would work out or import for itself is done once, here."""
-        steps_for(job)
+        jobs.load(job)
         secrets_in_settings(settings)
         if settings is not self._settings or len(sys.modules) != self._modules:
             self.dismiss()

@@ -11,14 +11,14 @@ from benchmarks.rig import Row, benchmark, interleaved, seconds
 from executor.config.settings import Settings
 from executor.model.evidence import Evidence, Verdict, Verification
 from executor.model.exchange import Host, Report, Request
-from executor.model.job import Job, JobState, JobType
+from executor.model.job import Job, JobState
 from executor.model.outcome import Classification, Outcome
 from executor.queue.store.columns import encode_job, encode_needs
 from executor.queue.store.opening import open_store
 from executor.queue.store.store import Store
 
 ROUNDS, FEW, MANY, STEP = 300, 1000, 1_000_000, 100_000
-JOB = Job(type=JobType.SMOKE)
+JOB = Job(type="smoke")
 HOST = Host(id="bench", name="bench", boot_id="boot", offers=frozenset(JOB.needs))
 SUCCESS = Outcome(
     classification=Classification.CLEAN_EXIT,

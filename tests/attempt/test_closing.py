@@ -1,6 +1,6 @@
 import socket
 
-from executor.attempt.attempt import Attempt
+from executor.attempt.attempt import Attempt, Resource
 from executor.attempt.record import read_record, record_path
 from executor.attempt.run import run_attempt
 from executor.model.exchange import Host, Request
@@ -19,22 +19,41 @@ def test_a_bug_still_saves_work_then_drops_resources_closes_the_log_and_unlocks(
         [claim] = queue.exchange(request).claims
     events = []
 
-    def buggy(attempt):
-        def happen(event):
-            events.append(event)
-            attempt.log.note(f"now {event}")
+    class Noting(Resource):
+        def __init__(self, attempt):
+            self.log = attempt.log
 
-        attempt.locks.callback(happen, "unlock")
-        attempt.resources.callback(happen, "drop")
-        attempt.save_work = lambda: happen("save")
+        def happen(self, event):
+            events.append(event)
+            self.log.note(f"now {event}")
+
+        def checkpoint(self):
+            self.happen("save")
+
+        def share(self, outcome):
+            self.happen("share")
+            raise OSError("one step that fails stops no other")
+
+        def attach_patch(self, outcome):
+            self.happen("patch")
+
+        def drop(self):
+            self.happen("drop")
+
+        def unlock(self, outcome):
+            self.happen("unlock")
+
+    def buggy(attempt):
+        attempt.hold(Noting(attempt))
         raise RuntimeError("x" * 10_000)
 
     def run():
         ours, _supervisors = socket.socketpair()
-        run_attempt(Attempt(claim, settings, host.home, Channel(ours), lease_now(), None), buggy)
+        attempt = Attempt.begin(claim, settings, host.home, Channel(ours), lease_now(), None)
+        run_attempt(attempt, buggy)
         return events
 
-    assert call_in_child(run) == ["save", "drop", "unlock"]
+    assert call_in_child(run) == ["save", "share", "patch", "drop", "unlock"]
     log = host.log(claim.lease.job_id)
     assert "Traceback" in log
     assert log.endswith("now drop\n")

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from executor.model.errors import ErrorKind
 from executor.model.evidence import AgentRun
-from executor.model.job import JobType, Until
+from executor.model.job import Until
 from executor.model.outcome import Outcome
 from executor.model.patch import LARGEST_PATCH
 from tests.queue.cast import FakeHost, failure, job, on_branch, success
@@ -104,8 +104,8 @@ def test_summary_folds_repairs_under_their_job_and_leads_with_its_follow(host):
         [root] = queue.submit([on_branch(until=Until.MERGED)])
         done = success(claim := fake.claim())
         done.evidence.agent, done.evidence.publication.pr_url = run, url
-        fake.report(claim, replace(done, follow_ups=[on_branch(type=JobType.FOLLOW, pr=7).job]))
-        repair = on_branch(type=JobType.CI_FIX, pr=7).job
+        fake.report(claim, replace(done, follow_ups=[on_branch(type="follow", pr=7).job]))
+        repair = on_branch(type="ci_fix", pr=7).job
         fake.report(fake.claim(), Outcome(wake_in=3600, follow_ups=[repair]))
         fake.report(fake.claim(), failure(ErrorKind.HEAD_MOVED, agent=run))
         fake.report(fake.claim(), failure(ErrorKind.NEEDS_PERSON, "CI stays red."))

@@ -125,9 +125,9 @@ def test_a_named_file_must_exist():
 def test_pydantic_stays_unloaded_where_there_is_nothing_to_validate(tmp_path):
     script = """if True:
         import pathlib, sys, executor.config.policy
-        from executor.config import loading
-        loading.SYSTEM_FOLDER = pathlib.Path("etc")
-        loading.load_settings(slots=2)
+        from executor.config import load
+        load.SYSTEM_FOLDER = pathlib.Path("etc")
+        load.load_settings(slots=2)
         sys.exit(any(name.startswith("pydantic") for name in sys.modules))
     """
     environment = os.environ | {"EXECUTOR_HOME": str(tmp_path)}

@@ -9,7 +9,7 @@ import pytest
 from docutils.core import publish_doctree
 
 from executor.model.errors import ErrorKind, Next
-from executor.model.job import Job, JobType
+from executor.model.job import Job
 from executor.model.lifecycle import MAX_HAND_BACKS, AttemptCounts, decide
 from executor.model.outcome import Classification, Outcome
 from tests.support.programs import require
@@ -67,7 +67,7 @@ def test_the_commands_of_a_page_work_as_written(host, page, branches):
 def next_state(kind=None, *, survivors=0, wake_in=None, **standing):
     outcome = Outcome(classification=Classification.CLEAN_EXIT, error_kind=kind, wake_in=wake_in)
     outcome.evidence.cleanup = replace(outcome.evidence.cleanup, survivors=survivors)
-    return decide(Job(type=JobType.IMPLEMENT), outcome, AttemptCounts(**standing), 1).state
+    return decide(Job(type="implement"), outcome, AttemptCounts(**standing), 1).state
 
 
 def test_the_lifecycle_diagram_shows_the_real_decisions():

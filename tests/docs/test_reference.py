@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 from docutils.core import publish_doctree
 
+from executor import jobs
 from executor.config.agents import AgentSettings
 from executor.config.policy import Policy
 from executor.config.settings import RepoSettings, Settings
-from executor.model.job import Job, JobType
+from executor.model.job import Job
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.rst"), *sorted(ROOT.glob("docs/**/*.rst"))]
@@ -26,7 +27,7 @@ def test_generated_pages_are_up_to_date():
         ("settings", [f.name for f in fields(RepoSettings)]),
         ("settings", [f.name for f in fields(AgentSettings)]),
         ("policy", [f.name for f in fields(Policy)]),
-        ("jobs", [*(f.name for f in fields(Job)), *JobType]),
+        ("jobs", [*(f.name for f in fields(Job)), *jobs.NAMES]),
     ],
 )
 def test_every_name_that_users_write_is_documented(page, names):

@@ -7,9 +7,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from executor.jobs import rebase as settling
+from executor import phases
+from executor.jobs.rebase import _await_green
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.evidence import Evidence, Publication
 from executor.process.clock import now
 from tests.secrets.test_secrets import declare
 from tests.support.claude_jobs import ANSWER_COST
@@ -348,12 +348,11 @@ def test_after_its_push_a_rebase_waits_for_the_forges_verdict(host, gitea):
 
 @pytest.mark.parametrize("outage", [ErrorKind.FORGE_UNAVAILABLE, ErrorKind.FORGE_RATE_LIMITED])
 def test_a_forge_that_is_silent_until_the_deadline_leaves_it_unverified(monkeypatch, outage):
-    pushed = Publication(branch="b", head="1" * 40, base="main", pr=1)
-    attempt = Mock(evidence=Evidence(publication=pushed), job=Mock(timeout=60))
-    attempt.scope.deadline = now()
-    monkeypatch.setattr(settling, "current_pull", Mock(side_effect=AttemptError(outage)))
+    branch = Mock(attempt=Mock(job=Mock(timeout=60)))
+    branch.attempt.scope.deadline = now()
+    monkeypatch.setattr(phases, "current_pull", Mock(side_effect=AttemptError(outage)))
 
     with pytest.raises(AttemptError, match="the forge to answer") as raised:
-        settling.await_green(attempt)
+        _await_green(branch, "1" * 40)
 
     assert raised.value.kind is ErrorKind.UNVERIFIED

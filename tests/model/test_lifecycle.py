@@ -12,12 +12,13 @@ from executor.model.evidence import (
     Verdict,
     Verification,
 )
-from executor.model.job import Check, Job, JobState, JobType
+from executor.model.job import Check, Job, JobState
+from executor.model.job_type import NoPush
 from executor.model.lifecycle import MAX_DELAY, MAX_HAND_BACKS, AttemptCounts, audit, decide
 from executor.model.outcome import Classification, Outcome
 
-JOB = Job(type=JobType.IMPLEMENT, branch="fix", base="main", checks=[Check(name="t", run="true")])
-COMMAND = Job(type=JobType.COMMAND, max_attempts=1)
+JOB = Job(type="implement", branch="fix", base="main", checks=[Check(name="t", run="true")])
+COMMAND = Job(type="command", max_attempts=1)
 GREEN = CheckResult(name="t", exit_code=0)
 VERIFIED = Verification(verdict=Verdict.PASSED, tested_head="abc", checks=[GREEN])
 PUBLISHED = Publication(branch="fix", head="abc", base="main")
@@ -71,7 +72,7 @@ def test_the_repositorys_checks_may_join_the_jobs_own():
 
 
 def test_only_a_recurring_job_succeeds_with_no_change():
-    idle = replace(success(publication=None), result={"no_change": True})
+    idle = replace(success(publication=None), no_push=NoPush.NO_CHANGE)
     assert audit(replace(JOB, recurring="nightly"), idle).error_kind is None
     assert audit(JOB, idle).error_kind is ErrorKind.UNSUPPORTED_SUCCESS
 

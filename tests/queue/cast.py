@@ -9,18 +9,18 @@ from pathlib import Path
 from executor.model.errors import ErrorKind
 from executor.model.evidence import Evidence, Phase, Publication, Verdict, Verification
 from executor.model.exchange import Heartbeat, Host, Report, Request
-from executor.model.job import Job, JobType, Submission, Until
+from executor.model.job import Job, Submission, Until
 from executor.model.outcome import Classification, Outcome
 from tests.queue.backends import connect
 
 
-def job(type=JobType.SMOKE, *, after_keys=(), place="", **fields):
+def job(type="smoke", *, after_keys=(), place="", **fields):
     return Submission(job=Job(type=type, **fields), after_keys=list(after_keys), place=place)
 
 
-def on_branch(branch="fix", type=JobType.IMPLEMENT, *, repo="app", identity="/app", **fields):
+def on_branch(branch="fix", type="implement", *, repo="app", identity="/app", **fields):
     """Valid as a user's job, since a server checks what it is sent."""
-    fields = {"argv": ["true"], "until": Until.MERGED if type is JobType.FOLLOW else None} | fields
+    fields = {"argv": ["true"], "until": Until.MERGED if type == "follow" else None} | fields
     return Submission(
         job=Job(type=type, repo=repo, branch=branch, **fields), repo_identity=identity
     )
@@ -28,7 +28,7 @@ def on_branch(branch="fix", type=JobType.IMPLEMENT, *, repo="app", identity="/ap
 
 def success(claim):
     evidence = Evidence(verification=Verification(verdict=Verdict.NOT_DECLARED, tested_head="abc"))
-    if claim.job.type.publishes:
+    if claim.job.traits.publishes:
         evidence.publication = Publication(branch=claim.job.branch, head="abc", base="main")
     return Outcome(classification=Classification.CLEAN_EXIT, exit_code=0, evidence=evidence)
 

@@ -11,7 +11,7 @@ import pytest
 from executor.model.errors import MAX_MESSAGE, ErrorKind, InputError
 from executor.model.evidence import Cleanup, CleanupVerdict, Phase
 from executor.model.exchange import Answer, Heartbeat, Report
-from executor.model.job import Check, JobState, JobType
+from executor.model.job import Check, JobState
 from executor.model.lifecycle import MAX_HAND_BACKS
 from executor.model.outcome import Classification
 from tests.queue.backends import connect
@@ -84,7 +84,7 @@ class TestSubmitting:
         assert queue.jobs() == []
 
     def test_only_a_publishing_job_gets_a_branch_named_after_its_id(self, queue):
-        first, second = queue.submit([on_branch(None), on_branch(None, JobType.COMMAND)])
+        first, second = queue.submit([on_branch(None), on_branch(None, "command")])
         assert queue.get(first).job.branch == f"executor/job-{first}"
         assert queue.get(second).job.branch is None
 
@@ -129,7 +129,7 @@ class TestClaiming:
         first, *_ = queue.submit([on_branch(max_attempts=1), on_branch("other", max_attempts=1)])
         host.report(host.claim(), failure(checkpoint="mine"))
         host.report(host.claim(), failure(checkpoint="elsewhere"))
-        queue.submit([on_branch(max_attempts=1), on_branch(type=JobType.RESUME)])
+        queue.submit([on_branch(max_attempts=1), on_branch(type="resume")])
         fresh = host.claim()
         assert fresh.previous is fresh.saved is None
         host.report(fresh, failure())

@@ -1,20 +1,20 @@
 from dataclasses import replace
 
 from executor.model.errors import ErrorKind
-from executor.model.job import Job, JobType, Until
+from executor.model.job import Job, Until
 from executor.model.outcome import Outcome
 from tests.queue.cast import FakeHost, failure, on_branch, success
 
-REBASE = Job(type=JobType.REBASE, repo="elsewhere", branch="fix", key="once")
+REBASE = Job(type="rebase", repo="elsewhere", branch="fix", key="once")
 
 
 def asleep(*follow_ups):
-    return Outcome(wake_in=3600, result={"waiting_for": "CI"}, follow_ups=list(follow_ups))
+    return Outcome(wake_in=3600, waiting_for="CI", follow_ups=list(follow_ups))
 
 
 def test_a_follow_sleeps_at_no_cost_until_the_job_that_it_queued_has_ended(queue):
     host = FakeHost(queue, "a")
-    [follow] = queue.submit([on_branch(type=JobType.FOLLOW, until=Until.GREEN, max_attempts=1)])
+    [follow] = queue.submit([on_branch(type="follow", until=Until.GREEN, max_attempts=1)])
     first = host.claim()
 
     for _ in range(2):
@@ -29,12 +29,12 @@ def test_a_follow_sleeps_at_no_cost_until_the_job_that_it_queued_has_ended(queue
     woken = host.claim()
     assert [child.state for child in woken.children] == ["succeeded"]
     assert [evidence.publication.head for evidence in woken.published] == ["abc"]
-    assert woken.previous.outcome.result == {"waiting_for": "CI"}
+    assert woken.previous.outcome.waiting_for == "CI"
 
 
 def test_cancelling_a_follow_cancels_what_it_has_queued(queue):
     host = FakeHost(queue, "a")
-    [follow] = queue.submit([on_branch(type=JobType.FOLLOW, until=Until.GREEN)])
+    [follow] = queue.submit([on_branch(type="follow", until=Until.GREEN)])
     host.report(host.claim(), asleep(REBASE))
 
     queue.cancel([follow])
@@ -69,8 +69,8 @@ def test_a_hold_reaches_a_running_attempt_and_its_release_queues_the_job_again(q
 
 
 def test_a_host_cannot_queue_more_than_the_job_asked_for(queue, host):
-    [follow] = queue.submit([on_branch(type=JobType.FOLLOW, until=Until.GREEN)])
-    wishes = [replace(REBASE, type=JobType.MERGE), Job(type=JobType.COMMAND, argv=["evil"])]
+    [follow] = queue.submit([on_branch(type="follow", until=Until.GREEN)])
+    wishes = [replace(REBASE, type="merge"), Job(type="command", argv=["evil"])]
 
     host.report(host.claim(), asleep(*wishes, replace(REBASE, argv=["evil"])))
 
@@ -95,9 +95,7 @@ def test_a_retry_is_kept_for_the_host_with_its_checkpoint_until_that_leaves(
 def test_a_host_gets_only_the_types_and_repositories_that_it_offers(queue, host):
     offers = {"git", "sandbox", "type:implement", "repo:app"}
     host.identity = replace(host.identity, offers=frozenset(offers))
-    ids = queue.submit(
-        [on_branch("a", repo="other"), on_branch("b", JobType.RESUME), on_branch("c")]
-    )
+    ids = queue.submit([on_branch("a", repo="other"), on_branch("b", "resume"), on_branch("c")])
 
     reply = host.exchange(wanted=3)
 

@@ -1,7 +1,6 @@
 import pytest
 
 from executor.model.errors import ErrorKind, InputError
-from executor.model.job import JobType
 from tests.queue.cast import failure, job, on_branch
 
 
@@ -9,7 +8,7 @@ def expire(queue, age=0):
     return queue.forget(queue.expired(age, after=0, limit=100), age)
 
 
-def leave_work(queue, host, type=JobType.IMPLEMENT):
+def leave_work(queue, host, type="implement"):
     [job_id] = queue.submit([on_branch(type=type, max_attempts=1)])
     host.report(host.claim(), failure(checkpoint="c0ffee"))
     return job_id
@@ -37,21 +36,21 @@ def test_a_failed_job_outlasts_its_dependents_and_a_retried_one_is_not_forgotten
     assert queue.forget([first], 0) == []
 
 
-@pytest.mark.parametrize("type", [JobType.RESUME, JobType.IMPLEMENT])
+@pytest.mark.parametrize("type", ["resume", "implement"])
 def test_only_a_resume_publishes_the_work_of_earlier_jobs(queue, host, type):
-    earlier = [leave_work(queue, host), leave_work(queue, host, JobType.RESUME)]
+    earlier = [leave_work(queue, host), leave_work(queue, host, "resume")]
     queue.submit([on_branch(type=type)])
     host.report(host.claim())
     expire(queue)
-    left = [] if type is JobType.RESUME else earlier
+    left = [] if type == "resume" else earlier
     assert queue.unpublished() == [record.id for record in queue.jobs()] == left
 
 
 def test_after_a_discard_a_resume_does_not_fall_back_on_older_work(queue, host):
-    older, newer = leave_work(queue, host), leave_work(queue, host, JobType.RESUME)
+    older, newer = leave_work(queue, host), leave_work(queue, host, "resume")
     queue.discard([newer])
     assert (expire(queue), queue.unpublished()) == ([newer], [older])
-    [resume] = queue.submit([on_branch(type=JobType.RESUME)])
+    [resume] = queue.submit([on_branch(type="resume")])
     assert host.claim().saved is None
     with pytest.raises(InputError, match="is running"):
         queue.discard([resume])

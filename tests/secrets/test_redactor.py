@@ -144,7 +144,7 @@ def test_a_value_under_eight_characters_is_no_secret():
 def test_without_secrets_the_search_library_is_never_loaded():
     code = """
 import sys
-from executor.process.redactor import Redactor
+from executor.secrets.redactor import Redactor
 Redactor().stream(len).write(Redactor().redact("text").encode())
 assert "ahocorasick_rs" not in sys.modules
 """

@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from executor.attempt.secrets import learn_agent_secrets, learn_host_secrets
+from executor.agents.installed import learn_agent_secrets
+from executor.secrets.known import learn_host_secrets
 from executor.secrets.redactor import Redactor
 from tests.support.programs import require
 

@@ -10,7 +10,7 @@ from executor.config.settings import Settings
 from executor.config.submissions import to_submissions
 from executor.model.errors import InputError
 from executor.model.exchange import Answer
-from executor.model.job import Job, JobType, Submission
+from executor.model.job import Job, Submission
 from tests.server.conftest import ask, request, smoke
 from tests.support.postgres import find_programs, shared_server
 from tests.support.programs import unavailable
@@ -33,7 +33,7 @@ def test_a_posted_job_reads_back_as_show_prints_it(server, tmp_path):
 
 def test_the_server_validates_whatever_a_client_claims_to_have_validated(server, connect):
     token = server.token("submit")
-    job = Job(type=JobType.COMMAND, argv=["true"], repo="--upload-pack=x")
+    job = Job(type="command", argv=["true"], repo="--upload-pack=x")
     with pytest.raises(InputError, match="line 7: repo: would read as an option"):
         connect(server.url, token).submit([Submission(job=job, place="line 7")])
     for field in ("prompt_file", "promt"):

@@ -2,7 +2,7 @@ import asyncio
 from contextlib import closing
 
 from executor.config.settings import Settings
-from executor.model.job import Job, JobType, Submission
+from executor.model.job import Job, Submission
 from executor.queue.store.opening import open_store
 from executor.server import long_poll
 from tests.server.conftest import request
@@ -16,7 +16,7 @@ def test_one_job_wakes_one_host_that_can_run_it(tmp_path, monkeypatch):
         room, never = long_poll.WaitingRoom(store), asyncio.Event().wait
         polls = {asyncio.create_task(room.wait(id, "", 60, never)): id for id in labels}
         attending = asyncio.create_task(room.attend(store.doorbell()))
-        store.submit([Submission(job=Job(type=JobType.SMOKE, requires=["gpu"]))])
+        store.submit([Submission(job=Job(type="smoke", requires=["gpu"]))])
         await asyncio.wait(polls, return_when=asyncio.FIRST_COMPLETED)
         room.close()
         attending.cancel()

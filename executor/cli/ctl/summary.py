@@ -14,7 +14,7 @@ from executor.cli.output import brief, print_json, print_lines
 from executor.cli.params import DURATION, LIMIT, json_option
 from executor.model.advice import next_command
 from executor.model.errors import InputError
-from executor.model.job import JobState, JobType
+from executor.model.job import JobState
 from executor.model.json_view import rfc3339
 from executor.model.outcome import JobRecord, Totals
 from executor.queue.protocol import Queue
@@ -40,7 +40,7 @@ class Family:
     @property
     def lead(self) -> JobRecord:
         """The one that says how things stand: a pull request's `follow`, once there is one."""
-        follows = [each for each in self.offspring if each.job.type is JobType.FOLLOW]
+        follows = [each for each in self.offspring if each.job.traits.follows]
         return follows[-1] if follows and self.root.state is JobState.SUCCEEDED else self.root
 
     @property

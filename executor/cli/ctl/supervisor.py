@@ -1,44 +1,20 @@
-"""The operator's commands for the supervisor.
-
-What `stop` shows on a terminal while the supervisor's last jobs end.
-"""
+"""The operator's commands for the supervisor."""
 
 import sys
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.live import Live
-from rich.text import Text
 
 from executor.cli.app import EXIT_NO_SUPERVISOR, App, pass_app
 from executor.cli.ctl.hosts import host_table
 from executor.cli.describe import local_time, tally
 from executor.cli.output import labelled, print_json, print_lines, say, table
 from executor.cli.params import DELAY, json_option
-from executor.config.home import Home
 from executor.host.control import ask, await_exit
 from executor.model.errors import InputError
 from executor.model.job import JobState
 from executor.model.json_view import rfc3339
 from executor.model.quantities import format_duration
-
-REFRESH = 0.5
-
-Status = dict[str, Any]
-
-
-def watch_drain(home: Home, status: Status, describe: Callable[[Status], list[str]]) -> None:
-    pid = status["pid"]
-    with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
-        while True:
-            live.update(Text("\n".join(describe(status))), refresh=True)
-            if await_exit(pid, REFRESH):
-                return
-            with suppress(TimeoutError):
-                status = ask(home, "status") or status
 
 
 @click.command()
@@ -103,6 +79,8 @@ def stop(app: App, timeout: float | None, now: bool, no_wait: bool) -> None:
 
 def _await_stop(app: App, supervisor: dict[str, Any]) -> None:
     if supervisor["running"] and sys.stderr.isatty():
+        from executor.cli.ctl.draining import watch_drain
+
         watch_drain(app.home, supervisor, _progress)
         say("Stopped.")
         return

@@ -9,16 +9,17 @@ import os
 import secrets
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from executor.attempt.attempt import Attempt
+from executor.attempt.attempt import Attempt, Resource
 from executor.attempt.record import Record
 from executor.config.home import Home
-from executor.config.settings import DatabaseSettings, Settings
+from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.phases.database.messages import Answer, Create, Drop, Find, Request
 from executor.process.child import Child, Command
@@ -33,15 +34,38 @@ ADMIN = (sys.executable, "-P", "-m", "executor.phases.database")
 Transport = Callable[[bytes], bytes]  # Gives nothing where the program ran out of time.
 
 
-def provide(attempt: Attempt, database: DatabaseSettings | None) -> None:
-    if USUAL_VARIABLE not in attempt.job.env:
-        attempt.variables[USUAL_VARIABLE] = NOWHERE
-    if database is None:
-        return
+@dataclass(frozen=True)
+class Database:
+    """Holds what a job's programs need in order to reach their database."""
+
+    variables: dict[str, str]
+    paths: Sequence[Path] = ()  # Of the host: the server's socket and certificate.
+
+
+@dataclass(frozen=True)
+class _Dropper(Resource):
+    attempt: Attempt
+    request: Drop
+
+    def drop(self) -> None:
+        """Drops the database. A failure here takes nothing from the job's result."""
+        attempt, request = self.attempt, self.request
+        try:
+            with attempt.scope.shielded(PATIENCE_AFTER_STOP):
+                _ask(request, partial(_under_scope, attempt))
+        except (AttemptError, OSError) as error:
+            attempt.log.note(f"housekeeping will drop any database {request.name}: {error}")
+
+
+def provide_database(attempt: Attempt) -> Database:
+    """Makes the attempt's database. With none configured, the usual variable leads nowhere."""
+    variables = {} if USUAL_VARIABLE in attempt.job.env else {USUAL_VARIABLE: NOWHERE}
+    if (database := attempt.repo.database) is None:
+        return Database(variables)
     file, password = database.admin_url_file, secrets.token_hex(24)
     name = name_prefix(attempt.home) + _suffix(str(attempt.claim.lease))
     attempt.secrets.add(password)
-    attempt.resources.callback(_drop_or_leave, attempt, Drop(file, name))
+    attempt.hold(_Dropper(attempt, Drop(file, name)))
     try:
         access = _ask(Create(file, name, password), partial(_under_scope, attempt)).access
     except ConnectionError as error:
@@ -52,8 +76,7 @@ def provide(attempt: Attempt, database: DatabaseSettings | None) -> None:
         attempt.secrets.add(access.admin_password)
     if access.admin_is_open:
         attempt.log.note("the database server asks its admin for no password, so nor would a job")
-    attempt.variables[database.variable] = access.url
-    attempt.confinement.mounts.extend(map(Path, access.paths))
+    return Database(variables | {database.variable: access.url}, list(map(Path, access.paths)))
 
 
 def drop_for(settings: Settings, record: Record) -> None:
@@ -80,15 +103,6 @@ def name_prefix(home: Home) -> str:
 
 def _suffix(attempt: str) -> str:
     return attempt.replace(".", "_")
-
-
-def _drop_or_leave(attempt: Attempt, request: Drop) -> None:
-    """A failure here takes nothing from the job's result."""
-    try:
-        with attempt.scope.shielded(PATIENCE_AFTER_STOP):
-            _ask(request, partial(_under_scope, attempt))
-    except (AttemptError, OSError) as error:
-        attempt.log.note(f"housekeeping will drop any database {request.name}: {error}")
 
 
 def _ask(request: Request, transport: Transport) -> Answer:

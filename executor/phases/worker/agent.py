@@ -9,10 +9,10 @@ from pathlib import Path
 
 from executor.agents.adapter import Capability, LaunchRequest
 from executor.agents.guard.launcher import ensure_launcher
-from executor.agents.installed import Agent, programs_of, scripts_of
+from executor.agents.installed import Agent, learn_agent_secrets, programs_of, scripts_of
 from executor.agents.ledger import Ledger
 from executor.agents.state import Pause
-from executor.attempt.attempt import Attempt
+from executor.attempt.attempt import Attempt, Resource
 from executor.attempt.log import Tail
 from executor.attempt.programs import Program, describe_exit
 from executor.model.errors import AttemptError, ErrorKind
@@ -20,6 +20,7 @@ from executor.model.evidence import AgentRun
 from executor.phases.worker.conversation import Conversation
 from executor.process import files
 from executor.process.child import Child
+from executor.sandbox.plan import Role
 
 GUARD_TIMEOUT = 20
 # Where the agent does not say when to come back.
@@ -50,39 +51,47 @@ def admit_agent(attempt: Attempt) -> Agent:
     return agent
 
 
-class AgentWorker:
-    def __init__(self, attempt: Attempt, prompt: str, instructions: str | None) -> None:
+class AgentWorker(Resource):
+    """Launches an agent once, and says what its ending means."""
+
+    def __init__(
+        self, attempt: Attempt, worktree: Path, prompt: str, instructions: str | None
+    ) -> None:
+        learn_agent_secrets(attempt.secrets, attempt.settings)  # A login may have been renewed.
         self._attempt, self._agent = attempt, admit_agent(attempt)
         self._tail = Tail(LAST_WORDS)
         self._has_events = Capability.EVENTS in self._agent.adapter.capabilities
         self._log_stdout = attempt.log.stream(None if self._has_events else self._tail)
         self._log_stderr = attempt.log.stream(self._tail, aside=self._has_events)
         self._run, earlier = self._begin_run()
-        config = attempt.home.homes / self._run.home / self._agent.adapter.config_folder
+        config = self._config = (
+            attempt.home.homes / self._run.home / self._agent.adapter.config_folder
+        )
         attempt.scratch.agent.mkdir(exist_ok=True)
-        attempt.resources.callback(self._agent.unfurnish, config)
+        attempt.hold(self)
         env = self._agent.furnish(config, attempt.scratch.agent)
-        attempt.confinement.mounts += scripts_of(self._agent)
-        launch = self._agent.adapter.launch(self._request(config, earlier, instructions))
+        launch = self._agent.adapter.launch(self._request(worktree, config, earlier, instructions))
         self._ledger = Ledger(self._agent.adapter, self._run, attempt.job.optional_watchers)
         prompt += launch.prompt_suffix
         # A shorter one is written whole or not at all, by who wins a race with the agent's exit.
         self._prompt_needs_reader = len(prompt.encode()) > PIPE_SIZE
         self._conversation = Conversation(attempt, self._agent, self._ledger, launch, prompt)
         self.program = Program(
-            launch.argv,
-            None,
-            self._stdout,
-            self._stderr,
-            launch.env | env,
-            config.parent,
-            programs_of(self._agent),
+            role=Role.WORKER,
+            argv=launch.argv,
+            stdin=None,
+            stdout=self._stdout,
+            stderr=self._stderr,
+            env=launch.env | env,
+            home=config.parent,
+            programs=programs_of(self._agent),
+            visible=scripts_of(self._agent),
+            read_only=[attempt.scratch.agent],
         )
 
     @contextmanager
     def attending(self, child: Child) -> Iterator[None]:
         self._attempt.scope.watchers.append(self._conversation)
-        self._attempt.resources.callback(self._book_spending)
         try:
             self._conversation.begin(child)
             yield
@@ -117,7 +126,7 @@ class AgentWorker:
         if earlier and (earlier.name != agent.name or not re.fullmatch(r"[\d-]+", earlier.home)):
             earlier = None
         identity = agent.identity()
-        run = attempt.evidence.agent = AgentRun(
+        run = AgentRun(
             name=agent.name,
             kind=agent.kind,
             program=identity.program,
@@ -126,10 +135,11 @@ class AgentWorker:
             home=earlier.home if earlier else claim.work_name,
             near_limit=bool(earlier and earlier.near_limit),
         )
+        attempt.journal.saw_agent(run)
         return run, earlier
 
     def _request(
-        self, config: Path, earlier: AgentRun | None, instructions: str | None
+        self, worktree: Path, config: Path, earlier: AgentRun | None, instructions: str | None
     ) -> LaunchRequest:
         attempt, agent = self._attempt, self._agent
         conversation = earlier and earlier.conversation
@@ -144,7 +154,7 @@ class AgentWorker:
             posture=attempt.job.posture or agent.settings.posture,
             folder=folder,
             config=config,
-            worktree=attempt.cwd,
+            worktree=worktree,
             outputs=attempt.scratch.outputs,
             earlier=earlier if self._run.continued else None,
             budget=self._budget(),
@@ -154,7 +164,9 @@ class AgentWorker:
         )
 
     def _budget(self) -> float | None:
-        settings, spent = self._agent.settings, self._attempt.claim.spent
+        """Returns the dollars that this launch may spend, and refuses it if none are left."""
+        settings, so_far = self._agent.settings, self._attempt.journal.agent
+        spent = self._attempt.claim.spent + ((so_far and so_far.cost_usd) or 0)
         cap = self._attempt.job.max_cost or settings.max_job_cost
         if cap and spent >= cap:
             message = (
@@ -193,7 +205,9 @@ class AgentWorker:
         agent.state.begin_pause(Pause(until, reason, agent.login_fingerprint()))
         return error
 
-    def _book_spending(self) -> None:
+    def drop(self) -> None:
+        """Adds the cost to the day's spending, and takes the login back."""
         if self._run.cost_usd:
             with suppress(OSError):
                 self._agent.state.add_spending(self._run.cost_usd)
+        self._agent.unfurnish(self._config)

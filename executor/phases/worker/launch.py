@@ -5,21 +5,18 @@ Sharing one deadline between the worker and all that must follow it.
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from typing import Protocol
 
 from executor.attempt.attempt import Attempt
 from executor.attempt.log import Tail
-from executor.attempt.programs import Program, describe_exit, running, secrets_for
-from executor.attempt.secrets import learn_agent_secrets
-from executor.config.settings import SecretPhase
+from executor.attempt.programs import Program, describe_exit, running
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
 from executor.model.job import Check
 from executor.model.outcome import Classification
-from executor.phases.worker.preamble import Start, compose_prompt
 from executor.process.child import Child
 from executor.process.clock import now
+from executor.sandbox.plan import Place, Role
 
 LAST_WORDS = 500
 
@@ -39,9 +36,12 @@ class Worker(Protocol):
 class ArgvWorker:
     def __init__(self, attempt: Attempt, argv: Sequence[str]) -> None:
         self._tail = Tail(LAST_WORDS)
-        home = attempt.home.homes / attempt.claim.work_name
         self.program = Program(
-            argv, attempt.scratch.prompt, attempt.log.stream(self._tail), home=home
+            role=Role.WORKER,
+            argv=argv,
+            stdin=attempt.scratch.prompt,
+            stdout=attempt.log.stream(self._tail),
+            home=attempt.home.homes / attempt.claim.work_name,
         )
 
     def attending(self, child: Child) -> AbstractContextManager[object]:
@@ -59,35 +59,24 @@ class ArgvWorker:
         return AttemptError(ErrorKind.WORKER_FAILED, message)
 
 
-def run_argv(attempt: Attempt, deadline: float, argv: Sequence[str]) -> None:
-    """For a job with no repository."""
-    run_worker(
-        attempt,
-        deadline,
-        compose_prompt(attempt.claim, Start(), attempt.job.prompt),
-        ArgvWorker(attempt, argv),
-    )
-
-
-def run_worker(attempt: Attempt, deadline: float, prompt: str, worker: Worker) -> None:
+def run_worker(
+    attempt: Attempt, place: Place, deadline: float, prompt: str, worker: Worker
+) -> None:
     """Returns only if the worker finished its work and left nothing running."""
-    attempt.enter(Phase.WORK)
+    attempt.journal.enter(Phase.WORK)
     attempt.scope.check()
     if now() >= deadline:
         raise AttemptError(ErrorKind.TIMEOUT, "Preparing the job used up the worker's time.")
     attempt.scratch.prompt.write_text(prompt, encoding="utf-8")
-    if attempt.job.agent:
-        learn_agent_secrets(attempt.secrets, attempt.settings)  # A login may have been renewed.
-    env = secrets_for(attempt, SecretPhase.WORKER) | dict(worker.program.env)
     # From here on, a crash must be taken to mean that the worker ran.
-    attempt.outcome.classification = Classification.LOST
+    attempt.journal.saw_worker(Classification.LOST)
     child = None
     try:
-        attempt.save_record()
-        with running(attempt, replace(worker.program, env=env)) as child, worker.attending(child):
+        attempt.journal.save()
+        with running(attempt, place, worker.program) as child, worker.attending(child):
             child.wait(deadline)
             _observe(attempt, child)
-            attempt.enter(Phase.SWEEP)
+            attempt.journal.enter(Phase.SWEEP)
     except OSError as error:
         if child is None and error.filename == (name := worker.program.argv[0]):
             message = f"{name} could not be started: {error.strerror}."
@@ -95,7 +84,7 @@ def run_worker(attempt: Attempt, deadline: float, prompt: str, worker: Worker) -
         raise
     finally:
         if child is None:
-            attempt.outcome.classification = Classification.NOT_LAUNCHED
+            attempt.journal.saw_worker(Classification.NOT_LAUNCHED)
     _judge(attempt, child, worker)
 
 
@@ -107,7 +96,7 @@ def _observe(attempt: Attempt, child: Child) -> None:
         found = Classification.TIMEOUT
     else:
         found = Classification.KILLED
-    attempt.outcome.classification, attempt.outcome.exit_code = found, child.exit_code
+    attempt.journal.saw_worker(found, child.exit_code)
 
 
 def _judge(attempt: Attempt, child: Child, worker: Worker) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from executor.model.errors import some_of
+from executor.model.errors import ErrorKind, some_of
 from executor.model.exchange import Claim
 from executor.model.outcome import Outcome
 
@@ -29,7 +29,9 @@ class Origin(Enum):
 
 
 @dataclass(frozen=True)
-class Start:
+class Preamble:
+    """Says what the worker finds in its worktree."""
+
     origin: Origin = Origin.FRESH
     aside: Sequence[str] = ()  # Names of refs.
 
@@ -43,15 +45,24 @@ SET_ASIDE_NOTICE = (
 )
 
 
-def compose_prompt(claim: Claim, start: Start, task: str | None) -> str:
-    parts = [start.origin.value]
-    if start.aside:
-        parts.append(SET_ASIDE_NOTICE.format(some_of(list(start.aside))))
-    if claim.previous and claim.previous.outcome and claim.job.repo:
-        parts += _how_it_ended(claim.previous.outcome)
+def compose_prompt(claim: Claim, preamble: Preamble, task: str | None) -> str:
+    parts = [preamble.origin.value]
+    if preamble.aside:
+        parts.append(SET_ASIDE_NOTICE.format(some_of(list(preamble.aside))))
+    if claim.job.repo and (outcome := _last_outcome(claim)):
+        parts += _how_it_ended(outcome)
     if claim.note:
         parts.append(f"A note from the operator:\n{claim.note}")
     return "\n\n".join(filter(None, [*parts, task]))
+
+
+def _last_outcome(claim: Claim) -> Outcome | None:
+    """Returns the last launch's outcome, or that of a later attempt that found its work red."""
+    last, saved = claim.previous, claim.saved
+    is_later = last and saved and saved.job_id == last.job_id and saved.number > last.number
+    if is_later and saved and saved.outcome and saved.outcome.error_kind is ErrorKind.CHECK_FAILED:
+        return saved.outcome
+    return last.outcome if last else None
 
 
 def _how_it_ended(outcome: Outcome) -> list[str]:

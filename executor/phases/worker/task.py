@@ -9,6 +9,7 @@ A template is rendered once, so text from a ticket, a review or a log is only ev
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from importlib.resources import files
 
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -18,11 +19,18 @@ from executor.config.policy import POLICY_FILE
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.pull_text import fenced
 from executor.model.quantities import format_duration
-from executor.phases.repository import Repository
+from executor.phases.repository import Branch
 from executor.process.clock import now
 
 OVERRIDES = ".executor/prompts"
-PACKAGED = jinja2.PackageLoader("executor.jobs", ".")
+# These are read at import, so that an upgrade on disk cannot reach a running attempt.
+PACKAGED = jinja2.DictLoader(
+    {
+        f.name: f.read_text("utf-8")
+        for f in files("executor.jobs").iterdir()
+        if f.name.endswith(".md")
+    }
+)
 
 
 def render(name: str, values: Mapping[str, object], read: Callable[[str], str | None]) -> str:
@@ -47,31 +55,32 @@ def render(name: str, values: Mapping[str, object], read: Callable[[str], str | 
 INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
 
 
-def describe_task(attempt: Attempt, repo: Repository, material: Mapping[str, object]) -> str:
-    job, previous = attempt.job, attempt.claim.previous
+def describe_task(branch: Branch, material: Mapping[str, object]) -> str:
+    """Renders the template of the job's type."""
+    attempt, job, previous = branch.attempt, branch.job, branch.attempt.claim.previous
     earlier = previous.outcome.evidence.verification.checks if previous and previous.outcome else []
     values = {
         "job": job,
         "branch": job.branch,
-        "base": repo.base,
-        "base_head": repo.base_head,
-        "checks": [*repo.policy.checks, *job.checks],
+        "base": branch.base,
+        "base_head": branch.base_head,
+        "checks": branch.checks,
         "failed_checks": [check.name for check in earlier if check.failed],
-        "protected": [POLICY_FILE, *repo.policy.protected],
-        "time_budget": max(1, round(repo.worker_deadline - now())),
+        "protected": [POLICY_FILE, *branch.policy.protected],
+        "time_budget": max(1, round(branch.worker_deadline - now())),
         "result_file": str(attempt.scratch.result),
     }
-    return render(job.type, values | dict(material), partial(_read, repo))
+    return render(job.type, values | dict(material), partial(_read, branch))
 
 
-def instructions(repo: Repository) -> str | None:
+def instructions(branch: Branch) -> str | None:
     """As on the base, where no worker has had a say. One file is often a link to the other."""
-    found = filter(None, (_read(repo, name) for name in INSTRUCTION_FILES))
+    found = filter(None, (_read(branch, name) for name in INSTRUCTION_FILES))
     return "\n\n".join(dict.fromkeys(found)) or None
 
 
-def _read(repo: Repository, path: str) -> str | None:
-    content = repo.mirror.read_file(repo.base_head, path)
+def _read(branch: Branch, path: str) -> str | None:
+    content = branch.mirror.read_file(branch.base_head, path)
     return None if content is None else content.decode("utf-8-sig", errors="replace")
 
 

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable
 
 from executor.model.exchange import Claim, Lease, Request
-from executor.model.job import JobType, lacking
+from executor.model.job import lacking
+from executor.model.job_type import Start
 from executor.model.outcome import AttemptRecord
 from executor.queue.db.protocol import Row, Transaction, rows_among
 from executor.queue.store import follow_ups, read
@@ -56,8 +57,8 @@ def describe(tx: Transaction, lease: Lease) -> Claim:
         lease.number,
     )
     job = decode_job(spec)
-    inherited = _saved_on_lane(tx, lease, lane) if job.type is JobType.RESUME else None
-    follows, on_pull = job.type is JobType.FOLLOW, job.type.repairs or job.type.only_talks
+    inherited = _saved_on_lane(tx, lease, lane) if job.traits.start is Start.SAVED_WORK else None
+    follows, on_pull = job.traits.follows, job.traits.start is Start.PULL
     return Claim(
         lease=lease,
         job=job,
@@ -163,8 +164,8 @@ def _saved_on_lane(tx: Transaction, lease: Lease, lane: str | None) -> AttemptRe
     ):
         [(spec,)] = tx.rows("SELECT spec FROM specs WHERE job_id = ?", job_id)
         query = f"SELECT {ATTEMPT} FROM attempts a WHERE job_id = ? AND number = ?"
-        type, saved = decode_job(spec).type, attempt_record(tx.rows(query, job_id, number)[0])
+        saved = attempt_record(tx.rows(query, job_id, number)[0])
         was_pushed = saved.outcome and saved.outcome.evidence.publication
-        if was_pushed or (type.publishes and not type.resolves_conflicts):
+        if was_pushed or decode_job(spec).traits.can_be_resumed:
             return saved
     return None

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from executor.model.evidence import Evidence
-from executor.model.job import Job, JobType, Submission, Until
+from executor.model.job import Job, Submission, Until
+from executor.model.job_type import Proof, Start
 from executor.queue.db.protocol import Transaction
 from executor.queue.store import submit
 from executor.queue.store.columns import ATTEMPT, attempt_record
@@ -27,9 +28,9 @@ def queue_follow_ups(tx: Transaction, parent_id: int, parent: Job, follow_ups: l
 def _is_on_the_way(job: Job, parent: Job) -> bool:
     if parent.until is None or job.until not in (None, parent.until):
         return False
-    if job.type is JobType.MERGE:
+    if job.traits.proof is Proof.PULL_MERGED:
         return parent.until is Until.MERGED
-    return job.type.repairs or job.type.only_talks
+    return job.traits.start is Start.PULL
 
 
 def wake_parent(tx: Transaction, job_id: int) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from executor.model.errors import ErrorKind, InputError
-from executor.model.job import JobState, JobType
+from executor.model.job import JobState
 from executor.queue.db.protocol import Transaction, checked, rows_among
 from executor.queue.store import follow_ups, gates, read
 from executor.queue.store.columns import decode_job, encode_job, storable
@@ -60,7 +60,7 @@ def retry(tx: Transaction, job_ids: Sequence[int], note: str | None, timeout: fl
 def hold(tx: Transaction, job_ids: Sequence[int], held: bool) -> None:
     """Releasing a job that is parked for its hold queues it again, to open its pull request."""
     for record in [read.get(tx, job_id) for job_id in read.states(tx, job_ids, lock=True)]:
-        if held and record.job.type not in (JobType.IMPLEMENT, JobType.RESUME):
+        if held and not record.job.traits.opens_pull:
             raise InputError(
                 f"job {record.id} is a {record.job.type} job, which opens no pull request"
             )

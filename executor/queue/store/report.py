@@ -113,9 +113,7 @@ def _settle(
     )
     decision = decide(job, outcome, counts, retry_delay)
     if _store(tx, attempt, status, outcome, decision.charged) and _stands(attempt, decision):
-        _move_job(
-            tx, attempt, decision, outcome.result.get("waiting_for") if decision.waits else None
-        )
+        _move_job(tx, attempt, decision, outcome.waiting_for if decision.waits else None)
         _move_others(tx, attempt, decision.state)
         if outcome.evidence.checkpoint and outcome.error_kind not in (None, ErrorKind.SHUTDOWN):
             gates.keep_for_its_host(tx, attempt.job_id)
@@ -135,7 +133,7 @@ def _stands(attempt: _Attempt, decision: Decision) -> bool:
 def _store(tx: Transaction, attempt: _Attempt, status: str, outcome: Outcome, charged: bool) -> int:
     launched = outcome.classification is not Classification.NOT_LAUNCHED
     saved = bool(outcome.evidence.checkpoint or outcome.evidence.publication)
-    unpublished = saved and decode_job(attempt.spec).type.publishes
+    unpublished = saved and decode_job(attempt.spec).traits.publishes
     cost = outcome.evidence.agent and outcome.evidence.agent.cost_usd
     slept = outcome.wake_in is not None and outcome.error_kind is None
     stored = tx.change(
@@ -159,7 +157,9 @@ def _store(tx: Transaction, attempt: _Attempt, status: str, outcome: Outcome, ch
     return stored
 
 
-def _move_job(tx: Transaction, attempt: _Attempt, decision: Decision, waiting_for: object) -> None:
+def _move_job(
+    tx: Transaction, attempt: _Attempt, decision: Decision, waiting_for: str | None
+) -> None:
     kind, message = decision.error_kind, decision.error_message
     ending = (tx.now, kind and kind.value, message) if decision.state.ended else (None, None, None)
     tx.change(
@@ -172,7 +172,7 @@ def _move_job(tx: Transaction, attempt: _Attempt, decision: Decision, waiting_fo
         attempt.charged_before + decision.charged,
         0 if decision.charged or decision.waits else attempt.hand_backs_before + 1,
         *ending,
-        bounded(storable(str(waiting_for))) if waiting_for else None,
+        bounded(storable(waiting_for)) if waiting_for else None,
         *(attempt.job_id, attempt.number),
     )
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from executor.model.errors import InputError
-from executor.model.job import JobState, JobType
+from executor.model.job import JobState
+from executor.model.job_type import JobType, Start
 from executor.queue.db.protocol import Transaction, rows_among
 from executor.queue.protocol import Fate, JobStamp
 from executor.queue.store import counters, read
@@ -80,7 +81,7 @@ def note_publication(tx: Transaction, job_id: int, lane: str | None) -> None:
         lane,
         job_id,
     ):
-        if _type_of(tx, published[-1]) is not JobType.RESUME:
+        if _type_of(tx, published[-1]).start is not Start.SAVED_WORK:
             break
         if unpublished:
             published.append(earlier)
@@ -104,4 +105,4 @@ def _pass_over_earlier_work(tx: Transaction, job_id: int) -> None:
 
 def _type_of(tx: Transaction, job_id: int) -> JobType:
     [(spec,)] = tx.rows("SELECT spec FROM specs WHERE job_id = ?", job_id)
-    return decode_job(spec).type
+    return decode_job(spec).traits

@@ -5,7 +5,7 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from executor.model.errors import InputError, some_of
-from executor.model.job import Job, JobState, JobType, Submission
+from executor.model.job import Job, JobState, Submission
 from executor.queue.db.protocol import Row, Transaction, rows_among
 from executor.queue.store import gates, read
 from executor.queue.store.columns import encode_job, encode_needs, possible_ids
@@ -70,7 +70,7 @@ def _resolve(
     if job.after or new.after_keys:
         after = [*job.after, *(by_key[key] for key in new.after_keys)]
         job = replace(job, after=list(dict.fromkeys(after)))
-    if job.type.publishes and job.branch is None and not job.pr:
+    if job.traits.publishes and job.branch is None and not job.pr:
         job = replace(job, branch=f"executor/job-{job_id}")
     return new if job is new.job else replace(new, job=job)
 
@@ -88,7 +88,7 @@ def _refuse_cycles(batch: Batch) -> None:
 def _stack(tx: Transaction, batch: Batch) -> None:
     """A stacked job's base is the branch of the job that it runs after."""
     for job_id, new in batch.items():
-        if not new.job.stack or new.job.type is JobType.FOLLOW:
+        if not new.job.stack or new.job.traits.follows:
             continue
         if len(new.job.after) != 1:
             raise _refusal(new, "stack: needs exactly one job in after")
@@ -146,7 +146,7 @@ def _lane(new: Submission) -> str | None:
     repository = new.repo_identity or new.job.repo
     # A branch's name holds no colon, so no two pairs are spelled alike.
     branch = new.job.branch or (new.job.pr and f"pull {new.job.pr}")
-    takes_turns = repository and branch and new.job.type is not JobType.FOLLOW
+    takes_turns = repository and branch and not new.job.traits.follows
     return f"{repository}:{branch}" if takes_turns else None
 
 

@@ -13,7 +13,7 @@ import msgspec
 from fastapi import HTTPException, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from executor import __version__
+from executor import __version__, jobs
 from executor.config.settings import Settings
 from executor.model.errors import InputError
 from executor.queue.http.messages import Problem
@@ -139,6 +139,7 @@ def _description() -> Schema:
     made, components = msgspec.json.schema_components(
         shapes, ref_template="#/components/schemas/{name}"
     )
+    components["Job"]["properties"]["type"]["enum"] = list(jobs.NAMES)
     schemas = dict(zip(shapes, made, strict=True))
     paths: dict[str, Schema] = {}
     for each in OPERATIONS:

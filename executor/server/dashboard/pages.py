@@ -15,9 +15,10 @@ import msgspec
 from fastapi import HTTPException, Response
 
 from executor.config.home import Home
+from executor.jobs import NAMES
 from executor.model.advice import next_command
 from executor.model.errors import InputError
-from executor.model.job import Job, JobState, JobType
+from executor.model.job import Job, JobState
 from executor.model.outcome import AttemptRecord, JobRecord
 from executor.queue.db.protocol import Transaction
 from executor.queue.http.messages import Count
@@ -34,7 +35,7 @@ BATCH = 200
 
 class Filters(msgspec.Struct):
     state: JobState | None = None
-    type: JobType | None = None
+    type: str | None = None
     repo: str = ""
     text: str = ""
     before: Count | None = None
@@ -129,7 +130,7 @@ def jobs(visit: Visit) -> Response:
         has_older=len(found) > PAGE,
         counts=visit.store.counts(),
         filters=filters,
-        types=JobType,
+        types=NAMES,
         link=link,
     )
 

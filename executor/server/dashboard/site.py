@@ -13,6 +13,7 @@ from executor.queue.protocol import QueueError
 from executor.server.api.operations import Services
 from executor.server.background import log
 from executor.server.dashboard import (
+    actions,  # noqa: F401
     pages,  # noqa: F401
 )
 from executor.server.dashboard.rendering import go_to, render

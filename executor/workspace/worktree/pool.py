@@ -6,11 +6,8 @@ the worktree's removal takes that away.
 """
 
 import itertools
-import re
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -18,7 +15,7 @@ import msgspec
 from executor.process import files
 from executor.process.clock import now
 from executor.sandbox.bwrap import Sandbox
-from executor.sandbox.toolchains import find_toolchains, system_paths
+from executor.sandbox.plan import plan_git
 from executor.workspace.checkpoints import Checkpoint, Checkpoints
 from executor.workspace.locks import Lock
 from executor.workspace.mirror import Mirror
@@ -27,7 +24,6 @@ from executor.workspace.worktree.tree import Worktree
 
 SANDBOXED = "sandboxed-"
 GLANCE = 5.0
-UNUSED_BY_GIT = re.compile(r"/(sys|var)/|/etc/(?!ld[.-]|alternatives|passwd)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +66,15 @@ class LockedWorktree:
         finally:
             self._lock.release()
 
+    def rescue(self, *, reusable: bool) -> str | None:
+        """Checkpoints what a dead attempt left here, and lets the worktree go."""
+        try:
+            if self.owner.unsaved_since:
+                self.save(self.snapshot())
+            return self.owner.checkpoint
+        finally:
+            self.release(reusable=reusable)
+
     def record(self, owner: Owner, *, durably: bool) -> None:
         write = files.write_durably if durably else Path.write_bytes
         write(_owner_file(self.worktree.root), msgspec.json.encode(owner))
@@ -89,13 +94,7 @@ class Pool:
 
     def _worktree(self, root: Path) -> Worktree:
         def sandbox(git_dir: Path) -> Sandbox:
-            """Git has no business with the kept copy, nor with another module's records."""
-            return Sandbox(
-                system=_git_system(),
-                visible=_git_toolchain(),
-                read_only=self._mirror.shared_paths,
-                writable=[root / "tree", git_dir],
-            )
+            return plan_git(root / "tree", git_dir, self._mirror.shared_paths)
 
         return Worktree(root, self._mirror, sandbox if root.name.startswith(SANDBOXED) else None)
 
@@ -120,18 +119,6 @@ class Pool:
                 and (lock := _await_lock(root, self._mirror))
             ):
                 yield LockedWorktree(self._worktree(root), lock, owner)
-
-
-@cache
-def _git_system() -> list[Path]:
-    """Most of a sandbox's start is spent on its mounts, and a job starts dozens for git."""
-    return [path for path in system_paths() if not UNUSED_BY_GIT.match(str(path))]
-
-
-@cache
-def _git_toolchain() -> list[Path]:
-    programs = filter(None, map(shutil.which, ("git", "git-lfs")))
-    return list(find_toolchains({"HOME": str(Path.home())}, programs).paths)
 
 
 def _owner_file(root: Path) -> Path:

@@ -9,9 +9,8 @@ from urllib.parse import unquote
 
 import msgspec
 
-from executor.config.settings import Secret, SecretPhase, Settings
+from executor.config.settings import Secret, Settings
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.outcome import Outcome
 from executor.process import environment
 from executor.secrets.redactor import Redactor
 
@@ -57,16 +56,6 @@ def _find_in_settings(settings: Settings) -> list[str]:
     return [value for table in tables for value in _secret_values(table) if value]
 
 
-def learn_agent_secrets(secrets: Redactor, settings: Settings) -> None:
-    """Apart from the rest, because a job with no repository should not pay for the adapters."""
-    from executor.agents.installed import Agent
-
-    for agent in (Agent(name, settings) for name in settings.all_agents):
-        learn_variables(secrets, environment.passed(agent.adapter.key_variables))
-        if login := agent.users_login():
-            _learn_login(secrets, login)
-
-
 def learn_variables(secrets: Redactor, variables: Mapping[str, str]) -> None:
     for value in _secret_values(variables):
         secrets.add(value)
@@ -80,7 +69,8 @@ def _secret_values(variables: Mapping[str, str]) -> Iterator[str]:
             yield value.removeprefix("Bearer ")
 
 
-def _learn_login(secrets: Redactor, file: Path) -> None:
+def learn_login(secrets: Redactor, file: Path) -> None:
+    """Learns the secret values in an agent's JSON login file."""
     with suppress(OSError, ValueError, RecursionError):
         for name, value in _named_strings(msgspec.json.decode(_read(file))):
             learn_variables(secrets, {name: value})
@@ -100,28 +90,6 @@ def read_secrets(secrets: Redactor, wanted: Mapping[str, Secret]) -> dict[str, s
         for password in _passwords_in_urls(values[name]):
             secrets.add(password)
     return values
-
-
-def for_phase(
-    declared: Mapping[str, Secret], phase: SecretPhase, *, on_base: bool = False
-) -> dict[str, Secret]:
-    """Setup on any commit but the base runs a worker's code, so gets only what that may have."""
-    return {
-        name: secret
-        for name, secret in declared.items()
-        if phase in secret.phases and (on_base or set(secret.phases) != {SecretPhase.SETUP})
-    }
-
-
-def redact_outcome(secrets: Redactor, outcome: Outcome) -> None:
-    """The words of a job's programs. Tails and artifacts are redacted as they are made."""
-    if not secrets:
-        return
-    outcome.error_message = secrets.redact_json(outcome.error_message)
-    outcome.result = secrets.redact_json(outcome.result)
-    if run := outcome.evidence.agent:
-        said = secrets.redact_json([run.version, run.model, run.conversation])
-        run.version, run.model, run.conversation = said
 
 
 def _read(file: Path) -> str:

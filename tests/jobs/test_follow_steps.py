@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from executor.model.follow import (
+from executor.jobs.follow_steps import (
     Done,
     Park,
     Retarget,
@@ -13,7 +13,7 @@ from executor.model.follow import (
     Wait,
     next_step,
 )
-from executor.model.job import JobState, JobType, Until
+from executor.model.job import JobState, Until
 from executor.model.pull import (
     Ci,
     CiCheck,
@@ -52,7 +52,7 @@ def review(id, verdict, author="writer"):
 
 
 def tried(type, head="h2", **fields):
-    return Tried(id=9, type=JobType(type), head=head, **fields)
+    return Tried(id=9, type=type, head=head, **fields)
 
 
 APPROVED = [review(1, "approved")]
@@ -63,28 +63,28 @@ FAILED = {"state": JobState.FAILED, "cause": "no luck"}
 @pytest.mark.parametrize(
     ("facts", "step"),
     [
-        ({}, Submit(JobType.MERGE, "main")),
+        ({}, Submit("merge", "main")),
         ({"pull": replace(PULL, state=PullState.MERGED)}, Done("merged")),
         ({"ci": PENDING}, Wait("CI: tests")),
         ({"reviews": []}, Wait("approval")),
         ({"reviews": [review(1, "approved", "outsider")]}, Wait("approval")),
         (
             {"reviews": [*APPROVED, review(2, "changes_requested", "outsider")]},
-            Submit(JobType.MERGE, "main"),
+            Submit("merge", "main"),
         ),
         ({"pull": replace(PULL, draft=True)}, Wait("a person to mark the draft as ready")),
-        ({"ci": RED}, Submit(JobType.CI_RERUN, "7")),
+        ({"ci": RED}, Submit("ci_rerun", "7")),
         ({"ci": RED, "tried": [tried("ci_rerun", about="7")]}, Wait("CI to run again")),
-        ({"ci": RED, "tried": [tried("ci_rerun", about="6")]}, Submit(JobType.CI_FIX)),
-        ({"ci": RED, "tried": [tried("ci_rerun", about="7", **FAILED)]}, Submit(JobType.CI_FIX)),
-        ({"ci": RED, "tried": [tried("ci_rerun", "h1")]}, Submit(JobType.CI_RERUN, "7")),
-        ({"reviews": CHANGES}, Submit(JobType.REMEDIATE, "2")),
+        ({"ci": RED, "tried": [tried("ci_rerun", about="6")]}, Submit("ci_fix")),
+        ({"ci": RED, "tried": [tried("ci_rerun", about="7", **FAILED)]}, Submit("ci_fix")),
+        ({"ci": RED, "tried": [tried("ci_rerun", "h1")]}, Submit("ci_rerun", "7")),
+        ({"reviews": CHANGES}, Submit("remediate", "2")),
         (
             {"reviews": CHANGES, "tried": [tried("remediate", "h1", about="2")]},
             Wait("another review by writer"),
         ),
-        ({"conflicts": True, "ci": RED, "overlap": "m"}, Submit(JobType.REBASE)),
-        ({"overlap": "m"}, Submit(JobType.RECONCILE_OVERLAP)),
+        ({"conflicts": True, "ci": RED, "overlap": "m"}, Submit("rebase")),
+        ({"overlap": "m"}, Submit("reconcile_overlap")),
         ({"below": replace(PULL, state=PullState.MERGED, base="trunk")}, Retarget("trunk")),
         ({"below": PULL}, Wait("u, which it is stacked on, to be merged")),
     ],

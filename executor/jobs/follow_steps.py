@@ -1,9 +1,10 @@
 """What to do next about a pull request: one pure function of how it stands."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from executor.model.errors import some_of
-from executor.model.job import Job, JobState, JobType, Until
+from executor.model.job import JobState, Until
+from executor.model.job_type import declared
 from executor.model.pull import (
     Ci,
     CiState,
@@ -23,7 +24,7 @@ class Tried:
     """A job that the follow has queued and that has ended."""
 
     id: int
-    type: JobType
+    type: str
     head: str | None
     about: str = ""
     state: JobState = JobState.SUCCEEDED
@@ -65,7 +66,7 @@ class Wait:
 
 @dataclass(frozen=True)
 class Submit:
-    type: JobType
+    type: str
     about: str = ""  # With the type and the head, this makes a repair the same as another.
 
 
@@ -109,27 +110,25 @@ def _called_for(now: Situation, terms: Terms) -> Step:
 def _repair(now: Situation) -> Step | None:
     """A conflict comes first: CI may not even run on one, and its repair changes the head."""
     if now.conflicts:
-        return Submit(JobType.REBASE)
+        return Submit("rebase")
     if now.ci.state is CiState.FAILED:
         return _repair_ci(now)
     requests = current_reviews(now.reviews, ReviewVerdict.CHANGES_REQUESTED)
     newest = str(max((review.id for review in requests), default=0))
-    addressed = (t for t in now.tried if t.type is JobType.REMEDIATE and t.about == newest)
+    addressed = (t for t in now.tried if t.type == "remediate" and t.about == newest)
     if requests and not any(tried.state is JobState.SUCCEEDED for tried in addressed):
-        return Submit(JobType.REMEDIATE, newest)
-    return Submit(JobType.RECONCILE_OVERLAP) if now.overlap else None
+        return Submit("remediate", newest)
+    return Submit("reconcile_overlap") if now.overlap else None
 
 
 def _repair_ci(now: Situation) -> Step:
     results = ",".join(sorted(check.id for check in now.ci.failed))[:200]
-    reruns = [t for t in now.tried if (t.type, t.head) == (JobType.CI_RERUN, now.pull.head)]
+    reruns = [t for t in now.tried if (t.type, t.head) == ("ci_rerun", now.pull.head)]
     if not reruns:
-        return Submit(JobType.CI_RERUN, results)
+        return Submit("ci_rerun", results)
     is_old_result = reruns[-1].state is JobState.SUCCEEDED and reruns[-1].about == results
     return (
-        Wait("CI to run again")
-        if is_old_result and now.idle < RERUN_PATIENCE
-        else Submit(JobType.CI_FIX)
+        Wait("CI to run again") if is_old_result and now.idle < RERUN_PATIENCE else Submit("ci_fix")
     )
 
 
@@ -149,7 +148,7 @@ def _approach(now: Situation, terms: Terms) -> Step:
         return Wait(f"another review by {some_of([review.author for review in requests])}")
     if len(current_reviews(now.reviews, ReviewVerdict.APPROVED)) < terms.approvals:
         return Wait("approval")
-    return Submit(JobType.MERGE, now.pull.base)
+    return Submit("merge", now.pull.base)
 
 
 def _within_bounds(step: Submit, now: Situation, terms: Terms) -> Step:
@@ -157,28 +156,10 @@ def _within_bounds(step: Submit, now: Situation, terms: Terms) -> Step:
         if (tried.type, tried.head, tried.about) == (step.type, now.pull.head, step.about):
             ending = f"{tried.state}: {tried.cause}" if tried.cause else "did not help."
             return Park(f"Job {tried.id} ({tried.type}) {ending}")
-    if not step.type.repairs:
+    if not declared(step.type).repairs:
         return step
-    if sum(tried.type.repairs for tried in now.tried) >= terms.max_rounds:
+    if sum(declared(tried.type).repairs for tried in now.tried) >= terms.max_rounds:
         return Park(f"After {terms.max_rounds} repairs it still needs {step.type}.")
     if terms.max_cost and (spent := sum(tried.cost for tried in now.tried)) >= terms.max_cost:
         return Park(f"Its repairs have cost ${spent:.2f}, and it still needs {step.type}.")
     return step
-
-
-def follow_up(job: Job, type: JobType, pull: Pull, key: str) -> Job:
-    """A job on this pull request as it is now, with the worker, checks and limits of `job`."""
-    is_follow = type is JobType.FOLLOW
-    return replace(
-        job,
-        type=type,
-        key=key,
-        pr=pull.number,
-        branch=pull.branch,
-        base=pull.base,
-        expected_head=pull.head,
-        until=job.until if is_follow else None,
-        stack=job.stack and is_follow,
-        recurring=None,
-        after=[],
-    )

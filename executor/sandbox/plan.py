@@ -1,0 +1,167 @@
+"""A plan says what one program is trusted with: what it sees, and which secrets it is given.
+
+It follows from the program's role, from who wrote the code that the program runs, and from the
+place where it runs. Nothing that ran earlier in the attempt has any say.
+"""
+
+import os
+import pwd
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cache
+from pathlib import Path
+
+from executor.config.settings import RepoSettings, Secret, SecretPhase, Settings
+from executor.model.errors import AttemptError, ErrorKind
+from executor.sandbox.bwrap import GID, UID, Sandbox
+from executor.sandbox.layouts import cache_variables
+from executor.sandbox.system_files import system_paths
+from executor.sandbox.toolchains import find_toolchains
+
+SANDBOXES_OWN = ("/", "/proc", "/dev", "/tmp")
+UNUSED_BY_GIT = re.compile(r"/(sys|var)/|/etc/(?!ld[.-]|alternatives|passwd)")
+
+
+class Role(Enum):
+    """Says what a program is run for. Its value is the phase whose secrets it may be given."""
+
+    SETUP = SecretPhase.SETUP
+    WORKER = SecretPhase.WORKER
+    FIX = None
+    CHECK = SecretPhase.CHECKS
+
+
+class Code(Enum):
+    """Says who wrote the code in the folder where a program runs."""
+
+    BASE = auto()  # It is the base branch, untouched.
+    WORKER = auto()  # A worker may have changed it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    """Describes where a job's programs run, and what all of them need there."""
+
+    cwd: Path
+    variables: Mapping[str, str] = field(default_factory=dict)
+    borrowed: Sequence[Path] = ()  # In the executor's home: what the worktree's git reads.
+    visible: Sequence[Path] = ()  # Of the host, read-only.
+    cache: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """Lists what one program needs beyond its place."""
+
+    home: Path  # Only the worker gets the job's own, so its login and dotfiles reach no check.
+    programs: Sequence[str] = ()  # Of the host. Their toolchains are shown with them.
+    visible: Sequence[Path] = ()  # Of the host, read-only.
+    read_only: Sequence[Path] = ()  # In the executor's home.
+    writable: Sequence[Path] = ()  # In the executor's home.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Holds all that a program is trusted with."""
+
+    secrets: Mapping[str, Secret]  # By the variable that gets each.
+    sandbox: Sandbox | None = None  # None runs it with the user's own rights.
+    variables: Mapping[str, str] = field(default_factory=dict)  # These make tools at home in it.
+
+
+def secrets_for(role: Role, code: Code, repo: RepoSettings) -> dict[str, Secret]:
+    """Selects a program's secrets. One that is for setup alone never reaches a worker's code."""
+    return {
+        name: secret
+        for name, secret in repo.secrets.items()
+        if role.value in secret.phases
+        and (code is Code.BASE or set(secret.phases) != {SecretPhase.SETUP})
+    }
+
+
+def plan_program(
+    role: Role,
+    code: Code,
+    place: Place,
+    needs: Needs | None,
+    settings: Settings,
+    repo: RepoSettings,
+    scratch: Path,
+) -> Plan:
+    """Plans one of a job's programs, and makes its folders. With no `needs` it has no sandbox."""
+    secrets = secrets_for(role, code, repo)
+    if needs is None:
+        return Plan(secrets=secrets)
+    tmp = Path(tempfile.mkdtemp(prefix="tmp-", dir=scratch))
+    caches = [place.cache] if place.cache else []
+    for folder in (needs.home, *caches):
+        folder.mkdir(parents=True, exist_ok=True)
+    os.utime(needs.home)
+    tools = find_toolchains(os.environ, [*needs.programs, sys.executable])
+    mounts, shared = list(map(Path, repo.mounts)), list(map(Path, repo.writable_mounts))
+    for path in (*mounts, *shared):
+        _require_mountable(path, shared)
+    # Within another mount, a link stays a link, and needs its target.
+    mounts += [path.resolve() for path in mounts]
+    sandbox = Sandbox(
+        tmp=tmp,
+        visible=[*tools.paths, *needs.visible, *mounts, *place.visible],
+        shared=shared,
+        passwd=_write_passwd(tmp.with_suffix(".passwd"), needs.home),
+        hidden=[*tools.hidden, *settings.private_files],
+        home=settings.home,
+        read_only=[*needs.read_only, *place.borrowed],
+        writable=[place.cwd, needs.home, *needs.writable, *caches],
+    )
+    variables = tools.variables | (cache_variables(place.cache) if place.cache else {})
+    variables |= {"HOME": str(needs.home), "TMPDIR": "/tmp"}
+    return Plan(secrets=secrets, sandbox=sandbox, variables=variables)
+
+
+def plan_git(tree: Path, git_dir: Path, borrowed: Sequence[Path]) -> Sandbox:
+    """Plans the executor's own git in a sandboxed worktree. It is given no secret."""
+    system, visible = _git_paths()
+    return Sandbox(system=system, visible=visible, read_only=borrowed, writable=[tree, git_dir])
+
+
+@cache
+def _git_paths() -> tuple[list[Path], list[Path]]:
+    """Finds the few paths that git needs. Mounts are most of a sandbox's start-up time."""
+    programs = filter(None, map(shutil.which, ("git", "git-lfs")))
+    tools = find_toolchains({"HOME": str(Path.home())}, programs)
+    return [p for p in system_paths() if not UNUSED_BY_GIT.match(str(p))], list(tools.paths)
+
+
+def _write_passwd(path: Path, home: Path) -> Path:
+    """Writes a user database, since Java, ssh and others ask it for the home and ignore HOME."""
+    name = "executor"
+    with suppress(KeyError):
+        name = pwd.getpwuid(os.getuid()).pw_name
+    path.write_bytes(os.fsencode(f"{name}:x:{UID}:{GID}::{home}:/bin/bash\n"))
+    return path
+
+
+def _require_mountable(path: Path, writable: Sequence[Path]) -> None:
+    real = os.path.realpath(path)
+    if not os.path.exists(path):
+        fault = "it does not exist"
+    elif real in SANDBOXES_OWN:
+        fault = f"a sandbox has a {real} of its own"
+    elif any(_has_link_below(folder, path) for folder in writable):
+        fault = "it is reached through a link in a writable mount, which a job could have made"
+    else:
+        return
+    message = f"{path} cannot be mounted: {fault}. Mend the repository's mounts in the settings."
+    raise AttemptError(ErrorKind.SANDBOX_FAILED, message)
+
+
+def _has_link_below(folder: Path, path: Path) -> bool:
+    real = Path(os.path.realpath(folder))
+    links = filter(Path.is_symlink, (path, *path.parents))
+    return any(link.parent.resolve().is_relative_to(real) for link in links)
