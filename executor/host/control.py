@@ -83,8 +83,10 @@ def ask(home: Home, command: str, **arguments: object) -> dict[str, Any] | None:
 
 
 def await_exit(pid: int, timeout: float | None) -> bool:
+    from executor.process import syscalls  # It loads ctypes, which most commands do not need.
+
     try:
-        pidfd = os.pidfd_open(pid)
+        pidfd = syscalls.pidfd_open(pid)
     except ProcessLookupError:
         return True
     try:

@@ -12,20 +12,21 @@ from contextlib import suppress
 
 import psutil
 
+from executor.process import syscalls
 from executor.process.tree import become_subreaper
 
 TIMEOUT = 30.0
 
 
 def run(argv: list[str]) -> str:
-    with open(os.memfd_create("event"), "w+b") as event:
+    with open(syscalls.memfd_create("event"), "w+b") as event:
         event.write(sys.stdin.buffer.readline())
         event.seek(0)
         try:
             command = subprocess.Popen(argv, stdin=event, stdout=sys.stderr, process_group=0)
         except OSError as error:
             return f"{argv[0]} cannot be run: {error.strerror}"
-    select.select([os.pidfd_open(command.pid), sys.stdin.fileno()], [], [], TIMEOUT)
+    select.select([syscalls.pidfd_open(command.pid), sys.stdin.fileno()], [], [], TIMEOUT)
     if (status := command.poll()) is None:
         return f"{argv[0]} did not finish in time"
     return f"{argv[0]} ended with status {status}" if status else ""

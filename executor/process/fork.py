@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 import multiprocess
 
+from executor.process import syscalls
 from executor.process.channel import Channel
 
 T = TypeVar("T")
@@ -37,13 +38,13 @@ class Fork:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self.pid: int = self._process.pid
         # Readable once the child has exited. Signals sent through it cannot reach a recycled pid.
-        self.pidfd = os.pidfd_open(self.pid)
+        self.pidfd = syscalls.pidfd_open(self.pid)
 
     def send_signal(self, number: signal.Signals) -> None:
         try:
-            signal.pidfd_send_signal(self.pidfd, number)
+            syscalls.pidfd_send_signal(self.pidfd, number)
             if number is signal.SIGTERM:
-                signal.pidfd_send_signal(self.pidfd, signal.SIGCONT)
+                syscalls.pidfd_send_signal(self.pidfd, signal.SIGCONT)
         except ProcessLookupError:
             pass
 
@@ -98,8 +99,8 @@ def _enter(main: Callable[[Channel], None], sock: socket.socket) -> NoReturn:
         gc.freeze()
         os.setsid()
         signal.set_wakeup_fd(-1)
-        os.closerange(3, sock.fileno())
-        os.closerange(sock.fileno() + 1, MAX_DESCRIPTOR)
+        syscalls.close_range(3, sock.fileno() - 1)
+        syscalls.close_range(sock.fileno() + 1, MAX_DESCRIPTOR)
         main(Channel(sock))
         code = 0
     except BaseException:

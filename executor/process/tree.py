@@ -3,7 +3,6 @@
 Naming a process in a way that outlives us and survives the reuse of its pid.
 """
 
-import ctypes
 import functools
 import os
 import signal
@@ -14,22 +13,19 @@ from typing import NamedTuple
 
 import psutil
 
+from executor.process import syscalls
+
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
-
-_prctl = ctypes.CDLL(None, use_errno=True).prctl
-_prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 
 
 def become_subreaper() -> None:
     """Inherit every orphan among our descendants, however it detached itself."""
-    if _prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
-        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+    syscalls.prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
 def die_with(parent: int) -> None:
-    if _prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0):
-        raise OSError(ctypes.get_errno(), "cannot ask to die with the parent")
+    syscalls.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         signal.raise_signal(signal.SIGKILL)
 
@@ -115,9 +111,9 @@ class ProcessId(NamedTuple):
     def send(self, number: signal.Signals) -> None:
         """Open first and compare after: the descriptor then holds this process and no successor."""
         with suppress(ProcessLookupError, PermissionError):
-            pidfd = os.pidfd_open(self.pid)
+            pidfd = syscalls.pidfd_open(self.pid)
             try:
                 if self.alive:
-                    signal.pidfd_send_signal(pidfd, number)
+                    syscalls.pidfd_send_signal(pidfd, number)
             finally:
                 os.close(pidfd)

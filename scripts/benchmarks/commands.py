@@ -7,6 +7,7 @@ from functools import partial
 
 from benchmarks.peer import await_condition, fresh_rq
 from benchmarks.rig import Host, Row, benchmark, fresh_host, interleaved, seconds
+from executor.process import syscalls
 
 ROUNDS = 9
 
@@ -46,7 +47,7 @@ def _cancel(host: Host) -> float:
     [job_id] = host.submit([{"argv": ["sh", "-c", "echo $$; exec sleep 60"]}])
     log = host.home / f"logs/{job_id}.1.log"
     await_condition(lambda: log.exists() and log.read_text())
-    worker = os.pidfd_open(int(log.read_text()))
+    worker = syscalls.pidfd_open(int(log.read_text()))
     try:
         return seconds(
             lambda: (host.run("executor-ctl", "cancel", job_id), select.select([worker], [], []))
