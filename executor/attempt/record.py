@@ -1,4 +1,4 @@
-"""An attempt's record on disk: what it owns, how far it got, and at the end its report.
+"""An attempt keeps a record on disk of what it owns, how far it got and, at the end, its report.
 
 Each save appends a line and the last whole line counts, so a crash or a full disk can cost the
 newest state but never the record. A finished record is the outbox: it is removed only when the
@@ -14,26 +14,43 @@ from typing import Self
 import msgspec
 
 from executor.config.home import Home
+from executor.model.encoding import encode
+from executor.model.errors import ErrorKind
+from executor.model.evidence import Cleanup, CleanupVerdict, Evidence
 from executor.model.exchange import Claim, Lease
-from executor.model.outcome import Outcome
+from executor.model.outcome import Classification, Outcome
+from executor.process import files
 from executor.process.tree import ProcessId
+
+# Raise it when an older reader would lose something that matters by skipping unknown fields.
+VERSION = 2
 
 
 @dataclass(kw_only=True)
-class Record:
+class Header:
+    """Holds the fields that every version of a record has, and must keep."""
+
     lease: Lease
     submitted_at: float
     repo: str | None
     boot_id: str
+
+
+@dataclass(kw_only=True)
+class Record(Header):
+    """Holds all that a later supervisor needs to end the attempt and to deliver its report."""
+
     ownership_token: str | None = None  # None where nothing is known to have been started.
     attempt: ProcessId | None = None
     cgroup: str | None = None
     processes: list[ProcessId] = field(default_factory=list)
     outcome: Outcome = field(default_factory=Outcome)
     finished: bool = False
+    version: int = VERSION  # The records of 0.1.0 name none, and read as this version's.
 
     @classmethod
     def blank(cls, claim: Claim) -> Self:
+        """Returns the record of an attempt that has not started anything yet."""
         return cls(
             lease=claim.lease,
             submitted_at=claim.submitted_at,
@@ -42,7 +59,8 @@ class Record:
         )
 
     def save(self, home: Home) -> None:
-        line = b"\n" + _encoder.encode(self)
+        """Appends the present state. The newline comes first, to close a line that was torn."""
+        line = b"\n" + encode(self)
         fd = os.open(record_path(home, self.lease), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         try:
             while line:
@@ -51,7 +69,6 @@ class Record:
             os.close(fd)
 
 
-_encoder = msgspec.json.Encoder()
 _decoder = msgspec.json.Decoder(Record)
 
 
@@ -60,13 +77,40 @@ def record_path(home: Home, lease: Lease) -> str:
 
 
 def read_record(path: Path | str) -> Record | None:
+    """Returns the last state that was saved whole, or None if there is none.
+
+    If this version cannot read that state, it never falls back on an earlier one, which would
+    make a finished attempt look unfinished. It returns a report that parks the job instead.
+    """
     with suppress(FileNotFoundError), open(path, "rb") as file:
         for line in reversed(file.read().split(b"\n")):
-            with suppress(msgspec.DecodeError):
-                return _decoder.decode(line)
+            with suppress(msgspec.DecodeError):  # The line is torn.
+                with suppress(msgspec.ValidationError):
+                    if (record := _decoder.decode(line)).version <= VERSION:
+                        return record
+                return _set_aside(Path(path), msgspec.json.decode(line))
     return None
 
 
 def retire(home: Home, lease: Lease) -> None:
+    """Removes a record whose report the queue has acknowledged."""
     with suppress(FileNotFoundError):
         os.unlink(record_path(home, lease))
+
+
+def _set_aside(path: Path, state: object) -> Record | None:
+    """Links an unreadable record into `unreadable/`, and returns a report that says so."""
+    kept = path.parent.with_name("unreadable") / path.name
+    kept.parent.mkdir(exist_ok=True)
+    with suppress(FileExistsError):
+        os.link(path, kept)
+    files.sync(kept.parent)
+    outcome = Outcome(
+        classification=Classification.LOST,
+        error_kind=ErrorKind.UNSUPPORTED_SUCCESS,
+        error_message=f"This version cannot read the attempt's record, which is kept at {kept}.",
+        evidence=Evidence(cleanup=Cleanup(CleanupVerdict.UNCONFIRMED)),
+    )
+    with suppress(msgspec.ValidationError):
+        return Record(**vars(msgspec.convert(state, Header)), outcome=outcome, finished=True)
+    return None

@@ -3,6 +3,8 @@
 from enum import Enum, StrEnum
 from typing import Self
 
+from executor.model.encoding import OpenEnum
+
 MAX_MESSAGE = 2000
 
 
@@ -30,10 +32,19 @@ class Next(Enum):
     CANCEL = "The job is cancelled."
 
 
-class ErrorKind(StrEnum):
+class ErrorKind(OpenEnum):
+    """Names why an attempt failed. A kind that this version does not know parks its job."""
+
     fault: Fault
     next: Next
     meaning: str
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        if kind := super()._missing_(value):
+            kind.fault, kind.next = Fault.HOST, Next.PARK
+            kind.meaning = "A newer executor reported this error."
+        return kind
 
     def __new__(cls, name: str, fault: Fault, next: Next, meaning: str) -> Self:
         kind = str.__new__(cls, name)

@@ -1,10 +1,11 @@
 """What the executor itself observed during an attempt. A worker's words are never evidence."""
 
 from dataclasses import dataclass, field
-from enum import StrEnum
+
+from executor.model.encoding import OpenEnum
 
 
-class Phase(StrEnum):
+class Phase(OpenEnum):
     ADMIT = "admit"
     PREPARE = "prepare"
     SETUP = "setup"
@@ -16,8 +17,8 @@ class Phase(StrEnum):
     FORGE = "forge"
 
 
-class CleanupVerdict(StrEnum):
-    """From best to worst."""
+class CleanupVerdict(OpenEnum):
+    """Says whether all of an attempt's processes were seen to end. The best comes first."""
 
     CONFIRMED = "confirmed"
     UNCONFIRMED = "unconfirmed"
@@ -31,15 +32,16 @@ class Cleanup:
     survivors: int = 0
 
     def then(self, later: "Cleanup") -> "Cleanup":
-        """Two sweeps as one: the worse verdict stands."""
+        """Combines two sweeps. The worse verdict stands, and an unknown one is the worst."""
+        ranks = {verdict: rank for rank, verdict in enumerate(CleanupVerdict)}
         return Cleanup(
-            max(self.verdict, later.verdict, key=list(CleanupVerdict).index),
+            max(self.verdict, later.verdict, key=lambda each: ranks.get(each, len(ranks))),
             self.killed + later.killed,
             max(self.survivors, later.survivors),
         )
 
 
-class Verdict(StrEnum):
+class Verdict(OpenEnum):
     PASSED = "passed"
     FAILED = "failed"
     INCOMPLETE = "incomplete"

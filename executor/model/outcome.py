@@ -2,18 +2,18 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Any
 
 import msgspec
 
+from executor.model.encoding import OpenEnum
 from executor.model.errors import ErrorKind
 from executor.model.evidence import Evidence, Phase
 from executor.model.job import Job, JobState
 from executor.model.job_type import NoPush
 
 
-class Classification(StrEnum):
+class Classification(OpenEnum):
     """What became of the worker, whatever became of the job."""
 
     CLEAN_EXIT = "clean_exit"

@@ -1,6 +1,5 @@
 """The queue behind `executor serve`."""
 
-import json
 from collections.abc import Sequence
 from typing import TypeVar
 from urllib.parse import urlencode
@@ -8,6 +7,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from executor.config.settings import Settings
+from executor.model.encoding import encode, storable
 from executor.model.errors import InputError
 from executor.model.exchange import HostRecord, Reply, Request
 from executor.model.job import JobState, Submission
@@ -15,7 +15,6 @@ from executor.model.outcome import JobRecord, Totals
 from executor.queue.http.connection import DEADLINE, Line, RemoteDoorbell
 from executor.queue.http.messages import Drain, Forget, Hold, Jobs, Patch, Retry, Stamps
 from executor.queue.protocol import Fate, JobStamp, QueueError
-from executor.queue.store.columns import storable
 
 T = TypeVar("T")
 
@@ -39,7 +38,7 @@ class HttpQueue:
             self._doorbell.introduce(request.host.id)
         # A connection that died in silence must leave time to renew the leases on another.
         deadline = min(max(request.lease_seconds / 4, SHORTEST_EXCHANGE), LONGEST_EXCHANGE)
-        return self._decode(self._line.call("/exchange", _encode_lossily(request), deadline), Reply)
+        return self._decode(self._line.call("/exchange", encode(request), deadline), Reply)
 
     def get(self, job_id: int) -> JobRecord:
         return self._get(f"/records/{job_id}", JobRecord)
@@ -133,11 +132,3 @@ def _encode(message: object) -> bytes:
     except UnicodeEncodeError as error:
         around = error.object[max(0, error.start - 30) : error.end + 30]
         raise InputError(f"the request holds text that is not UTF-8: {around!a}") from None
-
-
-def _encode_lossily(request: Request) -> bytes:
-    """A file name that is not UTF-8 must not cost a report."""
-    try:
-        return msgspec.json.encode(request)
-    except UnicodeEncodeError:
-        return storable(json.dumps(msgspec.to_builtins(request), ensure_ascii=False)).encode()

@@ -1,10 +1,11 @@
 """How the model's values are written to columns and read back."""
 
-import json
 from collections.abc import Iterable
 
 import msgspec
 
+from executor.model.encoding import encode
+from executor.model.encoding import storable as storable
 from executor.model.evidence import Phase
 from executor.model.job import Job
 from executor.model.outcome import AttemptRecord, Outcome
@@ -29,20 +30,18 @@ def encode_needs(job: Job) -> str:
 
 
 def encode_outcome(outcome: Outcome) -> str:
+    return encode(outcome).decode()
+
+
+def as_stored(outcome: Outcome) -> Outcome:
+    """Returns the outcome as it will be read back, with no lone surrogates.
+
+    Refuses one that could not be read back, since that would stop every later claim of its job.
+    """
     try:
-        text = msgspec.json.encode(outcome).decode()
-    except UnicodeEncodeError:  # A file name that is not UTF-8 must not cost a report.
-        text = storable(json.dumps(msgspec.to_builtins(outcome), ensure_ascii=False))
-    try:
-        _decode_outcome(text)  # One that cannot be read back would stop every claim of its job.
+        return _decode_outcome(encode(outcome))
     except msgspec.DecodeError as error:
         raise refused_value(error) from None
-    return text
-
-
-def storable(text: str) -> str:
-    """Without lone surrogates and NUL, which a text column cannot hold."""
-    return text.encode(errors="replace").decode().replace("\0", "?")
 
 
 def possible_ids(job_ids: Iterable[int]) -> list[int]:

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from executor.model.advice import FREE_SLOT
 from executor.model.errors import ErrorKind, InputError, some_of
 from executor.model.job import Job, JobState
@@ -13,7 +15,6 @@ from executor.queue.db.protocol import Transaction, rows_among
 from executor.queue.store.columns import ATTEMPT, attempt_record, decode_job, possible_ids
 from executor.queue.store.gates import HAS_TURN
 
-KINDS = {kind.value: kind for kind in ErrorKind}
 OVER = (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
 
 
@@ -137,7 +138,7 @@ def _record(
         state=JobState(row.state),
         submitted_at=row.submitted_at,
         finished_at=row.finished_at,
-        error_kind=KINDS[row.error_kind] if row.error_kind else None,
+        error_kind=msgspec.convert(row.error_kind, ErrorKind) if row.error_kind else None,
         error_message=row.error_message,
         waiting_for=_waiting_for(row, job, now) if row.gate else None,
         ready=row.gate == "open" or (row.gate == "time" and row.not_before <= now),

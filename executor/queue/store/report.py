@@ -11,7 +11,13 @@ from executor.model.lifecycle import AttemptCounts, Decision, audit, decide
 from executor.model.outcome import Classification, Outcome
 from executor.queue.db.protocol import Transaction
 from executor.queue.store import counters, follow_ups, gates, patches, retention
-from executor.queue.store.columns import decode_job, encode_outcome, possible_ids, storable
+from executor.queue.store.columns import (
+    as_stored,
+    decode_job,
+    encode_outcome,
+    possible_ids,
+    storable,
+)
 
 LAPSED = Outcome(
     classification=Classification.LOST,
@@ -55,7 +61,7 @@ def take_report(tx: Transaction, request: Request, report: Report, *, bare: bool
         return Answer.STALE
     if attempt.status == "reported":
         return Answer.ACCEPTED
-    outcome = _bare(report.outcome) if bare else report.outcome
+    outcome = as_stored(_bare(report.outcome) if bare else report.outcome)
     if outcome.error_message:
         outcome = replace(outcome, error_message=bounded(storable(outcome.error_message)))
     if attempt.number < attempt.last_attempt:

@@ -15,6 +15,7 @@ from starlette.concurrency import run_in_threadpool
 
 from executor import __version__, jobs
 from executor.config.settings import Settings
+from executor.model.encoding import OpenEnum, encode
 from executor.model.errors import InputError
 from executor.queue.http.messages import Problem
 from executor.queue.store.store import Store
@@ -120,7 +121,7 @@ def _response(answer: object) -> Response:
     if isinstance(answer, bytes):
         headers = {"X-Content-Type-Options": "nosniff"}
         return Response(answer, media_type="application/octet-stream", headers=headers)
-    return Response(msgspec.json.encode(answer), media_type="application/json")
+    return Response(encode(answer), media_type="application/json")
 
 
 Schema = dict[str, Any]
@@ -140,6 +141,9 @@ def _description() -> Schema:
         shapes, ref_template="#/components/schemas/{name}"
     )
     components["Job"]["properties"]["type"]["enum"] = list(jobs.NAMES)
+    for names in OpenEnum.__subclasses__():  # A newer host may report others than these.
+        if schema := components.get(names.__name__):
+            schema |= {"type": "string", "examples": schema.pop("enum")}
     schemas = dict(zip(shapes, made, strict=True))
     paths: dict[str, Schema] = {}
     for each in OPERATIONS:
