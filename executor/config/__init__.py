@@ -1,1 +1,1 @@
-"""What users write: host settings, a repository's policy and job files."""
+"""This package reads and validates what users write: settings, policies and jobs."""

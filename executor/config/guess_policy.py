@@ -1,4 +1,4 @@
-"""A first policy for a repository, guessed from the files that git tracks at its root.
+"""This module guesses a first policy for a repository, from the files that git tracks.
 
 Whatever a guessed command leaves in the tree is named in `keep`, since git may not ignore it.
 """
@@ -58,8 +58,9 @@ def _python(project: Project) -> Policy | None:
         setup = ["POETRY_VIRTUALENVS_IN_PROJECT=true poetry install"]
         pytest = ".venv/bin/python -m pytest"
     else:
-        wanted = " ".join(_pip_arguments(project, manifest) + ["pytest"] * has_tests)
-        setup = ["python3 -m venv .venv", *[f".venv/bin/pip install {wanted}"] * bool(wanted)]
+        setup = ["python3 -m venv .venv"]
+        if wanted := _pip_arguments(project, manifest) + (["pytest"] if has_tests else []):
+            setup.append(f".venv/bin/pip install {' '.join(wanted)}")
         pytest = ".venv/bin/python -m pytest"
     keep = [".venv/", "*.egg-info/", "__pycache__/"]
     return Policy(setup=setup, keep=keep, checks=_checks(pytest) if has_tests else [])
@@ -95,7 +96,7 @@ def _node(project: Project) -> Policy | None:
 
 
 def _node_install(project: Project) -> tuple[str, list[str]]:
-    """A command that writes no lock file, and what it makes beside node_modules."""
+    """Returns an install command that writes no lock file, and what it makes beside the modules."""
     if project.has("pnpm-lock.yaml"):
         return "pnpm install --frozen-lockfile", []
     if project.has("yarn.lock") and project.has(".yarnrc.yml"):

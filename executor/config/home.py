@@ -1,4 +1,4 @@
-"""Where everything lies in the executor's home."""
+"""This module says where everything lies in the executor's home."""
 
 import os
 from pathlib import Path
@@ -21,6 +21,7 @@ class Home:
         self.repos = path / "repos"
 
     def create(self) -> None:
+        """Makes the home, which only its owner may enter."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.path.stat().st_mode & 0o077:
             self.path.chmod(0o700)

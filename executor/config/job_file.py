@@ -1,6 +1,6 @@
-"""Job files in JSON, JSON Lines or TOML, read into raw jobs that know their place.
+"""This module reads job files in JSON, JSON Lines or TOML.
 
-The jobs in a JSON text, one at a time, so that each has its line and a limit can stop early.
+Jobs are read one at a time, so that each knows its line and a limit can stop the reading early.
 """
 
 import json
@@ -70,9 +70,10 @@ class JsonJobs:
         if error.pos >= len(self._text) or error.msg.startswith("Unterminated"):
             return InputError(f"{place}: {_CUT_OFF}")
         cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-        start = f", in the job that starts on line {self._line}" * (error.lineno != self._line)
+        if error.lineno != self._line:
+            cause += f", in the job that starts on line {self._line}"
         hint = lookalike_at(self._text, error.lineno, error.colno)
-        return InputError(f"{place}: is not valid JSON: {cause}{start}{hint}")
+        return InputError(f"{place}: is not valid JSON: {cause}{hint}")
 
     def _expect(self, mark: str, cause: str) -> None:
         if not self._take(mark):
@@ -85,7 +86,7 @@ class JsonJobs:
         return found
 
     def _advance(self, position: int) -> None:
-        """Move to the first character from there on that is no white space."""
+        """Moves to the first character from `position` on that is not white space."""
         space = _SPACE.match(self._text, position)
         assert space is not None
         self._line += self._text.count("\n", self._position, space.end())
@@ -105,6 +106,7 @@ MAX_JOBS = 1_000_000
 
 
 def read_jobs(path: str) -> list[RawJob]:
+    """Reads the jobs in a file, not yet validated, each with its place."""
     text, name = read_text(path, MAX_FILE), place_of(path)
     if not text or text.isspace():
         raise InputError(f"{name}, line 1: the file is empty")

@@ -1,4 +1,4 @@
-"""Which fields of a job go together."""
+"""This module says which fields of a job go together."""
 
 from collections.abc import Iterator
 
@@ -19,6 +19,7 @@ Conflict = tuple[str, str]  # The field and the cause.
 
 
 def conflicts(job: Job) -> Iterator[Conflict]:
+    """Yields each field that does not suit the rest of the job, with the cause."""
     yield from _with_type(job)
     yield from _in_worker(job)
     if job.base and not job.repo:

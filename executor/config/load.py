@@ -1,4 +1,4 @@
-"""The host's settings, gathered from flags, then variables, then the settings file."""
+"""This module gathers the host's settings from flags, then variables, then the settings file."""
 
 import json
 import os
@@ -23,7 +23,10 @@ MAX_SETTINGS = 16 * 2**20
 
 @dataclass(frozen=True)
 class ServiceRecord:
-    """What an installed service runs on. It has its own file, as the settings are the user's."""
+    """Says what an installed service runs on.
+
+    It has its own file, as the settings are the user's.
+    """
 
     home: Path
     config: Path | None
@@ -31,7 +34,7 @@ class ServiceRecord:
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
-    """Flags arrive as parsed values, and one that is None was not given."""
+    """Loads the settings. Flags arrive as parsed values, and one that is None was not given."""
     given = _from_variables() | {name: flag for name, flag in flags.items() if flag is not None}
     named = config or os.environ.get("EXECUTOR_CONFIG")
     file = absolute(named) if named else None
@@ -52,6 +55,7 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
 
 
 def absolute(path: Path | str, folder: Path | str = "") -> Path:
+    """Expands `~` in a path, and makes it absolute from `folder`."""
     return Path(os.path.abspath(os.path.join(folder, os.path.expanduser(path))))
 
 
@@ -62,7 +66,7 @@ def record_service(record: ServiceRecord, *, system: bool) -> None:
 
 
 def _find_service(home: Path | None, config: Path | None) -> ServiceRecord | None:
-    """The service that this user may steer, unless another home or settings file was named."""
+    """Finds the service that this user may steer, unless another home or file was named."""
     if home and config:
         return None
     for folder in (platformdirs.user_config_path("executor"), SYSTEM_FOLDER):
@@ -102,7 +106,7 @@ def _from_variables() -> dict[str, Any]:
 
 
 def _typed(name: str, text: str) -> object:
-    """A variable's text as the settings file would hold it."""
+    """Converts a variable's text to what the settings file would hold."""
     hint = get_type_hints(Settings)[name]
     if get_origin(hint) is list:
         return [item.strip() for item in text.split(",") if item.strip()]
@@ -127,7 +131,7 @@ def _from_file(file: Path) -> dict[str, Any]:
 
 
 def _valid(raw: dict[str, Any], place: str) -> dict[str, Any]:
-    """The values of just those settings that `raw` names."""
+    """Validates settings, and returns just those that `raw` names."""
     from executor.config.validate import refusal, validate
 
     if name := next((name for name in Settings.NOT_WRITTEN if name in raw), None):
@@ -155,6 +159,7 @@ def _anchored_agent(agent: AgentSettings, folder: Path) -> AgentSettings:
 
 
 def _anchored(repo: RepoSettings, folder: Path) -> RepoSettings:
+    """Makes a repository's paths absolute, from the folder of the settings file."""
     url = repo.url if is_url(repo.url) else str(absolute(repo.url, folder))
     key = repo.signing_key
     if key and ("/" in key or os.path.isfile(folder / key)):  # Anything else is a GPG key's id.

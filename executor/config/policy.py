@@ -1,4 +1,4 @@
-"""A repository's policy: how its tree is set up, fixed and checked, and what may not change."""
+"""A repository's policy says how it is set up, fixed and checked, and what may not change."""
 
 from dataclasses import dataclass, field, fields, replace
 from itertools import groupby
@@ -15,6 +15,8 @@ MAX_POLICY = 2**20
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
+    """Holds a repository's `.executor.toml`."""
+
     setup: ShellCommands = field(default_factory=list)
     fix: ShellCommands = field(default_factory=list)
     checks: Checks = field(default_factory=list)
@@ -26,12 +28,13 @@ class Policy:
         object.__setattr__(self, "protected", _in_both_forms(self.protected))
 
     def overridden_by(self, repo: RepoSettings) -> "Policy":
+        """Replaces each part of the policy that the host's settings give."""
         parts = {part.name: getattr(repo, part.name) for part in fields(self)}
         return replace(self, **{name: part for name, part in parts.items() if part is not None})
 
 
 def _in_both_forms(patterns: list[str]) -> list[str]:
-    """An accent in a file's name may be one character or two, whichever the pattern has."""
+    """Spells each pattern both ways, since an accent in a name may be one character or two."""
     composed = (pattern for pattern, _ in groupby(normalize("NFC", each) for each in patterns))
     return [form for each in composed for form in dict.fromkeys([each, normalize("NFD", each)])]
 

@@ -1,7 +1,4 @@
-"""The host's settings, as plain data: the supervisor holds them without importing a validator.
-
-The ``[[notify]]`` entries, and the address of a lone supervisor's metrics.
-"""
+"""The host's settings are plain data, so the supervisor holds them without loading a validator."""
 
 import os
 import re
@@ -43,7 +40,7 @@ class EventKind(StrEnum):
 
 
 def webhook_url(value: object) -> str:
-    """It is a secret, so the message does not repeat it."""
+    """Accepts a webhook's URL. It is a secret, so no message repeats it."""
     if isinstance(value, str) and re.fullmatch(r"(?i)https?://[^\s/]\S*", url := value.strip()):
         return url
     raise ValueError("must be a URL that starts with http:// or https://")
@@ -66,6 +63,8 @@ Address = Annotated[str, Rule(_address)]
 
 @dataclass(frozen=True, kw_only=True)
 class NotifySettings:
+    """Holds one `[[notify]]` entry."""
+
     command: list[Argument] = field(default_factory=list)
     url: Annotated[str, Rule(webhook_url)] | None = field(default=None, repr=False)
     url_file: Line | None = None
@@ -99,7 +98,7 @@ def _cpus(value: object) -> float:
 
 
 def _url(*schemes: str) -> Callable[[object], str]:
-    """It may hold a password, so the message does not repeat it."""
+    """Makes the rule for a URL. It may hold a password, so no message repeats it."""
 
     def read(value: object) -> str:
         if (
@@ -133,6 +132,7 @@ class SandboxUse(StrEnum):
     OFF = "off"
 
     def covers(self, job: Job) -> bool:
+        """Says whether a job's programs run in the sandbox."""
         return self is SandboxUse.ALL or (self is SandboxUse.AGENTS and job.is_untrusted)
 
 
@@ -156,6 +156,8 @@ class SecretPhase(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Secret:
+    """Names the file that holds a secret, and the phases that are given it."""
+
     file: Line
     phases: list[SecretPhase] = field(default_factory=lambda: [SecretPhase.SETUP])
 
@@ -177,6 +179,8 @@ class LogFormat(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class RepoSettings:
+    """Holds one `[repos.NAME]` table."""
+
     url: Location
     agent: Line | None = None
     author: Annotated[str, Rule(_author)] | None = None  # "Name <address>"
@@ -222,6 +226,8 @@ class RepoSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """Holds the host's settings."""
+
     NOT_WRITTEN = ("file",)  # Fields that are no setting.
 
     home: Annotated[Path, Rule(lambda value: Path(line(value, MAX_LOCATION)))]
@@ -265,11 +271,12 @@ class Settings:
 
     @property
     def all_agents(self) -> dict[str, AgentSettings]:
+        """Returns the built-in agents and the configured ones, by name."""
         return BUILT_IN | self.agents
 
     @property
     def repo_spellings(self) -> set[str]:
-        """How a job from a server may name the repositories that this host allows."""
+        """Lists the ways in which a job from a server may name this host's repositories."""
         identities = [repo_identity(repo.url) for repo in self.repos.values()]
         return {
             *self.repos,
@@ -280,7 +287,10 @@ class Settings:
 
     @property
     def private_files(self) -> list[Path]:
-        """The settings and every file of credentials that they name. No sandbox shows one."""
+        """Lists the settings file and every file of credentials that it names.
+
+        No sandbox shows one.
+        """
         named: list[Path | str | None] = [
             self.file,
             self.token_file,
@@ -297,7 +307,7 @@ class Settings:
         return [Path(name) for name in named if name and os.path.isabs(name)]
 
     def repo(self, name_or_url: str) -> RepoSettings:
-        """A repository's settings, whether the job gave its name, its path or its URL."""
+        """Returns a repository's settings, given its name, its path or its URL."""
         if name_or_url in self.repos:
             return self.repos[name_or_url]
         identity = repo_identity(name_or_url)
@@ -306,7 +316,7 @@ class Settings:
 
 
 def repo_identity(url: str) -> str:
-    """One spelling for the ways in which people write the same remote."""
+    """Returns one spelling for all the ways in which people write the same remote."""
     location = url.removeprefix("file://").rstrip("/")
     if location.startswith("/"):
         return os.path.realpath(location).removesuffix("/.git")

@@ -1,4 +1,4 @@
-"""From jobs as users write them to submissions: validated whole, with their defaults filled in."""
+"""This module turns jobs as users write them into submissions, validated and completed."""
 
 import os
 import re
@@ -47,19 +47,19 @@ class _FieldError(Exception):
 
 
 def to_submissions(raw_jobs: Iterable[tuple[str, object]], settings: Settings) -> list[Submission]:
-    """Each raw job comes with its place, which leads any error about it."""
+    """Validates jobs for a client. Each comes with its place, which leads any error about it."""
     if settings.queue:
         return _submissions(raw_jobs, partial(_find_for_server, settings), agents=None)
     return _submissions(raw_jobs, partial(_find_repo, settings), settings.all_agents)
 
 
 def received(raw_jobs: Iterable[tuple[str, object]], settings: Settings) -> list[Submission]:
-    """On a server: names and paths are the hosts' to resolve, so no file is looked at."""
+    """Validates jobs on a server. It looks at no file, since paths are the hosts' to resolve."""
     return _submissions(raw_jobs, partial(_find_on_server, settings), agents=None)
 
 
 def revalidated(sent: Sequence[Submission], settings: Settings) -> list[Submission]:
-    """On a server, for what a client says that it has validated."""
+    """Validates again, on a server, what a client says that it has validated."""
     raw_jobs = (
         (new.place, msgspec.to_builtins(new.job) | {"after": [*new.job.after, *new.after_keys]})
         for new in sent
@@ -71,7 +71,7 @@ def revalidated(sent: Sequence[Submission], settings: Settings) -> list[Submissi
 
 
 def _agreed_identity(sent: Submission, checked: Submission, settings: Settings) -> str | None:
-    """The submitter may know what a name or a link stands for, where the server does not."""
+    """Takes the submitter's word for a repository that the server's settings do not name."""
     if not (sent.repo_identity and sent.job.repo) or sent.job.repo in settings.repos:
         return checked.repo_identity
     try:
@@ -129,7 +129,7 @@ def _with_defaults(raw: dict[str, Any]) -> dict[str, Any]:
 
 
 def _take_keys(written: dict[str, Any]) -> list[str]:
-    """Leave the ids in `after`, and return the keys."""
+    """Takes the keys out of `after` and returns them, leaving the ids."""
     if not isinstance(after := written.get("after"), list):
         return []
     try:
@@ -195,6 +195,7 @@ def _local_path(reference: str, settings: Settings) -> str:
 
 
 def _completed(job: Job, repo: _Repo) -> Job:
+    """Fills in the job's repository, its default agent and its branch."""
     worker = job.traits.worker
     if worker in (Worker.NONE, Worker.ARGV) and not job.traits.publishes:
         return job if job.repo == repo.reference else replace(job, repo=repo.reference)

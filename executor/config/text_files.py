@@ -1,4 +1,4 @@
-"""From a user's file to text or a TOML table, or to an error that names the place."""
+"""This module reads a user's file as text or TOML, or raises an error that names the place."""
 
 import os
 import re
@@ -22,6 +22,7 @@ def place_of(path: Path | str) -> str:
 
 
 def read_text(path: Path | str, limit: int) -> str:
+    """Reads a UTF-8 file, or stdin for "-", of at most `limit` bytes."""
     place = place_of(path)
     try:
         with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as file:
@@ -50,7 +51,7 @@ def decode(data: bytes, place: str) -> str:
 
 
 def lookalike_at(text: str, line: int, column: int) -> str:
-    """The end of a message about a syntax error there. Both count from 1."""
+    """Returns a hint for a syntax error at a hard-to-see character. Both numbers count from 1."""
     found = LOOKALIKES.get(text.split("\n", line)[line - 1][column - 1 : column])
     return f"; that is {found}" if found else ""
 

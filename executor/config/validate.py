@@ -1,8 +1,7 @@
-"""The schema by which pydantic's engine checks a dataclass, made from its annotations.
+"""This module checks a mapping against a dataclass, and puts the verdict in a user's words.
 
-Pydantic's own way to that schema takes longer to import and run than all the rest of a command.
-
-Pydantic's check of a mapping against a dataclass, with its verdict in a user's words.
+Pydantic's engine does the checking. Its schema is made here from the annotations, because
+pydantic's own way to a schema takes longer to import and run than all the rest of a command.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -20,6 +19,7 @@ from executor.model.fields import Rule, Shorthand, shown
 
 
 def schema_of(hint: Any) -> CoreSchema:
+    """Returns the engine's schema for a type hint."""
     origin, parts = get_origin(hint), get_args(hint)
     if origin is Annotated:
         return _marked(*parts)
@@ -73,6 +73,7 @@ _EXPECTED = {"list_type": "a list", "dict_type": "a table"}
 
 
 def validate(shape: type[T], raw: object, place: str) -> T:
+    """Builds a dataclass from what a user wrote at `place`, or raises `InputError`."""
     validator = _validator(cast(Hashable, shape))
     try:
         value: T = validator.validate_python(raw)
@@ -85,6 +86,7 @@ def validate(shape: type[T], raw: object, place: str) -> T:
 
 
 def refusal(place: str, field: str, cause: str) -> InputError:
+    """Makes the error for a field that a user wrote."""
     return InputError(": ".join(part for part in (place, field, cause) if part))
 
 

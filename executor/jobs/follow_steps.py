@@ -1,4 +1,4 @@
-"""What to do next about a pull request: one pure function of how it stands."""
+"""This module decides a `follow` job's next step, as a pure function of what it has seen."""
 
 from dataclasses import dataclass, field
 
@@ -21,7 +21,7 @@ RERUN_PATIENCE = 120.0  # For a check that was started again to stop showing its
 
 @dataclass(frozen=True, kw_only=True)
 class Tried:
-    """A job that the follow has queued and that has ended."""
+    """Describes a job that the follow has queued and that has ended."""
 
     id: int
     type: str
@@ -34,6 +34,8 @@ class Tried:
 
 @dataclass(frozen=True, kw_only=True)
 class Situation:
+    """Holds all that is known of the pull request at one look."""
+
     pull: Pull
     ci: Ci
     reviews: list[Review] = field(default_factory=list)
@@ -47,6 +49,8 @@ class Situation:
 
 @dataclass(frozen=True, kw_only=True)
 class Terms:
+    """Holds the goal, and the bounds within which the follow may pursue it."""
+
     until: Until
     approvals: int
     max_rounds: int
@@ -84,6 +88,7 @@ Step = Done | Wait | Submit | Retarget | Park
 
 
 def next_step(now: Situation, terms: Terms) -> Step:
+    """Returns what to do now."""
     match step := _called_for(now, terms):
         case Submit():
             return _within_bounds(step, now, terms)
@@ -108,7 +113,10 @@ def _called_for(now: Situation, terms: Terms) -> Step:
 
 
 def _repair(now: Situation) -> Step | None:
-    """A conflict comes first: CI may not even run on one, and its repair changes the head."""
+    """Picks a repair.
+
+    A conflict comes first, since CI may not run on one and its repair moves the head.
+    """
     if now.conflicts:
         return Submit("rebase")
     if now.ci.state is CiState.FAILED:
@@ -133,6 +141,7 @@ def _repair_ci(now: Situation) -> Step:
 
 
 def _approach(now: Situation, terms: Terms) -> Step:
+    """Takes a pull request that needs no repair towards its goal."""
     if now.ci.state is CiState.PENDING:
         nothing_yet = "CI to report (set has_ci = false if there is none)"
         return Wait(f"CI: {some_of(now.ci.pending)}" if now.ci.pending else nothing_yet)
@@ -152,6 +161,7 @@ def _approach(now: Situation, terms: Terms) -> Step:
 
 
 def _within_bounds(step: Submit, now: Situation, terms: Terms) -> Step:
+    """Parks the job rather than repeat a step, or pass its limit on rounds or cost."""
     for tried in now.tried:
         if (tried.type, tried.head, tried.about) == (step.type, now.pull.head, step.about):
             ending = f"{tried.state}: {tried.cause}" if tried.cause else "did not help."

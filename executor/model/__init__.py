@@ -1,1 +1,1 @@
-"""Jobs, evidence, error kinds and the lifecycle: pure data and rules, with no I/O."""
+"""This package holds jobs, evidence, error kinds and the lifecycle: data and rules, with no I/O."""

@@ -1,4 +1,4 @@
-"""What the executor itself observed during an attempt. A worker's words are never evidence."""
+"""Evidence is what the executor itself observed in an attempt. A worker's words never count."""
 
 from dataclasses import dataclass, field
 
@@ -27,6 +27,8 @@ class CleanupVerdict(OpenEnum):
 
 @dataclass(frozen=True)
 class Cleanup:
+    """Says how a sweep ended."""
+
     verdict: CleanupVerdict = CleanupVerdict.CONFIRMED
     killed: int = 0
     survivors: int = 0
@@ -51,6 +53,8 @@ class Verdict(OpenEnum):
 
 @dataclass(kw_only=True)
 class CheckResult:
+    """Says how one declared check ended."""
+
     name: str
     from_repository: bool = False
     deferred: bool = False
@@ -71,6 +75,8 @@ class CheckResult:
 
 @dataclass(kw_only=True)
 class Verification:
+    """Says what the checks showed, and on which commit."""
+
     verdict: Verdict = Verdict.INCOMPLETE
     tested_head: str | None = None
     policy_digest: str | None = None  # Of the policy and checks that judged it.
@@ -78,7 +84,10 @@ class Verification:
 
     @property
     def allows_success(self) -> bool:
-        """`incomplete` is enough only where every check was declared as deferred to CI."""
+        """Says whether a job may succeed.
+
+        `incomplete` will do only if every check is left to CI.
+        """
         here = [check for check in self.checks if not check.deferred]
         match self.verdict:
             case Verdict.PASSED:
@@ -92,6 +101,8 @@ class Verification:
 
 @dataclass(kw_only=True)
 class Publication:
+    """Says what was pushed, as read back from the remote."""
+
     branch: str
     head: str
     base: str
@@ -101,7 +112,7 @@ class Publication:
 
 @dataclass(kw_only=True)
 class PullSeen:
-    """The pull request as last read from the forge."""
+    """Holds the pull request as last read from the forge."""
 
     number: int
     url: str
@@ -113,7 +124,7 @@ class PullSeen:
 
 @dataclass(kw_only=True)
 class Usage:
-    """Of all the attempt's processes together."""
+    """Holds what all the attempt's processes used together."""
 
     peak_memory: int | None = None  # Bytes. None where they ended too soon to be measured.
     cpu_seconds: float = 0.0
@@ -121,7 +132,7 @@ class Usage:
 
 @dataclass(kw_only=True)
 class AgentRun:
-    """Which agent ran, and the totals of its event stream for this attempt alone."""
+    """Says which agent ran, with the totals of its event stream for this attempt alone."""
 
     name: str
     kind: str
@@ -144,6 +155,8 @@ class AgentRun:
 
 @dataclass(kw_only=True)
 class Evidence:
+    """Holds all that was observed in one attempt."""
+
     cleanup: Cleanup = Cleanup()
     verification: Verification = field(default_factory=Verification)
     publication: Publication | None = None

@@ -1,11 +1,8 @@
-"""The plain values that users write: text, names, numbers and commands.
+"""This module holds the rules for the values that users write: text, names, numbers and commands.
 
-Markers that tie a field to the rule for what users may write there.
-
-They are plain data in `Annotated`, so a process that merely holds these dataclasses never loads
-the validator.
-
-Branches, commits and remotes that git will take as names, never as options or programs.
+A field is tied to its rule by a marker in `Annotated`. The markers are plain data, so a process
+that only holds these dataclasses never loads the validator. Branches, commits and remotes are
+accepted only in forms that git takes as names, never as options or programs.
 """
 
 import re
@@ -17,20 +14,20 @@ from typing import Annotated, Any
 
 @dataclass(frozen=True)
 class Rule:
-    """Turns what was written into the field's value, or raises `ValueError` with the cause."""
+    """Marks a field with the function that reads it. That raises `ValueError` with the cause."""
 
     read: Callable[[Any], object]
 
 
 @dataclass(frozen=True)
 class Shorthand:
-    """Expands a short form into the full one, which is then validated as usual."""
+    """Marks a field with a function that expands its short form, which is then validated."""
 
     expand: Callable[[Any], object]
 
 
 def shown(value: object, limit: int = 60) -> str:
-    """A user's value, short and with its control characters escaped, for a message."""
+    """Shortens a user's value for a message, and escapes its control characters."""
     if isinstance(value, list | dict):
         return "a list" if isinstance(value, list) else "a table"
     if value is None or isinstance(value, bool):
@@ -40,7 +37,7 @@ def shown(value: object, limit: int = 60) -> str:
 
 
 def printable(text: str) -> str:
-    """One line, with control characters spelled out so that they cannot drive the terminal."""
+    """Makes text one line, with control characters spelled out so they cannot drive a terminal."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
@@ -53,7 +50,7 @@ MAX_INTEGER = 2**31 - 1
 
 
 def text(value: object, limit: int) -> str:
-    """Text that a database can store and a process can be given. The limit is in bytes."""
+    """Accepts text that a database can store and a process can be given, up to `limit` bytes."""
     if not isinstance(value, str):
         raise ValueError(f"must be text in quotes, not {shown(value)}")
     try:
@@ -68,6 +65,7 @@ def text(value: object, limit: int) -> str:
 
 
 def filled(value: object, limit: int) -> str:
+    """Accepts text that is more than white space."""
     if not (written := text(value, limit)).strip():
         raise ValueError("must not be empty")
     return written
@@ -81,19 +79,19 @@ def _one_line(value: object, limit: int) -> str:
 
 
 def line(value: object, limit: int = MAX_LINE) -> str:
-    """For where a space at either end could be a slip or be meant."""
+    """Accepts one line. It refuses a space at either end, which could be a slip or be meant."""
     if (written := _one_line(value, limit)) != written.strip():
         raise ValueError(f"{shown(value)} starts or ends with a space: remove it")
     return _composed(written)
 
 
 def trimmed(value: object, limit: int = MAX_LINE) -> str:
-    """A name or a path, the same however it was typed."""
+    """Accepts a name or a path, and returns the same spelling however it was typed."""
     return _composed(_one_line(value, limit).strip())
 
 
 def _composed(written: str) -> str:
-    """A path keeps the form of its accents, since Linux tells the two forms apart."""
+    """Composes accents, except in a path, since Linux tells the two forms apart."""
     return written if "/" in written else unicodedata.normalize("NFC", written)
 
 
@@ -169,6 +167,7 @@ _BAD_IN_BRANCH = r"[ ~^:?*\[\\]|\.\.|@\{|//|^[-/.]|/\.|[/.]$|\.lock(?:/|$)|^@$"
 
 
 def branch_name(value: object) -> str:
+    """Accepts what git would take as the name of a branch."""
     name = unicodedata.normalize("NFC", trimmed(value, MAX_BRANCH))
     if name == "HEAD" or name.startswith("refs/"):
         raise ValueError(f"{shown(name)} is not a branch's name: write it as in 'main' or 'fix/x'")
@@ -186,11 +185,12 @@ def _commit_id(value: object) -> str:
 
 
 def is_url(location: str) -> bool:
-    """As git tells them apart: `scheme://...` and `host:path` have a colon before any slash."""
+    """Says whether git would take this for a URL, which has a colon before any slash."""
     return ":" in location.partition("/")[0]
 
 
 def has_password(location: str) -> bool:
+    """Says whether a URL has a password in it."""
     return bool(re.match(r"(?:[\w+.-]+::)?[\w+.-]+://[^/:]*:[^/]*@", location))
 
 

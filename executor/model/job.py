@@ -1,4 +1,4 @@
-"""A job: what a user asks the queue for."""
+"""A job is what a user asks the queue for."""
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
@@ -34,12 +34,14 @@ def _type_name(value: object) -> str:
 
 
 class Until(StrEnum):
+    """Says how far a pull request is to be taken."""
+
     GREEN = "green"
     MERGED = "merged"
 
 
 class Posture(StrEnum):
-    """What an agent may do in its worktree."""
+    """Says what an agent may do in its worktree."""
 
     FULL = "full"
     EDIT = "edit"
@@ -56,12 +58,14 @@ class JobState(StrEnum):
 
     @property
     def ended(self) -> bool:
-        """Whether nothing more happens to the job unless a person acts."""
+        """Says whether nothing more happens to the job unless a person acts."""
         return self not in (JobState.QUEUED, JobState.RUNNING)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
+    """Describes a shell command that must pass before work counts as done."""
+
     run: ShellCommand
     name: ShellCommand  # As free as `run`, after which it is named by default.
     timeout: Duration | None = None
@@ -81,7 +85,7 @@ Checks = list[Annotated[Check, Shorthand(_named_check)]]
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """Validated whole, with its defaults filled in, before it is queued."""
+    """Holds a job as it is queued: validated whole, with its defaults filled in."""
 
     type: Annotated[str, Rule(_type_name)]
     repo: Location | None = None  # A name from the settings, an absolute path or a URL.
@@ -123,19 +127,19 @@ class Job:
 
     @property
     def issue(self) -> int | None:
-        """The number of the forge's issue, where the ticket names one."""
+        """Returns the number of the forge's issue, where the ticket names one."""
         number = (self.ticket or "").removeprefix("#")
         is_issue = number != self.ticket and number.isascii() and number.isdecimal()
         return int(number) if is_issue else None
 
     @property
     def is_untrusted(self) -> bool:
-        """Whether it runs anything but the operator's own `argv` and the checks of that."""
+        """Says whether the job runs any code besides the operator's own `argv` and its checks."""
         return self.argv is None and self.repo is not None and not self.traits.forge_only
 
     @property
     def needs(self) -> frozenset[str]:
-        """What a host must offer before it may claim this job."""
+        """Lists what a host must offer before it may claim this job."""
         needs = {f"type:{self.type}", *(f"label:{label}" for label in self.requires)}
         if self.agent and not self.traits.forge_only:  # A `follow` only hands its worker on.
             needs.add(f"agent:{self.agent}")
@@ -148,6 +152,8 @@ class Job:
 
 @dataclass(frozen=True, kw_only=True)
 class Submission:
+    """Holds a job on its way into the queue, with what only its submitter knows."""
+
     job: Job
     # Jobs to wait for, by key: of the same batch, or queued earlier. They join `job.after`.
     after_keys: list[str] = field(default_factory=list)
@@ -158,5 +164,5 @@ class Submission:
 
 
 def lacking(needs: Iterable[str], offers: Container[str]) -> set[str]:
-    """An offer such as `repo:*` meets every need of its kind."""
+    """Returns the needs that no offer meets. An offer such as `repo:*` meets all of its kind."""
     return {n for n in needs if n not in offers and f"{n.partition(':')[0]}:*" not in offers}

@@ -1,4 +1,4 @@
-"""A job as JSON, in the one shape that users script against."""
+"""This module shows a job as JSON, in the one shape that users script against."""
 
 from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
@@ -12,6 +12,7 @@ OUTCOME_FIELDS = [field.name for field in fields(Outcome) if field.name not in I
 
 
 def job_view(record: JobRecord) -> dict[str, Any]:
+    """Returns a job as `show --json` prints it."""
     return {
         "id": record.id,
         "state": record.state,
@@ -32,7 +33,7 @@ def job_view(record: JobRecord) -> dict[str, Any]:
 
 
 def _attempt_view(attempt: AttemptRecord) -> dict[str, Any]:
-    """While the attempt runs, each field of its outcome is null."""
+    """Returns one attempt. While it runs, each field of its outcome is null."""
     return {
         "number": attempt.number,
         "host": attempt.host,
@@ -52,7 +53,7 @@ def rfc3339(epoch: float | None) -> str | None:
 
 
 def _plain(value: Any) -> Any:
-    """As `dataclasses.asdict`, without the deep copies that slow a long list down."""
+    """Does as `dataclasses.asdict` does, without the deep copies that slow a long list down."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list):

@@ -1,4 +1,7 @@
-"""What a report means for its job. The queue applies these rules; nothing else restates them."""
+"""The lifecycle decides what a report means for its job.
+
+The queue applies it; nothing restates it.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -18,7 +21,7 @@ INTERRUPTIONS = frozenset({ErrorKind.SHUTDOWN, ErrorKind.ATTEMPT_LOST, ErrorKind
 
 @dataclass(frozen=True, kw_only=True)
 class AttemptCounts:
-    """A job's account before the attempt in question. The operator's `retry` clears it."""
+    """Counts a job's attempts before the one in question. The operator's `retry` clears it."""
 
     charged: int = 0
     hand_backs: int = 0  # In a row: a charged attempt starts the count again.
@@ -27,6 +30,11 @@ class AttemptCounts:
 
 @dataclass(frozen=True)
 class Decision:
+    """Holds a job's next state.
+
+    `charged` says whether the attempt counts towards `max_attempts`.
+    """
+
     state: JobState
     charged: bool
     error_kind: ErrorKind | None = None
@@ -36,14 +44,14 @@ class Decision:
 
 
 def audit(job: Job, outcome: Outcome) -> Outcome:
-    """Refuse a success that its evidence does not support. What was observed stays as it is."""
+    """Refuses a success that its evidence does not support. What was observed stays as it is."""
     if outcome.error_kind is None and (gap := _gap_in_evidence(job, outcome)):
         return replace(outcome, error_kind=ErrorKind.UNSUPPORTED_SUCCESS, error_message=gap)
     return outcome
 
 
 def decide(job: Job, outcome: Outcome, counts: AttemptCounts, retry_delay: float) -> Decision:
-    """The job's next state, given an audited outcome."""
+    """Returns the job's next state, given an audited outcome."""
     kind, message = outcome.error_kind, outcome.error_message
     charged = _is_charged(job, outcome)
     if outcome.evidence.cleanup.survivors:
@@ -88,6 +96,7 @@ def _delay(kind: ErrorKind, earlier: int, first: float) -> float:
 
 
 def _gap_in_evidence(job: Job, outcome: Outcome) -> str | None:
+    """Says what a success lacks, or returns None if it lacks nothing."""
     evidence, traits = outcome.evidence, job.traits
     verification, publication = evidence.verification, evidence.publication
     if evidence.cleanup.verdict is not CleanupVerdict.CONFIRMED or evidence.cleanup.survivors:

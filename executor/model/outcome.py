@@ -1,4 +1,4 @@
-"""How an attempt ended, and the records that the queue keeps of jobs and attempts."""
+"""This module says how an attempt ended, and holds the queue's records of jobs and attempts."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -66,6 +66,8 @@ class Outcome:
 
 @dataclass(frozen=True, kw_only=True)
 class AttemptRecord:
+    """Holds an attempt as the queue knows it. It has no outcome while it runs."""
+
     job_id: int
     number: int
     host: str
@@ -78,6 +80,8 @@ class AttemptRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class JobRecord:
+    """Holds a job as the queue knows it, with its state and its attempts."""
+
     id: int
     job: Job
     state: JobState
@@ -96,6 +100,7 @@ class JobRecord:
 
     @property
     def pr_url(self) -> str | None:
+        """Returns the address of the job's pull request, as last read from the forge."""
         for evidence in (each.outcome.evidence for each in reversed(self.attempts) if each.outcome):
             if evidence.publication and evidence.publication.pr_url:
                 return evidence.publication.pr_url
@@ -105,7 +110,7 @@ class JobRecord:
 
     @property
     def cost(self) -> float | None:
-        """Dollars, over all attempts. None where no agent reported any."""
+        """Returns the dollars spent by all attempts, or None where no agent reported any."""
         runs = (attempt.outcome.evidence.agent for attempt in self.attempts if attempt.outcome)
         costs = [run.cost_usd for run in runs if run and run.cost_usd is not None]
         return round(sum(costs), 6) if costs else None
@@ -113,7 +118,7 @@ class JobRecord:
 
 @dataclass(frozen=True)
 class Totals:
-    """Of a span of time that lasts until now."""
+    """Counts the jobs and their cost, over a span of time that lasts until now."""
 
     jobs: dict[JobState, int]
     cost_usd: float  # Of the attempts that ended in it.

@@ -1,4 +1,4 @@
-"""A pull request as any forge shows it, and what its checks and reviews amount to."""
+"""This module holds a pull request as any forge shows it, and judges its checks and reviews."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -34,7 +34,7 @@ class Pull:
 
 
 def bound_to(job: Job, pull: Pull) -> Job:
-    """The job with its pull request's branch and base. Refuses one that names others."""
+    """Gives a job its pull request's number, branch and base. Refuses a job that names others."""
     if pull.from_fork:
         raise AttemptError(ErrorKind.WRONG_BRANCH, f"{pull.url} comes from a fork.")
     if (job.branch or pull.branch, job.base or pull.base) != (pull.branch, pull.base):
@@ -79,7 +79,7 @@ class CiState(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class CiCheck:
-    """The latest result under one name, be it a check run or a commit status."""
+    """Holds the latest result under one name, be it a check run or a commit status."""
 
     name: str
     state: CiState
@@ -90,6 +90,8 @@ class CiCheck:
 
 @dataclass(frozen=True)
 class Ci:
+    """Says how CI stands at one commit."""
+
     state: CiState
     failed: list[CiCheck] = field(default_factory=list)
     pending: list[str] = field(default_factory=list)
@@ -102,7 +104,7 @@ def judge_ci(
     *,
     has_ci: bool = True,
 ) -> Ci:
-    """Where the base requires no check by name, all count. No checks at all prove nothing."""
+    """Judges CI by the required checks, or by all if none is required. No checks prove nothing."""
     named = {*required, *deferred}
     counted = [c for c in checks if not required or any(_is_named(c, name) for name in named)]
     absent = sorted(name for name in named if not any(_is_named(check, name) for check in checks))
@@ -115,7 +117,10 @@ def judge_ci(
 
 
 def _is_named(check: CiCheck, name: str) -> bool:
-    """Gitea's required checks are patterns, and its Actions report as "workflow / job (event)"."""
+    """Says whether a check goes by a name.
+
+    Gitea's required checks are patterns, and its Actions report as "workflow / job (event)".
+    """
     job = re.sub(r"^.* / (.*) \((push|pull_request)\)$", r"\1", check.name)
     return name in (check.name, job) or fnmatchcase(check.name, name)
 
@@ -145,6 +150,6 @@ class Review:
 
 
 def current_reviews(reviews: Sequence[Review], verdict: ReviewVerdict) -> list[Review]:
-    """Of each person with write access, the last review that took a side, if it took this one."""
+    """Returns each writer's last review that took a side, where it gave this verdict."""
     sided = (r for r in reviews if r.can_write and r.verdict is not ReviewVerdict.COMMENTED)
     return [r for r in {review.author: review for review in sided}.values() if r.verdict is verdict]

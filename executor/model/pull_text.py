@@ -1,6 +1,6 @@
-"""The text of a pull request. All that users, tickets and workers wrote stays literal in it.
+"""This module writes the text of a job's commit and pull request.
 
-What a job's commit and pull request are called.
+All that users, tickets and workers wrote stays literal in it.
 """
 
 import re
@@ -19,7 +19,7 @@ REFERENCE = re.compile(r"(?i)\b((?:clos|fix|resolv|reopen)\w*:?\s+\S*?[#!])(?=\d
 
 
 def fenced(text: str) -> str:
-    """A Markdown code block that nothing in the text can close."""
+    """Wraps text in a Markdown code block that nothing in the text can close."""
     fence = "```"
     while fence in text:
         fence *= 2
@@ -27,18 +27,19 @@ def fenced(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    """With a word joiner where it would close an issue or pass for one of our markers."""
+    """Puts a word joiner wherever the text would close an issue or pass for one of our markers."""
     return REFERENCE.sub("\\1\u2060", text).replace("<!-- executor", "<!--\u2060 executor")
 
 
 def new_body(job: Job, section: str) -> str:
+    """Writes the body of a new pull request: its ticket, its task and our section."""
     ticket = f"Closes #{job.issue}" if job.issue else job.ticket and f"Ticket: {_code(job.ticket)}"
     task = job.prompt and fenced(inert(bounded(job.prompt.strip(), LONGEST_TASK)))
     return "\n\n".join(filter(None, [ticket, task, section]))
 
 
 def with_section(body: str, section: str) -> str:
-    """Whatever people wrote around our section stays."""
+    """Replaces our section of a body, and keeps whatever people wrote around it."""
     replaced, count = OUR_SECTION.subn(lambda _: section, body, count=1)
     return replaced if count else f"{body.rstrip()}\n\n{section}".lstrip()
 
@@ -78,7 +79,7 @@ SUBJECT_WIDTH, LONGEST_BODY = 72, 2000
 
 
 def subject_of(job: Job) -> tuple[str, str]:
-    """The subject, and the rest of the task."""
+    """Returns the subject of a job's commit, and the rest of its task as the body."""
     task = job.traits.subject or (job.prompt or "").strip() or job.recurring or _run(job.argv)
     first_line, _, rest = task.partition("\n")
     # Git takes a line that starts with # for a comment, so an issue's number goes last.
@@ -93,5 +94,5 @@ def subject_of(job: Job) -> tuple[str, str]:
 
 
 def _run(argv: list[str] | None) -> str:
-    """Only the program: its arguments were never meant for the repository's history."""
+    """Names the program alone, since its arguments were never meant for git's history."""
     return f"Run {shlex.quote(argv[0].rpartition('/')[2])}" if argv else ""

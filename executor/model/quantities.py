@@ -1,4 +1,4 @@
-"""Durations and sizes as people write them."""
+"""This module reads and writes durations and sizes as people do."""
 
 import re
 from typing import Annotated
@@ -14,7 +14,7 @@ _PART = rf"({_NUMBER}) *(ms|s|m|h|d) *"
 
 
 def parse_delay(value: object) -> float:
-    """Seconds, from a number or from text such as `90s` or `1h30m`. Zero is allowed."""
+    """Reads seconds from a number, or from text such as `90s` or `1h30m`. Zero is allowed."""
     seconds = _seconds_in(value.strip().lower()) if isinstance(value, str) else value
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
         raise ValueError(f"{shown(value)} is not a duration: write seconds, or 90s, 15m, 1h30m")
@@ -24,6 +24,7 @@ def parse_delay(value: object) -> float:
 
 
 def parse_duration(value: object) -> float:
+    """Reads seconds as `parse_delay` does, but refuses zero."""
     if not (seconds := parse_delay(value)):
         raise ValueError("must be longer than zero")
     return seconds
@@ -38,6 +39,7 @@ def _seconds_in(text: str) -> float | None:
 
 
 def format_duration(seconds: float) -> str:
+    """Writes seconds in the form that `parse_duration` reads."""
     if seconds < 59.95:
         return f"{round(seconds, 1):g}s"
     minutes, rest = divmod(round(seconds), 60)
@@ -47,7 +49,7 @@ def format_duration(seconds: float) -> str:
 
 
 def parse_size(value: object) -> int:
-    """Bytes, from a number or from text such as `512MB` (powers of 1000) or `2GiB` (of 1024)."""
+    """Reads bytes from a number, or text such as `512MB` (powers of 1000) or `2GiB` (of 1024)."""
     size = _bytes_in(value.strip().lower()) if isinstance(value, str) else value
     if type(size) is not int or not 0 <= size <= MAX_SIZE:
         raise ValueError(f"{shown(value)} is not a size: write bytes, or 512MB, 2GiB")

@@ -1,1 +1,1 @@
-"""Git: mirrors, the worktree pool, checkpoints and publishing."""
+"""This package holds all use of git: mirrors, worktrees, checkpoints and the remote."""

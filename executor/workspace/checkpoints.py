@@ -1,8 +1,8 @@
-"""Checkpoints: commits in the mirror that hold a job's unfinished work.
+"""A checkpoint is a commit in the mirror that holds a job's unfinished work.
 
-A checkpoint's tree is the work as it lay. Its first parent is the worker's last commit and its
-second the job's previous checkpoint, so no attempt can lose what an earlier one saved. Any
-further parents are commits that were set aside, and its message names them.
+Its tree is the work as it lay. Its first parent is the worker's last commit and its second the
+job's previous checkpoint, so no attempt can lose what an earlier one saved. Any further parents are
+commits that were set aside, and its message names them.
 """
 
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """Those of one job."""
+    """Makes and finds the checkpoints of one job."""
 
     mirror: Mirror
     work: str
@@ -38,18 +38,20 @@ class Checkpoints:
         return f"Checkpoint of job {self.work}\n"
 
     def save(self, snapshot: Snapshot, previous: str | None) -> Checkpoint:
+        """Makes a checkpoint of a snapshot, as the job's newest."""
         commit = self.commit(snapshot, previous)
         self.mirror.set_own_ref(self.ref, commit)
         return Checkpoint(commit, snapshot.head, snapshot.aside)
 
     def commit(self, snapshot: Snapshot, previous: str | None) -> str:
+        """Makes a checkpoint's commit, with no ref to it."""
         parents = [snapshot.head, *filter(None, [previous]), *snapshot.aside.values()]
         trailers = (f"{ASIDE_TRAILER}{name} {id}\n" for name, id in snapshot.aside.items())
         message = f"{self.title}\n{''.join(trailers)}"
         return Committer(self.mirror, EXECUTOR).commit(snapshot.tree, parents, message)
 
     def latest(self, recorded: str | None) -> Checkpoint | None:
-        """The job's newest checkpoint on this host, proven to build on the one in the queue."""
+        """Returns the job's newest checkpoint here, which must build on the one in the queue."""
         commit = self.mirror.resolve(self.ref)
         if not recorded or not self.mirror.has(recorded):
             # What was recorded may lie on another host. What is here is better than nothing.
@@ -62,11 +64,12 @@ class Checkpoints:
         return self._at(commit or recorded)
 
     def keep_tested(self, commit: str) -> None:
+        """Keeps the commit that is about to be verified from being pruned."""
         self.mirror.set_own_ref(f"refs/executor/tested/{self.work}", commit)
 
     @property
     def pushed_ref(self) -> str:
-        """At the last commit of the job's that a later attempt found on the remote."""
+        """Names the ref to the job's last commit that a later attempt found on the remote."""
         return f"refs/executor/pushed/{self.work}"
 
     def _at(self, commit: str) -> Checkpoint:

@@ -1,4 +1,4 @@
-"""Making the commits that get published: the configured author, signature and trailers."""
+"""This module makes the commits that get published, with the configured author and signature."""
 
 import os
 import re
@@ -23,6 +23,7 @@ class Author:
         return f"{self.name} <{self.email}>"
 
     def writing(self, git: Git) -> Git:
+        """Returns a git that commits as this author."""
         return git.using(
             GIT_AUTHOR_NAME=self.name,
             GIT_AUTHOR_EMAIL=self.email,
@@ -35,7 +36,7 @@ EXECUTOR = Author("executor", f"executor@{socket.gethostname()}")
 
 
 def configured_author(mirror: Mirror, repo: RepoSettings) -> Author:
-    """The repository's `author`, else the host user's git identity, else the executor's own."""
+    """Returns the repository's `author`, else the user's git identity, else the executor's."""
     if repo.author:
         name, _, email = repo.author.rstrip("> ").partition("<")
         return Author(name.strip(), email.strip(), repo.signing_key)
@@ -56,12 +57,15 @@ class Commit:
     message: str
 
     def is_made_for(self, recurring: str) -> bool:
-        """The trailer names the tree, so a commit that someone amended is no longer ours."""
+        """Says whether a recurring job made it.
+
+        The trailer names the tree, so amending voids it.
+        """
         return _trailer(recurring, self.tree) in self.message.split("\n")
 
 
 def list_commits(mirror: Mirror, *revisions: str) -> list[Commit]:
-    """Parents first."""
+    """Lists the commits that `git log` selects, parents first."""
     layout = f"--format={'%x00'.join(COMMIT_FIELDS)}"
     fields = mirror.git("log", "-z", "--reverse", "--topo-order", layout, *revisions, "--").fields
     rows = (
@@ -72,12 +76,14 @@ def list_commits(mirror: Mirror, *revisions: str) -> list[Commit]:
 
 @dataclass(frozen=True)
 class Committer:
+    """Makes commits in the mirror as one author."""
+
     mirror: Mirror
     author: Author
     recurring: str | None = None
 
     def adopt(self, head: str) -> str:
-        """Rewrite the unpushed commits up to `head` where they lack our author or signature."""
+        """Rewrites the unpushed commits up to `head` that lack our author or signature."""
         rewritten: dict[str, str] = {}
         for commit in list_commits(self.mirror, head, "--not", "--remotes"):
             parents = [rewritten.get(parent, parent) for parent in commit.parents]
@@ -96,7 +102,7 @@ class Committer:
         return self._write(git, tree, parents, message)
 
     def replay(self, commit: Commit, tree: str, parent: str) -> str:
-        """It keeps its author, date and message, and stays part of its recurring series."""
+        """Copies a commit onto a new parent, keeping its author, date, message and series."""
         name, _, email = commit.author.removesuffix(">").rpartition(" <")
         git = self.author.writing(self.mirror.git).using(
             GIT_AUTHOR_NAME=name or email or self.author.name,

@@ -1,6 +1,7 @@
-"""Noticing that a repository uses submodules or LFS, so that no other pays for them.
+"""This module notices that a repository uses submodules or LFS, so that no other pays for them.
 
-The mirror's folder for either is made when it is first needed, and its absence spares every step.
+The mirror's folder for either is made when it is first needed. While that folder is absent, every
+step for the feature is skipped.
 """
 
 from executor.workspace import gitmodules, lfs
@@ -10,6 +11,7 @@ ATTRIBUTES = ".gitattributes"
 
 
 def notice(mirror: Mirror, *commits: str) -> None:
+    """Makes the mirror's folder for each feature that any of these commits uses."""
     found = mirror.git(
         *("grep", "-l", "-z", "-i", "-E", "--no-color", "--no-recurse-submodules"),
         *("-e", r"^[^#]*[[:space:]]filter=lfs", "-e", r"^[[:space:]]*\[submodule", *commits),

@@ -1,7 +1,4 @@
-"""Running git under an attempt's scope, so that it too can be timed out and cancelled.
-
-Letting a forge's token serve git over HTTP too.
-"""
+"""This module runs git under an attempt's scope, so that it too can be timed out and cancelled."""
 
 import base64
 import os
@@ -29,14 +26,14 @@ URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
 
 def host_environment() -> dict[str, str]:
-    """The host user's git configuration and credentials, but never a prompt."""
+    """Returns an environment with the user's git configuration and credentials, and no prompts."""
     inherited = {k: v for k, v in os.environ.items() if not REPOSITORY_VARIABLES.fullmatch(k)}
     # Git would fall back on SSH_ASKPASS, which is a desktop's password dialog.
     return {"GIT_ASKPASS": ""} | inherited | ALWAYS | NO_PROMPTS
 
 
 def bare_environment() -> dict[str, str]:
-    """No configuration of the host's, so that a tree reads the same on every host."""
+    """Returns an environment with none of the host's configuration, so all hosts act alike."""
     # Git runs its filters from inside the tree, where a relative folder would be the worker's.
     path = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
     return ALWAYS | {"PATH": path, "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
@@ -64,12 +61,14 @@ class Output:
 
     @property
     def fields(self) -> list[str]:
-        """What a `-z` option separates."""
+        """Splits the output of a command that was given `-z`."""
         return os.fsdecode(self.data).split("\0")[:-1]
 
 
 @dataclass(frozen=True)
 class Git:
+    """Runs git commands in one folder and environment, and in a sandbox if it has one."""
+
     scope: Scope
     cwd: Path
     env: Mapping[str, str] = field(repr=False)
@@ -77,10 +76,11 @@ class Git:
     sandbox: Callable[[], Sandbox] | None = None
 
     def using(self, **env: str | Path) -> "Git":
+        """Returns a git with these further variables."""
         return replace(self, env={**self.env, **{k: str(v) for k, v in env.items()}})
 
     def borrowing(self, *folders: Path) -> "Git":
-        """Reading these object folders too, in this order."""
+        """Returns a git that reads these object folders too, in this order."""
         quoted = (str(f).replace("\\", "\\\\").replace('"', '\\"') for f in folders if f.is_dir())
         return self.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=":".join(f'"{f}"' for f in quoted))
 
@@ -93,6 +93,7 @@ class Git:
         ok: Container[int] = (0,),
         timeout: float = NEVER,
     ) -> Output:
+        """Runs one command. Raises `GitError` unless its exit status is in `ok`."""
         wrapper = self.sandbox().argv(self.cwd) if self.sandbox else []
         command = Command(
             argv=[

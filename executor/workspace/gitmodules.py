@@ -1,4 +1,4 @@
-"""What a commit says of its submodules, and which of those URLs the host may read."""
+"""This module reads what a commit says of its submodules, and decides which URLs may be fetched."""
 
 import os
 import re
@@ -30,7 +30,7 @@ def declared_at(mirror: Mirror, commit: str) -> dict[str, Declaration]:
 
 
 def declared(git: Git, source: str) -> dict[str, Declaration]:
-    """By path. A file that is missing or malformed declares nothing."""
+    """Returns the declared submodules by path. A missing or malformed file declares none."""
     listing = git("config", "-z", "--no-includes", source, "--list", ok=(0, 1, 128)).fields
     sections: dict[str, dict[str, str]] = {}
     for key, _, value in (entry.partition("\n") for entry in listing):
@@ -44,12 +44,13 @@ def declared(git: Git, source: str) -> dict[str, Declaration]:
 
 
 def gitlinks_at(mirror: Mirror, commit: str) -> dict[str, str]:
+    """Returns the commit of each submodule, by path."""
     rows = (row.split("\t", 1) for row in mirror.git("ls-tree", "-r", "-z", commit).fields)
     return {path: entry.split()[2] for entry, path in rows if entry.startswith(GITLINK)}
 
 
 def admitted_url(parent: str, module: Declaration, trusted: Iterable[Declaration]) -> str:
-    """One that the base does not declare must be HTTPS, or on a server that the base uses."""
+    """Returns a submodule's URL. A new one must be HTTPS, or on a server that the base uses."""
     url = resolve(parent, module.url)
     require_readable(parent, url)
     servers = {_server(parent), *(_server(resolve(parent, known.url)) for known in trusted)}
@@ -61,6 +62,7 @@ def admitted_url(parent: str, module: Declaration, trusted: Iterable[Declaration
 
 
 def require_readable(parent: str, url: str) -> None:
+    """Refuses a URL that could run a program, or is a local path in a remote repository."""
     if CONTROL_CHARACTER.search(url) or not (_server(url) or LOCAL_URL.match(url)):
         raise _refusal(url, "it is not an HTTP, SSH or git URL, nor an absolute path")
     if not _server(url) and not LOCAL_URL.match(parent):
@@ -68,7 +70,7 @@ def require_readable(parent: str, url: str) -> None:
 
 
 def resolve(parent: str, url: str) -> str:
-    """A relative URL moves along its parent's path, and never off its server."""
+    """Resolves a relative URL along its parent's path, and never off its server."""
     if not url.startswith(("./", "../")):
         return url
     start = NETWORK_URL.match(parent) or LOCAL_URL.match(parent)
@@ -77,7 +79,7 @@ def resolve(parent: str, url: str) -> str:
     path = os.path.normpath(os.path.join(parent[start.end() :], url))
     if path.split("/")[0] == "..":
         raise _refusal(url, "it leads above the top of the repository's server")
-    return start[0] + "/" * (not start[0].endswith(("/", ":"))) + path
+    return start[0] + path if start[0].endswith(("/", ":")) else f"{start[0]}/{path}"
 
 
 def _server(url: str) -> str | None:

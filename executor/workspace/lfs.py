@@ -1,4 +1,4 @@
-"""Large files: the mirror's store, filled from the remote and from worktrees, and pushed."""
+"""This module keeps large files in the mirror's store, and moves them in and out of it."""
 
 import hashlib
 import os
@@ -34,8 +34,10 @@ def require_installed() -> None:
 
 
 def filter_config(mirror: Mirror) -> str:
-    """For a worktree's git, whose only LFS server is the mirror's store."""
-    return is_installed() * (
+    """Returns the LFS configuration for a worktree, whose only server is the mirror's store."""
+    if not is_installed():
+        return ""
+    return (
         '[filter "lfs"]\n\tprocess = git-lfs filter-process\n\trequired = true\n'
         "\tclean = git-lfs clean -- %f\n\tsmudge = git-lfs smudge -- %f\n"
         f"[lfs]\n\turl = {mirror.path.as_uri()}\n\tskipDownloadErrors = true\n\tstorage = lfs\n"
@@ -43,7 +45,10 @@ def filter_config(mirror: Mirror) -> str:
 
 
 def download(mirror: Mirror, commit: str, base: str) -> None:
-    """Only work may point at objects that nobody has: its next worker can mend that."""
+    """Fetches a commit's objects.
+
+    Missing ones are an error only on the base: a worker can mend work.
+    """
     if not mirror.lfs_store.exists() or not is_installed():
         return
     try:
@@ -57,7 +62,7 @@ def download(mirror: Mirror, commit: str, base: str) -> None:
 
 
 def require_objects(mirror: Mirror, commit: str, base: str) -> list[str]:
-    """The objects that the unpushed commits point at, all of which are in the store."""
+    """Lists the objects that unpushed commits point at, and raises if the store lacks any."""
     wanted = _new_pointers(mirror, commit) if mirror.lfs_store.exists() else {}
     if not all(stored(mirror, oid).exists() for oid in wanted):
         download(mirror, commit, base)
@@ -68,13 +73,14 @@ def require_objects(mirror: Mirror, commit: str, base: str) -> list[str]:
 
 
 def upload(mirror: Mirror, commit: str, base: str) -> None:
+    """Sends the remote the objects that unpushed commits point at."""
     oids = require_objects(mirror, commit, base)
     for at in range(0, len(oids), OBJECTS_PER_PUSH):
         _transfer(mirror, base, "push", "--object-id", "origin", *oids[at : at + OBJECTS_PER_PUSH])
 
 
 def collect(mirror: Mirror, git_dir: Path) -> None:
-    """Take in the objects of a worktree's git directory. Each is hashed afresh."""
+    """Copies the objects of a worktree's git directory into the store, hashing each afresh."""
     if not files.is_folder(git_dir) or not files.is_folder(git_dir / "lfs"):
         return
     for name, status in files.walk(git_dir, "lfs"):
@@ -96,11 +102,12 @@ def _store(source: Path, target: Path) -> None:
 
 
 def stored(mirror: Mirror, oid: str) -> Path:
+    """Returns the path of an object in the store."""
     return mirror.lfs_store / "objects" / oid[:2] / oid[2:4] / oid
 
 
 def _new_pointers(mirror: Mirror, commit: str) -> dict[str, str]:
-    """A file's name for each object."""
+    """Finds the pointers in unpushed commits, and returns a file's name for each object."""
     small = (f"--filter=blob:limit={LARGEST_POINTER}", "--filter=object:type=blob")
     listing = mirror.git("rev-list", "--objects", *small, commit, "--not", "--remotes").data
     names = {id: name for id, _, name in (row.partition(b" ") for row in listing.split(b"\n"))}
@@ -115,7 +122,7 @@ def _new_pointers(mirror: Mirror, commit: str) -> dict[str, str]:
 
 
 def _transfer(mirror: Mirror, base: str, *args: str) -> None:
-    """Only the base's `.lfsconfig` may name another server."""
+    """Runs git-lfs against the remote. Only the base's `.lfsconfig` may name another server."""
     config = {
         "remote.origin.url": re.sub(r"^/", "file:///", mirror.url),
         "lfs.storage": mirror.lfs_store.name,  # Relative, as a remote on this host reads it too.

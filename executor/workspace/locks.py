@@ -1,4 +1,4 @@
-"""File locks that an attempt can be stopped while waiting for."""
+"""This module takes file locks in a way that lets a waiting attempt be stopped."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +34,7 @@ class Lock:
 
 @contextmanager
 def locked(scope: Scope, path: Path, *, patience: float, what: str) -> Iterator[Lock]:
+    """Holds a lock for a block. Raises `busy` after waiting `patience` seconds for it."""
     lock, give_up, pause = Lock(path), now() + patience, FIRST_RETRY
     while not lock.try_acquire():
         if now() >= give_up:

@@ -1,4 +1,4 @@
-"""Three-way merges, worked out in the mirror with no checkout."""
+"""This module works out three-way merges in the mirror, with no checkout."""
 
 import itertools
 import os
@@ -17,7 +17,7 @@ DIVIDER = re.compile(rb"^={7,}\r?$", re.MULTILINE)
 
 @dataclass(frozen=True, kw_only=True)
 class Merge:
-    """What git made of two commits by itself."""
+    """Holds what git made of two commits by itself."""
 
     ours: str
     theirs: str
@@ -37,7 +37,10 @@ class Merge:
         return "cherry-pick" if self.is_pick else "merge"
 
     def has_markers(self, content: bytes, as_merged: bytes) -> bool:
-        """Only this merge's own count, so a file may quote a conflict or underline a heading."""
+        """Says whether a file still has this merge's markers.
+
+        It may quote others, or underline a title.
+        """
         ours, theirs = (label.encode() for label in self.labels)
         opening, closing = b"<<<<<<< " + ours, b">>>>>>> " + theirs
         if opening in content or closing in content:
@@ -48,7 +51,7 @@ class Merge:
 
 
 class Merger:
-    """Merges alike on every host: by the base's attributes, and by no configuration."""
+    """Merges alike on every host, by the base's attributes and by no configuration."""
 
     def __init__(self, mirror: Mirror, base_head: str, folder: Path) -> None:
         self._mirror = mirror
@@ -66,7 +69,10 @@ class Merger:
         return self._merge_trees(ours, theirs)
 
     def pick(self, onto: str, commit: Commit) -> Merge:
-        """Git before 2.40 cannot be told the merge base, so a stand-in for `onto` implies it."""
+        """Applies one commit's change to `onto`.
+
+        Git before 2.40 cannot be told the merge base, so a stand-in for `onto` implies it.
+        """
         stand_in = Committer(self._mirror, EXECUTOR).commit(
             self._mirror.tree_of(onto), commit.parents, "A stand-in\n"
         )

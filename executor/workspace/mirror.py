@@ -1,4 +1,7 @@
-"""The executor's own bare copy of a remote. Work lives here, and only it meets credentials."""
+"""A mirror is the executor's own bare copy of a remote.
+
+Work lives there, and only it meets keys.
+"""
 
 import hashlib
 import re
@@ -43,7 +46,7 @@ CONFIG = """\
 
 
 def folder_name(text: str) -> str:
-    """Readable, short and unique."""
+    """Makes a name for a folder that is readable, short and unique to the text."""
     slug = re.sub(r"[^\w-]+", "-", text.rsplit("/", 1)[-1], flags=re.ASCII).strip("-")[:40]
     return f"{slug}-{hashlib.sha256(text.encode(errors='surrogateescape')).hexdigest()[:12]}"
 
@@ -62,19 +65,20 @@ class Mirror:
 
     @property
     def shared_paths(self) -> list[Path]:
-        """All that a worktree borrows, and only ever reads. None holds a credential."""
+        """Lists all that a worktree borrows, and only ever reads. None holds a credential."""
         return [path for path in (self.path, self.modules) if path.exists()]
 
     def of_submodule(self, url: str) -> "Mirror":
         return Mirror(self.scope, self.modules, url, self.marks)
 
     def reserve(self, branch: str) -> AbstractContextManager[Lock]:
+        """Locks a branch against this host's other attempts."""
         path = self.root / "branches" / f"{folder_name(branch)}.lock"
         return locked(self.scope, path, patience=BRANCH_PATIENCE, what=f"branch {branch}")
 
     @contextmanager
     def changing(self) -> Iterator[Git]:
-        """The git to change the mirror with. It keeps the lock for as long as it lives."""
+        """Locks the mirror, and yields a git that keeps the lock for as long as it lives."""
         path = self.root / "mirror.lock"
         with locked(self.scope, path, patience=MIRROR_PATIENCE, what="the mirror") as lock:
             self._clear_stale_locks()
@@ -100,11 +104,12 @@ class Mirror:
         return self.git("rev-parse", f"{commit}^{{tree}}").text
 
     def set_own_ref(self, ref: str, commit: str) -> None:
-        """For refs of one job, which need no lock on the mirror: one attempt runs at a time."""
+        """Sets a ref of one job. That needs no lock, since a job runs one attempt at a time."""
         (self.path / f"{ref}.lock").unlink(missing_ok=True)
         self.git("update-ref", ref, commit)
 
     def descends(self, commit: str, ancestor: str) -> bool:
+        """Says whether `commit` is `ancestor` or builds on it."""
         if commit == ancestor:
             return True
         return self.git("merge-base", "--is-ancestor", ancestor, commit, ok=(0, 1)).code == 0
@@ -118,19 +123,20 @@ class Mirror:
         return list(self.changed_modes(old, new))
 
     def changed_modes(self, old: str, new: str) -> dict[str, str]:
-        """The new mode of each changed path."""
+        """Returns the new mode of each changed path."""
         diff = ("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none")
         fields = self.git(*diff, old, new).fields
         return {path: row.split()[1] for row, path in zip(fields[::2], fields[1::2], strict=True)}
 
     def read_file(self, commit: str, path: str) -> bytes | None:
+        """Reads a file of a commit, following links inside it. Returns None if there is none."""
         request = f"{commit}:{path}\n".encode()
         answer = self.git("cat-file", "--batch", "--follow-symlinks", stdin=request).data
         header, _, content = answer.partition(b"\n")
         return None if header.endswith(b" missing") else content[:-1]
 
     def receive(self, pack: Path) -> None:
-        """Take in objects from a worktree. Each is hashed afresh and checked."""
+        """Takes in a pack of objects from a worktree. Each is hashed afresh and checked."""
         with pack.open("rb") as file:
             count = PACK_HEADER.unpack(file.read(PACK_HEADER.size))[2]
         if count >= UNPACK_BELOW:
@@ -139,7 +145,7 @@ class Mirror:
             self.git("unpack-objects", "-q", STRICT, stdin=pack)
 
     def _clear_stale_locks(self) -> None:
-        """We hold the mirror's lock, so these were left by a git that was killed."""
+        """Removes git's lock files. We hold the mirror's lock, so a killed git left them."""
         stale = [*self.path.glob("*.lock"), *self.path.glob("packed-refs.new")]
         for fetched in ("refs/remotes", "refs/tags", "refs/served"):
             stale += (self.path / fetched).rglob("*.lock")

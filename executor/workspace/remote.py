@@ -1,4 +1,4 @@
-"""All talk with a remote: reading its refs, fetching, and pushing with a lease."""
+"""This module does all talking to a remote: it lists its refs, fetches, and pushes with a lease."""
 
 import re
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ HOST_FAULTS = re.compile(
 
 @dataclass(frozen=True)
 class RemoteRefs:
-    """The remote as it was when fetched. The mirror has every commit named here."""
+    """Holds the remote's refs as they were when fetched. The mirror has every commit named."""
 
     default_branch: str | None
     refs: dict[str, str]  # By their names in the mirror.
@@ -42,7 +42,7 @@ class RemoteRefs:
 
 
 def fetch(mirror: Mirror) -> RemoteRefs:
-    """Bring the mirror up to date. Where it already is, this takes no lock."""
+    """Brings the mirror up to date. Where it already is, this takes no lock."""
     theirs = _list_remote(mirror)
     ours = _fetched_refs(mirror) if mirror.path.exists() else {}
     if not theirs.refs or ours == theirs.refs:
@@ -64,7 +64,10 @@ def fetch(mirror: Mirror) -> RemoteRefs:
 
 
 def fetch_commit(mirror: Mirror, commit: str) -> bool:
-    """Whether the remote gave it out. A submodule may be pinned to a pull request's commit."""
+    """Fetches one commit by id, and says whether the remote gave it out.
+
+    A submodule may be pinned to a commit that is on no branch.
+    """
     with mirror.changing() as git, reaching(mirror):
         try:
             git(*FETCH, "--", mirror.url, f"+{commit}:{SERVED}{commit}")
@@ -76,12 +79,12 @@ def fetch_commit(mirror: Mirror, commit: str) -> bool:
 
 
 def read_head(mirror: Mirror, branch: str) -> str | None:
-    """The branch on the remote, now."""
+    """Asks the remote where a branch is now."""
     return _list_remote(mirror, "--heads").head(branch)
 
 
 def push(mirror: Mirror, commit: str, branch: str, *, replacing: str | None) -> None:
-    """Move the branch only if it is still at `replacing`, and see for ourselves that it moved."""
+    """Moves the branch only if it is still at `replacing`, and reads the remote back."""
     ref = BRANCHES + branch
     with reaching(mirror, refusal=ErrorKind.PUSH_UNAUTHORIZED):
         pushed = mirror.git(
@@ -127,6 +130,7 @@ def _fetched_refs(mirror: Mirror) -> dict[str, str]:
 
 @contextmanager
 def reaching(mirror: Mirror, refusal: ErrorKind = ErrorKind.REMOTE_REFUSED) -> Iterator[None]:
+    """Turns git's failure to reach a remote into a refusal or an outage."""
     try:
         yield
     except GitError as error:

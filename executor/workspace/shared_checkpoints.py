@@ -1,4 +1,4 @@
-"""Checkpoints on the remote, under a ref that no clone fetches, for another host to continue."""
+"""This module keeps a checkpoint for other hosts, under a ref that no clone fetches."""
 
 import os
 import re
@@ -20,7 +20,7 @@ PUSH = ("push", "-q", "--no-verify", "--no-follow-tags", "--recurse-submodules=n
 
 @dataclass(frozen=True)
 class SharedCheckpoint:
-    """One for each branch, whose jobs run in turn."""
+    """Manages the one shared checkpoint of a branch, whose jobs run in turn."""
 
     checkpoints: Checkpoints
     branch: str
@@ -37,7 +37,7 @@ class SharedCheckpoint:
             self._replace(found, "", confirm_lease)
 
     def bring_home(self, recorded: str | None) -> None:
-        """Fetch it, and make it the job's checkpoint here if it is the job's and the better one."""
+        """Fetches it, and makes it the job's checkpoint here if it is the job's and further on."""
         checkpoints, mirror = self.checkpoints, self.checkpoints.mirror
         if not (theirs := self._on_remote()):
             return
@@ -54,7 +54,10 @@ class SharedCheckpoint:
             mirror.set_own_ref(checkpoints.ref, reduce(self._further, candidates))
 
     def _further(self, ours: str, theirs: str) -> str:
-        """History decides before time, since a host that returns saves its old work late."""
+        """Picks the further one.
+
+        History counts before time, as a host that returns saves old work late.
+        """
         mirror = self.checkpoints.mirror
         for suffix in ("", "^"):  # The checkpoints, then their workers' last commits.
             if mirror.descends(ours + suffix, theirs + suffix):
@@ -64,7 +67,9 @@ class SharedCheckpoint:
         return max(ours, theirs, key=lambda c: int(mirror.git("log", "-1", "--format=%ct", c).text))
 
     def _replace(self, found: str | None, commit: str, confirm_lease: Callable[[], None]) -> None:
-        """`found` was read while the job was ours, so a slow push undoes no successor's."""
+        """Moves the ref from `found`, read while the job was ours, so no successor's push is
+        undone.
+        """
         confirm_lease()
         mirror, guard = self.checkpoints.mirror, f"--force-with-lease={self.ref}:{found or ''}"
         mirror.git(*PUSH, guard, "--", mirror.url, f"{commit}:{self.ref}", timeout=PATIENCE)
@@ -77,7 +82,7 @@ class SharedCheckpoint:
 
 
 def peek_at_head(worktree: Worktree, branch: str) -> str | None:
-    """A running worker's last commit. The file is the worker's, so only a bare id is believed."""
+    """Reads a running worker's last commit. The file is the worker's, so only a bare id counts."""
     flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
     with (
         suppress(OSError),

@@ -1,4 +1,4 @@
-"""Filling a worktree's submodules from mirrors of their own, and vouching for gitlinks."""
+"""This module fills a worktree's submodules from mirrors of their own, and checks new gitlinks."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -19,13 +19,13 @@ DEEPEST = 10  # A repository can be its own submodule.
 
 @dataclass(frozen=True)
 class Submodules:
-    """Those of one attempt, which fetches each of their remotes once."""
+    """Handles the submodules of one attempt, which fetches each of their remotes once."""
 
     author: Author
     _fetched: dict[str, RemoteRefs] = field(default_factory=dict)
 
     def populate(self, worktree: Worktree, base: str, keep: list[str], depth: int = 0) -> None:
-        """A gitlink of the work's that cannot be had is left empty, for its worker to mend."""
+        """Fills each submodule. One that the work broke is left empty, for its worker to mend."""
         mirror = worktree.mirror
         if not mirror.modules.exists():
             return
@@ -53,7 +53,7 @@ class Submodules:
             self.populate(inner, inner_base, inner_keep, depth + 1)
 
     def require_fetchable(self, mirror: Mirror, commit: str, base: str, fork: str) -> None:
-        """Whatever changed since `fork` must be there for anyone who clones the commit."""
+        """Refuses a commit with a submodule, changed since `fork`, that a clone could not fetch."""
         links, old_links = gitlinks_at(mirror, commit), gitlinks_at(mirror, fork)
         modules, old_modules = declared_at(mirror, commit), declared_at(mirror, fork)
         trusted = declared_at(mirror, base).values()
@@ -68,7 +68,9 @@ class Submodules:
         return mirror.path.exists() and (mirror.has(commit) or fetch_commit(mirror, commit))
 
     def _last_published(self, mirror: Mirror, commit: str) -> str:
-        """A checkpoint's gitlink can name a worker's commits, which are not trusted."""
+        """Returns the last commit that the remote has, since a checkpoint's gitlink may be a
+        worker's.
+        """
         own = list_commits(mirror, commit, "--not", "--remotes", "--tags", f"--glob={SERVED}")
         return own[0].parents[0] if own and own[0].parents else commit
 
@@ -116,7 +118,10 @@ def _is_on_a_ref(mirror: Mirror, commit: str) -> bool:
 
 
 def _is_served(mirror: Mirror, commit: str) -> bool:
-    """Git does not ask the remote for a commit that it has, as it has a worker's."""
+    """Says whether the remote gives a commit out.
+
+    Git does not ask for one that it has, such as a worker's, so that counts as not served.
+    """
     if mirror.resolve(SERVED + commit):
         return True
     return not mirror.has(commit) and fetch_commit(mirror, commit)
@@ -131,7 +136,7 @@ def _unfetchable(path: str, commit: str, mirror: Mirror) -> AttemptError:
 
 
 def _within(path: str, patterns: list[str]) -> list[str]:
-    """The gitignore patterns as they read from inside a folder."""
+    """Rewrites gitignore patterns as they read from inside a folder."""
     floating = [p for p in patterns if "/" not in p.rstrip("/") or p.startswith("**/")]
     anchored = (f"/{pattern.removeprefix('/')}" for pattern in patterns)
     return floating + [p.removeprefix(f"/{path}") for p in anchored if p.startswith(f"/{path}/")]

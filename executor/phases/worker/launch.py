@@ -1,7 +1,4 @@
-"""The one place that launches a worker.
-
-Sharing one deadline between the worker and all that must follow it.
-"""
+"""This module is the one place that launches a worker, and gives it its share of time."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -22,18 +19,23 @@ LAST_WORDS = 500
 
 
 class Worker(Protocol):
+    """Describes a worker to launch, and says what its ending means."""
+
     program: Program
 
-    def attending(self, child: Child) -> AbstractContextManager[object]: ...
+    def attending(self, child: Child) -> AbstractContextManager[object]:
+        """Attends to the worker for as long as it runs."""
 
     def refusal(self) -> AttemptError | None:
-        """Why it was terminated while being attended to, if it was."""
+        """Returns the reason why it was terminated while being attended to, if it was."""
 
     def failure(self, child: Child) -> AttemptError | None:
-        """What its own ending shows."""
+        """Returns the failure that its own ending shows, if any."""
 
 
 class ArgvWorker:
+    """Runs the job's `argv`, with the prompt on its stdin."""
+
     def __init__(self, attempt: Attempt, argv: Sequence[str]) -> None:
         self._tail = Tail(LAST_WORDS)
         self.program = Program(
@@ -48,7 +50,7 @@ class ArgvWorker:
         return nullcontext()
 
     def refusal(self) -> None:
-        """It is stopped only as any program is."""
+        """Returns nothing, since a command is stopped only as any program is."""
 
     def failure(self, child: Child) -> AttemptError | None:
         if child.exit_code == 0:
@@ -62,7 +64,7 @@ class ArgvWorker:
 def run_worker(
     attempt: Attempt, place: Place, deadline: float, prompt: str, worker: Worker
 ) -> None:
-    """Returns only if the worker finished its work and left nothing running."""
+    """Runs a worker. Returns only if it finished its work and left nothing running."""
     attempt.journal.enter(Phase.WORK)
     attempt.scope.check()
     if now() >= deadline:
@@ -116,7 +118,10 @@ CLOSING_SHARE, LONGEST_CLOSING = 0.1, 300.0
 
 
 def worker_deadline(attempt: Attempt, checks: Iterable[Check]) -> float:
-    """Refuses a job that would leave its worker no time."""
+    """Returns when the worker must end, to leave time for the checks.
+
+    Refuses a job that has none.
+    """
     timeout = attempt.job.timeout
     stated = sum(check.timeout or 0 for check in checks if not check.defer_to_ci)
     closing = min(timeout * CLOSING_SHARE, LONGEST_CLOSING)

@@ -1,4 +1,4 @@
-"""What a worker is told: how things stand, where this is not a first try, and then the task."""
+"""This module opens a worker's prompt with how things stand, where this is not a first try."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ EARLIER_TRY = "refs/set-aside/earlier-try"
 
 
 class Origin(Enum):
+    """Says where the files in the worktree came from, in the words that the worker is told."""
+
     FRESH = ""
     CHECKPOINT = (
         "You are continuing earlier work from its checkpoint. Its commits and its uncommitted "
@@ -46,6 +48,7 @@ SET_ASIDE_NOTICE = (
 
 
 def compose_prompt(claim: Claim, preamble: Preamble, task: str | None) -> str:
+    """Puts the preamble, the last attempt's ending and the operator's note before the task."""
     parts = [preamble.origin.value]
     if preamble.aside:
         parts.append(SET_ASIDE_NOTICE.format(some_of(list(preamble.aside))))

@@ -1,4 +1,4 @@
-"""Reading what a worker wrote to its result file. It is the worker's word, never evidence."""
+"""This module reads a worker's result file. That is the worker's word, and never evidence."""
 
 import os
 import stat
@@ -15,6 +15,7 @@ MAX_RESULT = 256 * 2**10
 
 
 def read_result(attempt: Attempt, shape: type[T]) -> T:
+    """Reads the result file as JSON of this shape, or raises `invalid_result`."""
     try:
         return msgspec.json.decode(_read_plain_file(attempt).decode("utf-8-sig"), type=shape)
     except FileNotFoundError:
@@ -25,7 +26,10 @@ def read_result(attempt: Attempt, shape: type[T]) -> T:
 
 
 def _read_plain_file(attempt: Attempt) -> bytes:
-    """A link could make us read what the worker may not, and a pipe could make us wait."""
+    """Reads a regular file only.
+
+    A link could lead to what the worker may not read; a pipe could hang.
+    """
     with open(
         os.open(attempt.scratch.result, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb"
     ) as file:

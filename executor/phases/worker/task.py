@@ -1,10 +1,7 @@
-"""What a worker is told of its repository: the task from its template, and the house rules.
-
-Other people's text on its way into a prompt: without the host's secrets, and bounded.
-
-Prompts: packaged templates that a repository may override.
+"""This module writes a worker's task from a packaged template, which a repository may override.
 
 A template is rendered once, so text from a ticket, a review or a log is only ever a value in it.
+Such text is first cleared of the host's secrets, and bounded.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -34,7 +31,7 @@ PACKAGED = jinja2.DictLoader(
 
 
 def render(name: str, values: Mapping[str, object], read: Callable[[str], str | None]) -> str:
-    """`read` gives a file of the repository. An override can extend `packaged/<its name>`."""
+    """Renders a template. `read` gives a repository's file, which can extend `packaged/<name>`."""
     overrides = jinja2.FunctionLoader(lambda template: read(f"{OVERRIDES}/{template}"))
     environment = ImmutableSandboxedEnvironment(
         loader=jinja2.ChoiceLoader(
@@ -88,11 +85,13 @@ CUT = "\n[cut for length]\n"
 
 
 def keep_ends(text: str, limit: int) -> str:
+    """Shortens text by cutting out its middle."""
     half = (limit - len(CUT)) // 2
     return text if len(text) <= limit else text[:half] + CUT + text[-half:]
 
 
 def keep_tail(text: str, limit: int) -> str:
+    """Shortens text by cutting off its start."""
     return text if len(text) <= limit else CUT + text[len(CUT) - limit :]
 
 
@@ -102,7 +101,7 @@ def quote_within(
     budget: int,
     shorten: Callable[[str, int], str] = keep_ends,
 ) -> list[str]:
-    """Short texts stay whole, and long ones share the characters that those leave."""
+    """Fits texts into a budget. Short ones stay whole, and long ones share what is left."""
     # Redacted first, as a secret that was cut in two is no longer recognised.
     quoted = [attempt.secrets.redact(text.replace("\0", "")) for text in texts]
     for done, at in enumerate(sorted(range(len(quoted)), key=lambda at: len(quoted[at]))):

@@ -1,6 +1,6 @@
-"""Writing a git directory that borrows the mirror's objects and shares nothing else.
+"""This module writes a git directory that borrows the mirror's objects and shares nothing else.
 
-What a worker can leave in its tree to stall a reader, or to lead it somewhere else.
+It also removes what a worker can leave in its tree to stall git, or to lead it somewhere else.
 """
 
 import os
@@ -17,7 +17,7 @@ from executor.workspace.remote import SHA256_LENGTH, TRACKING
 
 
 def create(path: Path, mirror: Mirror, head: str) -> None:
-    """An empty repository with HEAD detached at `head`, in place of whatever was there."""
+    """Makes an empty repository with HEAD detached at `head`, in place of whatever was there."""
     files.remove(path)
     for folder in ("objects/info", "refs/heads", "info"):
         (path / folder).mkdir(parents=True)
@@ -26,6 +26,7 @@ def create(path: Path, mirror: Mirror, head: str) -> None:
 
 
 def borrow(path: Path, mirror: Mirror, head: str) -> None:
+    """Points a git directory at the mirror's objects, and writes its configuration."""
     # Absolute, since `git rm` and `git mv` move a submodule's git directory.
     objects = _quoted(str(mirror.path / "objects"))
     _write(path / "objects/info/alternates", f"{objects}\n")
@@ -37,7 +38,7 @@ def borrow(path: Path, mirror: Mirror, head: str) -> None:
 def furnish(
     path: Path, head: str, branch: str | None, refs: Mapping[str, str], author: Author
 ) -> None:
-    """What a worker expects of a clone: its branch, `origin/*`, tags and an identity."""
+    """Adds what a worker expects of a clone: its branch, `origin/*`, tags and an identity."""
     refs = dict(refs)
     if branch:
         refs[f"refs/heads/{branch}"] = head
@@ -49,12 +50,12 @@ def furnish(
 
 
 def register(path: Path, name: str, url: str) -> None:
-    """What `git submodule init` would write."""
+    """Writes what `git submodule init` would."""
     _configure(path, f"[submodule {_quoted(name)}]\n\tactive = true\n\turl = {_quoted(url)}\n")
 
 
 def fetch_from(path: Path, mirror: Mirror) -> None:
-    """So that `git fetch` in a submodule works with no credentials."""
+    """Makes the mirror the origin, so that `git fetch` in a submodule needs no credentials."""
     urls = f"\turl = {_quoted(str(mirror.path))}\n\tpushurl = {os.devnull}\n"
     _configure(path, f'[remote "origin"]\n{urls}\tfetch = +{TRACKING}*:{TRACKING}*\n')
 
@@ -65,7 +66,7 @@ def exclude(path: Path, patterns: list[str]) -> None:
 
 @contextmanager
 def disarmed(path: Path, head: str, mirror: Mirror) -> Iterator[None]:
-    """Hide the configuration that a worker may have written, for as long as our git reads it."""
+    """Hides the configuration that a worker may have written, while our git reads its directory."""
     config, hidden = path / "config", path / "config.hidden"
     for name in (hidden.name, "config.worktree", "commondir"):
         files.remove(path / name)
@@ -86,11 +87,14 @@ def _configure(path: Path, text: str) -> None:
 
 
 def _config(commit: str, mirror: Mirror) -> str:
-    """The length of any commit's id tells the repository's hash function."""
+    """Returns a git directory's configuration.
+
+    The length of a commit's id tells its hash function.
+    """
     sha256 = len(commit) == SHA256_LENGTH
     return (
         f"[core]\n\trepositoryFormatVersion = {int(sha256)}\n\tbare = false\n"
-        + "[extensions]\n\tobjectFormat = sha256\n" * sha256
+        + ("[extensions]\n\tobjectFormat = sha256\n" if sha256 else "")
         + "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
         + lfs.filter_config(mirror)
     )
@@ -106,12 +110,12 @@ def _write(path: Path, text: str) -> None:
 
 
 def is_storable(entry: os.DirEntry[str]) -> bool:
-    """Whether git could hold it as one file."""
+    """Says whether git could hold the entry as one file."""
     return entry.is_symlink() or entry.is_file()
 
 
 def remove_traps(tree: Path) -> None:
-    """Pipes and sockets anywhere, and links at or below `.git`. No commit could hold them.
+    """Removes pipes and sockets, and links at or below `.git`. No commit could hold them.
 
     Git waits for ever on a pipe named `.gitignore`, and refuses one in place of a tracked file.
     """

@@ -1,4 +1,4 @@
-"""The `keep` paths: a pristine copy of what setup made, from which a job's edits are undone."""
+"""This module keeps a pristine copy of the `keep` paths, from which a job's edits are undone."""
 
 import os
 import stat
@@ -20,7 +20,10 @@ _decoder = msgspec.msgpack.Decoder(dict[bytes, Fingerprint])
 
 
 class Keep:
-    """The manifest says how each kept file looked in the tree when it last matched its copy."""
+    """Manages that copy.
+
+    Its manifest says how each file looked in the tree when it matched the copy.
+    """
 
     def __init__(self, tree: Path, root: Path) -> None:
         self._tree = tree
@@ -30,17 +33,18 @@ class Keep:
         self._patterns: list[str] = []
 
     def is_warm(self, policy: Policy) -> bool:
+        """Says whether the copy was made by this policy's setup."""
         return self._manifest.exists() and self._recipe.read_bytes() == _recipe(policy)
 
     def follow(self, policy: Policy) -> None:
-        """What another policy kept is forgotten, and so removed with the other strays."""
+        """Forgets what another policy kept, which is then removed with the other strays."""
         self._patterns = policy.keep
         if not self.is_warm(policy):
             self._manifest.unlink(missing_ok=True)
             self._recipe.write_bytes(_recipe(policy))
 
     def save(self, strays: Iterable[str]) -> None:
-        """Trust the kept paths as they are now."""
+        """Copies the kept paths as they are now, and trusts them from here on."""
         known, current = self._take_manifest(), self._matching(self._list(strays))
         if not known:
             files.remove(self._copy)
@@ -54,7 +58,7 @@ class Keep:
         self._write_manifest(current)
 
     def remove_all_else(self, strays: Iterable[str]) -> None:
-        """Leave only what is kept and untouched."""
+        """Removes every stray that is not kept, or that a job has touched."""
         known = self._read_manifest()
         for stray in strays:
             if stray not in known:
@@ -65,7 +69,7 @@ class Keep:
                     files.remove(self._tree / name)
 
     def restore(self) -> None:
-        """Put back what is missing. A path that the commit itself holds is left to it."""
+        """Puts back what is missing. A path that the commit itself holds is left to it."""
         known = self._read_manifest()
         missing = [name for name in sorted(known) if not os.path.lexists(f"{self._tree}/{name}")]
         for name in missing:
@@ -83,12 +87,13 @@ class Keep:
         return {name: _fingerprint(status) for name, status in entries}
 
     def _matching(self, listing: Listing) -> Listing:
-        """The entries that the patterns cover, with the folders that lead to them."""
+        """Selects the entries that the patterns cover, with the folders that lead to them."""
         spec, kept = GitIgnoreSpec.from_lines(self._patterns), set[str]()
         for name, (mode, *_) in listing.items():
             if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
                 continue
-            if os.path.dirname(name) in kept or spec.match_file(name + "/" * stat.S_ISDIR(mode)):
+            path = f"{name}/" if stat.S_ISDIR(mode) else name
+            if os.path.dirname(name) in kept or spec.match_file(path):
                 kept.add(name)
         tops = [name for name in kept if os.path.dirname(name) not in kept]
         leading = {str(parent) for name in tops for parent in Path(name).parents[:-1]}
@@ -102,7 +107,9 @@ class Keep:
         return {os.fsdecode(name): fingerprint for name, fingerprint in stored.items()}
 
     def _take_manifest(self) -> Listing:
-        """With no manifest the copy counts for nothing, so a save that is cut short is safe."""
+        """Reads the manifest and removes it, so that a save that is cut short leaves no trusted
+        copy.
+        """
         known = self._read_manifest()
         self._manifest.unlink(missing_ok=True)
         return known
@@ -117,7 +124,7 @@ def _recipe(policy: Policy) -> bytes:
 
 
 def _fingerprint(status: os.stat_result) -> Fingerprint:
-    """A job can set a file's mtime, but not its ctime."""
+    """Describes a file so that any change shows. A job can set an mtime, but not a ctime."""
     if stat.S_ISDIR(status.st_mode):
         return FOLDER
     return status.st_mode, status.st_ino, status.st_size, status.st_ctime_ns

@@ -1,4 +1,4 @@
-"""Repositories inside a worktree, as a snapshot meets them. No git ever runs inside one."""
+"""This module decides which repositories inside a worktree are saved as submodules."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from executor.workspace.worktree.tree import READ_TIMEOUT, Worktree
 def settle_gitlinks(
     worktree: Worktree, git: Git, staged: Mapping[str, str], known: Mapping[str, str]
 ) -> dict[str, str]:
-    """The gitlinks to record. `known` are those of the submodules that the executor filled."""
+    """Stages and returns the gitlinks. `known` are those of submodules that we filled."""
     declared = _declared(worktree)
     links = {}
     for path in {*staged, *declared}:
@@ -61,7 +61,7 @@ def _declared(worktree: Worktree) -> set[str]:
 
 
 def _head_if_unedited(worktree: Worktree, folder: Path) -> str | None:
-    """Of a submodule that the worker cloned. With edits, it is saved as files instead."""
+    """Returns the HEAD of a submodule that the worker cloned. One with edits is saved as files."""
     theirs, scratch = _git_dir_of(worktree, folder), worktree.own_git / "staging/nested"
     if not theirs:
         return None

@@ -1,8 +1,8 @@
-"""The warm worktrees of one mirror, each used by one attempt at a time.
+"""A pool holds the warm worktrees of one mirror, each used by one attempt at a time.
 
 A free lock does not show that a worktree is free: its owner may have been killed, with processes
-still writing there and work unsaved. So an owner leaves its name, and only a proven cleanup or
-the worktree's removal takes that away.
+still writing there and work unsaved. So an owner leaves its name in a file, and only a proven
+cleanup or the worktree's removal takes that away.
 """
 
 import itertools
@@ -28,6 +28,8 @@ GLANCE = 5.0
 
 @dataclass(frozen=True, kw_only=True)
 class Owner:
+    """Names the attempt that has a worktree, and says whether its work there is saved."""
+
     attempt: str
     work: str
     unsaved_since: str | None = None  # The worker's first HEAD, from launch until the checkpoint.
@@ -35,7 +37,7 @@ class Owner:
 
 
 class LockedWorktree:
-    """One attempt's hold on one worktree."""
+    """Holds one worktree for one attempt."""
 
     def __init__(self, worktree: Worktree, lock: Lock, owner: Owner) -> None:
         self.worktree = worktree
@@ -43,6 +45,7 @@ class LockedWorktree:
         self._lock = lock
 
     def begin_work(self, head: str) -> None:
+        """Notes on disk that the worktree now holds unsaved work."""
         self.record(replace(self.owner, unsaved_since=head), durably=True)
 
     def snapshot(self) -> Snapshot:
@@ -50,13 +53,17 @@ class LockedWorktree:
         return take_snapshot(self.worktree, self.owner.unsaved_since)
 
     def save(self, snapshot: Snapshot) -> Checkpoint:
+        """Makes a snapshot the job's checkpoint, and notes that the work is saved."""
         checkpoints = Checkpoints(self.worktree.mirror, self.owner.work)
         saved = checkpoints.save(snapshot, self.owner.checkpoint)
         self.record(replace(self.owner, unsaved_since=None, checkpoint=saved.commit), durably=True)
         return saved
 
     def release(self, *, reusable: bool) -> None:
-        """A worktree with unsaved work stays as it is, for the job's next attempt to rescue."""
+        """Unlocks the worktree.
+
+        One with unsaved work stays as it is, for the next attempt to rescue.
+        """
         try:
             if self.owner.unsaved_since:
                 return
@@ -88,8 +95,9 @@ class Pool:
         self._folder.mkdir(exist_ok=True)
 
     def acquire(self, owner: Owner, *, sandboxed: bool) -> LockedWorktree:
-        """Sandboxed and unsandboxed jobs never share a worktree."""
-        roots = (self._folder / f"{SANDBOXED * sandboxed}{number}" for number in itertools.count(1))
+        """Locks the first free worktree. Sandboxed and unsandboxed jobs never share one."""
+        prefix = SANDBOXED if sandboxed else ""
+        roots = (self._folder / f"{prefix}{number}" for number in itertools.count(1))
         return next(filter(None, (self._try(root, owner) for root in roots)))
 
     def _worktree(self, root: Path) -> Worktree:
@@ -110,7 +118,7 @@ class Pool:
         return locked
 
     def abandoned(self, work: str) -> Iterator[LockedWorktree]:
-        """The worktrees that dead attempts of a job still own, locked."""
+        """Locks and yields the worktrees that dead attempts of a job still own."""
         for owner_file in self._folder.glob("*.owner"):
             root = owner_file.with_suffix("")
             if (
@@ -133,7 +141,7 @@ def _read_owner(root: Path) -> Owner | None:
 
 
 def _await_lock(root: Path, mirror: Mirror) -> Lock | None:
-    """Another attempt may hold it for a moment, to see whether it has an owner."""
+    """Waits briefly for a lock, which another attempt may hold to see whether it has an owner."""
     give_up = now() + GLANCE
     while not (lock := _try_lock(root)) and now() < give_up:
         mirror.scope.sleep(0.005)

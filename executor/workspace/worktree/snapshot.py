@@ -1,4 +1,4 @@
-"""Reading a worker's commits and edits out of its worktree and into the mirror."""
+"""This module reads a worker's commits and edits out of its worktree and into the mirror."""
 
 import re
 import shutil
@@ -24,6 +24,8 @@ MALFORMED = re.compile(r"invalid path|fsck error")
 
 @dataclass(frozen=True)
 class Snapshot:
+    """Holds the work in a worktree, as objects in the mirror."""
+
     head: str  # The worker's last commit.
     tree: str  # Every tracked and untracked file, committed or not.
     aside: dict[str, str] = field(default_factory=dict)  # Commits that `head` does not lead to.
@@ -32,7 +34,7 @@ class Snapshot:
 
 
 def take_snapshot(worktree: Worktree, start_head: str) -> Snapshot:
-    """A half-done rebase is undone, since its HEAD lacks the commits that were still to come."""
+    """Reads the work. A half-done rebase is undone, as its HEAD lacks the commits still to come."""
     worktree.reclaim()
     remove_traps(worktree.tree)
     found = _capture_somehow(worktree, start_head)
@@ -48,7 +50,10 @@ def take_snapshot(worktree: Worktree, start_head: str) -> Snapshot:
 
 
 def _save_module(module: Worktree) -> str:
-    """The commit for its gitlink. Edits make one that only the submodule's mirror has."""
+    """Saves a submodule, and returns the commit for its gitlink.
+
+    Edits make a commit of their own.
+    """
     mirror, found = module.mirror, take_snapshot(module, module.commit)
     commit = found.head
     if found.tree != mirror.tree_of(commit):
@@ -60,13 +65,13 @@ def _save_module(module: Worktree) -> str:
 
 
 def snapshot_of_commit(worktree: Worktree, head: str) -> Snapshot:
-    """Changes nothing in the tree, so its worker may still be running."""
+    """Reads one commit. This changes nothing in the tree, so the worker may still be running."""
     _send(worktree, _with_workers_objects(worktree), head)
     return Snapshot(head, worktree.mirror.tree_of(head))
 
 
 def _capture_somehow(worktree: Worktree, start_head: str) -> Snapshot:
-    """A worker that wrecked its `.git` loses its commits' history, but none of their content."""
+    """Tries ever harder. A worker that wrecked its `.git` loses its history, but no content."""
     try:
         return _capture(worktree, worktree.worker_ref() or start_head)
     except (GitError, PermissionError):
@@ -106,7 +111,7 @@ def _capture(worktree: Worktree, head: str) -> Snapshot:
 
 
 def _add_all(git: Git) -> list[str]:
-    """Gives the names that git refuses, because some file system would take them for `.git`."""
+    """Adds all files, and returns the names that git refuses as they could be taken for `.git`."""
     added = git("add", "--all", "--ignore-errors", config={"core.protectHFS": "true"}, ok=(0, 1))
     refused, rest = INVALID_PATH.findall(added.errors), INVALID_PATH.sub("", added.errors)
     # Of a folder that it cannot enter, git only warns.
@@ -125,7 +130,7 @@ def _send(worktree: Worktree, git: Git, *objects: str) -> None:
 
 
 def _with_workers_objects(worktree: Worktree) -> Git:
-    """The mirror comes first, so the worker cannot shadow an object that it already has."""
+    """Returns a git that reads the mirror's objects first, so the worker's cannot shadow them."""
     return worktree.git.borrowing(worktree.mirror.path / "objects", worktree.worker_git / "objects")
 
 
@@ -137,7 +142,7 @@ def _can_read(worktree: Worktree, head: str) -> bool:
 
 
 def _remove_uncommittable(worktree: Worktree, git: Git) -> None:
-    """Untracked `.env` files go. A repository that is no submodule is kept as plain files."""
+    """Removes untracked `.env` files, and the `.git` of any repository that is no submodule."""
     staged, untracked = _list_files(git)
     known = {path: _save_module(module) for path, module in worktree.modules.items()}
     if settle_gitlinks(worktree, git, staged, known) or staged:
@@ -156,7 +161,7 @@ def _remove_uncommittable(worktree: Worktree, git: Git) -> None:
 
 
 def _list_files(git: Git) -> tuple[dict[str, str], list[str]]:
-    """The index's gitlinks, and what is untracked.
+    """Returns the index's gitlinks, and what is untracked.
 
     Git lists a repository in place of a tracked file only as "killed".
     """
@@ -169,7 +174,7 @@ def _list_files(git: Git) -> tuple[dict[str, str], list[str]]:
 
 
 def _spare_verbatim(worktree: Worktree, git: Git) -> None:
-    """Adding would convert the line endings of files that the worker never changed."""
+    """Keeps `git add` from converting the line endings of files that the worker never changed."""
     fields = git("diff-files", "-z").fields
     entries = zip(fields[1::2], (entry[1:].split() for entry in fields[::2]), strict=True)
     # A file behind a link counts as deleted, whatever lies at the link's end.

@@ -1,7 +1,7 @@
-"""A reusable checkout. The executor sees it through a git directory and index of its own.
+"""A worktree is a reusable checkout, which the executor sees through a git directory of its own.
 
-The worker's `.git` is rebuilt for every use and never believed, so its configuration, hooks,
-index flags and replace refs neither run nor hide anything.
+The worker's `.git` is rebuilt for every use and never believed, so its configuration, hooks, index
+flags and replace refs neither run nor hide anything.
 """
 
 import hashlib
@@ -60,11 +60,12 @@ class Worktree:
 
     @property
     def commit(self) -> str:
+        """Returns the commit that was last checked out."""
         return self._marker.read_text()
 
     @property
     def modules(self) -> dict[str, "Worktree"]:
-        """The submodules that were filled and are still there, by path."""
+        """Returns the submodules that were filled and are still there, by path."""
         found = {}
         for record in self._modules.glob("*/module"):
             path, url = map(os.fsdecode, msgspec.msgpack.decode(record.read_bytes()))
@@ -83,16 +84,16 @@ class Worktree:
         return Worktree(root, mirror, self._sandbox, self.tree / path)
 
     def has_folder(self, name: str) -> bool:
-        """Inside the tree, and reached through no link."""
+        """Says whether a folder lies inside the tree, and is reached through no link."""
         path = Path(name)
         steps = (self.tree / step for step in (*reversed(path.parents), path))
         return ".." not in path.parts and all(map(files.is_folder, steps))
 
     def check_out(self, commit: str, policy: Policy) -> None:
-        """Make the tree exactly the commit, plus the kept paths as setup left them.
+        """Makes the tree exactly the commit, plus the kept paths as setup left them.
 
-        Nothing ever refreshes the index, so git rewrites every file that has been touched since
-        it last wrote it, even one that would hash the same. Submodules are left empty.
+        Nothing ever refreshes the index, so git rewrites every file that has been touched since it
+        last wrote it, even one that would hash the same. Submodules are left empty.
         """
         if not self._can_update_to(commit):
             gitdir.create(self.own_git, self.mirror, commit)
@@ -108,7 +109,7 @@ class Worktree:
         self._marker.write_text(commit)
 
     def fill(self, commit: str, keep: list[str]) -> None:
-        """Check out a submodule, in the folder that its parent has just cleared."""
+        """Checks out a submodule, in the folder that its parent has just cleared."""
         gitdir.create(self.own_git, self.mirror, commit)
         self._write_files(commit, keep)
         self._marker.write_text(commit)
@@ -123,7 +124,7 @@ class Worktree:
     def hand_over(
         self, head: str, branch: str | None, refs: Mapping[str, str], author: Author
     ) -> None:
-        """Give the tree a fresh `.git` at `head`. What differs from it shows as uncommitted."""
+        """Gives the tree a fresh `.git` at `head`. What differs from it shows as uncommitted."""
         gitdir.create(self.worker_git, self.mirror, head)
         gitdir.furnish(self.worker_git, head, branch, refs, author)
         shutil.copyfile(self.own_git / "info/exclude", self.worker_git / "info/exclude")
@@ -133,7 +134,7 @@ class Worktree:
             self.git.using(GIT_DIR=self.worker_git)("read-tree", "--reset", head)
 
     def enter(self, merge: Merge) -> None:
-        """With its tree checked out, make the worker's `.git` as if git had stopped there."""
+        """Makes the worker's `.git` look as if git had stopped in this merge, whose tree is out."""
         self._merging.touch()
         git = self.git.using(GIT_DIR=self.worker_git)
         shutil.copy2(self.index, self.worker_git / "index")
@@ -148,12 +149,12 @@ class Worktree:
         return self._merging.exists()
 
     def unmerged(self) -> set[str]:
-        """As the worker's index has it."""
+        """Lists the paths that the worker's index has as unmerged."""
         entries = self._ask_worker_git("ls-files", "-z", "-u").split("\0")[:-1]
         return {entry.partition("\t")[2] for entry in entries}
 
     def worker_ref(self, name: str = "HEAD") -> str | None:
-        """None where the worker's `.git` no longer says."""
+        """Reads a ref of the worker's, or returns None where its `.git` no longer says."""
         return self._ask_worker_git("rev-parse", "-q", "--verify", name) or None
 
     def worker_refs(self, *patterns: str) -> dict[str, str]:
@@ -163,14 +164,14 @@ class Worktree:
         return dict(line.split(" ") for line in listing.split("\n") if line)
 
     def reclaim(self) -> None:
-        """A job may have removed the tree, put a link in its place, or locked us out of it."""
+        """Makes the tree a folder that we can enter, whatever a job has done to it."""
         if not files.is_folder(self.tree):
             files.remove(self.tree)
             self.tree.mkdir()
         files.open_up(self.tree, self.tree.lstat())
 
     def modified(self) -> list[str]:
-        """Tracked paths that differ from the commit that was checked out."""
+        """Lists the tracked paths that differ from the commit that was checked out."""
         return self._modified_here() + self._in_modules(Worktree.modified)
 
     def _modified_here(self) -> list[str]:
@@ -191,13 +192,13 @@ class Worktree:
         ]
 
     def untracked(self) -> list[str]:
-        """Those that are not ignored."""
+        """Lists the untracked files that are not ignored."""
         return self.git("ls-files", "-z", "-o", "--exclude-standard").fields + self._in_modules(
             Worktree.untracked
         )
 
     def strays(self) -> list[str]:
-        """The topmost entries that the index lacks, ignored or not.
+        """Lists the topmost entries that the index lacks, ignored or not.
 
         Git's own listing leaves out sockets, pipes and anything named `.git`.
         """
@@ -223,7 +224,7 @@ class Worktree:
         return found
 
     def remove_env_files(self) -> list[str]:
-        """Untracked `.env` and `.env.*` files, wherever they are. Raises if one may be left."""
+        """Removes and lists untracked `.env` and `.env.*` files. Raises if one may be left."""
         entries = (entry for stray in self.strays() for entry in files.walk(self.tree, stray))
         found = [n for n, status in entries if ENV_FILE.search(n) and not stat.S_ISDIR(status[0])]
         for name in found:
@@ -249,7 +250,7 @@ class Worktree:
             return ""
 
     def _can_update_to(self, commit: str) -> bool:
-        """Attributes decide how files are written, so a change to them touches every file."""
+        """Says whether the index can be reused. A change of attributes may change every file."""
         if not self._marker.exists() or not (old := self.commit):
             return False
         if old == commit:
@@ -261,7 +262,10 @@ class Worktree:
         return diff.code == 0
 
     def is_verbatim(self, name: str, mode: str, blob: str) -> bool:
-        """Git calls a file modified for ever if it was committed against its own eol attribute."""
+        """Says whether a file has its blob's very bytes.
+
+        Git calls a file modified for ever if it was committed against its own eol attribute.
+        """
         path = self.tree / name
         if not self.has_folder(os.path.dirname(name)) or path.is_symlink() or not path.is_file():
             return False

@@ -1,4 +1,4 @@
-"""Work that a worker's HEAD does not lead to: half-done operations, side branches, its stash."""
+"""This module finds work that a worker's HEAD lacks: half-done merges, side branches, a stash."""
 
 import os
 import re
@@ -27,7 +27,7 @@ class LooseEnds:
 
 
 def find_loose_ends(worktree: Worktree) -> LooseEnds:
-    """As the worker's `.git` tells it, so the commits may not exist."""
+    """Lists those commits as the worker's `.git` names them, so they may not exist."""
     refs = worktree.worker_refs(SET_ASIDE, "refs/heads/", "refs/stash")
     # What is new comes last, and so takes the name of what an earlier attempt set aside.
     commits = {
@@ -44,7 +44,7 @@ def find_loose_ends(worktree: Worktree) -> LooseEnds:
 
 
 def undo_rebase(worktree: Worktree, before: str, reached: str, tree: str) -> tuple[str, str]:
-    """The tree to go on with from `before`, and a commit of the rebase as it lay.
+    """Returns the tree to go on with from `before`, and a commit of the rebase as it lay.
 
     An edit is carried back unless the rebase had its file in another state than `before` has.
     """
@@ -60,7 +60,7 @@ def undo_rebase(worktree: Worktree, before: str, reached: str, tree: str) -> tup
 
 
 def _edits(mirror: Mirror, old: str, new: str) -> dict[str, str]:
-    """For each changed path, the line of `--index-info` that makes the change."""
+    """Returns, for each changed path, the line of `--index-info` that makes the change."""
     fields = mirror.git("diff-tree", "-r", "-z", "--no-renames", old, new).fields
     changes = zip(fields[1::2], map(str.split, fields[::2]), strict=True)
     return {path: f"{mode} {blob}\t{path}\0" for path, (_, mode, _, blob, _) in changes}
