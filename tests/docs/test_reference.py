@@ -1,3 +1,4 @@
+import re
 import runpy
 from dataclasses import fields
 from pathlib import Path
@@ -42,3 +43,10 @@ def test_a_page_is_valid_and_its_links_lead_somewhere(page):
     links = [node.get("refuri") or node.get("uri") or "" for node in nodes]
     local = [link.partition("#")[0] for link in links if link and ":" not in link]
     assert [link for link in local if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("page", ["architecture", "walkthrough"])
+def test_every_file_that_a_page_on_the_code_names_exists(page):
+    named = re.findall(r"``([\w/]+\.(?:py|md))``", (ROOT / f"docs/{page}.rst").read_text())
+    assert named
+    assert [name for name in named if not (ROOT / "executor" / name).exists()] == []

@@ -95,3 +95,26 @@ def test_resume_continues_from_the_remote_once_work_is_there(host, remote, cance
 
     assert (job["state"], remote.git("rev-parse", "b^")) == ("succeeded", theirs)
     assert host.log(job["id"]).startswith("You are continuing earlier work from what was pushed")
+
+
+@pytest.mark.parametrize(("check", "ending"), [("test -f work", None), ("false", "check_failed")])
+def test_work_is_verified_again_when_a_checks_command_changes(host, make_remote, check, ending):
+    def policy(run):
+        return {".executor.toml": f'checks = [{{ name = "tests", run = "{run}" }}]'}
+
+    remote = make_remote(policy("true"))
+    remote.hook("pre-receive", "! grep -q refs/heads/b")
+    job = host.finish("echo 1 >> work", repo=remote.url, branch="b", max_attempts=1)
+    assert job["error_kind"] == "push_rejected"
+    remote.commit(policy(check))
+    remote.hook("pre-receive", "true")
+
+    host.ctl("retry", job["id"])
+    host.once()
+
+    first, second, *_ = host.show(job["id"])["attempts"]
+    before, after = (each["evidence"]["verification"] for each in (first, second))
+    assert (second["classification"], second["error_kind"]) == ("not_launched", ending)
+    assert after["tested_head"] == before["tested_head"]
+    assert after["policy_digest"] != before["policy_digest"]
+    assert remote.head("b") == (None if ending else after["tested_head"])

@@ -238,3 +238,12 @@ def test_links_and_converted_line_endings_are_not_taken_for_edits(host, make_rem
     job = run_all(host, remote.url, b={"script": script, "checks": ["test -L link"]})["b"]
 
     assert (kinds(job), remote.changed("b")) == ([None], {"new"})
+
+
+def test_a_job_that_runs_no_checks_reserves_no_time_for_them(host, make_remote):
+    remote = make_remote({".executor.toml": 'checks = [{ run = "true", timeout = "20m" }]'})
+    script = """echo '{"verdict": "approve"}' > "$EXECUTOR_RESULT_FILE" """
+
+    job = host.finish(script, type="spec_review", repo=remote.url, prompt="spec", timeout="10m")
+
+    assert job["state"] == "succeeded"

@@ -158,3 +158,14 @@ def test_a_mount_that_cannot_be_made_safely_is_named_and_the_job_does_not_run(ho
         assert f"{case['mounts'][0]} cannot be mounted" in str(host.show(job))
         assert cause in str(host.show(job))
         assert "launched0" not in host.log(job)
+
+
+def test_what_only_the_agent_needs_is_not_shown_to_the_checks_that_run_after_it(host, remote):
+    require("bwrap")
+    script = host.folder / "agent.sh"
+    script.write_text("echo 1 > new\n")
+    host.configure(f'[agents.mine]\nargv = ["sh", "{script}"]\n')
+
+    job = host.finish(repo=remote.url, agent="mine", prompt="go", checks=[f"! test -e {script}"])
+
+    assert job["state"] == "succeeded"
