@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from executor.sandbox.toolchains import cache_variables, find_toolchains, system_paths
+from executor.sandbox.layouts import cache_variables
+from executor.sandbox.system_files import system_paths
+from executor.sandbox.toolchains import find_toolchains
 from tests.support.host import BIN
 from tests.support.programs import require
 
