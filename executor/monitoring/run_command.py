@@ -1,7 +1,7 @@
-"""A program that runs one notification's command, and ends all that the command started.
+"""This program runs one notification's command, and ends all that the command started.
 
-The event is its first line of input, and the end of its input tells it to stop: that also comes
-when its parent is killed. It prints the fault, if any.
+The event is its first line of input. The end of its input tells it to stop, and that also comes
+when its parent is killed. It prints the fault, if there is one.
 """
 
 import os
@@ -10,20 +10,22 @@ import subprocess
 import sys
 from contextlib import suppress
 
-import psutil
-
 from executor.process import syscalls
+from executor.process.clock import NEVER
+from executor.process.scope import Scope
 from executor.process.tree import become_subreaper
 
 TIMEOUT = 30.0
 
 
 def run(argv: list[str]) -> str:
+    """Runs the command with the event on its stdin. Returns the fault, or an empty text."""
     with open(syscalls.memfd_create("event"), "w+b") as event:
         event.write(sys.stdin.buffer.readline())
         event.seek(0)
         try:
-            command = subprocess.Popen(argv, stdin=event, stdout=sys.stderr, process_group=0)
+            # In our session, a leftover could join the courier's group and take it along.
+            command = subprocess.Popen(argv, stdin=event, stdout=sys.stderr, start_new_session=True)
         except OSError as error:
             return f"{argv[0]} cannot be run: {error.strerror}"
     select.select([syscalls.pidfd_open(command.pid), sys.stdin.fileno()], [], [], TIMEOUT)
@@ -32,20 +34,9 @@ def run(argv: list[str]) -> str:
     return f"{argv[0]} ended with status {status}" if status else ""
 
 
-def end_descendants() -> None:
-    """Each death hands its children to this process, until there is none to wait for."""
-    with suppress(ChildProcessError):
-        while True:
-            os.waitpid(-1, os.WNOHANG)
-            for child in psutil.Process().children():
-                with suppress(psutil.Error):
-                    child.kill()
-            os.wait()
-
-
 if __name__ == "__main__":
     become_subreaper()
     fault = run(sys.argv[1:])
-    end_descendants()
+    Scope(NEVER, grace=0).kill_descendants()
     with suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), os.fsencode(fault))

@@ -1,4 +1,8 @@
-"""Finishing for an attempt that died: its processes ended, its work saved, its report written."""
+"""Recovery finishes for an attempt that died: it ends its processes, saves its work and reports.
+
+It runs in a child of the supervisor, and knows only what the attempt wrote in its record. It may
+itself be killed and run again, so every step can be repeated.
+"""
 
 import signal
 from contextlib import suppress
@@ -18,10 +22,9 @@ from executor.phases.checkout import CHECKPOINT_ALLOWANCE
 from executor.phases.database import provide
 from executor.process import tree
 from executor.process.cgroup import Cgroup
-from executor.process.child import KILL_PATIENCE
 from executor.process.clock import NEVER, now
-from executor.process.marks import OWNERSHIP_VARIABLE, POLL, hunt
-from executor.process.scope import Scope
+from executor.process.marks import OWNERSHIP_VARIABLE, end_marked
+from executor.process.scope import EXIT_POLL, KILL_PATIENCE, Scope
 from executor.process.sweep import sweep
 from executor.process.tree import ProcessId, boot_id
 from executor.secrets.known import learn_host_secrets
@@ -30,10 +33,14 @@ from executor.workspace.mirror import Mirror
 from executor.workspace.worktree.pool import Pool
 
 
-def salvage(
+def recover(
     record: Record, settings: Settings, cause: AttemptError, swept: Cleanup | None
 ) -> Outcome:
-    """`swept` is the supervisor's own verdict, where it lived to inherit the processes."""
+    """Cleans up after the attempt of `record`, and returns its outcome, as failed by `cause`.
+
+    `swept` is the result of the supervisor's own sweep. It is None if the supervisor died too, and
+    so never inherited the attempt's processes. An attempt that did finish keeps its own outcome.
+    """
     home, scope = Home(settings.home), Scope(NEVER, settings.grace)
     with scope.shielded(CHECKPOINT_ALLOWANCE):
         if swept is None:
@@ -41,7 +48,7 @@ def salvage(
         if record.finished:
             return record.outcome
         outcome = record.outcome
-        cleanup = swept or _hunt(scope, record)
+        cleanup = swept or _end_processes(scope, record)
         emptied = record.cgroup and Cgroup(Path(record.cgroup)).remove()
         # A sandbox ends with its init, and that ends with the attempt.
         if (emptied or outcome.evidence.sandboxed) and not cleanup.survivors:
@@ -67,6 +74,9 @@ def salvage(
     return outcome
 
 
+salvage = recover
+
+
 def _known_secrets(settings: Settings, record: Record) -> Redactor:
     secrets = Redactor()
     learn_host_secrets(secrets, settings, record.repo)
@@ -75,21 +85,26 @@ def _known_secrets(settings: Settings, record: Record) -> Redactor:
 
 
 def _let_finish(scope: Scope, home: Home, record: Record) -> Record:
-    """An attempt that outlived its supervisor is best placed to sweep and report for itself."""
+    """Waits for an attempt that outlived its supervisor, and returns its latest record.
+
+    Such an attempt is best placed to sweep and report for itself. If it takes too long, it is added
+    to the processes that must be ended.
+    """
     attempt = record.attempt
     if record.boot_id != boot_id() or not attempt or not attempt.alive:
         return read_record(record_path(home, record.lease)) or record
     give_up = now() + scope.grace + KILL_PATIENCE + CHECKPOINT_ALLOWANCE / 2
     while attempt.alive and now() < give_up:
         attempt.send(signal.SIGCONT)
-        scope.wait(now() + POLL)
+        scope.wait(now() + EXIT_POLL)
     record = read_record(record_path(home, record.lease)) or record
     if attempt.alive:
         record.processes += filter(None, map(ProcessId.of, tree.with_descendants([attempt.pid])))
     return record
 
 
-def _hunt(scope: Scope, record: Record) -> Cleanup:
+def _end_processes(scope: Scope, record: Record) -> Cleanup:
+    """Ends what the attempt left running, going by its record and its marks."""
     if record.boot_id != boot_id():
         # Records are not synced to disk, so after a reboot they cannot show that nothing ran.
         if record.outcome.classification is Classification.NOT_LAUNCHED:
@@ -97,10 +112,11 @@ def _hunt(scope: Scope, record: Record) -> Cleanup:
         return Cleanup()
     if record.ownership_token is None:
         return Cleanup()
-    return hunt(scope, record.ownership_token, record.processes)
+    return end_marked(scope, record.ownership_token, record.processes)
 
 
 def _save_work(scope: Scope, settings: Settings, record: Record) -> None:
+    """Makes a checkpoint of whatever the attempt left in its worktree."""
     if not record.repo:
         return
     marks = {OWNERSHIP_VARIABLE: record.ownership_token} if record.ownership_token else {}

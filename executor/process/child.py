@@ -1,6 +1,8 @@
-"""A program that an attempt runs: its pipes, its exit and its termination controller.
+"""A child is one program that an attempt runs, with its pipes, its exit and its termination.
 
-The termination controller: SIGTERM, a grace period, SIGKILL.
+Nothing here blocks on a pipe. A child is a watcher of the attempt's scope, so its output is read
+and its input is fed whenever the attempt waits. It is ended by one SIGTERM, a grace period and a
+SIGKILL.
 """
 
 import fcntl
@@ -16,12 +18,17 @@ from typing import Self
 
 from executor.process.cgroup import Cgroup
 from executor.process.clock import NEVER, now
+from executor.process.scope import KILL_PATIENCE as KILL_PATIENCE
 from executor.process.scope import Scope
 from executor.process.tree import signal_group
 
+Sink = Callable[[bytes], object]
+
+READ_SIZE = 65536
+
 
 class Termination:
-    """However many causes ask, the process gets one SIGTERM and there is one timer."""
+    """Ends one process. However many causes ask, it gets one SIGTERM and there is one timer."""
 
     def __init__(self, send: Callable[[signal.Signals], None]) -> None:
         self.requested = False
@@ -30,34 +37,34 @@ class Termination:
 
     @property
     def due(self) -> float:
+        """Returns the time at which `enforce` must next be called."""
         return self.kill_at if self._send else NEVER
 
     def request(self, kill_at: float) -> None:
-        """A later request can bring the SIGKILL forward, never put it off."""
+        """Sends the SIGTERM, unless it was sent before, and sets the time of the SIGKILL.
+
+        A later request can bring the SIGKILL forward, but never put it off.
+        """
         self.kill_at = min(self.kill_at, kill_at)
         if self._send and not self.requested:
             self.requested = True
             self._send(signal.SIGTERM)
 
     def enforce(self) -> None:
+        """Sends the SIGKILL if its time has come."""
         if self._send and now() >= self.kill_at:
             send, self._send = self._send, None
             send(signal.SIGKILL)
 
     def release(self) -> None:
-        """The process was reaped, so its pid may be someone else's."""
+        """Rules out further signals: the process was reaped, so its pid may be reused."""
         self._send = None
-
-
-Sink = Callable[[bytes], object]
-
-READ_SIZE = 65536
-# A SIGKILL can fail, as on a setuid program, or hang on a dead file system.
-KILL_PATIENCE = 5.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Command:
+    """Describes how to start a program."""
+
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
@@ -67,7 +74,10 @@ class Command:
 
 
 class Child:
-    """Runs in a session of its own. Where `stderr` is None, both streams go to `stdout`."""
+    """Runs a program in a session of its own. Without `stderr`, both streams go to `stdout`."""
+
+    # How many processes the program left in its sandbox. None where it has no sandbox.
+    confined_leftovers: int | None = None
 
     def __init__(
         self, scope: Scope, command: Command, stdout: Sink, stderr: Sink | None = None
@@ -76,7 +86,7 @@ class Child:
         self.exit_code: int | None = None
         self.timed_out = False
         self.cgroup = command.cgroup
-        self.farewell = b""  # Goes to its stdin just before a SIGTERM.
+        self.farewell = b""  # A last message, written to its stdin just before a SIGTERM.
         self._scope = scope
         self._outputs: dict[int, Sink] = {}
         self._stdin: int | None = None
@@ -104,29 +114,34 @@ class Child:
 
     @property
     def delivered_input(self) -> bool:
+        """Says whether all that was sent has been written to its stdin."""
         return not (self._unsent or self._input_refused)
 
-    @property
-    def confined_leftovers(self) -> int | None:
-        """How many processes it left in its sandbox. None where it has none."""
-        return None
-
     def ask_leftovers_to_end(self) -> None:
-        """Those in its sandbox. Any others become our own children, and the sweep asks them."""
+        """Sends SIGTERM to the processes that it left in its sandbox.
+
+        Without a sandbox there is nothing to do: they become our children, and the sweep sees them.
+        """
 
     def send(self, data: bytes) -> None:
+        """Queues `data` for its stdin, and writes as much as the pipe takes now."""
         self._unsent += data
         self._feed()
 
     def close_stdin(self) -> None:
+        """Closes its stdin once all that is queued has been written."""
         self._close_when_sent = True
         self._feed()
 
     def terminate(self) -> None:
+        """Sends SIGTERM. `wait` follows that with SIGKILL after the scope's grace period."""
         self.termination.request(now() + self._scope.grace)
 
     def wait(self, until: float = NEVER) -> None:
-        """Until it exits, whatever holds its pipes open. Past `until`, it is terminated."""
+        """Waits until the program exits, even if another process still holds its pipes open.
+
+        It is terminated when `until` has passed or the scope is interrupted.
+        """
         scope, termination = self._scope, self.termination
         while self.exit_code is None and now() < termination.kill_at + KILL_PATIENCE:
             if scope.interrupted:
@@ -208,7 +223,7 @@ class Child:
         return len(data)
 
     def _drain(self) -> None:
-        """Read what the pipes hold now, and no more: a survivor could write for ever."""
+        """Reads what the pipes hold now, and no more: a survivor could write for ever."""
         for fd in list(self._outputs):
             budget = fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ)
             while budget > 0 and (size := self._read(fd)):

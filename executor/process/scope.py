@@ -1,6 +1,7 @@
-"""The one place where an attempt waits, and therefore where it learns that it must stop.
+"""A scope is the one place where an attempt waits, and so where it learns that it must stop.
 
-Signal handlers only take a note and wake the loop.
+Each wait also reaps children, takes in signals, checks the deadline and serves the watchers, such
+as a program's pipes. Signal handlers do none of that work: they only take a note and wake the wait.
 """
 
 import os
@@ -11,11 +12,20 @@ from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from executor.model.errors import AttemptError, ErrorKind
+from executor.process import tree
 from executor.process.clock import NEVER, now
-from executor.process.tree import become_subreaper
+
+# Timers do not run during a suspend, so a lease that ran out in one is noticed this soon after.
+LONGEST_WAIT = 1.0
+# No signal tells of an exit, or of the orphans that it hands us, unless our own child has exited.
+EXIT_POLL = 0.02
+# How long to wait after a SIGKILL. It can fail, as on a setuid program, or hang on a dead disk.
+KILL_PATIENCE = 5.0
 
 
 class SignalInbox:
+    """Collects signals for a loop to act on. `fd` becomes readable when one arrives."""
+
     def __init__(self, numbers: Iterable[signal.Signals]) -> None:
         self.fd, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._received: set[int] = set()
@@ -26,6 +36,7 @@ class SignalInbox:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
     def take(self) -> set[int]:
+        """Returns the signals that have arrived since the last call."""
         with suppress(BlockingIOError):
             os.read(self.fd, 65536)
         received, self._received = self._received, set()
@@ -35,26 +46,24 @@ class SignalInbox:
         self._received.add(number)
 
 
-# Timers do not run during a suspend, so a lease that ran out in one is noticed this soon after.
-LONGEST_WAIT = 1.0
-
-
 class Watcher(Protocol):
-    """Something that must be attended to whenever the attempt waits."""
+    """Describes something that must be served whenever the attempt waits."""
 
     def descriptors(self) -> Iterable[tuple[int, int]]:
-        """Each with its `select.poll` events."""
+        """Returns the descriptors to wait on, each with its `select.poll` events."""
 
-    def due(self) -> float: ...
+    def due(self) -> float:
+        """Returns the time by which `attend` must be called, even if no descriptor is ready."""
 
-    def attend(self, ready: Container[int]) -> None: ...
+    def attend(self, ready: Container[int]) -> None:
+        """Does whatever is due. It is called after every wait, with the ready descriptors."""
 
 
 class Scope:
-    """Owns the process's signals and is its only reaper. There is one in a process."""
+    """Owns a process's signals, and is its only reaper. A process has one at most."""
 
     def __init__(self, deadline: float, grace: float) -> None:
-        become_subreaper()
+        tree.become_subreaper()
         self.deadline = deadline
         self.grace = grace
         self.watchers: list[Watcher] = []
@@ -66,22 +75,24 @@ class Scope:
         self._signals = SignalInbox((signal.SIGTERM, signal.SIGCHLD))
 
     def stop(self, reason: AttemptError, grace: float | None = None) -> None:
+        """Asks the attempt to stop. `grace` replaces the usual time until the SIGKILL."""
         if self.reason is None:
             self.reason, self._stopped_at = reason, now()
         self._kill_at = min(self._kill_at, now() + (self.grace if grace is None else grace))
 
     @property
     def interrupted(self) -> bool:
+        """Says whether a stop was asked for, and any shield against it has run out."""
         return now() >= self._stopped_at + (self._shield or 0)
 
     @property
     def kill_at(self) -> float:
-        """When whatever still runs under an interrupted scope is killed."""
+        """Returns the time at which whatever still runs under an interrupted scope is killed."""
         return self._kill_at + (self._shield or 0)
 
     @contextmanager
     def shielded(self, seconds: float) -> Iterator[None]:
-        """Let the block go on for that long after a stop."""
+        """Lets the block go on for `seconds` after a stop, so that it can save work."""
         outer = self._shield
         self._shield = seconds + max(0.0, now() - self._stopped_at)
         try:
@@ -90,7 +101,7 @@ class Scope:
             self._shield = outer
 
     def check(self) -> None:
-        """Take in any news, and raise the reason to stop if there is one."""
+        """Takes in any news without waiting, and raises the reason to stop if there is one."""
         self.wait(0)
         self.raise_if_interrupted()
 
@@ -99,13 +110,14 @@ class Scope:
             raise self.reason
 
     def sleep(self, seconds: float) -> None:
+        """Waits for `seconds`, but raises the reason to stop as soon as there is one."""
         until = now() + seconds
         while now() < until:
             self.wait(until)
             self.raise_if_interrupted()
 
     def wait(self, until: float = NEVER) -> None:
-        """Return once anything has happened, or at `until`."""
+        """Returns once anything has happened, or at `until`."""
         poller = select.poll()
         poller.register(self._signals.fd, select.POLLIN)
         for watcher in self.watchers:
@@ -129,10 +141,11 @@ class Scope:
             self.stop(AttemptError(ErrorKind.TIMEOUT))
 
     def on_exit(self, pid: int, callback: Callable[[int], None]) -> None:
+        """Has `callback` called with the exit code when the child `pid` is reaped."""
         self._on_exit[pid] = callback
 
     def reap(self) -> bool:
-        """Collect the children that have exited, and say whether any is left.
+        """Collects the children that have exited, and says whether any is left.
 
         Every descendant of a subreaper is its child or has an ancestor that is, so False proves
         that none is left.
@@ -144,3 +157,17 @@ class Scope:
         except ChildProcessError:
             return False
         return True
+
+    def kill_descendants(self) -> set[int]:
+        """Kills every descendant, giving up after `KILL_PATIENCE`. Returns the pids that it saw.
+
+        Only children are signalled: theirs become ours as they die, until none is left.
+        """
+        found: set[int] = set()
+        give_up = now() + KILL_PATIENCE
+        while self.reap() and now() < give_up:
+            children = tree.children(os.getpid())
+            tree.kill_children(children)
+            found.update(children)
+            self.wait(now() + EXIT_POLL)
+        return found

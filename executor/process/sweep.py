@@ -1,70 +1,58 @@
-"""Ending every process that an attempt still owns, and proving it."""
+"""A sweep ends every process that an attempt still owns, and proves that none is left.
+
+The attempt is a subreaper, so each descendant becomes its child once that one's parent has died.
+A sweep therefore signals only children and their groups: first SIGTERM, then SIGKILL when the
+grace period is over. The proof is the kernel's answer that there is no child to wait for.
+
+When the attempt itself has died, the supervisor inherits its processes (`supervisor/orphans.py`).
+When both have died, the processes can only be recognised by their marks (`marks.py`).
+"""
 
 import os
 import signal
 
 from executor.model.evidence import Cleanup, CleanupVerdict
 from executor.process import tree
-from executor.process.child import KILL_PATIENCE, Child
+from executor.process.child import Child
 from executor.process.clock import now
-from executor.process.scope import Scope
-
-# An orphan arrives with no signal where its parent was not our own child.
-ORPHAN_POLL = 0.02
+from executor.process.scope import EXIT_POLL, Scope
 
 
 def sweep(scope: Scope, after: Child | None = None) -> Cleanup:
-    """Leftovers share the one SIGTERM and grace period of a child that was terminated."""
-    confined = after.confined_leftovers if after else None
+    """Ends all descendants of this process, and reports how many there were.
+
+    `after` is the program that has just ended. If it was terminated, what it left behind shares
+    its one SIGTERM and its grace period.
+    """
+    in_sandbox = after.confined_leftovers if after else None
     if not scope.reap():
-        return Cleanup(killed=confined or 0)
-    terminated = after if after and after.termination.requested else None
-    kill_at = terminated.termination.kill_at if terminated else now() + scope.grace
-    found: set[int] = set()
-    if after and confined is not None:
-        _ask_sandbox_to_end(scope, after, kill_at)
-    else:
-        found |= _running_descendants()
-        found |= _ask_to_end(scope, kill_at, asked={terminated.pid} if terminated else set())
+        return Cleanup(killed=in_sandbox or 0)
+    found = _terminate(scope, after)
     if after and after.cgroup:
         after.cgroup.kill()
-    found |= _kill(scope)
+    found |= scope.kill_descendants()
     if not scope.reap():
-        return Cleanup(killed=len(found) if confined is None else confined)
-    survivors = _running_descendants()
+        return Cleanup(killed=len(found) if in_sandbox is None else in_sandbox)
+    survivors = tree.running_descendants(os.getpid())
     return Cleanup(CleanupVerdict.FAILED, len(found - survivors), max(1, len(survivors)))
 
 
-def _ask_sandbox_to_end(scope: Scope, child: Child, kill_at: float) -> None:
-    """A SIGTERM to bubblewrap would kill them all at once. It exits when the last one has."""
+def _terminate(scope: Scope, after: Child | None) -> set[int]:
+    """Sends each group one SIGTERM, and waits out the grace period. Returns the pids it saw."""
+    kill_at, signalled = now() + scope.grace, set[int]()
+    if after and after.termination.requested:
+        kill_at, signalled = after.termination.kill_at, {after.pid}
+    sandbox = after if after and after.confined_leftovers is not None else None
+    found = set() if sandbox else tree.running_descendants(os.getpid())
     while scope.reap() and now() < min(kill_at, scope.kill_at):
-        child.ask_leftovers_to_end()
-        scope.wait(min(kill_at, now() + ORPHAN_POLL))
-
-
-def _ask_to_end(scope: Scope, kill_at: float, asked: set[int]) -> set[int]:
-    found: set[int] = set()
-    while scope.reap() and now() < min(kill_at, scope.kill_at):
-        children = tree.children(os.getpid())
-        found.update(filter(tree.is_running, set(children) - found))
-        for group in set(map(tree.group_of, children)) - asked:
-            asked.add(group)
-            tree.signal_group(group, signal.SIGTERM)
-        scope.wait(min(kill_at, now() + ORPHAN_POLL))
+        if sandbox:
+            # A SIGTERM to bubblewrap would kill them all at once. It exits when the last one has.
+            sandbox.ask_leftovers_to_end()
+        else:
+            children = tree.children(os.getpid())
+            found.update(filter(tree.is_running, set(children) - found))
+            for group in set(map(os.getpgid, children)) - signalled:
+                signalled.add(group)
+                tree.signal_group(group, signal.SIGTERM)
+        scope.wait(min(kill_at, now() + EXIT_POLL))
     return found
-
-
-def _kill(scope: Scope) -> set[int]:
-    """Only children are signalled: theirs become ours as they die, until none is left."""
-    found: set[int] = set()
-    give_up = now() + KILL_PATIENCE
-    while scope.reap() and now() < give_up:
-        children = tree.children(os.getpid())
-        tree.kill_children(children)
-        found.update(children)
-        scope.wait(now() + ORPHAN_POLL)
-    return found
-
-
-def _running_descendants() -> set[int]:
-    return set(filter(tree.is_running, tree.with_descendants(tree.children(os.getpid()))))

@@ -1,4 +1,9 @@
-"""A program in a sandbox, which stops and ends just as one outside does."""
+"""This module runs a program in a sandbox, where it stops and ends just as one outside does.
+
+Our own child is bubblewrap, which neither passes on signals nor reports the program's true exit
+status. So `init.py` runs as the sandbox's pid 1, and this side talks to it over a socket. What the
+init says is bounded and checked, since it runs beside the job's code.
+"""
 
 import marshal
 import os
@@ -17,17 +22,13 @@ from executor.process.child import Child, Command, Sink
 from executor.process.scope import Scope
 from executor.sandbox.bwrap import Sandbox
 
-INIT = [
-    os.path.realpath(sys.executable),
-    "-I",
-    "-S",
-    str(Path(__file__).resolve().with_name("init.py")),
-]
+INIT_SCRIPT = Path(__file__).resolve().with_name("init.py")
+INIT = [os.path.realpath(sys.executable), "-I", "-S", str(INIT_SCRIPT)]
 LONGEST_MESSAGE = 100
 
 
 class ConfinedChild(Child):
-    """`pid` is bubblewrap's. The program's own fate is what the sandbox's init tells us."""
+    """Runs a program in a sandbox. `pid` is bubblewrap's, but `exit_code` is the program's."""
 
     def __init__(
         self,
@@ -38,14 +39,14 @@ class ConfinedChild(Child):
         stdout: Sink,
         stderr: Sink | None = None,
     ) -> None:
-        self._line, theirs = socket.socketpair()
-        self._line.setblocking(False)
+        self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(False)
         # bubblewrap runs outside, so a job's variables, such as LD_PRELOAD, must not be its own.
         self._request = marshal.dumps((list(command.argv), dict(command.env)))
-        self._heard = b""
+        self._partial_line = b""
         self._listening, self._started = True, False
         self._failure: int | None = None
-        self._confined_leftovers = 0
+        self.confined_leftovers = 0
         argv = [*sandbox.argv(command.cwd), "--as-pid-1", *INIT, str(theirs.fileno())]
         with theirs:
             outer = replace(command, argv=argv, env=marks, pass_fds=[theirs.fileno()])
@@ -53,34 +54,32 @@ class ConfinedChild(Child):
         self._await_start(command.argv[0])
 
     def __exit__(self, *_: object) -> None:
-        with self._line:
+        with self._socket:
             super().__exit__()
 
-    @property
-    def confined_leftovers(self) -> int | None:
-        return self._confined_leftovers
-
     def ask_leftovers_to_end(self) -> None:
-        self._tell(b"A")
+        self._order(b"A")
 
     def descriptors(self) -> Iterator[tuple[int, int]]:
         if self._listening:
-            yield self._line.fileno(), select.POLLIN | select.POLLOUT * bool(self._request)
+            events = select.POLLIN | select.POLLOUT if self._request else select.POLLIN
+            yield self._socket.fileno(), events
         if self._started:
             yield from super().descriptors()
 
     def attend(self, ready: Container[int]) -> None:
-        if self._listening and self._line.fileno() in ready:
-            self._talk()
+        if self._listening and self._socket.fileno() in ready:
+            self._exchange()
         super().attend(ready)
 
     def _await_start(self, program: str) -> None:
+        """Waits until the init has started the program, and raises the cause if it never does."""
         while self._listening and not self._started and not self._scope.interrupted:
             self._scope.wait()
         if self._started:
             return
-        complaint = bytearray()
-        self._outputs = dict.fromkeys(self._outputs, complaint.extend)
+        output = bytearray()
+        self._outputs = dict.fromkeys(self._outputs, output.extend)
         if self._listening:
             self.termination.request(0)
         self.wait()
@@ -88,57 +87,57 @@ class ConfinedChild(Child):
         self._scope.raise_if_interrupted()
         if self._failure:
             raise OSError(self._failure, os.strerror(self._failure), program)
-        said = complaint.decode(errors="replace").strip()
+        said = output.decode(errors="replace").strip()
         advice = "Check the repository's mounts in the settings, and run `executor doctor`."
         raise AttemptError(ErrorKind.SANDBOX_FAILED, f"The sandbox did not start: {said}. {advice}")
 
-    def _talk(self) -> None:
+    def _exchange(self) -> None:
+        """Sends the init more of the request, and takes in what it has said."""
         with suppress(BlockingIOError, ConnectionError):
-            self._request = self._request[self._line.send(self._request, socket.MSG_NOSIGNAL) :]
+            self._request = self._request[self._socket.send(self._request, socket.MSG_NOSIGNAL) :]
         try:
-            data = self._line.recv(LONGEST_MESSAGE)
+            data = self._socket.recv(LONGEST_MESSAGE)
         except BlockingIOError:
             return
         except ConnectionError:
             data = b""
         self._listening = bool(data)
-        *lines, rest = (self._heard + data).split(b"\n")
-        self._heard = rest[-LONGEST_MESSAGE:]
+        *lines, rest = (self._partial_line + data).split(b"\n")
+        self._partial_line = rest[-LONGEST_MESSAGE:]
         for line in lines:
             with suppress(ValueError):
-                self._hear(line.decode().split())
+                self._take_message(line.decode().split())
 
-    def _hear(self, words: list[str]) -> None:
+    def _take_message(self, words: list[str]) -> None:
         match words:
             case ["started"]:
                 self._started = True
             case ["failed", number]:
                 self._failure = int(number)
             case ["exited", code, leftovers] if self.exit_code is None:
-                self._confined_leftovers = min(max(0, int(leftovers)), 2**22)
+                self.confined_leftovers = min(max(0, int(leftovers)), 2**22)
                 self.exit_code = min(max(-255, int(code)), 255)
                 self.termination.release()
 
-    def _tell(self, order: bytes) -> None:
+    def _order(self, order: bytes) -> None:
         with suppress(OSError):
-            self._line.send(order, socket.MSG_NOSIGNAL)
+            self._socket.send(order, socket.MSG_NOSIGNAL)
 
     def _signal(self, number: signal.Signals) -> None:
         if number is signal.SIGTERM:
-            self._tell(b"T")
+            self._order(b"T")
         else:
-            self._confined_leftovers = max(0, len(self._inmates()) - 1)
+            # Below bubblewrap are the init and the program, and neither is a leftover.
+            self.confined_leftovers = max(0, len(tree.running_descendants(self.pid)) - 2)
             super()._signal(number)
 
-    def _inmates(self) -> list[int]:
-        """The processes below the sandbox's init."""
-        inits = tree.children(self.pid)
-        return [p for p in tree.with_descendants(inits) if p not in inits and tree.is_running(p)]
-
     def _exited(self, code: int) -> None:
-        """Without the init's word, the sandbox was torn down, and that is never a clean exit."""
+        """Notes that bubblewrap has exited.
+
+        If the init reported no exit, the sandbox was torn down, and the program counts as killed.
+        """
         if self._listening:
-            self._talk()
-        told = self.exit_code
+            self._exchange()
+        reported = self.exit_code
         super()._exited(code)
-        self.exit_code = told if told is not None else -signal.SIGKILL
+        self.exit_code = reported if reported is not None else -signal.SIGKILL

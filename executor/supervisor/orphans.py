@@ -1,4 +1,9 @@
-"""The processes of an attempt that was killed. They fall to the supervisor, as its subreaper."""
+"""Orphans are the processes of an attempt that was killed, which the supervisor inherits.
+
+The supervisor is a subreaper, as an attempt is, and kills its children in the same way. But it
+cannot use an attempt's sweep, which waits, and which reaps and kills every child. The supervisor
+must never block, and its other children are live attempts whose exit statuses it needs.
+"""
 
 import os
 from collections.abc import Callable, Container
@@ -6,29 +11,33 @@ from contextlib import suppress
 
 from executor.model.evidence import Cleanup, CleanupVerdict
 from executor.process import tree
-from executor.process.child import KILL_PATIENCE
 from executor.process.clock import NEVER, now
+from executor.process.scope import KILL_PATIENCE
 
 POLL = 0.002
 
 
 class Orphans:
-    """Swept a step at a time, since the supervisor never blocks. They get no grace."""
+    """Kills orphans a step at a time, with no grace period."""
 
     def __init__(self) -> None:
         tree.become_subreaper()
-        # Children from before our exec are not ours, and survivors have had their verdict.
+        # Children from before our exec are not ours, and survivors are reported only once.
         self._exempt = set(tree.children(os.getpid()))
         self._waiting: list[Callable[[Cleanup], None]] = []
         self._killed: set[int] = set()
         self._give_up = NEVER
 
     def sweep(self, then: Callable[[Cleanup], None]) -> None:
+        """Begins a sweep, or joins the one under way. `then` is called with its result."""
         self._waiting.append(then)
         self._give_up = now() + KILL_PATIENCE
 
     def step(self, forked: Callable[[], Container[int | None]]) -> float:
-        """`forked` gives the supervisor's own children. Gives the time of the next step."""
+        """Kills the orphans that there are now, and returns the time of the next step.
+
+        `forked` returns the pids of the children that the supervisor started itself.
+        """
         self._exempt = {pid for pid in self._exempt if not _reaped(pid)}
         if not self._waiting:
             return NEVER
@@ -36,13 +45,13 @@ class Orphans:
         if orphans and now() < self._give_up:
             # Newest first and with no delay, or one that keeps changing its pid stays ahead.
             for pid in reversed(orphans):
-                self._end(pid)
+                self._kill(pid)
             return now() + POLL
         self._conclude(orphans)
         return now()
 
-    def _end(self, orphan: int) -> None:
-        """One that has already died of a signal, as with the rest of its group, counts too."""
+    def _kill(self, orphan: int) -> None:
+        """Reaps or kills one orphan. One that died of a signal, as with its group, counts too."""
         exited, status = os.waitpid(orphan, os.WNOHANG)
         if not exited:
             tree.kill_children([orphan])
@@ -50,11 +59,12 @@ class Orphans:
             self._killed.add(orphan)
 
     def _list(self, forked: Container[int | None]) -> list[int]:
-        """Every attempt starts a session of its own, so nothing of a job's can be in ours."""
+        """Lists the orphans. Each attempt starts a session, so no job's process is in ours."""
         others = (p for p in tree.children(os.getpid()) if p not in forked)
         return [pid for pid in others if pid not in self._exempt and os.getsid(pid) != os.getsid(0)]
 
     def _conclude(self, survivors: list[int]) -> None:
+        """Reports the result to all who wait for it."""
         verdict = CleanupVerdict.FAILED if survivors else CleanupVerdict.CONFIRMED
         cleanup = Cleanup(verdict, len(self._killed - set(survivors)), len(survivors))
         self._exempt.update(survivors)
