@@ -7,6 +7,10 @@ from executor.model.evidence import Evidence, Phase
 from executor.model.job import Job
 from executor.model.outcome import AttemptRecord, JobRecord, Outcome
 
+# A host names its protocol in the route of each exchange, so a server that would drop part of a
+# report never takes one. Raise it, and add a route, when a request gains a field that matters.
+PROTOCOL = 2
+
 
 @dataclass(frozen=True, kw_only=True)
 class Host:

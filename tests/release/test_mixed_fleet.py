@@ -1,5 +1,7 @@
 """A fleet is upgraded one machine at a time, so the release and today's program must meet."""
 
+import shutil
+
 import pytest
 
 from tests.release.crashes import finish_unheard, gate
@@ -14,6 +16,7 @@ from tests.release.machines import (
 )
 from tests.support.waiting import until
 
+UPGRADE_FIRST = "upgrade the server first"
 HOST_SETTINGS = 'name = "build-1"\nslots = 2\nheartbeat = 0.2\nlease = "1h"\ngrace = "1s"\n'
 
 
@@ -83,28 +86,87 @@ def test_a_released_host_follows_a_pull_request_to_its_merge_through_todays_serv
     assert host.records() == []
 
 
-def test_todays_host_works_with_the_released_server(server, tmp_path):
-    """Check the one of two permitted outcomes that holds today.
-
-    The other is a refusal that says to upgrade the server first. If the exchange comes to need
-    that, rename this test and change only its last paragraph: expect the exit status and the
-    message, and a job that is still queued with no attempt.
-    """
+def test_the_released_server_gives_todays_host_no_claim(server, tmp_path):
     server.start()
     host = server.client(tmp_path / "host", TODAY, "host", HOST_SETTINGS)
     desk = server.client(tmp_path / "desk", RELEASE, "submit")
     [job_id] = desk.submit(job={"argv": sh("echo hello")}).values()
 
-    done = host.run("executor", "run", "--once", code=None)
-    job = desk.show(job_id)
+    done = host.run("executor", "run", "--once", code=1)
 
-    assert done.returncode == 0, done.stderr
+    job = desk.show(job_id)
+    assert UPGRADE_FIRST in done.stderr
+    assert (job["state"], job["attempts"]) == ("queued", [])
+
+
+def test_todays_host_waits_out_a_server_that_is_rolled_back(server, tmp_path):
+    """The released server stands at the same address, on a copy of the queue from before."""
+    host = server.client(tmp_path / "host", TODAY, "host", HOST_SETTINGS)
+    desk = server.client(tmp_path / "desk", TODAY, "submit")
+    todays = server.machine
+    released = Machine(tmp_path / "released", RELEASE)
+    shutil.copytree(todays.home, released.home, ignore=shutil.ignore_patterns("*.bell"))
+    server.upgrade()
+    [job_id] = desk.submit(job={"argv": sh(gate(tmp_path))}).values()
+
+    with host.supervising():
+        until((tmp_path / "reached").exists, 60, "the job")
+        server.stop()
+        server.machine = released
+        server.start()
+        (tmp_path / "open").touch()
+        until(lambda: UPGRADE_FIRST in host.ctl("status", code=None).stdout, 60, "the cause")
+        until(lambda: not host.json("status", code=None)["supervisor"]["running"], 60, "the end")
+        assert host.records()
+        server.machine = todays
+        server.upgrade()
+        desk.wait(job_id)
+
+    job = desk.show(job_id)
     assert (job["state"], len(job["attempts"])) == ("succeeded", 1)
-    assert desk.json("logs", job_id)["text"] == "hello\n"
+
+
+def test_todays_desk_works_with_the_released_server(server, tmp_path):
+    server.start()
+    host = server.client(tmp_path / "host", RELEASE, "host", HOST_SETTINGS)
+    desk = server.client(tmp_path / "desk", TODAY, "submit")
+    ids = desk.submit(good={"argv": sh("echo hello")}, dropped={"argv": sh("true")})
+    desk.ctl("cancel", ids["dropped"])
+
+    host.run("executor", "run", "--once")
+
+    desk.ctl("retry", ids["dropped"])
+    assert [job["state"] for job in desk.json("list")] == ["succeeded", "queued"]
+    assert desk.json("logs", ids["good"])["text"] == "hello\n"
+    assert [each["name"] for each in desk.json("hosts")] == ["build-1"]
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_a_released_server_left_running_takes_no_report_from_an_upgraded_queue(
+    server, tmp_path, request, database
+):
+    if database == "postgresql":
+        url = request.getfixturevalue("postgres").fresh_database()
+        server.machine.settings.write_text(f'database = "{url}"\n')
+    server.start()
+    host = server.client(tmp_path / "host", RELEASE, "host", HOST_SETTINGS)
+    desk = server.client(tmp_path / "desk", RELEASE, "submit")
+    [job_id] = desk.submit(job={"argv": sh(gate(tmp_path))}).values()
+    with host.supervising() as supervisor:
+        finish_unheard(host, supervisor, job_id, tmp_path)
+    server.machine.program = TODAY
+    server.machine.run("executor", "token", "list")  # This migrates the queue.
+
+    refused = host.run("executor", "run", "--once", code=2)
+
+    assert "a newer executor wrote this queue" in refused.stderr
+    server.upgrade()
+    host.run("executor", "run", "--once")
+    job = desk.show(job_id)
+    assert (job["state"], len(job["attempts"])) == ("succeeded", 1)
 
 
 def test_a_host_that_is_upgraded_before_its_server_loses_no_report(server, tmp_path):
-    """Check what must hold whether the released server accepts today's host or refuses it."""
     server.start()
     host = server.client(tmp_path / "host", RELEASE, "host", HOST_SETTINGS)
     desk = server.client(tmp_path / "desk", RELEASE, "submit")
@@ -117,7 +179,8 @@ def test_a_host_that_is_upgraded_before_its_server_loses_no_report(server, tmp_p
     assert desk.show(ids["unheard"])["state"] == "running"
 
     host.program = TODAY
-    host.run("executor", "run", "--once", code=None)
+    assert UPGRADE_FIRST in host.run("executor", "run", "--once", code=1).stderr
+    assert desk.show(ids["unheard"])["state"] == "running"
     server.upgrade()
     host.run("executor", "run", "--once")
 

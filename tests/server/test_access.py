@@ -17,7 +17,7 @@ from tests.server.conftest import ask, request, smoke
 ROLES = ("host", "submit", "read")
 PUBLIC = {"GET /healthz"}
 ALLOWED = {
-    "host": ["POST /v1/exchange"],
+    "host": ["POST /v1/exchange", "POST /v1/exchange/2"],
     "submit": [
         f"POST /v1/{p}" for p in ("jobs", "submissions", "cancel", "retry", "hold", "drain")
     ],

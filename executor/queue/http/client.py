@@ -6,10 +6,11 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from executor import __version__
 from executor.config.settings import Settings
 from executor.model.encoding import encode, storable
 from executor.model.errors import InputError
-from executor.model.exchange import HostRecord, Reply, Request
+from executor.model.exchange import PROTOCOL, HostRecord, Reply, Request
 from executor.model.job import JobState, Submission
 from executor.model.outcome import JobRecord, Totals
 from executor.queue.http.connection import DEADLINE, Line, RemoteDoorbell
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 SHORTEST_EXCHANGE, LONGEST_EXCHANGE = 5.0, 30.0
 SUBMIT_DEADLINE = 600.0
+NO_SUCH_ROUTE = "Not Found"  # What the servers of every version answer for a route that they lack.
 
 
 class HttpQueue:
@@ -30,7 +32,7 @@ class HttpQueue:
 
     def submit(self, submissions: Sequence[Submission]) -> list[int]:
         body = _encode(list(submissions))
-        return self._decode(self._line.call("/submissions", body, SUBMIT_DEADLINE), list[int])
+        return self._decode(self._call("/submissions", body, SUBMIT_DEADLINE), list[int])
 
     def exchange(self, request: Request) -> Reply:
         self._host_id = request.host.id
@@ -38,7 +40,7 @@ class HttpQueue:
             self._doorbell.introduce(request.host.id)
         # A connection that died in silence must leave time to renew the leases on another.
         deadline = min(max(request.lease_seconds / 4, SHORTEST_EXCHANGE), LONGEST_EXCHANGE)
-        return self._decode(self._line.call("/exchange", encode(request), deadline), Reply)
+        return self._decode(self._call(f"/exchange/{PROTOCOL}", encode(request), deadline), Reply)
 
     def get(self, job_id: int) -> JobRecord:
         return self._get(f"/records/{job_id}", JobRecord)
@@ -79,7 +81,7 @@ class HttpQueue:
         self._post("/hold", Hold(list(job_ids), held))
 
     def read_log(self, job_id: int, attempt: int, offset: int) -> bytes:
-        return self._line.call(f"/jobs/{job_id}/attempts/{attempt}/log?offset={offset}")
+        return self._call(f"/jobs/{job_id}/attempts/{attempt}/log?offset={offset}")
 
     def hosts(self) -> list[HostRecord]:
         return self._get("/hosts", list[HostRecord])
@@ -112,12 +114,27 @@ class HttpQueue:
             self._doorbell = None
         self._line.close()
 
+    def _call(self, path: str, body: bytes | None = None, deadline: float = DEADLINE) -> bytes:
+        """Calls the server, and treats one that is too old for the call as an outage.
+
+        A host then keeps its reports and tries again, so it goes on once the server is upgraded.
+        """
+        try:
+            return self._line.call(path, body, deadline)
+        except InputError as error:
+            if str(error) != NO_SUCH_ROUTE:
+                raise
+        raise QueueError(
+            f"The server at {self._line.url} is older than this executor ({__version__}), and has "
+            f"no route /v1{path.partition('?')[0]}: upgrade the server first."
+        )
+
     def _get(self, path: str, shape: type[T], **query: object) -> T:
         given = urlencode({name: value for name, value in query.items() if value is not None})
-        return self._decode(self._line.call(f"{path}?{given}"), shape)
+        return self._decode(self._call(f"{path}?{given}"), shape)
 
     def _post(self, path: str, message: object) -> bytes:
-        return self._line.call(path, _encode(message), DEADLINE)
+        return self._call(path, _encode(message))
 
     def _decode(self, body: bytes, shape: type[T]) -> T:
         try:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from executor.model.errors import InputError
-from executor.model.exchange import HostRecord, Reply, Request
+from executor.model.exchange import PROTOCOL, HostRecord, Reply, Request
 from executor.model.fields import MAX_INTEGER
 from executor.queue.http.messages import Drain, News, Poll
 from executor.server.access import ANYONE, HOSTS, SUBMITTERS, bound_id, own_id
@@ -14,13 +14,19 @@ LONGEST_TEXT = 1024
 LONGEST_TIME = 1e12
 
 
-@operation("POST /exchange", HOSTS, LARGE_BODY)
+@operation(f"POST /exchange/{PROTOCOL}", HOSTS, LARGE_BODY)
 def exchange(call: Call, body: Request) -> Reply:
     """Take a host's logs, reports and heartbeats, and give it claims, in one transaction."""
     if fault := next(_faults(body), None):
         raise InputError(fault)
     host = replace(body.host, id=bound_id(call.token, body.host.id))
     return call.store.exchange(replace(body, host=host))
+
+
+@operation("POST /exchange", HOSTS, LARGE_BODY)
+def exchange_1(call: Call, body: Request) -> Reply:
+    """Serves the hosts of 0.1.0, whose outcomes are upgraded as they are read."""
+    return exchange(call, body)
 
 
 @operation("POST /news", ANYONE)

@@ -1,0 +1,2 @@
+-- No table changes. From this schema on, `attempts.outcome` may hold `memory`, `no_push` and
+-- `waiting_for`. Version 0.1.0 would drop them in silence, and this number makes it refuse the queue.
