@@ -1,9 +1,9 @@
-"""Pid 1 of a sandbox. It is run as a script, and imports nothing of the executor's.
+"""This script is pid 1 of a sandbox. It imports nothing of the executor's.
 
 bubblewrap alone would kill a program with no grace, report a signal as an exit status, and hide
 how many processes were left. So this starts the program, and talks over the socket in argv[1]:
 
-    in     a marshalled argv and environment; then T: terminate the program, A: and all others
+    in     a marshalled argv and environment; then T to terminate the program, A for all processes
     out    "started" or "failed ERRNO"; then "exited CODE LEFTOVERS"
 """
 
@@ -17,9 +17,10 @@ IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 def main() -> None:
-    line = int(sys.argv[1])
-    os.set_inheritable(line, False)
-    with open(line, "rb", closefd=False) as request:
+    """Starts the program that the attempt asks for, and stays until the sandbox is empty."""
+    channel = int(sys.argv[1])
+    os.set_inheritable(channel, False)
+    with open(channel, "rb", closefd=False) as request:
         argv, env = marshal.load(request)
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -28,46 +29,49 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.putenv("PATH", env["PATH"])
     try:
-        program = os.posix_spawnp(argv[0], argv, env, setsid=True, setsigdef=IGNORED_BY_PYTHON)
+        # Not every build of Python can spawn into a new session. bubblewrap's is new already, and
+        # has no terminal, so a group is enough.
+        program = os.posix_spawnp(argv[0], argv, env, setpgroup=0, setsigdef=IGNORED_BY_PYTHON)
     except OSError as error:
-        os.write(line, f"failed {error.errno}\n".encode())
+        os.write(channel, f"failed {error.errno}\n".encode())
         return
     os.close(0)
-    os.write(line, b"started\n")
-    attend(line, woken, program)
+    os.write(channel, b"started\n")
+    supervise(channel, woken, program)
 
 
-def attend(line: int, woken: int, program: int) -> None:
-    """Returns when no other process is left, or the attempt is gone."""
-    asked: set[int] = set()
+def supervise(channel: int, woken: int, program: int) -> None:
+    """Reaps, and carries out orders, until no other process is left or the attempt is gone."""
+    signalled: set[int] = set()
     poller = select.poll()
-    poller.register(line, select.POLLIN)
+    poller.register(channel, select.POLLIN)
     poller.register(woken, select.POLLIN)
-    while reap(line, program):
+    while reap(channel, program):
         for fd, _ in poller.poll():
-            heard = os.read(fd, 4096)
+            orders = os.read(fd, 4096)
             if fd == woken:
                 continue
-            if not heard:
+            if not orders:
                 return
-            for group in (groups() if b"A" in heard else {program}) - asked:
-                asked.add(group)
+            for group in (groups() if b"A" in orders else {program}) - signalled:
+                signalled.add(group)
                 terminate(group)
 
 
-def reap(line: int, program: int) -> bool:
+def reap(channel: int, program: int) -> bool:
+    """Collects exited children and reports the program's exit. Says whether any child is left."""
     try:
         while (exited := os.waitpid(-1, os.WNOHANG))[0]:
             if exited[0] == program:
                 program, code = 0, os.waitstatus_to_exitcode(exited[1])
-                os.write(line, f"exited {code} {len(others())}\n".encode())
+                os.write(channel, f"exited {code} {len(others())}\n".encode())
     except ChildProcessError:
         return False
     return True
 
 
 def others() -> dict[int, int]:
-    """Every running process but this one, with its group."""
+    """Returns the process group of every running process but this one, by pid."""
     found = {}
     for name in os.listdir("/proc"):
         if name.isdecimal() and name != "1":
@@ -82,10 +86,12 @@ def others() -> dict[int, int]:
 
 
 def groups() -> set[int]:
+    """Returns the process groups in the sandbox, apart from this process's own."""
     return {group for group in others().values() if group > 1}
 
 
 def terminate(group: int) -> None:
+    """Sends a group SIGTERM, and wakes any member that is stopped."""
     try:
         os.killpg(group, signal.SIGTERM)
         os.killpg(group, signal.SIGCONT)

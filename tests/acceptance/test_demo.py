@@ -2,7 +2,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from tests.support.programs import unavailable
+from tests.support.programs import require, unavailable
 
 ROOT = Path(__file__).parents[2]
 CONDA_PYTHON = ROOT / ".tools/conda-python/bin/python"
@@ -23,7 +23,7 @@ def test_the_demo_shows_a_push_a_withheld_branch_and_a_sweep():
     assert " exec --repo " in assert_the_demo_passes()
 
 
-def test_the_demo_passes_on_conda_forges_python(tmp_path):
+def test_the_demo_and_a_sandboxed_job_pass_on_conda_forges_python(tmp_path, host):
     if not CONDA_PYTHON.exists():
         unavailable("conda-forge's Python in .tools, which scripts/install-conda-python installs")
     venv = tmp_path / "venv"
@@ -32,3 +32,7 @@ def test_the_demo_passes_on_conda_forges_python(tmp_path):
 
     assert suggested.startswith(f"{venv}/bin/executor ")
     assert (venv / "bin/python").resolve() == CONDA_PYTHON.resolve()
+
+    require("bwrap")
+    host.configure(sandbox="all")
+    host.run(venv / "bin/executor", "exec", "--", "sh", "-c", "test $PPID = 1")

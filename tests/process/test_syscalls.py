@@ -12,6 +12,7 @@ from executor.process import syscalls
 
 DEPENDS_ON_THE_BUILD = re.compile(
     r"(?<!`)\b(os|signal)\.(pidfd_\w+|P_PIDFD|memfd_create|closerange|getrandom|copy_file_range)\b"
+    r"|\bsetsid=True"  # An option of os.posix_spawn.
 )
 
 
