@@ -1,4 +1,8 @@
-"""An attempt's log. It is redacted and capped, keeps both ends, and never fails the attempt."""
+"""An attempt's log holds the output of its programs, redacted and capped in size.
+
+Output beyond the cap loses its middle, so the log keeps both ends. A log that cannot be written, as
+on a full disk, never fails the attempt.
+"""
 
 import os
 import time
@@ -12,11 +16,11 @@ from executor.secrets.redactor import Redactor, Stream
 
 LONGEST_ASIDE = 2**16
 LONGEST_TAIL = 2**20
-LONGEST_GAP_NOTE = 64
+LONGEST_GAP_NOTE = 64  # Room for the line that says how much was left out.
 
 
 class Tail:
-    """The last `size` bytes of a stream."""
+    """Keeps the last `size` bytes of a stream. `total` counts all that was written."""
 
     def __init__(self, size: int) -> None:
         self.total = 0
@@ -39,7 +43,12 @@ class Tail:
 
 
 class AttemptLog:
-    """The file only ever grows, so it can be followed. The tail joins it when the log closes."""
+    """Writes one attempt's log file.
+
+    `write` takes a program's output. `aside` takes a second stream of it, whose lines are put
+    between those of the first. The file only ever grows, so it can be followed; output beyond the
+    cap is kept in memory, and its tail joins the file when the log closes.
+    """
 
     def __init__(self, path: Path, max_size: int, secrets: Redactor) -> None:
         self._secrets = secrets
@@ -69,7 +78,11 @@ class AttemptLog:
             self._fd = None
 
     def stream(self, tail: Tail | None = None, *, aside: bool = False) -> Callable[[bytes], None]:
-        """Each is redacted apart, so that no other can split a secret, and before any is cut."""
+        """Returns a function that logs one stream of output, and copies it to `tail`.
+
+        Each stream is redacted by itself and before anything is cut, so neither another stream nor
+        the cap can split a secret.
+        """
         put = self._aside if aside else self._write
 
         def output(data: bytes) -> None:
@@ -81,9 +94,14 @@ class AttemptLog:
         return stream.write
 
     def end_streams(self) -> None:
-        """Once a program is gone, what was held back can no longer become a secret."""
+        """Logs what redaction held back. Once a program is gone, that cannot become a secret."""
         for stream in self._streams:
             stream.finish()
+
+    def note(self, text: str) -> None:
+        """Adds a line of the executor's own among the output."""
+        start = "" if self._at_line_start else "\n"
+        self._write(f"{start}[executor] {self._secrets.redact(text)}\n".encode(errors="replace"))
 
     def _write(self, data: bytes) -> None:
         if not data:
@@ -99,7 +117,7 @@ class AttemptLog:
             self._release_aside()
 
     def _aside(self, data: bytes) -> None:
-        """A second stream's output. It waits for the first one's line to end, within reason."""
+        """Holds a second stream's output until the first one's line ends, or too much is held."""
         self._held += data
         if len(self._held) > LONGEST_ASIDE:
             self._held += b"\n"
@@ -110,11 +128,6 @@ class AttemptLog:
         if self._at_line_start and (end := self._held.rfind(b"\n") + 1):
             lines, self._held = self._held[:end], self._held[end:]
             self._write(lines)
-
-    def note(self, text: str) -> None:
-        """A line of the executor's own among the output."""
-        start = "" if self._at_line_start else "\n"
-        self._write(f"{start}[executor] {self._secrets.redact(text)}\n".encode(errors="replace"))
 
     def _append(self, data: bytes) -> None:
         with suppress(OSError):
@@ -127,6 +140,6 @@ def _create(path: Path) -> int:
     try:
         return os.open(path, flags, 0o600)
     except FileExistsError:
-        # From an earlier queue in this home, whose ids also began at 1.
+        # That log is from an earlier queue in this home, whose ids also began at 1.
         path.rename(f"{path}.{time.time_ns()}")
         return os.open(path, flags, 0o600)

@@ -1,4 +1,4 @@
-"""An attempt's own files, which lie outside the worktree so that git never sees them."""
+"""An attempt's files lie in a scratch folder, outside the worktree, where git never sees them."""
 
 import itertools
 import os
@@ -16,6 +16,8 @@ MAX_ARTIFACTS, MAX_ARTIFACT_BYTES = 200, 256 * 2**20
 
 
 class Scratch:
+    """Names the files in one attempt's scratch folder."""
+
     def __init__(self, home: Home, lease: Lease) -> None:
         self.root = home.scratch / str(lease)
         self.prompt = self.root / "prompt"
@@ -28,12 +30,17 @@ class Scratch:
         self._kept = home.artifacts / str(lease)
 
     def create(self) -> None:
+        """Makes the folder afresh, in place of any that was left there."""
         files.remove(self.root)
         for folder in (self.root, self.outputs, self.artifacts, self.work):
             folder.mkdir()
 
     def keep_artifacts(self, secrets: Redactor) -> tuple[list[str], int]:
-        """Move regular files out, as many as the limits allow. Gives those and the rest's count."""
+        """Moves the artifacts to where they are kept, and redacts their names and contents.
+
+        Only regular files are kept, as many as the limits allow. Returns their names, and the
+        number of those left out.
+        """
         kept: list[str] = []
         room, dropped = MAX_ARTIFACT_BYTES, 0
         if not files.is_folder(self.artifacts):
@@ -41,11 +48,8 @@ class Scratch:
         for name, status in sorted(files.walk(self.artifacts)):
             if stat.S_ISDIR(status.st_mode):
                 continue
-            if (
-                stat.S_ISREG(status.st_mode)
-                and status.st_size <= room
-                and len(kept) < MAX_ARTIFACTS
-            ):
+            fits = status.st_size <= room and len(kept) < MAX_ARTIFACTS
+            if stat.S_ISREG(status.st_mode) and fits:
                 shown = self._free_name(secrets.redact(name))
                 _move(self.artifacts / name, self._kept / shown, secrets)
                 kept.append(os.fsencode(shown).decode(errors="replace"))
@@ -54,14 +58,15 @@ class Scratch:
                 dropped += 1
         return kept, dropped
 
-    def _free_name(self, name: str) -> str:
-        """Two names may differ only in their secrets."""
-        names = itertools.chain([name], (f"{name}.{number}" for number in itertools.count(2)))
-        return next(free for free in names if not (self._kept / free).exists())
-
     def remove(self) -> None:
+        """Removes the folder if it can. Housekeeping tries again later."""
         with suppress(OSError):
             files.remove(self.root)
+
+    def _free_name(self, name: str) -> str:
+        """Numbers a name that is taken, as when two names differed only in their secrets."""
+        names = itertools.chain([name], (f"{name}.{number}" for number in itertools.count(2)))
+        return next(free for free in names if not (self._kept / free).exists())
 
 
 def _move(source: Path, target: Path, secrets: Redactor) -> None:

@@ -1,4 +1,7 @@
-"""Reaching a home's supervisor. Every command imports this, so it stays light."""
+"""This module finds a home's supervisor by its lock, and talks to it over its control socket.
+
+Every command imports it, so it must stay quick to import.
+"""
 
 import fcntl
 import json
@@ -19,12 +22,16 @@ FLOCK = struct.Struct("hhqqi4x")  # struct flock: type, whence, start, length, p
 
 
 def json_channel(sock: socket.socket) -> Channel:
+    """Wraps either end of a connection to the control socket, whose messages are JSON."""
     return Channel(sock, lambda message: json.dumps(message).encode(), json.loads)
 
 
 @contextmanager
 def socket_address(home: Home) -> Iterator[str]:
-    """A socket's path may have 107 bytes, and a home's may have more."""
+    """Yields a short path to the control socket, which is valid within the block.
+
+    A socket's path may have only 107 bytes, and a home's may have more.
+    """
     folder = os.open(home.path, os.O_PATH)
     try:
         yield f"/proc/self/fd/{folder}/{home.control_socket.name}"
@@ -33,7 +40,10 @@ def socket_address(home: Home) -> Iterator[str]:
 
 
 def take_supervisor_lock(home: Home) -> bool:
-    """Held until exit. A POSIX lock, unlike flock, is not inherited and names its holder."""
+    """Takes the home's lock until this process exits. Returns False if another process has it.
+
+    It is a POSIX lock, which unlike flock is not inherited by a fork, and names its holder.
+    """
     fd = os.open(home.supervisor_lock, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -44,7 +54,10 @@ def take_supervisor_lock(home: Home) -> bool:
 
 
 def supervisor_pid(home: Home) -> int | None:
-    """Not for the supervisor itself: closing the file would give up its lock."""
+    """Returns the pid of the home's supervisor, or None if none runs.
+
+    The supervisor itself must not call this: closing the file would give up its lock.
+    """
     try:
         with home.supervisor_lock.open("rb") as file:
             found = fcntl.fcntl(file, fcntl.F_GETLK, FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
@@ -55,6 +68,7 @@ def supervisor_pid(home: Home) -> int | None:
 
 
 def connect(home: Home) -> Channel | None:
+    """Connects to the control socket. Returns None if no supervisor accepts there."""
     sock = socket.socket(socket.AF_UNIX)
     sock.settimeout(ANSWER_TIMEOUT)
     try:
@@ -67,7 +81,10 @@ def connect(home: Home) -> Channel | None:
 
 
 def ask(home: Home, command: str, **arguments: object) -> dict[str, Any] | None:
-    """None where no supervisor runs. One that is just starting or leaving is waited for."""
+    """Sends the supervisor a command, and returns its answer, or None if no supervisor runs.
+
+    A supervisor that is just starting or leaving is waited for.
+    """
     give_up = time.monotonic() + ANSWER_TIMEOUT
     while (pid := supervisor_pid(home)) is not None:
         if channel := connect(home):
@@ -83,6 +100,7 @@ def ask(home: Home, command: str, **arguments: object) -> dict[str, Any] | None:
 
 
 def await_exit(pid: int, timeout: float | None) -> bool:
+    """Waits up to `timeout` seconds for a process to exit, and says whether it has."""
     from executor.process import syscalls  # It loads ctypes, which most commands do not need.
 
     try:

@@ -1,4 +1,7 @@
-"""The supervisor's own log: one line for each event, for a terminal, the journal or a collector."""
+"""The supervisor's own log has one line for each event.
+
+It goes to stderr, laid out for a terminal, for systemd's journal, or as JSON for a collector.
+"""
 
 import json
 import logging
@@ -19,7 +22,7 @@ class _Text(logging.Formatter):
 
 
 class _Journal(logging.Formatter):
-    """The journal adds the time, and reads the priority from a prefix."""
+    """Puts the priority before each line, where the journal reads it. The journal adds the time."""
 
     def __init__(self, body: logging.Formatter) -> None:
         super().__init__()
@@ -37,6 +40,7 @@ class _Json(logging.Formatter):
 
 
 def start_logging(layout: LogFormat, *, only_problems: bool) -> None:
+    """Sets up the log. `only_problems` leaves out ordinary events, except in the journal."""
     handler = logging.StreamHandler()
     as_json, to_journal = layout is LogFormat.JSON, _writes_to_journal()
     if to_journal:

@@ -1,1 +1,1 @@
-"""Starting processes, stopping them, and proving that none is left."""
+"""This package starts processes, stops them, and proves that none is left."""

@@ -1,4 +1,8 @@
-"""One cgroup for each attempt's programs, where a cgroup v2 subtree has been delegated to us."""
+"""Each attempt's programs get a cgroup, where a cgroup v2 subtree has been delegated to us.
+
+The cgroup enforces the limits on memory, CPU and processes, and lets all of them be killed at once.
+Without delegation, jobs run with no cgroup and no limits.
+"""
 
 import os
 import time
@@ -8,20 +12,24 @@ from pathlib import Path
 
 from executor.config.settings import CgroupUse, Settings
 from executor.process.clock import now
+from executor.process.scope import KILL_PATIENCE
 
 MOUNT = Path("/sys/fs/cgroup")
 CONTROLLERS = ("cpu", "memory", "pids")
 CPU_PERIOD = 100_000  # Microseconds.
 DELEGATION_MARKS = {"trusted.delegate", "user.delegate"}
-EMPTYING = 5.0
 
 
 def adopt_delegation(use: CgroupUse) -> Path | None:
-    """Move into a leaf of our cgroup, so that it can have controllers and further children."""
+    """Takes over our own cgroup and returns its path, or returns None if it is not ours to use.
+
+    This process moves into a leaf, since only a cgroup with no process can give its children
+    controllers.
+    """
     root = _own_cgroup()
     if use is CgroupUse.OFF or root is None or not (use is CgroupUse.ON or _is_marked(root)):
         return None
-    # Whoever shares it with us, such as a shell, is who it was delegated to.
+    # If another process shares the cgroup, such as a shell, it was not delegated to us.
     if (root / "cgroup.procs").read_text().split() != [str(os.getpid())]:
         return None
     leaf = Cgroup(root / "supervisor")
@@ -34,7 +42,7 @@ def adopt_delegation(use: CgroupUse) -> Path | None:
 
 
 def limits(settings: Settings) -> dict[str, str]:
-    """The values of the control files, by name."""
+    """Returns the values that the settings give the control files, by file name."""
     values: dict[str, str] = {}
     if settings.memory_limit:
         values |= {"memory.max": str(settings.memory_limit), "memory.oom.group": "1"}
@@ -46,18 +54,19 @@ def limits(settings: Settings) -> dict[str, str]:
 
 
 def unenforceable(root: Path | None, settings: Settings) -> list[str]:
-    """The controllers that the limits need and that we do not have."""
+    """Returns the controllers that the limits need and that `root` does not have."""
     enabled = (root / "cgroup.subtree_control").read_text().split() if root else []
     return sorted({name.partition(".")[0] for name in limits(settings)}.difference(enabled))
 
 
 @dataclass(frozen=True)
 class Cgroup:
-    """The attempt itself stays outside, so that it lives to report a job that was killed."""
+    """Holds an attempt's programs. The attempt stays outside, so it lives to report a kill."""
 
     path: Path
 
     def create(self, settings: Settings) -> None:
+        """Makes the cgroup, and sets each limit for which it has a controller."""
         self.path.mkdir(exist_ok=True)
         # Swap would let a job past its limit crawl on instead of failing.
         no_swap = {"memory.swap.max": "0"} if settings.memory_limit else {}
@@ -66,14 +75,16 @@ class Cgroup:
                 (self.path / name).write_text(value)
 
     def enter(self) -> None:
+        """Moves the calling process into the cgroup."""
         (self.path / "cgroup.procs").write_text("0")
 
     def kill(self) -> None:
-        """All at once, which not even a fork bomb outruns. It needs Linux 5.14."""
+        """Kills all its processes at once, which no fork bomb outruns. It needs Linux 5.14."""
         if (switch := self.path / "cgroup.kill").exists():
             switch.write_text("1")
 
     def breach(self) -> str | None:
+        """Returns a sentence about the limit that the job ran into, if there is one."""
         if self._read("memory.events", "oom_kill"):
             # The host's own shortage kills too, but counts no `oom` here.
             limit = self._read("memory.events", "oom") and self._read("memory.max")
@@ -84,12 +95,16 @@ class Cgroup:
         return None
 
     def peak_memory(self) -> int:
+        """Returns the most bytes that it has held, or 0 where the kernel does not say."""
         return self._read("memory.peak")
 
     def remove(self) -> bool:
-        """Says whether it is gone. The kernel removes only a cgroup with no process in it."""
+        """Kills its processes, removes it, and says whether it is gone.
+
+        The kernel removes only an empty cgroup, so True proves that no process is left in it.
+        """
         self.kill()
-        give_up = now() + EMPTYING
+        give_up = now() + KILL_PATIENCE
         while self._read("cgroup.events", "populated") and now() < give_up:
             time.sleep(0.005)
         for folder, _, _ in os.walk(self.path, topdown=False):
@@ -98,7 +113,7 @@ class Cgroup:
         return not self.path.exists()
 
     def _read(self, name: str, key: str | None = None) -> int:
-        """0 where the controller, the kernel or the file has no such number."""
+        """Reads a number from a control file. Returns 0 if there is no such file or number."""
         with suppress(OSError, ValueError):
             words = (self.path / name).read_text().split()
             return int(words[words.index(key) + 1 if key else 0])
@@ -113,6 +128,6 @@ def _own_cgroup() -> Path | None:
 
 
 def _is_marked(cgroup: Path) -> bool:
-    """The system's service manager marks what it delegates. A user's may not."""
+    """Says whether systemd marked it as delegated. A user's own service manager may not."""
     marks = DELEGATION_MARKS.intersection(os.listxattr(cgroup))
     return os.access(cgroup, os.W_OK) and any(os.getxattr(cgroup, mark) == b"1" for mark in marks)

@@ -1,4 +1,8 @@
-"""The two clocks. Leases run on through a suspend, as the queue's do; every other timer stops."""
+"""The executor keeps time by two clocks, which differ only across a suspend.
+
+`now` stops while the host is suspended, so no timeout runs out then. `lease_now` goes on, because
+the queue's clock does, and a lease expires by that.
+"""
 
 import math
 import time
@@ -9,8 +13,10 @@ now = time.monotonic
 
 
 def lease_now() -> float:
+    """Returns the seconds since boot, suspends included."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def from_lease_clock(moment: float) -> float:
+    """Converts a time of `lease_now` into a time of `now`."""
     return now() + moment - lease_now()

@@ -1,4 +1,4 @@
-"""The environment of a job's programs. It is built from an allow-list, never inherited."""
+"""The environment of a job's programs is built from an allow-list, and never inherited."""
 
 import functools
 import os
@@ -15,15 +15,18 @@ WITHHELD = frozenset({"NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "SSH_AUT
 
 
 def from_host(extra_names: Iterable[str]) -> dict[str, str]:
+    """Returns the host's variables that every program gets, and those of `extra_names`."""
     return allowed_from_host() | passed(extra_names)
 
 
 def passed(names: Iterable[str]) -> dict[str, str]:
-    return _present(name for name in names if name not in WITHHELD and name[:9] != "EXECUTOR_")
+    """Returns the host's variables with these names, except those that no job may have."""
+    return _present(n for n in names if n not in WITHHELD and not n.startswith("EXECUTOR_"))
 
 
 @functools.cache
 def allowed_from_host() -> dict[str, str]:
+    """Returns the host's variables that every program gets. It always includes a PATH."""
     return {"PATH": os.defpath} | _present(ALLOWED)
 
 

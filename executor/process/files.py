@@ -1,4 +1,8 @@
-"""Handling files that a job made, which may be links, unreadable or absurdly deep."""
+"""These functions handle files that a job made, and write files that must survive a power cut.
+
+A job's files may be links to anywhere, unreadable, or nested deeper than a path can name. So
+nothing here follows a link or recurses, and folders are made accessible as they are met.
+"""
 
 import os
 import shutil
@@ -11,7 +15,7 @@ LONGEST_FOLDER_PATH = 4095 - len("/") - 255  # The kernel's limits for a path an
 
 
 def walk(root: Path | str, relative: str = "") -> Iterator[tuple[str, os.stat_result]]:
-    """Everything at and below `relative`, parents first. No link is followed."""
+    """Yields the name and status of everything at and below `relative`, parents first."""
     pending = [relative]
     while pending:
         name = pending.pop()
@@ -24,13 +28,16 @@ def walk(root: Path | str, relative: str = "") -> Iterator[tuple[str, os.stat_re
 
 
 def open_up(folder: Path | str, status: os.stat_result) -> None:
-    """Tools such as Go's leave folders that their own user may not enter or empty."""
+    """Gives the owner full access to a folder.
+
+    Tools such as Go's leave folders that their own user may not enter or empty.
+    """
     if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
         os.chmod(folder, stat.S_IMODE(status.st_mode) | stat.S_IRWXU)
 
 
 def remove(path: Path | str) -> None:
-    """Whatever is there, if anything. No link is followed."""
+    """Removes whatever is at `path`, if anything is."""
     root = os.fspath(path).rstrip("/")
     if not is_folder(root):
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -46,7 +53,10 @@ def remove(path: Path | str) -> None:
 
 
 def _remove_files(folder: str, root: str) -> Iterator[str]:
-    """Gives the folders that remain. One too deep to name its entries moves up to `root`."""
+    """Removes the files in `folder`, and yields its subfolders.
+
+    A subfolder that lies too deep for its entries to be named is first moved up into `root`.
+    """
     open_up(folder, os.lstat(folder))
     for entry in list(os.scandir(folder)):
         if not entry.is_dir(follow_symlinks=False):
@@ -61,11 +71,12 @@ def _remove_files(folder: str, root: str) -> Iterator[str]:
 
 
 def is_folder(path: Path | str) -> bool:
+    """Says whether `path` is a real folder, and not a link to one."""
     return os.path.isdir(path) and not os.path.islink(path)
 
 
 def copy_entry(source: Path | str, target: Path | str) -> None:
-    """One file, link or empty folder. Sockets, pipes and devices have nothing to copy."""
+    """Copies one file or link, or makes an empty folder. Sockets, pipes and devices are skipped."""
     mode = os.lstat(source).st_mode
     if stat.S_ISDIR(mode):
         os.mkdir(target)
@@ -74,7 +85,7 @@ def copy_entry(source: Path | str, target: Path | str) -> None:
 
 
 def write_durably(path: Path, data: bytes) -> None:
-    """All or nothing, and still there after a power cut."""
+    """Replaces the file in one step, and returns once a power cut can no longer undo that."""
     draft = path.with_name(f"{path.name}.new")
     with draft.open("wb") as file:
         file.write(data)
@@ -85,6 +96,7 @@ def write_durably(path: Path, data: bytes) -> None:
 
 
 def sync(path: Path) -> None:
+    """Flushes a file or a folder to disk."""
     fd = os.open(path, os.O_RDONLY)
     try:
         os.fsync(fd)

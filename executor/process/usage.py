@@ -1,4 +1,7 @@
-"""Following an attempt's descendants while it runs: who they are and what they use."""
+"""This module follows an attempt's descendants while it runs: who they are and what they use.
+
+The attempt records both as it goes, so that they are known even if it is killed.
+"""
 
 import os
 import resource
@@ -17,15 +20,23 @@ NOTABLE_GROWTH = 1.1
 
 
 class Tracker:
+    """Samples the descendants each second, as a watcher of the attempt's scope.
+
+    It calls `on_change` with all of them when one is new, or when their usage has grown notably.
+    """
+
     def __init__(self, on_change: Callable[[list[ProcessId]], None]) -> None:
         self._on_change = on_change
         self._known: list[ProcessId] = []
         self._peak_memory, self._cpu_seconds = 0, 0.0
-        self._told = Usage()
+        self._reported = Usage()
         self._due = now() + FIRST_SAMPLE
 
     def usage(self) -> Usage:
-        """Complete once all are reaped, since the kernel then adds up their time for us."""
+        """Returns the peak memory and the CPU time so far.
+
+        It is complete once all descendants are reaped, since the kernel then adds up their time.
+        """
         reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
         # A child's own peak starts at ours, so it tells something only where it is higher.
         ours = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -48,12 +59,15 @@ class Tracker:
         self._sample(pids)
         found = [process for process in map(ProcessId.of, pids) if process]
         if not set(found) <= set(self._known) or self._has_grown():
-            self._known, self._told = found, self.usage()
+            self._known, self._reported = found, self.usage()
             self._on_change(found)
         self._due = now() + SAMPLE_INTERVAL
 
     def _sample(self, pids: list[int]) -> None:
-        """Parents come first, so a child that is reaped meanwhile is missed, not counted twice."""
+        """Adds up what the processes use now.
+
+        Parents come first, so a child that is reaped meanwhile is missed, not counted twice.
+        """
         memory, seconds = 0, _reaped_seconds()
         for pid in pids:
             with suppress(psutil.Error):
@@ -65,10 +79,10 @@ class Tracker:
         self._cpu_seconds = max(self._cpu_seconds, seconds)
 
     def _has_grown(self) -> bool:
-        """An attempt that is killed is reported with the usage that it last told of."""
+        """Says whether to report usage again. A killed attempt keeps its last report."""
         return (
-            self._peak_memory > (self._told.peak_memory or 0) * NOTABLE_GROWTH
-            or self._cpu_seconds > self._told.cpu_seconds * NOTABLE_GROWTH
+            self._peak_memory > (self._reported.peak_memory or 0) * NOTABLE_GROWTH
+            or self._cpu_seconds > self._reported.cpu_seconds * NOTABLE_GROWTH
         )
 
 

@@ -1,4 +1,8 @@
-"""The sandbox: bubblewrap, with nothing mounted but what is listed."""
+"""A sandbox is a bubblewrap container in which nothing is mounted but what is listed.
+
+This module turns such a list into bubblewrap's command line, and finds out whether the host can
+start a sandbox at all. `plan.py` decides what goes on the list.
+"""
 
 import os
 import shutil
@@ -23,7 +27,10 @@ ALTERNATIVE = 'Or set sandbox = "off" to run them with the full rights of this u
 
 @dataclass(frozen=True, kw_only=True)
 class Sandbox:
-    """Every path is the same inside as outside. Later fields are mounted over earlier ones."""
+    """Lists what a sandbox shows.
+
+    Every path is the same inside as outside. Later fields are mounted over earlier ones.
+    """
 
     tmp: Path | None = None  # Becomes /tmp. It must be new: a link in it could divert a mount.
     system: Sequence[Path] = field(default_factory=system_paths)
@@ -36,36 +43,29 @@ class Sandbox:
     writable: Sequence[Path] = ()
 
     def argv(self, cwd: Path) -> list[str]:
-        words = [
-            shutil.which(BWRAP) or BWRAP,
-            *ISOLATION,
-            "--uid",
-            UID,
-            "--gid",
-            GID,
-            *self._mounts(),
-            "--chdir",
-            cwd,
-        ]
+        """Returns the bubblewrap command, to which the program and its arguments are added."""
+        user = ("--uid", UID, "--gid", GID)
+        words = [shutil.which(BWRAP) or BWRAP, *ISOLATION, *user, *self._mounts(), "--chdir", cwd]
         return list(map(str, words))
 
     def _mounts(self) -> Iterator[str | Path]:
-        system = self.system
         yield from ("--bind", self.tmp, "/tmp") if self.tmp else ("--tmpfs", "/tmp")
         if self.home:
             # A mount may show the link that the home lies behind, which then needs its target.
             yield from ("--dir", os.path.realpath(self.home))
-        for path in system:
+        for path in self.system:
             is_top_link = path.is_symlink() and path.parent == Path("/")
             yield from ("--symlink", os.readlink(path), path) if is_top_link else _bind(path)
-        yield from ("--ro-bind", self.passwd, "/etc/passwd") if self.passwd else ()
+        if self.passwd:
+            yield from ("--ro-bind", self.passwd, "/etc/passwd")
         yield from ("--proc", "/proc", "--dev", "/dev")
-        shown = {*system, *self.visible, *self.shared}
+        shown = {*self.system, *self.visible, *self.shared}
         needed = (path for path in self.visible if self._needs_own_mount(path, shown))
         for path in sorted({*needed, *self.shared}):
             yield from _bind(path, writable=path in self.shared)
+        # A hidden folder is covered by an empty one, and a hidden file by /dev/null.
         homes = [self.home] if self.home else []
-        masks = _appearances([*self.hidden, *homes], [*system, *self.visible, *self.shared])
+        masks = _paths_inside([*self.hidden, *homes], shown)
         folders = sorted({*homes, *filter(Path.is_dir, masks)})
         folders = [f for f in folders if not any(parent in folders for parent in f.parents)]
         for path in masks:
@@ -79,13 +79,13 @@ class Sandbox:
             yield from ("--remount-ro", folder)
 
     def _needs_own_mount(self, path: Path, shown: set[Path]) -> bool:
-        """Not if the nearest mount around it is read-only too."""
+        """Says whether a read-only path needs a mount: not if the nearest around it is one too."""
         around = next((parent for parent in path.parents if parent in shown), None)
         return around is None or around in self.shared
 
 
 def sandbox_fault() -> str | None:
-    """Why no sandbox can start on this host, and what to do."""
+    """Starts a trial sandbox. If that fails, returns the cause and what to do about it."""
     wait = "Sandboxed jobs wait"
     if not shutil.which(BWRAP):
         return f"{wait}: bubblewrap is not on PATH. Install the package bubblewrap. {ALTERNATIVE}"
@@ -108,8 +108,8 @@ def _bind(path: Path, *, writable: bool = False) -> tuple[str, Path, Path]:
     return "--bind" if writable else "--ro-bind-try", path, path
 
 
-def _appearances(secrets: Sequence[Path], mounts: Sequence[Path]) -> list[Path]:
-    """Where each would be seen inside, through whatever links lead to it or to a mount."""
+def _paths_inside(secrets: Sequence[Path], mounts: set[Path]) -> list[Path]:
+    """Returns each path at which a mount would show a secret, through any links on the way."""
     real = [os.path.realpath(secret) for secret in secrets if os.path.exists(secret)]
     found: set[Path] = set()
     for mount in mounts if real else ():

@@ -1,4 +1,7 @@
-"""The logins that lie among a toolchain's files."""
+"""Some toolchains keep registry logins among their own files. This module finds them.
+
+A sandbox shows a toolchain's folder whole, so each such file must be masked in it.
+"""
 
 import glob
 import os
@@ -46,7 +49,7 @@ MORE_THAN_VERSIONS = re.compile(rb"\benv\b|\bvars\b|token|://\S*@", re.IGNORECAS
 
 
 def credentials_in(folder: str) -> list[str]:
-    """The files in a toolchain's `folder` that may hold a login."""
+    """Returns the files in a toolchain's `folder` that may hold a login."""
     paths = [f"{folder}/{name}" for name in CREDENTIALS]
     paths += _matches(folder, NESTED_CREDENTIALS)
     paths += filter(_has_maven_login, _matches(folder, MAVEN_SETTINGS))
@@ -54,6 +57,7 @@ def credentials_in(folder: str) -> list[str]:
 
 
 def names_only_versions(path: str) -> bool:
+    """Says whether a file of default versions is safe to show: it sets no variable or token."""
     return not MORE_THAN_VERSIONS.search(_content(path))
 
 

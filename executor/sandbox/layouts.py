@@ -1,25 +1,26 @@
-"""How toolchains lie on disk. Paths that start with `~` are in the user's home.
+"""These tables say how toolchains lie on disk, and where package managers keep their downloads.
 
-Where package managers keep what they download.
-
-Read a folder of commands. One that cannot be read holds none.
+`toolchains.py` searches by them, so supporting another version manager or package manager is one
+more row here. A path that starts with `~` is in the user's home.
 """
 
-import contextlib
-import os
 from pathlib import Path
 from typing import NamedTuple
 
 
 class Manager(NamedTuple):
-    """A program that keeps toolchains in one folder, which `variable` can move."""
+    """Describes a program that keeps toolchains in one folder, which `variable` can move."""
 
     variable: str
     default: str
-    parts: tuple[str, ...] = ("",)
+    parts: tuple[str, ...] = ("",)  # What is shown of the folder. An empty part is all of it.
     version_files: tuple[str, ...] = ()  # Found from any folder below the user's home.
 
 
+HOMEBREW_PARTS = (
+    *("bin", "sbin", "lib", "include", "share", "opt", "Cellar", "Homebrew"),
+    *("etc/ca-certificates", "etc/openssl@3/cert.pem"),
+)
 MANAGERS = (
     Manager("PYENV_ROOT", "~/.pyenv"),
     Manager("RBENV_ROOT", "~/.rbenv"),
@@ -35,22 +36,7 @@ MANAGERS = (
         version_files=("~/.tool-versions", "~/.config/mise/config.toml"),
     ),
     Manager("SDKMAN_DIR", "~/.sdkman"),
-    Manager(
-        "HOMEBREW_PREFIX",
-        "/home/linuxbrew/.linuxbrew",
-        (
-            "bin",
-            "sbin",
-            "lib",
-            "include",
-            "share",
-            "opt",
-            "Cellar",
-            "Homebrew",
-            "etc/ca-certificates",
-            "etc/openssl@3/cert.pem",
-        ),
-    ),
+    Manager("HOMEBREW_PREFIX", "/home/linuxbrew/.linuxbrew", HOMEBREW_PARTS),
 )
 RUSTUP = Manager("RUSTUP_HOME", "~/.rustup")
 
@@ -81,7 +67,7 @@ CERTIFICATE_VARIABLES = (
     "CARGO_HTTP_CAINFO",
 )
 
-# Never shown whole, nor is any folder above them.
+# These hold more than programs, so none is shown whole, nor is any folder above one.
 SHARED_FOLDERS = (
     "/tmp",
     "/var/tmp",
@@ -120,7 +106,8 @@ PRIVATE_FOLDERS = (
 )
 
 
-_FOLDERS = {
+# Where each package manager keeps its downloads in the cache, by the variable that moves them.
+_CACHE_FOLDERS = {
     "XDG_CACHE_HOME": "xdg",
     "npm_config_cache": "npm",
     "PNPM_HOME": "pnpm",  # Its store lies there. npm warns about npm_config_store_dir.
@@ -141,36 +128,9 @@ _FOLDERS = {
 
 
 def cache_variables(cache: Path) -> dict[str, str]:
-    """Variables that point package managers at the writable folder `cache`."""
-    variables = {name: str(cache / folder) for name, folder in _FOLDERS.items()}
+    """Returns the variables that point package managers at the writable folder `cache`."""
+    variables = {name: str(cache / folder) for name, folder in _CACHE_FOLDERS.items()}
     # Maven's launcher splits its options at white space and knows no quoting.
     if len(str(cache).split()) == 1:
         variables["MAVEN_OPTS"] = f"-Dmaven.repo.local={cache / 'maven'}"
     return variables
-
-
-def is_program(path: str) -> bool:
-    return os.path.isabs(path) and os.path.isfile(path) and os.access(path, os.X_OK)
-
-
-def programs_in(folder: str) -> list[str]:
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        return [entry.path for entry in entries if is_program(entry.path)]
-    return []
-
-
-def links_in(folder: str, *, leading_to: str) -> list[str]:
-    """The links in `folder` whose target starts with `leading_to`."""
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        links = (entry.path for entry in entries if entry.is_symlink())
-        return [link for link in links if os.readlink(link).startswith(leading_to)]
-    return []
-
-
-def interpreter_of(script: str) -> str | None:
-    """The program that its `#!` line names."""
-    with contextlib.suppress(OSError), open(script, "rb") as file:
-        line = file.readline(256)
-        if line.startswith(b"#!") and (words := line[2:].split()):
-            return os.fsdecode(words[0])
-    return None

@@ -1,4 +1,4 @@
-"""The parts of the operating system that every program may read."""
+"""These are the parts of the operating system that every sandboxed program may read."""
 
 import fnmatch
 import os
@@ -43,7 +43,7 @@ _OTHERS = """
 
 
 def system_paths() -> list[Path]:
-    """Existing paths to mount read-only, each at its own place.
+    """Returns those that exist on this host. Each is mounted read-only, at its own place.
 
     Mounting a link shows its target, so /etc/resolv.conf needs nothing else of /run.
     """

@@ -1,91 +1,25 @@
-"""Find the toolchains behind a PATH, by following links and `#!` lines.
+"""This module decides what a sandbox sees of the host: its programs, and none of its keys.
 
-The set of host paths that a sandbox is shown, and the limits on it.
-
-What a sandbox sees of the host: its programs, and none of its keys.
+A search starts from the folders on PATH, follows links and `#!` lines, and adds the installation
+that each program belongs to. Every path that it finds goes through `_View`, which refuses any that
+would show more than a toolchain, such as a home folder.
 """
 
 import glob
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from executor.sandbox import layouts
 from executor.sandbox.hidden_logins import credentials_in, names_only_versions
-from executor.sandbox.layouts import (
-    interpreter_of,
-    is_program,
-    links_in,
-    programs_in,
-)
 from executor.sandbox.system_files import SOFTWARE, system_paths
-
-
-def within(path: str, *folders: str) -> bool:
-    """Whether `path` is one of `folders` or lies in one, going by the names alone."""
-    return f"{path}/".startswith(tuple(f"{folder.rstrip('/')}/" for folder in folders))
-
-
-class View:
-    """Collects paths, and refuses any that would show more than a toolchain."""
-
-    def __init__(self, home: str) -> None:
-        self._home = home
-        self._shared = self._spellings("~", *layouts.SHARED_FOLDERS)
-        self._private = self._spellings(*layouts.PRIVATE_FOLDERS)
-        self._shown: set[str] = set()
-
-    def expand(self, path: str) -> str:
-        """`path` in its plain form, with `~` as the user's home."""
-        expanded = self._home + path[1:] if path.startswith("~") else path
-        return os.path.normpath(expanded).replace("//", "/")
-
-    def allows(self, path: str) -> bool:
-        """Whether `path` exists and is narrow enough, also where its links lead."""
-        return (
-            os.path.isabs(path)
-            and os.path.exists(path)
-            and not any(map(self._too_wide, {path, os.path.realpath(path)}))
-        )
-
-    def show(self, folder: str, parts: tuple[str, ...] = ("",)) -> None:
-        """Add those `parts` of `folder` that are allowed; by default, all of it."""
-        for part in parts:
-            path = f"{folder}/{part}" if part else folder
-            if path not in self._shown and self.allows(path):
-                self._shown |= {path, os.path.realpath(path)}
-
-    def paths(self) -> list[str]:
-        """The fewest mounts that show everything which the system's own do not."""
-        system = [*map(str, system_paths())]
-        outermost: list[str] = []
-        for path in sorted(self._shown):
-            if not within(path, *system, *outermost):
-                outermost.append(path)
-        return outermost
-
-    def spellings_shown(self, path: str) -> set[str]:
-        """The names under which the mounts show the file at `path`."""
-        # A link shows nothing by itself, and cannot be mounted over.
-        names = {os.path.realpath(path)} if os.path.islink(path) else self._spellings(path)
-        return {name for name in names if within(name, *self._shown)}
-
-    def _too_wide(self, path: str) -> bool:
-        return (
-            os.path.dirname(path) in ("/home", "/run/user")
-            or within(path, *self._private)
-            or any(within(shared, path) for shared in self._shared)
-        )
-
-    def _spellings(self, *paths: str) -> set[str]:
-        expanded = set(map(self.expand, paths))
-        return expanded | set(map(os.path.realpath, expanded))
 
 
 @dataclass(frozen=True)
 class Toolchains:
-    """Paths to mount read-only, files in them to mask, and variables that find them."""
+    """Holds the paths to mount read-only, the files in them to mask, and variables to set."""
 
     paths: list[Path]
     hidden: list[Path]
@@ -93,7 +27,7 @@ class Toolchains:
 
 
 def find_toolchains(env: Mapping[str, str], programs: Iterable[str] = ()) -> Toolchains:
-    """What the commands on the host's PATH, and `programs`, need in order to run.
+    """Finds what the commands on the host's PATH, and `programs`, need in order to run.
 
     `env` must be the host's own environment: whoever chooses it chooses the mounts.
     """
@@ -107,9 +41,11 @@ def find_toolchains(env: Mapping[str, str], programs: Iterable[str] = ()) -> Too
 
 
 class _Search:
+    """Holds the state of one search for toolchains."""
+
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
-        self._view = View(env.get("HOME") or str(Path.home()))
+        self._view = _View(env.get("HOME") or str(Path.home()))
         self._user_base = self._view.expand("~/.local")
         self._managers = {self._root_of(manager): manager for manager in layouts.MANAGERS}
         self._variables: dict[str, str] = {}
@@ -117,28 +53,30 @@ class _Search:
         self._programs: set[str] = set()
 
     def add_commands(self, folder: str) -> None:
-        """Add a folder of PATH, and whatever its commands lead to."""
+        """Adds a folder of PATH, and whatever its commands lead to."""
         folder = self._view.expand(folder)
         if not self._view.allows(folder):
             return
-        if within(folder, *SOFTWARE) and not within(folder, "/usr/local"):
+        if _within(folder, *SOFTWARE) and not _within(folder, "/usr/local"):
             return
         self._view.show(folder)
         self._roots.add(folder)
-        is_owned = self._add_owner(folder) | self._add_owner(os.path.realpath(folder))
+        is_installation = self._add_owner(folder) | self._add_owner(os.path.realpath(folder))
         if os.path.exists(f"{folder}/rustup"):
             self._add_manager(layouts.RUSTUP)
         # An installation has hundreds of commands, and only absolute links tend to leave it.
-        for program in links_in(folder, leading_to="/") if is_owned else programs_in(folder):
+        for program in (
+            _links_in(folder, leading_to="/") if is_installation else _programs_in(folder)
+        ):
             self._follow(program)
 
     def add_program(self, program: str) -> None:
-        """Add a program, the installation that it belongs to, and its interpreter."""
+        """Adds a program, the installation that it belongs to, and its interpreter."""
         program = self._view.expand(program)
-        if program in self._programs or not is_program(program):
+        if program in self._programs or not _is_program(program):
             return
         self._programs.add(program)
-        if not within(program, *SOFTWARE):
+        if not _within(program, *SOFTWARE):
             folder = os.path.dirname(program)
             self._add_owner(folder)
             # A link must stay a link: programs find their other files from its target.
@@ -147,7 +85,7 @@ class _Search:
         self._follow(program)
 
     def add_named_by_variables(self) -> None:
-        """Add the certificates and installations that the environment names."""
+        """Adds the certificates and installations that the environment names."""
         for name in (*layouts.CERTIFICATE_VARIABLES, *layouts.INSTALLATION_VARIABLES):
             path = self._view.expand(self._env.get(name, ""))
             if self._view.allows(path):
@@ -161,18 +99,19 @@ class _Search:
         return Toolchains([*map(Path, paths)], [*map(Path, sorted(hidden))], self._variables)
 
     def _follow(self, program: str) -> None:
+        """Adds the target of a link, or the interpreter of a script."""
         if os.path.islink(program):
             # Inside, a linked folder is a real one, so `..` may lead elsewhere than it does here.
             folder = os.path.dirname(program)
             for start in {folder, os.path.realpath(folder)}:
                 self.add_program(os.path.join(start, os.readlink(program)))
-        elif interpreter := interpreter_of(program):
+        elif interpreter := _interpreter_of(program):
             self.add_program(interpreter)
 
     def _add_owner(self, folder: str) -> bool:
-        """Add the installation that `folder` is part of, and say whether there is one."""
+        """Adds the installation that `folder` is part of, and says whether there is one."""
         for root, manager in self._managers.items():
-            if within(folder, root):
+            if _within(folder, root):
                 self._add_manager(manager)
                 self._add_installation(folder)
                 return True
@@ -181,6 +120,7 @@ class _Search:
         return self._add_installation(folder)
 
     def _package_around(self, folder: str) -> str | None:
+        """Returns the self-contained package that `folder` lies in, if there is one."""
         # The outermost node_modules, since a package's dependencies are its siblings.
         above, modules, _ = f"{folder}/".partition("/node_modules/")
         if modules:
@@ -189,11 +129,12 @@ class _Search:
             if folder.startswith(f"{collection}/"):
                 return f"{collection}/{folder[len(collection) :].split('/')[1]}"
         versions = map(self._view.expand, layouts.VERSION_FOLDERS)
-        return next((root for root in versions if within(folder, root)), None)
+        return next((root for root in versions if _within(folder, root)), None)
 
     def _add_installation(self, folder: str) -> bool:
+        """Adds the installation whose commands are in `folder`, and says whether there is one."""
         root, name = os.path.split(folder)
-        if name not in ("bin", "sbin", "condabin") or within(root, *SOFTWARE):
+        if name not in ("bin", "sbin", "condabin") or _within(root, *SOFTWARE):
             return False
         if root == self._user_base:
             self._add_user_packages()
@@ -228,7 +169,7 @@ class _Search:
 
 def _system_commands_in_opt() -> list[str]:
     folders = ("/usr/bin", "/etc/alternatives")
-    return [link for folder in folders for link in links_in(folder, leading_to="/opt/")]
+    return [link for folder in folders for link in _links_in(folder, leading_to="/opt/")]
 
 
 def _holds(folder: str, names: Iterable[str]) -> bool:
@@ -236,6 +177,7 @@ def _holds(folder: str, names: Iterable[str]) -> bool:
 
 
 def _parts_of(root: str) -> tuple[str, ...]:
+    """Returns the parts of an installation that are shown. An empty part is all of it."""
     if _holds(root, layouts.WHOLE_INSTALLATION_MARKS):
         return ("",)
     # A virtual environment's lib64 is only another name for its lib.
@@ -244,7 +186,96 @@ def _parts_of(root: str) -> tuple[str, ...]:
 
 
 def _is_installation(root: str) -> bool:
-    """A project may have a `bin` and a `lib` too, and its source is not a toolchain."""
+    """Tells a toolchain from a project, which may have a `bin` and a `lib` too."""
     if _holds(root, [".git"]):
         return _holds(root, ["pyvenv.cfg"])
     return _holds(root, layouts.INSTALLATION_MARKS)
+
+
+def _within(path: str, *folders: str) -> bool:
+    """Says whether `path` is one of `folders` or lies in one, going by the names alone."""
+    return f"{path}/".startswith(tuple(f"{folder.rstrip('/')}/" for folder in folders))
+
+
+class _View:
+    """Collects paths, and refuses any that would show more than a toolchain."""
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._shared = self._spellings("~", *layouts.SHARED_FOLDERS)
+        self._private = self._spellings(*layouts.PRIVATE_FOLDERS)
+        self._shown: set[str] = set()
+
+    def expand(self, path: str) -> str:
+        """Returns `path` in its plain form, with the user's home in place of `~`."""
+        expanded = self._home + path[1:] if path.startswith("~") else path
+        return os.path.normpath(expanded).replace("//", "/")
+
+    def allows(self, path: str) -> bool:
+        """Says whether `path` exists and is narrow enough to show, also where its links lead."""
+        return (
+            os.path.isabs(path)
+            and os.path.exists(path)
+            and not any(map(self._too_wide, {path, os.path.realpath(path)}))
+        )
+
+    def show(self, folder: str, parts: tuple[str, ...] = ("",)) -> None:
+        """Adds those `parts` of `folder` that are allowed; by default, all of it."""
+        for part in parts:
+            path = f"{folder}/{part}" if part else folder
+            if path not in self._shown and self.allows(path):
+                self._shown |= {path, os.path.realpath(path)}
+
+    def paths(self) -> list[str]:
+        """Returns the fewest mounts that show everything which the system's own do not."""
+        system = [*map(str, system_paths())]
+        outermost: list[str] = []
+        for path in sorted(self._shown):
+            if not _within(path, *system, *outermost):
+                outermost.append(path)
+        return outermost
+
+    def spellings_shown(self, path: str) -> set[str]:
+        """Returns the names under which the mounts show the file at `path`."""
+        # A link shows nothing by itself, and cannot be mounted over.
+        names = {os.path.realpath(path)} if os.path.islink(path) else self._spellings(path)
+        return {name for name in names if _within(name, *self._shown)}
+
+    def _too_wide(self, path: str) -> bool:
+        return (
+            os.path.dirname(path) in ("/home", "/run/user")
+            or _within(path, *self._private)
+            or any(_within(shared, path) for shared in self._shared)
+        )
+
+    def _spellings(self, *paths: str) -> set[str]:
+        expanded = set(map(self.expand, paths))
+        return expanded | set(map(os.path.realpath, expanded))
+
+
+def _is_program(path: str) -> bool:
+    return os.path.isabs(path) and os.path.isfile(path) and os.access(path, os.X_OK)
+
+
+def _programs_in(folder: str) -> list[str]:
+    """Lists the programs in `folder`. A folder that cannot be read holds none."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        return [entry.path for entry in entries if _is_program(entry.path)]
+    return []
+
+
+def _links_in(folder: str, *, leading_to: str) -> list[str]:
+    """Lists the links in `folder` whose target starts with `leading_to`."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        links = (entry.path for entry in entries if entry.is_symlink())
+        return [link for link in links if os.readlink(link).startswith(leading_to)]
+    return []
+
+
+def _interpreter_of(script: str) -> str | None:
+    """Returns the program that the `#!` line of `script` names, if it has one."""
+    with suppress(OSError), open(script, "rb") as file:
+        line = file.readline(256)
+        if line.startswith(b"#!") and (words := line[2:].split()):
+            return os.fsdecode(words[0])
+    return None

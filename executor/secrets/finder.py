@@ -1,4 +1,8 @@
-"""Finding many byte strings at once, also where the data ends in the middle of one."""
+"""A finder searches for many byte strings at once.
+
+It also tells where data ends in what may be the start of one, so that a stream can be searched
+piece by piece.
+"""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -13,6 +17,8 @@ LARGEST_TABLE = 2**17
 
 
 class Finder:
+    """Searches for a fixed set of patterns. Those shorter than `SHORTEST` are ignored."""
+
     def __init__(self, patterns: Iterable[bytes]) -> None:
         self._patterns = sorted(pattern for pattern in patterns if len(pattern) >= SHORTEST)
         self._longest = max(map(len, self._patterns), default=1)
@@ -23,7 +29,7 @@ class Finder:
         self._heads = BytesAhoCorasick({pattern[:SHORTEST] for pattern in self._patterns})
 
     def spans(self, data: bytes | mmap) -> list[tuple[int, int]]:
-        """Every occurrence, by where it starts."""
+        """Returns the start and end of every occurrence, overlapping ones too, in order."""
         # The search for overlapping matches is the slower one, and most data has no match at all.
         if not self._any.find_matches_as_indexes(data):
             return []
@@ -31,7 +37,7 @@ class Finder:
         return sorted((start, end) for _, start, end in found)
 
     def undecided_from(self, data: bytes) -> int:
-        """Where the longest tail starts that more data could turn into an occurrence."""
+        """Returns where the longest tail starts that more data could turn into an occurrence."""
         tail = data[-self._longest :]
         starts = [at for _, at, _ in self._heads.find_matches_as_indexes(tail, overlapping=True)]
         starts += range(max(0, len(tail) - SHORTEST + 1), len(tail))
@@ -39,5 +45,6 @@ class Finder:
         return len(data) - len(tail) + start
 
     def _begins_one(self, text: bytes) -> bool:
+        """Says whether a longer pattern starts with `text`."""
         at = bisect_right(self._patterns, text)
         return at < len(self._patterns) and self._patterns[at].startswith(text)

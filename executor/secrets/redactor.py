@@ -1,4 +1,8 @@
-"""Replacing known secrets in text and in streams, with the same result however a stream is cut."""
+"""A redactor replaces known secrets with a mark, in text and in streams.
+
+A stream gives the same result however it is cut into pieces, because it holds back any tail that
+could be the start of a secret.
+"""
 
 import re
 from collections.abc import Callable
@@ -13,7 +17,10 @@ OPEN_ESCAPE = rb"(?<!\\)(?:\\\\)*(\\(?:u[\da-fA-F]{0,3})?)\Z"
 
 
 class Redactor:
-    """False while it knows no secret. Until it has one to look for, it imports nothing."""
+    """Knows a set of secrets, and is false while that is empty.
+
+    The search's modules are imported only once there is a secret, so other jobs never pay for them.
+    """
 
     def __init__(self) -> None:
         self._secrets: set[str] = set()
@@ -23,7 +30,7 @@ class Redactor:
         return bool(self._secrets)
 
     def add(self, secret: str) -> None:
-        """It counts from now on, also in streams that are already open."""
+        """Learns a secret, unless it is too short. It counts at once, also in open streams."""
         if not secret:
             return
         from executor.secrets.encodings import SHORTEST
@@ -34,7 +41,10 @@ class Redactor:
             self._finders.clear()
 
     def finder(self, *, certain: bool = False) -> "Finder":
-        """`certain` leaves out what honest work may hold too: plain words, and boilerplate."""
+        """Returns a finder for every form of the known secrets.
+
+        `certain` leaves out what honest work may hold too: plain words, and boilerplate.
+        """
         if certain not in self._finders:
             from executor.secrets.encodings import patterns
             from executor.secrets.finder import Finder
@@ -44,6 +54,7 @@ class Redactor:
         return self._finders[certain]
 
     def stream(self, sink: Callable[[bytes], object]) -> "Stream":
+        """Returns a stream that passes what is written to it on to `sink`, redacted."""
         return Stream(self, sink)
 
     def redact(self, text: str) -> str:
@@ -54,6 +65,7 @@ class Redactor:
         return redacted.decode(errors="surrogatepass")
 
     def redact_json(self, value: object) -> Any:
+        """Returns a copy of a JSON value in which every text, keys included, is redacted."""
         match value:
             case str():
                 return self.redact(value)
@@ -81,7 +93,7 @@ class Stream:
         self._pass_on(data, self._redactor.finder().undecided_from(data))
 
     def finish(self, data: bytes = b"") -> None:
-        """The stream may then be used for another."""
+        """Writes `data`, and passes on all that is held back. The stream can then be reused."""
         if data:
             self.write(data)
         if self._held:
@@ -89,7 +101,10 @@ class Stream:
         self._marked_to, self._last_passed = -1, b""
 
     def _pass_on(self, data: bytes, cut: int) -> None:
-        """Occurrences that overlap or touch share one mark."""
+        """Passes on `data` up to `cut`, redacted, and holds back the rest.
+
+        Occurrences that overlap or touch share one mark.
+        """
         passed, marked_to = bytearray(self._last_passed), self._marked_to
         for start, end in self._redactor.finder().spans(data):
             if start >= cut:
@@ -107,7 +122,10 @@ class Stream:
 
 
 def _end_of_escape(before: bytearray) -> bytes:
-    """A secret can seem to start inside a JSON escape, which must not be left half written."""
+    """Returns the bytes that complete a JSON escape at the end of `before`, if one is open.
+
+    A secret can seem to start inside an escape, which must not be left half written.
+    """
     if not (match := re.search(OPEN_ESCAPE, before)):
         return b""
     return b"\\" if match[1] == b"\\" else b"0" * (len(rb"\u0000") - len(match[1]))

@@ -1,4 +1,4 @@
-"""The program that the courier starts for one round. It reads its settings from stdin."""
+"""The courier starts this program for one round of housekeeping, with the settings on stdin."""
 
 import logging
 import os
@@ -32,7 +32,10 @@ def main() -> None:
 
 
 def _die_with_the_courier() -> None:
-    """It alone holds the other end of stdin. The group is ours and that of any git we started."""
+    """Kills our process group, with any git that we started, when the courier is gone.
+
+    Only the courier holds the other end of stdin, so the read returns when it exits.
+    """
     os.read(0, 1)
     os.killpg(os.getpid(), signal.SIGKILL)
 

@@ -1,8 +1,7 @@
-"""Freeing disk. Every step may be killed, and may run beside attempts.
+"""A round of housekeeping frees disk by removing each kind of garbage in turn.
 
-A kind of garbage is one function, named in `IN_THE_HOME` or `IN_EACH_MIRROR`.
-
-The databases of attempts that ended while their server could not be reached.
+A kind of garbage is one function, named in `IN_THE_HOME` or `IN_EACH_MIRROR`. Every step may be
+killed at any point, and may run beside attempts.
 """
 
 from collections.abc import Sequence
@@ -17,30 +16,14 @@ from executor.model.errors import InputError
 from executor.phases.database import provide
 from executor.queue.protocol import Fate
 
-
-def databases(round: Round) -> None:
-    if not round.home.host_id.exists():  # No supervisor has run here.
-        return
-    repos = round.settings.repos.values()
-    for admin_url_file in sorted({repo.database.admin_url_file for repo in repos if repo.database}):
-        with round.noting_errors():
-            _on_server(round, admin_url_file)
-
-
-def _on_server(round: Round, admin_url_file: str) -> None:
-    found = provide.attempts_with_one(admin_url_file, round.home)
-    for attempt in sorted(set(found) - round.running()):
-        with round.noting_errors():
-            if not round.dry_run:
-                provide.drop(admin_url_file, round.home, attempt)
-            round.count("databases", 1)
-
-
 BATCH = 200  # Jobs in one transaction, which an exchange may have to wait for.
 
 
 def collect(round: Round, discard: Sequence[int] = ()) -> Account:
-    """Waits for any other round to end."""
+    """Runs one round, after waiting for any other to end, and returns what it freed and kept.
+
+    The saved work of the jobs in `discard` is given up first.
+    """
     with filelock.FileLock(round.home.path / "housekeeping.lock"):
         if discard:
             _discard(round, discard)
@@ -55,23 +38,22 @@ def collect(round: Round, discard: Sequence[int] = ()) -> Account:
 
 
 def scratch(round: Round) -> None:
+    """Removes the scratch folders that ended attempts left behind."""
     for path in _of_ended_attempts(round, round.home.scratch):
         round.remove("scratch folders", path)
 
 
-def logs(round: Round) -> None:
-    for path in _of_ended_attempts(round, round.home.logs):
-        if age(path) > round.settings.keep_logs:
-            round.remove("logs", path)
-
-
-def artifacts(round: Round) -> None:
-    for path in _of_ended_attempts(round, round.home.artifacts):
-        if age(path) > round.settings.keep_logs:
-            round.remove("artifacts", path)
+def logs_and_artifacts(round: Round) -> None:
+    """Removes the logs and artifacts of ended attempts, once they are older than `keep_logs`."""
+    for kind, folder in (("logs", round.home.logs), ("artifacts", round.home.artifacts)):
+        with round.noting_errors():
+            for path in _of_ended_attempts(round, folder):
+                if age(path) > round.settings.keep_logs:
+                    round.remove(kind, path)
 
 
 def jobs(round: Round) -> None:
+    """Deletes expired jobs from a local queue, but none with an attempt or unsaved work here."""
     if round.settings.queue:
         return  # The server sees to its own.
     spared = _running_jobs(round) | {
@@ -86,26 +68,37 @@ def jobs(round: Round) -> None:
 
 
 def job_homes(round: Round) -> None:
-    """A HOME serves a job's retries and resumes, so it goes once nothing in it has changed."""
+    """Removes a job's HOME once it has long been unchanged. Until then it serves retries."""
     for path in round.home.homes.glob("*"):
         if min(map(age, [path, *path.glob("*")])) > round.settings.keep_logs:
             round.remove("job homes", path)
 
 
 def unpublished_work(round: Round) -> None:
+    """Lists the jobs that are kept because they have unpublished work."""
     for record in map(round.queue.get, round.queue.unpublished()):
         why = f"{record.state}, with unpublished work for {record.job.branch}"
         round.keep(f"job {record.id}", why, record.id)
 
 
+def databases(round: Round) -> None:
+    """Drops the databases of attempts that ended while their server could not be reached."""
+    if not round.home.host_id.exists():  # No supervisor has run here.
+        return
+    repos = round.settings.repos.values()
+    for admin_url_file in sorted({repo.database.admin_url_file for repo in repos if repo.database}):
+        with round.noting_errors():
+            _drop_databases(round, admin_url_file)
+
+
 def package_cache(round: Round, mirror: StoredMirror) -> None:
-    """It goes with the repository's last worktree, or it would grow for ever."""
+    """Removes a repository's package cache with its last worktree, or it would grow for ever."""
     cache = mirror.root / "cache"
     if cache.exists() and not any(path.is_dir() for path in mirror.worktrees.glob("*")):
         round.remove("package caches", cache)
 
 
-IN_THE_HOME = (scratch, logs, artifacts, job_homes, jobs, unpublished_work, databases)
+IN_THE_HOME = (scratch, logs_and_artifacts, job_homes, jobs, unpublished_work, databases)
 IN_EACH_MIRROR = (repos.worktrees, package_cache, repos.branch_locks, repos.job_refs, repos.objects)
 
 
@@ -114,12 +107,22 @@ def _of_ended_attempts(round: Round, folder: Path) -> list[Path]:
     return [path for path in paths if path.name.removesuffix(".log") not in running]
 
 
+def _drop_databases(round: Round, admin_url_file: str) -> None:
+    found = provide.attempts_with_one(admin_url_file, round.home)
+    for attempt in sorted(set(found) - round.running()):
+        with round.noting_errors():
+            if not round.dry_run:
+                provide.drop(admin_url_file, round.home, attempt)
+            round.count("databases", 1)
+
+
 def _running_jobs(round: Round) -> set[int]:
     ids = (attempt.partition(".")[0] for attempt in round.running())
     return {int(job_id) for job_id in ids if job_id.isdecimal()}
 
 
 def _forget_expired(round: Round, spared: set[int]) -> bool:
+    """Deletes the expired jobs that are not spared, and says whether there were any."""
     queue, keep, before, last = round.queue, round.settings.keep_jobs, len(round.forgotten), 0
     while batch := queue.expired(keep, after=last, limit=BATCH):
         last, free = batch[-1], [job_id for job_id in batch if job_id not in spared]
@@ -128,25 +131,29 @@ def _forget_expired(round: Round, spared: set[int]) -> bool:
 
 
 def _discard(round: Round, job_ids: Sequence[int]) -> None:
-    """An id means this queue's job. Only once that has no work does it mean an earlier queue's."""
+    """Gives up the saved work of these jobs.
+
+    An id means this queue's job. Only if that has no work does it mean the job of an earlier queue
+    in this home.
+    """
     if busy := _running_jobs(round).intersection(job_ids):
         raise InputError(f"job {min(busy)} still has an attempt on this host")
     works: set[str] = set()
     for mirror in round.mirrors():
         works.update(mirror.job_refs().values())
         works.update(owner.work for owner in repos.unsaved_worktrees(mirror).values())
-    fates = repos.fates_of(round, works)
-    ours, doomed, unpublished = [], set(), round.queue.unpublished()
+    statuses = repos.job_status_of(round, works)
+    ours, to_discard, unpublished = [], set(), round.queue.unpublished()
     for job_id in job_ids:
         named = {work for work in works if repos.stamp_of(work)[0] == job_id}
-        known = {work for work in named if fates[work] is Fate.KNOWN}
+        known = {work for work in named if statuses[work] is Fate.KNOWN}
         if known or job_id in unpublished:
             ours.append(job_id)
-            doomed |= known
+            to_discard |= known
         elif named:
-            doomed |= named
+            to_discard |= named
         else:
             raise InputError(f"job {job_id} has no saved work to discard")
     round.queue.discard(ours)
     for mirror in round.mirrors():
-        repos.discard(round, mirror, doomed)
+        repos.discard(round, mirror, to_discard)

@@ -1,4 +1,7 @@
-"""A mirror as housekeeping sees it: by its folder, with no attempt and no remote."""
+"""Housekeeping works on a mirror by its folder alone, with no attempt and no remote.
+
+This module holds the git commands for that, and the locking that makes them safe beside attempts.
+"""
 
 import os
 import subprocess
@@ -17,6 +20,7 @@ ABANDONED_AFTER = 86400.0
 
 @contextmanager
 def if_free(path: Path) -> Iterator[Lock | None]:
+    """Holds the lock at `path` for the block. Yields None at once if another process has it."""
     lock = Lock(path)
     if not lock.try_acquire():
         yield None
@@ -28,6 +32,8 @@ def if_free(path: Path) -> Iterator[Lock | None]:
 
 
 class StoredMirror:
+    """Stands for one repository's folder in the home, with its mirror and its worktrees."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.path = root / "mirror.git"
@@ -36,12 +42,12 @@ class StoredMirror:
         self.pruned_stamp = root / "pruned"
 
     def job_refs(self) -> dict[str, str]:
-        """Each with the name of the work that it belongs to."""
+        """Returns the refs that hold jobs' work, each with the name of that work."""
         refs = self._git("for-each-ref", "--format=%(refname)", "refs/executor/").split()
         return {ref: ref.rpartition("/")[2] for ref in refs}
 
     def delete_refs(self, refs: Sequence[str]) -> bool:
-        """For jobs that no attempt runs. False where the mirror is being fetched into."""
+        """Deletes refs of jobs that no attempt runs. Returns False if a fetch is under way."""
         with if_free(self.root / "mirror.lock") as lock:
             if lock:
                 self._clear_packed_refs_drafts()
@@ -52,23 +58,28 @@ class StoredMirror:
             return bool(lock)
 
     def repack(self) -> None:
-        """Drops no object, so attempts may go on. Each pack ends up twice the size of the next."""
+        """Merges packs until each is at least twice the size of the next.
+
+        It drops no object, so attempts may go on meanwhile.
+        """
         self._git("repack", "-q", "-d", "-n", "--geometric=2", "--no-write-bitmap-index")
 
     def remove_abandoned_packs(self) -> None:
-        """What a killed git was writing."""
+        """Removes the half-written packs that a killed git left."""
         for path in (self.objects / "pack").glob("*tmp[-_]*"):
             with suppress(FileNotFoundError):
                 if path.stat().st_mtime < time.time() - ABANDONED_AFTER:
                     path.unlink()
 
     @contextmanager
-    def closed_to_newcomers(self) -> Iterator[Lock | None]:
-        """Attempts that start from now on wait. Earlier ones are for the caller to look for.
+    def blocking_new_attempts(self) -> Iterator[Lock | None]:
+        """Makes attempts that start during the block wait. The caller must look for earlier ones.
+
+        Yields the mirror's lock, or None if that is taken or nothing was ever fetched.
 
         Every attempt begins with `fetch`, which takes the mirror's lock unless the mirror's refs
-        equal the remote's. So a ref that no remote has sends it to the lock that is held here.
-        If we are killed, the next fetch prunes that ref.
+        equal the remote's. So a ref that no remote has sends it to the lock that is held here. If
+        we are killed, the next fetch prunes that ref.
         """
         with if_free(self.root / "mirror.lock") as lock:
             commit = self._git("for-each-ref", "--count=1", "--format=%(objectname)", TRACKING)
@@ -84,7 +95,11 @@ class StoredMirror:
                 self._git("update-ref", "-d", barrier, holding=lock)
 
     def prune(self, lock: Lock) -> None:
-        """Only while closed to newcomers, with no attempt under way and no worktree owned."""
+        """Drops the objects that no ref reaches.
+
+        It is safe only within `blocking_new_attempts`, with no attempt under way and no worktree
+        owned.
+        """
         for marker in self.worktrees.glob("*/git/CHECKED_OUT"):
             if not self._is_reachable(marker.read_text()):
                 marker.unlink()  # Its next user then starts from an empty index.
@@ -99,7 +114,7 @@ class StoredMirror:
         self.pruned_stamp.touch()
 
     def _clear_packed_refs_drafts(self) -> None:
-        """With the mirror's lock held, these were left by a git that was killed."""
+        """Removes what a killed git left of `packed-refs`. The mirror's lock must be held."""
         for name in ("packed-refs.lock", "packed-refs.new"):
             (self.path / name).unlink(missing_ok=True)
 
@@ -110,7 +125,10 @@ class StoredMirror:
             return False
 
     def _git(self, *args: str, stdin: str = "", holding: Lock | None = None) -> str:
-        """In our process group, to be killed with us. If it outlives us, it keeps the lock."""
+        """Runs git in the mirror, and returns its output.
+
+        It runs in our process group, to be killed with us. If it outlives us, it keeps the lock.
+        """
         done = subprocess.run(
             ["git", *args],
             env=bare_environment() | {"GIT_DIR": str(self.path)},

@@ -1,4 +1,7 @@
-"""The garbage beside and within mirrors."""
+"""These are the kinds of garbage in a repository's folder: worktrees, locks, refs and objects.
+
+None of them is removed while an attempt may need it, or while it may hold unpublished work.
+"""
 
 from collections.abc import Container, Iterable
 from pathlib import Path
@@ -18,26 +21,29 @@ from executor.workspace.worktree.pool import Owner
 
 
 def stamp_of(work: str) -> JobStamp:
-    """The reverse of `work_name`. Any other name gives a job that no queue has."""
+    """Reverses `work_name`. Any other name gives a job that no queue has."""
     job_id, _, second = work.partition("-")
     return (int(job_id), int(second)) if job_id.isdecimal() and second.isdecimal() else (0, 0)
 
 
-def fates_of(round: Round, works: Iterable[str]) -> dict[str, Fate]:
+def job_status_of(round: Round, works: Iterable[str]) -> dict[str, Fate]:
+    """Asks the queue whether it has the job of each work, has deleted it, or never had it."""
     stamps = {work: stamp_of(work) for work in works}
-    fates = zip(stamps, round.queue.fates(list(stamps.values())), strict=True)
+    statuses = zip(stamps, round.queue.fates(list(stamps.values())), strict=True)
     return {
-        work: Fate.FORGOTTEN if fate is Fate.KNOWN and stamps[work][0] in round.forgotten else fate
-        for work, fate in fates
+        work: Fate.FORGOTTEN if said is Fate.KNOWN and stamps[work][0] in round.forgotten else said
+        for work, said in statuses
     }
 
 
 def unsaved_worktrees(mirror: StoredMirror) -> dict[Path, Owner]:
+    """Returns the worktrees that hold work which is in no checkpoint yet, with their owners."""
     owners = {file.with_suffix(""): _owner(file) for file in mirror.worktrees.glob("*.owner")}
     return {root: owner for root, owner in owners.items() if owner and owner.unsaved_since}
 
 
 def worktrees(round: Round, mirror: StoredMirror) -> None:
+    """Removes the worktrees that are unused and hold no unsaved work."""
     for half_removed in mirror.worktrees.glob("*.gone"):
         round.remove("worktrees", half_removed)
     for lock_file in sorted(mirror.worktrees.glob("*.lock")):
@@ -50,7 +56,10 @@ def worktrees(round: Round, mirror: StoredMirror) -> None:
 
 
 def branch_locks(round: Round, mirror: StoredMirror) -> None:
-    """Unlinked while held. Whoever had opened the file by then sees that, and opens a new one."""
+    """Removes the lock files of branches that have long been unused.
+
+    Each is unlinked while held. Whoever had opened it by then sees that, and opens a new one.
+    """
     for path in (mirror.root / "branches").glob("*.lock"):
         if age(path) > round.settings.keep_worktrees:
             with if_free(path) as lock:
@@ -59,34 +68,37 @@ def branch_locks(round: Round, mirror: StoredMirror) -> None:
 
 
 def job_refs(round: Round, mirror: StoredMirror) -> None:
+    """Deletes the refs of jobs that the queue has deleted. Those of another queue are kept."""
     refs = mirror.job_refs()
-    fates = fates_of(round, refs.values())
-    for work in (work for work, fate in fates.items() if fate is Fate.FOREIGN):
+    statuses = job_status_of(round, refs.values())
+    for work in (work for work, status in statuses.items() if status is Fate.FOREIGN):
         why = "its job is not from this queue, so it may be unpublished"
         round.keep(f"work {work} in {mirror.root.name}", why, stamp_of(work)[0] or None)
-    expired = [ref for ref, work in refs.items() if fates[work] is Fate.FORGOTTEN]
+    expired = [ref for ref, work in refs.items() if statuses[work] is Fate.FORGOTTEN]
     if not _delete_refs(round, mirror, expired):
         round.keep(f"expired refs in {mirror.root.name}", "the mirror is being fetched into")
 
 
 def objects(round: Round, mirror: StoredMirror) -> None:
+    """Repacks the mirror, and drops its unreachable objects daily or in a thorough round."""
     what, before = f"unreachable objects in {mirror.root.name}", disk_use(mirror.objects)
     if round.dry_run:
-        if user := _user(round, mirror):
-            round.keep(what, user)
+        if why := _why_in_use(round, mirror):
+            round.keep(what, why)
         return
     mirror.remove_abandoned_packs()
     if round.home.free_bytes() < before:
         round.keep(what, "there is no room to repack the mirror")
         return
     mirror.repack()
-    if (round.thorough or age(mirror.pruned_stamp) > DAY) and (user := _prune(round, mirror)):
-        round.keep(what, user)
+    if (round.thorough or age(mirror.pruned_stamp) > DAY) and (why := _prune(round, mirror)):
+        round.keep(what, why)
     if (freed := before - disk_use(mirror.objects)) > 0:
         round.count("mirrors repacked", 1, freed)
 
 
 def discard(round: Round, mirror: StoredMirror, works: Container[str]) -> None:
+    """Removes the worktrees and refs that hold `works`, although they are unpublished."""
     for root, owner in unsaved_worktrees(mirror).items():
         if owner.work in works:
             with if_free(root.with_suffix(".lock")) as lock:
@@ -98,25 +110,31 @@ def discard(round: Round, mirror: StoredMirror, works: Container[str]) -> None:
 
 
 def _delete_refs(round: Round, mirror: StoredMirror, refs: list[str]) -> bool:
-    done = not refs or round.dry_run or mirror.delete_refs(refs)
-    round.count("refs", len(refs) * done)
+    if done := not refs or round.dry_run or mirror.delete_refs(refs):
+        round.count("refs", len(refs))
     return done
 
 
 def _prune(round: Round, mirror: StoredMirror) -> str | None:
-    """Gives the reason why not. Only the second look is proof; the first spares a busy mirror."""
-    if user := _user(round, mirror):
-        return user
-    with mirror.closed_to_newcomers() as lock:
+    """Drops unreachable objects, or returns the reason why it cannot.
+
+    Only the second look for users is proof. The first spares a busy mirror from being blocked.
+    """
+    if why := _why_in_use(round, mirror):
+        return why
+    with mirror.blocking_new_attempts() as lock:
         if not lock:
             return "the mirror is being fetched into"
-        if not (user := _user(round, mirror)):
+        if not (why := _why_in_use(round, mirror)):
             mirror.prune(lock)
-        return user
+        return why
 
 
-def _user(round: Round, mirror: StoredMirror) -> str | None:
-    """A record that cannot be read, or whose repository has no mirror, may mean any mirror."""
+def _why_in_use(round: Round, mirror: StoredMirror) -> str | None:
+    """Names an attempt or a worktree that may need the mirror's unreachable objects, if one does.
+
+    A record that cannot be read, or whose repository has no mirror, may mean any mirror.
+    """
     for path in round.home.records.glob("*.jsonl"):
         record = read_record(path)
         if record and not record.repo:
@@ -135,6 +153,7 @@ def _root_of(round: Round, repo: str) -> Path:
 
 
 def _is_garbage(round: Round, root: Path) -> bool:
+    """Says whether a worktree may go. If unsaved work may keep it, the round is told why."""
     owner_file = root.with_suffix(".owner")
     if not owner_file.exists():
         idle = min(age(root), age(root / "git"))
@@ -153,7 +172,7 @@ def _is_garbage(round: Round, root: Path) -> bool:
 
 
 def _detach(root: Path) -> Path:
-    """In one step, so that no attempt ever finds half a worktree."""
+    """Renames a worktree out of the pool in one step, so that no attempt finds half of one."""
     gone = root.with_suffix(".gone")
     files.remove(gone)
     if root.exists():

@@ -1,4 +1,8 @@
-"""One round of housekeeping: what each kind of garbage needs to know, and the account it gives."""
+"""A round is one pass of housekeeping over a home.
+
+It holds what each kind of garbage needs to know, and the account of what was freed and kept. A dry
+run gives the same account, and removes nothing.
+"""
 
 import os
 import time
@@ -16,12 +20,16 @@ from executor.queue.protocol import Queue, QueueError
 
 @dataclass
 class Freed:
+    """Counts what was removed of one kind of garbage."""
+
     count: int = 0
     bytes: int = 0
 
 
 @dataclass(frozen=True)
 class Kept:
+    """Names something that was not removed, and says why."""
+
     what: str
     why: str
     job_id: int | None = None  # Where `gc --discard` with this id lets it go.
@@ -29,6 +37,8 @@ class Kept:
 
 @dataclass
 class Account:
+    """Reports what one round freed, what it kept, and what went wrong."""
+
     dry_run: bool
     freed: dict[str, Freed] = field(default_factory=dict)
     kept: list[Kept] = field(default_factory=list)
@@ -36,6 +46,8 @@ class Account:
 
 
 class Round:
+    """Holds the state of one round. It is thorough if it was asked for, or if disk is short."""
+
     def __init__(self, settings: Settings, queue: Queue, *, dry_run: bool, by_hand: bool) -> None:
         self.settings, self.queue, self.dry_run = settings, queue, dry_run
         self.home = Home(settings.home)
@@ -48,10 +60,14 @@ class Round:
         return [StoredMirror(path.parent) for path in sorted(self.home.repos.glob("*/mirror.git"))]
 
     def running(self) -> set[str]:
-        """An attempt writes its record first, so ask after listing what attempts may own."""
+        """Returns the names of the attempts that have a record on this host.
+
+        An attempt writes its record first, so call this after listing the files that it may own.
+        """
         return {path.stem for path in self.home.records.glob("*.jsonl")}
 
     def remove(self, kind: str, path: Path) -> None:
+        """Removes `path`, unless this is a dry run, and counts it under `kind`."""
         with self.noting_errors():
             size = disk_use(path)
             if not self.dry_run:
@@ -59,17 +75,19 @@ class Round:
             self.count(kind, 1, size)
 
     def count(self, kind: str, count: int, size: int = 0) -> None:
+        """Adds to the account of what was freed."""
         if count:
             freed = self.account.freed.setdefault(kind, Freed())
             freed.count += count
             freed.bytes += size
 
     def keep(self, what: str, why: str, job_id: int | None = None) -> None:
+        """Notes in the account that something stays, and why."""
         self.account.kept.append(Kept(what, why, job_id))
 
     @contextmanager
     def noting_errors(self) -> Iterator[None]:
-        """One thing that cannot be removed must not keep the disk full of the others."""
+        """Notes an error and goes on, so that one failure does not keep the disk full."""
         try:
             yield
         except (OSError, QueueError) as error:
@@ -77,7 +95,7 @@ class Round:
 
 
 def age(path: Path) -> float:
-    """Seconds since it was changed. What is missing is infinitely old."""
+    """Returns the seconds since `path` was changed. What is missing is infinitely old."""
     try:
         return time.time() - path.lstat().st_mtime
     except FileNotFoundError:
@@ -85,7 +103,7 @@ def age(path: Path) -> float:
 
 
 def disk_use(path: Path) -> int:
-    """Changes nothing, and so leaves out what it may not read."""
+    """Returns the bytes at and below `path`. It changes no mode, so it omits what is unreadable."""
     total, pending = 0, [str(path)]
     while pending:
         entry = pending.pop()

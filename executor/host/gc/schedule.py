@@ -1,4 +1,7 @@
-"""When the courier starts housekeeping, and how it sees that none of it is left behind."""
+"""The courier starts housekeeping from time to time, and sees that none of it is left running.
+
+A stamp file in the home records the last round, so the schedule holds across restarts.
+"""
 
 import logging
 import os
@@ -23,11 +26,14 @@ STAMP = "housekeeping.stamp"  # Its mtime is the start of the last round.
 
 
 class Housekeeper:
+    """Runs one round of housekeeping at a time, each in a process of its own."""
+
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._next_look = 0.0
 
     def attend(self, settings: Settings, *, short_of_space: bool) -> None:
+        """Clears up after a round that has ended, and starts one if it is due. It never waits."""
         if self._process and await_exit(self._process.pid, 0):
             self._end()
         if self._process or now() < self._next_look:
@@ -40,6 +46,7 @@ class Housekeeper:
             log.warning("housekeeping could not start: %s", error)
 
     def close(self, settings: Settings) -> None:
+        """Gives a running round a moment to finish. One that is cut short is soon due again."""
         if self._process and not await_exit(self._process.pid, TIME_TO_FINISH):
             soon_due = time.time() - USUAL_INTERVAL + URGENT_INTERVAL
             with suppress(OSError):
@@ -47,7 +54,7 @@ class Housekeeper:
         self._end()
 
     def _start(self, settings: Settings) -> None:
-        """A new program, since a fork must not open a database that its parent has open."""
+        """Starts a new program, since a fork must not open a database that its parent has open."""
         become_subreaper()
         argv = [sys.executable, "-P", "-m", "executor.host.gc"]
         self._process = subprocess.Popen(argv, bufsize=0, stdin=subprocess.PIPE, process_group=0)
@@ -55,7 +62,7 @@ class Housekeeper:
         self._process.stdin.write(pickle.dumps(settings))
 
     def _end(self) -> None:
-        """It is not reaped until its group is killed, so the group's id is still its own."""
+        """Kills the round's process group, and only then reaps, so the id is still its own."""
         process, self._process = self._process, None
         if process:
             os.killpg(process.pid, signal.SIGKILL)
@@ -66,7 +73,10 @@ class Housekeeper:
 
 
 def _take_turn(settings: Settings, interval: float) -> bool:
-    """A new home has nothing to clear. A stamp from the future counts as old."""
+    """Says whether a round is due, and if so renews the stamp.
+
+    A new home has nothing to clear, and only gets its stamp. A stamp from the future counts as old.
+    """
     stamp = settings.home / STAMP
     known = stamp.exists()
     if known and abs(time.time() - stamp.stat().st_mtime) < interval:

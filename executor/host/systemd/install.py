@@ -1,6 +1,7 @@
-"""Putting units where systemd finds them at boot. Nothing here starts or stops a service.
+"""This module installs units where systemd finds them at boot, and reads installed ones back.
 
-The user and environment that an installed unit gives the supervisor.
+Nothing here starts or stops a service. A unit is read back to learn the user and the environment
+that it gives the supervisor, so that `doctor` can check the host as the service would see it.
 """
 
 import os
@@ -26,10 +27,12 @@ Account = pwd.struct_passwd
 
 
 def unit_folder(*, user: bool) -> Path:
+    """Returns the folder for units of this user's service manager, or of the system's."""
     return platformdirs.user_config_path("systemd") / "user" if user else SYSTEM_UNITS
 
 
 def find_account(name: str | None) -> Account:
+    """Looks up the user called `name`, or the current user."""
     try:
         return pwd.getpwnam(name) if name else pwd.getpwuid(os.geteuid())
     except KeyError:
@@ -37,13 +40,14 @@ def find_account(name: str | None) -> Account:
 
 
 def settings_of(account: Account, load: Callable[[], Settings], programs: Path) -> Settings:
-    """As that user would find them, which also shows that the service can read them."""
+    """Loads the settings as `account` would, which also shows that the service can read them."""
     if account.pw_uid == os.geteuid():
         return load()
     return call_in_child(partial(_load_as, account, load, programs))
 
 
 def _load_as(account: Account, load: Callable[[], Settings], programs: Path) -> Settings:
+    """Becomes `account` for good and loads the settings. It must run in a child."""
     if os.geteuid() == 0:
         os.initgroups(account.pw_name, account.pw_gid)
         os.setgid(account.pw_gid)
@@ -57,13 +61,20 @@ def _load_as(account: Account, load: Callable[[], Settings], programs: Path) -> 
 
 
 def search_path(programs: Path) -> str:
-    """Relative entries would name files of whichever repository a job runs in."""
+    """Returns the PATH for the service: our own, followed by `programs`.
+
+    Relative entries are left out, since they would name files of whichever repository a job runs
+    in.
+    """
     folders = dict.fromkeys([*os.get_exec_path(), str(programs)])
     return os.pathsep.join(filter(os.path.isabs, folders))
 
 
 def provide_home(home: Path, account: Account) -> None:
-    """Below a folder of its own, the service makes its home itself."""
+    """Makes the executor's home for `account`, and refuses one that belongs to someone else.
+
+    Nothing is made below a folder that the account owns, since the service can do that itself.
+    """
     nearest = next(folder for folder in (home, *home.parents) if folder.exists())
     if nearest.stat().st_uid == account.pw_uid:
         return
@@ -74,6 +85,7 @@ def provide_home(home: Path, account: Account) -> None:
 
 
 def write_units(folder: Path, units: dict[str, str]) -> None:
+    """Writes the units, by name. Refuses to replace a file that we did not write."""
     for path in (folder / name for name in units):
         if os.path.lexists(path) and not path.read_bytes().startswith(HEADER.encode()):
             raise InputError(f"{path} was not written by install-service: move it away first")
@@ -83,7 +95,7 @@ def write_units(folder: Path, units: dict[str, str]) -> None:
 
 
 def enable(folder: Path, units: dict[str, str]) -> None:
-    """The links of `systemctl enable`, which for a user needs a running manager.
+    """Makes the links that `systemctl enable` would, which for a user needs a running manager.
 
     The service and the timer are alternatives, so the one that was not chosen loses its link.
     """
@@ -97,6 +109,7 @@ def enable(folder: Path, units: dict[str, str]) -> None:
 
 
 def service_context() -> tuple[Account, dict[str, str]]:
+    """Returns the user and the environment that the installed unit gives the supervisor."""
     account = pwd.getpwuid(os.geteuid())
     variables: dict[str, str] = {}
     from_files: dict[str, str] = {}
@@ -121,6 +134,7 @@ def _installed_unit() -> Path:
 
 
 def _directives(unit: Path) -> Iterator[tuple[str, str]]:
+    """Yields the keys and values of a unit, and then those of its drop-ins."""
     for file in (unit, *sorted(unit.parent.glob(f"{unit.name}.d/*.conf"))):
         for line in file.read_text().replace("\\\n", " ").splitlines():
             key, _, value = line.partition("=")

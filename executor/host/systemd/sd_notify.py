@@ -1,4 +1,7 @@
-"""Telling systemd that the supervisor is ready, alive, and what it is doing."""
+"""This module tells systemd that the supervisor is ready, that it is alive, and what it is doing.
+
+A drain is reported as a status and never as `STOPPING=1`, which would start systemd's stop timer.
+"""
 
 import os
 import socket
@@ -12,7 +15,7 @@ SEND_TIMEOUT = 1.0  # At boot the manager's socket may be full, and a lost READY
 
 
 class Notifier:
-    """A drain is a status and never `STOPPING=1`, which would start systemd's stop timer."""
+    """Sends to the service manager's socket. Outside systemd it does nothing."""
 
     def __init__(self) -> None:
         # Taken out of the environment, so that nothing that we start can speak for the service.
@@ -25,10 +28,14 @@ class Notifier:
         self._status, self._status_at = "", 0.0
 
     def ready(self) -> None:
+        """Tells systemd that the start is complete."""
         self._send("READY=1")
 
     def step(self, status: str) -> float:
-        """Called from the loop, so a stuck loop starves the watchdog. Gives the next time."""
+        """Feeds the watchdog and reports a changed status. Returns when it must next be called.
+
+        The main loop calls it, so a stuck loop starves the watchdog.
+        """
         if not self._address:
             return NEVER
         if now() >= self._ping_at:

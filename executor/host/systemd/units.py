@@ -1,4 +1,8 @@
-"""The text of the systemd units. A new unit is one more file in `templates`."""
+"""This module renders the text of the systemd units.
+
+Each unit is a file in `templates`, filled in from an `Installation`. A new unit is one more file
+there.
+"""
 
 import math
 import re
@@ -15,6 +19,7 @@ from executor.phases.checkout import CHECKPOINT_ALLOWANCE
 SERVICE, ONCE, TIMER = "executor.service", "executor-once.service", "executor-once.timer"
 SERVER = "executor-server.service"
 HEADER = "# Written by `executor install-service`. Put changes in a drop-in: `systemctl edit`.\n"
+AFTER_NETWORK = "Wants=network-online.target\nAfter=network-online.target"
 CHECKPOINT_TIME = CHECKPOINT_ALLOWANCE + 60  # Beyond the grace: to save work, then report it.
 READ_ONLY = ("/usr", "/boot", "/efi", "/etc")  # Under ProtectSystem=full.
 SOURCE_FOLDERS = ("/usr/src", "/usr/local/src")
@@ -22,6 +27,8 @@ SOURCE_FOLDERS = ("/usr/src", "/usr/local/src")
 
 @dataclass(frozen=True, kw_only=True)
 class Installation:
+    """Holds all that differs between one host's units and another's."""
+
     programs: Path  # The folder of `executor` and `executor-ctl`.
     path: str
     home: Path
@@ -44,6 +51,7 @@ EXAMPLE = Installation(
 
 
 def render(unit: str, installation: Installation) -> str:
+    """Returns the text of the unit with this file name."""
     text = Template(_template(unit)).substitute(_values(installation))
     return HEADER + re.sub(r"\n{3,}", "\n\n", text).rstrip() + "\n"
 
@@ -65,7 +73,7 @@ def _values(installation: Installation) -> dict[str, object]:
         "checkpoint": checkpoint,
         "drain_and_checkpoint": drain + checkpoint,
         "every": math.ceil(installation.every),
-        "after_network": "Wants=network-online.target\nAfter=network-online.target" * system,
+        "after_network": AFTER_NETWORK if system else "",
         "boot_target": "multi-user.target" if system else "default.target",
         "context": "\n".join(_context(installation)),
         "jobs": _template("jobs.part"),
@@ -75,6 +83,7 @@ def _values(installation: Installation) -> dict[str, object]:
 
 
 def _context(installation: Installation) -> list[str]:
+    """Returns the lines that give a service its user and its environment."""
     variables = {
         "PATH": installation.path,
         "EXECUTOR_HOME": installation.home,
@@ -106,11 +115,12 @@ def _program(path: Path) -> str:
 
 
 def _argument(value: object) -> str:
+    """Quotes an argument of a command, where systemd would also expand variables."""
     return _word(value).replace("$", "$$")
 
 
 def _word(value: object) -> str:
-    """One word, as systemd.syntax(7) quotes it, with no specifier in it."""
+    """Quotes one word as systemd.syntax(7) says, so that no specifier in it is expanded."""
     text = str(value).replace("%", "%%")
     if not text.isprintable():
         raise InputError(f"{shown(str(value))}: a unit cannot hold unprintable characters")
