@@ -1,4 +1,4 @@
-"""The pages of docs/reference that are made from the code."""
+"""This script writes the pages of docs/reference that are made from the code."""
 
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -19,6 +19,7 @@ def heading(text: str, line: str) -> str:
 
 
 def table(*rows: Iterable[str]) -> str:
+    """Returns a list table whose first row is the header."""
     body = "".join("   * - " + "\n     - ".join(row) + "\n" for row in rows)
     return f".. list-table::\n   :header-rows: 1\n\n{body}"
 
@@ -28,6 +29,7 @@ def paragraph(text: str) -> str:
 
 
 def error_kinds() -> Iterator[str]:
+    """Yields the page of error kinds, grouped by what happens to the job next."""
     yield heading("Error kinds", "=")
     yield paragraph(
         "An attempt that does not succeed has one ``error_kind`` from this list and an "
@@ -44,6 +46,7 @@ def error_kinds() -> Iterator[str]:
 
 
 def commands() -> Iterator[str]:
+    """Yields the page of commands, which is the `--help` of each."""
     yield heading("Commands", "=")
     for group in (host.main, ctl.main):
         yield from _help(group, None)
@@ -59,6 +62,7 @@ def _help(command: click.Command, parent: click.Context | None) -> Iterator[str]
 
 
 def pages() -> dict[Path, str]:
+    """Returns the text of each page, by its path."""
     makers = {"error-kinds.rst": error_kinds, "commands.rst": commands}
     return {FOLDER / name: "\n".join([NOTICE, *make()]) for name, make in makers.items()}
 

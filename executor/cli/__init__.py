@@ -1,1 +1,1 @@
-"""The two commands. They parse and print; the work is done below them."""
+"""This package holds the two commands. They parse and print, and leave the work to `client`."""

@@ -1,4 +1,7 @@
-"""What both commands share: their options, the way to the queue, and how errors end them."""
+"""Both commands share their global options, their client, and the exit code for each error.
+
+A command's module is imported only when it is called, so that each starts quickly.
+"""
 
 import gc
 import os
@@ -10,7 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -21,8 +24,10 @@ from executor.config.load import load_settings
 from executor.config.settings import Settings
 from executor.host.control import supervisor_pid
 from executor.model.errors import InputError
-from executor.queue import open_queue
-from executor.queue.protocol import Queue, QueueError, TokenRefused
+from executor.queue.protocol import QueueError, TokenRefused
+
+if TYPE_CHECKING:
+    from executor.client.client import Client
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
@@ -32,17 +37,19 @@ EXIT_TIMEOUT = 124
 
 
 def exit_code_for(signal_number: int) -> int:
+    """Returns the code by which a shell reports that this signal ended a program."""
     return 128 + signal_number
 
 
 @dataclass
 class App:
-    """Nothing is read or opened until a command asks for it."""
+    """Holds the global options. Nothing is read or opened until a command asks for it."""
 
     config_flag: Path | None
     home_flag: Path | None
 
     def load_settings(self, **flags: Any) -> Settings:
+        """Reads the settings afresh. Flags override them, unless they are None."""
         return load_settings(self.config_flag, home=self.home_flag, **flags)
 
     @cached_property
@@ -51,7 +58,10 @@ class App:
 
     @cached_property
     def home(self) -> Home:
-        """A slip in the settings must not cut the operator off from a running supervisor."""
+        """Returns the home. If the settings are bad, it is the default one, if a supervisor runs.
+
+        A mistake in the settings must not cut the operator off from a running supervisor.
+        """
         try:
             return Home(self.settings.home)
         except InputError:
@@ -61,30 +71,34 @@ class App:
             return likely
 
     def argv_for(self, module: str) -> list[str]:
-        """The start of a command line that runs one of our programs on this same home."""
+        """Returns the start of a command line that runs one of our programs on this same home."""
         config = ["--config", str(self.settings.file)] if self.settings.file else []
         # -P: a folder named `executor` in the user's directory must not stand in for this package.
         python = [sys.executable, "-P", "-m", f"executor.cli.{module}"]
         return [*python, *config, "--home", str(self.settings.home)]
 
     @cached_property
-    def queue(self) -> Queue:
-        queue = open_queue(self.settings)
-        click.get_current_context().call_on_close(queue.close)
-        return queue
+    def client(self) -> "Client":
+        """Returns the client, which is closed when the command ends."""
+        # `executor run` never asks for it, and must not carry it into every fork.
+        from executor.client.client import Client
+
+        return click.get_current_context().with_resource(Client(self.settings, _tell_outage))
 
 
 pass_app = click.make_pass_decorator(App)
 
 
 class _Commands(UserDict[str, Any]):
-    """Holds "module:function" for each, and imports only the one that is called for."""
+    """Maps each name to "module:function", and imports only the command that is looked up."""
 
     def __getitem__(self, name: str) -> Any:
         return pkgutil.resolve_name(f"{__package__}.{self.data[name]}")
 
 
 class _Group(click.Group):
+    """Turns the errors that a user can cause or meet into a message and an exit code."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -100,7 +114,11 @@ class _Group(click.Group):
         except KeyboardInterrupt:
             sys.exit(exit_code_for(signal.SIGINT))
         finally:
-            gc.freeze()  # The collections at exit would only go through what is about to vanish.
+            gc.freeze()  # This skips the garbage collection at exit, which only costs time.
+
+
+def _tell_outage(error: QueueError) -> None:
+    say(f"{str(error).rstrip('.')}. Still trying.")
 
 
 def _fail(error: Exception, code: int) -> NoReturn:
@@ -109,6 +127,7 @@ def _fail(error: Exception, code: int) -> NoReturn:
 
 
 def program(name: str, summary: str, places: Mapping[str, str]) -> click.Group:
+    """Builds a program from its commands, each given as "module:function" below this package."""
     path = click.Path(path_type=Path, readable=False)
     style = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 

@@ -1,4 +1,4 @@
-"""Jobs and attempts in words, for people."""
+"""This module puts jobs and attempts into words for people. `model/json_view.py` serves scripts."""
 
 import json
 import shlex
@@ -17,6 +17,7 @@ Pairs = Iterator[tuple[str, object]]
 
 
 def job_table(records: list[JobRecord]) -> list[str]:
+    """Returns the lines of `list`."""
     header = ("ID", "STATE", "TYPE", "ATTEMPTS", "SUBMITTED", "WHAT", "DETAIL")
     return table(header, map(_job_row, records))
 
@@ -29,11 +30,13 @@ def _job_row(record: JobRecord) -> tuple[object, ...]:
 
 
 def job_ending(record: JobRecord) -> str:
+    """Returns a sentence on how a job ended."""
     said = detail(record)
     return f"Job {record.id} {record.state}" + (f": {said}" if said else "")
 
 
 def attempt_ending(attempt: AttemptRecord) -> str:
+    """Returns a sentence on how an attempt ended."""
     outcome = attempt.outcome
     cause = _cause(outcome) if outcome else None
     ending = f"ended with {cause}" if cause else "succeeded"
@@ -41,6 +44,7 @@ def attempt_ending(attempt: AttemptRecord) -> str:
 
 
 def detail(record: JobRecord) -> str:
+    """Returns what a job waits for, which phase it is in, why it failed or what it published."""
     latest = record.attempts[-1] if record.attempts else None
     if record.state is JobState.QUEUED:
         return f"waits for {record.waiting_for}" if record.waiting_for else ""
@@ -68,27 +72,33 @@ def _worker(job: Job) -> str | None:
 
 
 def subject(job: Job) -> str:
-    """A few words by which its owner knows a job. A branch that the queue named says nothing."""
+    """Returns a few words by which a job's owner would recognise it.
+
+    A branch that the queue named after the job's id says nothing, so it comes almost last.
+    """
     named = None if (job.branch or "").startswith("executor/job-") else job.branch
     return named or (job.prompt or "")[:200] or _worker(job) or job.key or job.branch or job.type
 
 
 def reason(text: str) -> str:
-    """On one line. Both ends are kept, since a remedy comes last."""
+    """Returns a reason on one short line. Both ends are kept, since a remedy comes last."""
     return bounded(" ".join(text.split()), 200)
 
 
 def tally(counts: dict[JobState, int]) -> str:
+    """Returns counts as in "2 queued, 1 failed"."""
     return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
 
 
 def dollars(cost: float | None) -> str | None:
+    """Formats a cost, with more digits where it is below a cent."""
     if cost is None:
         return None
     return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:,.2f}"
 
 
 def size(count: int) -> str:
+    """Formats a number of bytes, with a dash for none."""
     if count >= 2**20:
         return f"{count / 2**20:,.1f} MiB"
     return f"{count / 2**10:.0f} KiB" if count else "-"
@@ -99,14 +109,15 @@ def local_time(epoch: float) -> str:
 
 
 def job_details(record: JobRecord) -> list[str]:
-    lines = labelled([*_standing(record), *_request(record.job)])
+    """Returns the lines of `show`."""
+    lines = labelled([*_status(record), *_request(record.job)])
     for attempt in record.attempts:
         lines += ["", f"Attempt {attempt.number}", *labelled(_attempt(attempt), indent="  ")]
     ending = labelled(_ending(record))
     return [*lines, "", *ending] if ending else lines
 
 
-def _standing(record: JobRecord) -> Pairs:
+def _status(record: JobRecord) -> Pairs:
     stopping = record.stop_requested and not record.state.ended
     yield "job", record.id
     yield "state", f"{record.state}, asked to stop" if stopping else record.state
@@ -116,7 +127,7 @@ def _standing(record: JobRecord) -> Pairs:
 
 
 def _ending(record: JobRecord) -> Pairs:
-    """Last, so that it is what stays on the screen."""
+    """Yields the outcome and the next step. They are printed last, to stay on the screen."""
     yield "waiting for", record.waiting_for
     yield "cause", _cause(record)
     yield "pull request", record.pr_url
@@ -165,13 +176,12 @@ def _phases(evidence: Evidence) -> str:
 
 def _evidence(evidence: Evidence) -> Pairs:
     cleanup, verification = evidence.cleanup, evidence.verification
-    yield from _agent(evidence.agent) if evidence.agent else ()
+    if evidence.agent:
+        yield from _agent(evidence.agent)
     yield "cleanup", f"{cleanup.verdict}, {cleanup.killed} killed, {cleanup.survivors} survivors"
     if memory := evidence.usage.peak_memory:
-        yield (
-            "used",
-            f"{size(memory)} at most, {format_duration(evidence.usage.cpu_seconds)} of CPU",
-        )
+        cpu = format_duration(evidence.usage.cpu_seconds)
+        yield "used", f"{size(memory)} at most, {cpu} of CPU"
     yield "verification", verification.verdict
     yield "tested head", verification.tested_head
     for check in verification.checks:
@@ -184,7 +194,8 @@ def _evidence(evidence: Evidence) -> Pairs:
 
 def _agent(run: AgentRun) -> Pairs:
     yield "agent", ", ".join(filter(None, [run.name, run.version, run.model]))
-    yield "conversation", run.conversation and run.conversation + ", continued" * run.continued
+    if run.conversation:
+        yield "conversation", run.conversation + (", continued" if run.continued else "")
     yield "tokens", f"{run.input_tokens:,} in, {run.output_tokens:,} out" if run.turns else None
     yield "cost", None if run.cost_usd is None else f"${run.cost_usd:.4f}"
 

@@ -1,4 +1,4 @@
-"""The options that describe one job, shared by `submit` and `exec`."""
+"""These options describe one job. `submit` and `exec` share them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -85,12 +85,14 @@ class JobCommand(click.Command):
 
 
 def job_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options of a job to a command."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Returns the options that the user gave, with repeated ones as lists."""
     return {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in options.items()
@@ -99,7 +101,7 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def raw_job(options: dict[str, Any]) -> dict[str, Any]:
-    """The job as a file would hold it."""
+    """Returns the job that the options describe, as a job file would hold it."""
     raw = given(options)
     if not raw:
         raise click.UsageError("Describe the job with options, or give a command after --.")

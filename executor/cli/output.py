@@ -1,6 +1,7 @@
-"""Writing to the terminal. Text from users and workers is made harmless on its way there.
+"""All output to the terminal goes through here.
 
-Colour, which is added only to text that has already been made harmless.
+Text from users and workers has its control characters spelled out on the way, so that it cannot
+drive the terminal. Colour is added only after that.
 """
 
 import json
@@ -13,42 +14,49 @@ import click
 
 from executor.model.fields import printable
 
-STATES = {"succeeded": "green", "failed": "red", "parked": "yellow", "running": "cyan"}
-STATE = re.compile(rf"^(\d+ +|state +)({'|'.join(STATES)})\b", re.MULTILINE)
-PATCH_LINES = {"+": "green", "-": "red", "@": "cyan"}
+STATE_COLOURS = {"succeeded": "green", "failed": "red", "parked": "yellow", "running": "cyan"}
+STATE = rf"(?m)^(\d+ +|state +)({'|'.join(STATE_COLOURS)})\b"
+PATCH_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def wanted() -> bool:
+def uses_colour() -> bool:
     return sys.stdout.isatty() and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
 
 
-def with_states(text: str) -> str:
-    return STATE.sub(lambda found: found[1] + click.style(found[2], fg=STATES[found[2]]), text)
-
-
-def with_changes(line: str) -> str:
+def colour_patch_line(line: str) -> str:
     if line.startswith(("diff ", "+++ ", "--- ")):
         return click.style(line, bold=True)
-    return click.style(line, fg=PATCH_LINES[line[0]]) if line[:1] in PATCH_LINES else line
+    return click.style(line, fg=PATCH_COLOURS[line[0]]) if line[:1] in PATCH_COLOURS else line
 
 
 def brief(text: str, width: int) -> str:
+    """Returns the start of a text on one line, cut to `width` characters."""
     start = printable(" ".join(text.lstrip()[: width * 4].split()))
     return start if len(start) <= width else f"{start[: width - 3]}..."
 
 
 def say(message: str) -> None:
-    """Remarks go to stderr: stdout holds only what a script would read."""
+    """Prints a remark to stderr, since stdout holds only what a script would read."""
     click.echo(printable(message), err=True)
 
 
 def print_lines(lines: Iterable[str]) -> None:
+    """Prints lines, made harmless, with the states of jobs in colour on a terminal."""
     text = "".join(f"{printable(line)}\n" for line in lines)
-    text = with_states(text) if wanted() else text
+    print_text(re.sub(STATE, _colour_state, text) if uses_colour() else text)
+
+
+def _colour_state(found: re.Match[str]) -> str:
+    return found[1] + click.style(found[2], fg=STATE_COLOURS[found[2]])
+
+
+def print_text(text: str) -> None:
+    """Prints text that is already harmless, escaping what the terminal's encoding lacks."""
     print_bytes(text.encode(sys.stdout.encoding, "backslashreplace"))
 
 
 def print_json(document: object) -> None:
+    """Prints a document: indented on a terminal, and else on one line."""
     print_bytes(json.dumps(document, indent=2 if sys.stdout.isatty() else None).encode() + b"\n")
 
 
@@ -61,18 +69,20 @@ def print_bytes(data: bytes) -> None:
 
 
 def discard_stdout() -> None:
+    """Sends all later output to /dev/null, for when the reader of a pipe has gone."""
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """Returns the lines of a table with aligned columns."""
     cells = [header, *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def labelled(pairs: Iterable[tuple[str, object]], indent: str = "") -> list[str]:
-    """Labels beside their values, leaving out those that have none."""
+    """Returns lines with each label beside its value, leaving out labels that have none."""
     return [
         f"{indent}{'' if number else label:<{14 - len(indent)}} {line}".rstrip()
         for label, value in pairs

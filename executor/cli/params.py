@@ -1,4 +1,4 @@
-"""Parameter types and options that several commands use."""
+"""These parameter types and options are shared by several commands."""
 
 from collections.abc import Callable
 
@@ -10,6 +10,8 @@ from executor.model.quantities import parse_delay, parse_duration
 
 
 def _parsed(name: str, parse: Callable[[str], object]) -> Callable[[str], object]:
+    """Makes a click type from a function that raises `ValueError` for bad text."""
+
     def convert(text: str) -> object:
         try:
             return parse(text)
@@ -21,6 +23,7 @@ def _parsed(name: str, parse: Callable[[str], object]) -> Callable[[str], object
 
 
 def number_or_text(text: str) -> int | str:
+    """Returns text of digits as a number, and any other text as it is."""
     return int(text) if text.isascii() and text.isdigit() and len(text) < 100 else text
 
 

@@ -1,4 +1,4 @@
-"""Binding a job to its pull request's branch and head when it is submitted."""
+"""A job on a pull request is bound to that pull request's branch and head when it is submitted."""
 
 from dataclasses import replace
 
@@ -11,7 +11,10 @@ from executor.model.pull import bound_to
 
 
 def with_pull(submission: Submission, settings: Settings) -> Submission:
-    """Where the forge cannot be asked from here and now, the job's attempt asks it."""
+    """Fills in what the forge says of the job's pull request. Refuses one that cannot be used.
+
+    Where the forge cannot be asked from here and now, the job's attempt asks it instead.
+    """
     job = submission.job
     if not (job.pr and job.repo):
         return submission

@@ -1,4 +1,4 @@
-"""Examining a host as its supervisor would find it. Every fault comes with its remedy."""
+"""This module examines a host as its supervisor would find it. Each fault comes with its remedy."""
 
 import os
 import tempfile
@@ -26,7 +26,7 @@ from executor.workspace.git import git_credentials
 from executor.workspace.mirror import Mirror
 from executor.workspace.remote import read_head
 
-REMOTE_PATIENCE = 30.0
+REMOTE_TIMEOUT = 30.0
 REMEDIES = {
     ErrorKind.REMOTE_REFUSED: "Give this user access: an SSH key and a known host, a credential "
     "helper, or a forge_token_file. `git ls-remote URL` must work with no prompt.",
@@ -38,6 +38,8 @@ UNREACHABLE = "Check its url in the settings, and this host's network and proxy 
 
 
 class Health(StrEnum):
+    """Says how bad a finding is. Only a fault makes `doctor` fail."""
+
     OK = "ok"
     NOTE = "note"
     FAULT = "fault"
@@ -45,35 +47,41 @@ class Health(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """Holds what was found about one subject, such as the queue or an agent."""
+
     subject: str
     health: Health
     text: str
 
 
 def examine(settings: Settings, expected_agents: Collection[str] = ()) -> Iterator[Finding]:
-    """A built-in agent that nothing asks for may be absent, unless it is among the expected."""
+    """Yields the findings for the settings, queue, disk, tools, agents and repositories.
+
+    A missing built-in agent is only a note, unless the settings name it or it is expected.
+    """
     home = Home(settings.home)
     yield Finding("settings", Health.OK, str(settings.file or "the defaults, with no file"))
     yield _queue(settings)
     if home.path.is_dir():
         free = f"{home.free_bytes() / 2**30:.1f} GiB free"
-        yield _unless("disk", disk_fault(home, settings.min_free_disk), free)
-    yield _unless("git", no_git := git_fault(), "new enough")
+        yield _finding("disk", disk_fault(home, settings.min_free_disk), free)
+    yield _finding("git", no_git := git_fault(), "new enough")
     if settings.sandbox is SandboxUse.OFF:
         yield Finding("sandbox", Health.NOTE, "off: agents run with this user's full rights")
     else:
-        yield _unless("sandbox", sandbox_fault(), "bubblewrap works")
+        yield _finding("sandbox", sandbox_fault(), "bubblewrap works")
     wanted = {*expected_agents, *settings.agents, *(repo.agent for repo in settings.repos.values())}
     for name in dict.fromkeys([*settings.all_agents, *filter(None, wanted)]):
         yield _agent(name, settings, name in wanted)
     for name, repo in settings.repos.items():
-        yield from () if no_git else [_remote(f"remote {name}", repo)]
+        if not no_git:
+            yield _remote(f"remote {name}", repo)
         yield from _forge(f"forge {name}", repo, home)
         yield from _files(f"repo {name}", repo)
 
 
-def _unless(subject: str, fault: str | None, well: str) -> Finding:
-    return Finding(subject, Health.FAULT if fault else Health.OK, fault or well)
+def _finding(subject: str, fault: str | None, if_ok: str) -> Finding:
+    return Finding(subject, Health.FAULT if fault else Health.OK, fault or if_ok)
 
 
 def _queue(settings: Settings) -> Finding:
@@ -104,7 +112,8 @@ def _agent(name: str, settings: Settings, wanted: bool) -> Finding:
 
 
 def _remote(subject: str, repo: RepoSettings) -> Finding:
-    scope = Scope(now() + REMOTE_PATIENCE, grace=1)
+    """Asks the remote for a branch's head, with the credentials that a job would use."""
+    scope = Scope(now() + REMOTE_TIMEOUT, grace=1)
     with tempfile.TemporaryDirectory() as folder:
         try:
             mirror = Mirror(scope, Path(folder), repo.url, {})
@@ -134,6 +143,7 @@ def _forge(subject: str, repo: RepoSettings, home: Home) -> Iterator[Finding]:
 
 
 def _files(subject: str, repo: RepoSettings) -> Iterator[Finding]:
+    """Yields a fault for the secrets, keys and mounts of a repository that cannot be read."""
     try:
         read_secrets(Redactor(), repo.secrets)
     except AttemptError as error:

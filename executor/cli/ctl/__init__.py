@@ -1,4 +1,4 @@
-"""`executor-ctl`: the operator's command."""
+"""`executor-ctl` is the operator's command. It submits jobs and steers the supervisor."""
 
 from executor.cli.app import program
 
@@ -7,8 +7,8 @@ COMMANDS = {
     "list": "ctl.jobs:list_jobs",
     "show": "ctl.jobs:show",
     "summary": "ctl.summary:summary",
-    "diff": "ctl.diff_checkout:diff",
-    "checkout": "ctl.diff_checkout:checkout",
+    "diff": "ctl.work:diff",
+    "checkout": "ctl.work:checkout",
     "logs": "ctl.jobs:logs",
     "watch": "ctl.watch:watch",
     "wait": "ctl.jobs:wait",

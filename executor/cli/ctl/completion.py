@@ -1,4 +1,7 @@
-"""Shell completion: the script, and the values that it offers."""
+"""Shell completion consists of a script, and of the values that it offers for jobs and repos.
+
+A completer offers nothing where it meets an error, since a message would garble the command line.
+"""
 
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
@@ -37,6 +40,7 @@ def completion(context: click.Context, shell: str) -> None:
 
 
 def job_ids(context: click.Context, _: click.Parameter, typed: str) -> list["CompletionItem"]:
+    """Offers the ids of the newest jobs, each with its state and subject."""
     from click.shell_completion import CompletionItem
 
     with suppress(InputError, QueueError, OSError):
@@ -51,6 +55,7 @@ def job_ids(context: click.Context, _: click.Parameter, typed: str) -> list["Com
 
 
 def repositories(context: click.Context, _: click.Parameter, typed: str) -> list["CompletionItem"]:
+    """Offers the names in the settings, or folders where none of them fits."""
     from click.shell_completion import CompletionItem
 
     names: list[str] = []
@@ -60,6 +65,6 @@ def repositories(context: click.Context, _: click.Parameter, typed: str) -> list
 
 
 def _app(context: click.Context) -> App:
-    """While completing, click parses the group's options and does not run it."""
+    """Builds the `App`. While completing, click parses the group's options but does not run it."""
     options = context.find_root().params
     return App(options.get("config"), options.get("home"))

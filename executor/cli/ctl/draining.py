@@ -1,4 +1,7 @@
-"""What `stop` shows on a terminal while the supervisor's last jobs end."""
+"""On a terminal, `stop` shows the supervisor's last jobs live while they end.
+
+This is a module of its own because rich is slow to import.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +20,7 @@ Status = dict[str, Any]
 
 
 def watch_drain(home: Home, status: Status, describe: Callable[[Status], list[str]]) -> None:
+    """Redraws the description of the supervisor's status until the supervisor has exited."""
     pid = status["pid"]
     with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
         while True:

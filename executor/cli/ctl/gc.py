@@ -1,4 +1,4 @@
-"""`executor-ctl gc`."""
+"""`executor-ctl gc` frees disk at once, and lists the work that it had to keep."""
 
 import sys
 from dataclasses import asdict
@@ -36,7 +36,7 @@ def gc(app: App, dry_run: bool, discard: tuple[int, ...], as_json: bool) -> None
 
     if dry_run and discard:
         raise click.UsageError("--discard has no dry run; `gc --dry-run` lists what it can take.")
-    account = collect(Round(app.settings, app.queue, dry_run=dry_run, by_hand=True), discard)
+    account = collect(Round(app.settings, app.client.queue, dry_run=dry_run, by_hand=True), discard)
     if as_json:
         print_json(asdict(account))
     else:

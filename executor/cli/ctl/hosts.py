@@ -1,4 +1,4 @@
-"""The operator's commands for a fleet's hosts."""
+"""These commands list and drain the hosts of a fleet."""
 
 import time
 from dataclasses import asdict
@@ -8,7 +8,6 @@ import click
 from executor.cli.app import App, pass_app
 from executor.cli.output import brief, print_json, print_lines, say, table
 from executor.cli.params import json_option
-from executor.cli.wait import BackOff
 from executor.model.exchange import HostRecord
 from executor.model.json_view import rfc3339
 from executor.model.quantities import format_duration
@@ -19,7 +18,7 @@ from executor.model.quantities import format_duration
 @pass_app
 def hosts(app: App, as_json: bool) -> None:
     """List the hosts that work on this queue."""
-    records = app.queue.hosts()
+    records = app.client.hosts()
     if as_json:
         print_json([asdict(host) | {"seen_at": rfc3339(host.seen_at)} for host in records])
     elif records:
@@ -29,6 +28,7 @@ def hosts(app: App, as_json: bool) -> None:
 
 
 def host_table(records: list[HostRecord]) -> list[str]:
+    """Returns a table of the hosts, followed by the faults of those that are present."""
     lines = table(("HOST", "ID", "STATE", "SLOTS", "SEEN", "VERSION", "OFFERS"), map(_row, records))
     faults = [
         f"{host.name}: {fault}" for host in records if host.is_present for fault in host.faults
@@ -49,10 +49,4 @@ def _row(host: HostRecord) -> tuple[object, ...]:
 @pass_app
 def drain(app: App, host: str, no_wait: bool) -> None:
     """Drain a host by its name or id, as `stop` would there."""
-    app.queue.drain(host)
-    back_off = BackOff()
-    while not no_wait and any(
-        host in (each.name, each.id) and each.state in ("draining", "stopping")
-        for each in app.queue.hosts()
-    ):
-        back_off.sleep()
+    app.client.drain(host, wait=not no_wait)

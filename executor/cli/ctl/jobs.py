@@ -1,14 +1,11 @@
-"""The operator's commands for jobs that are already queued."""
+"""These commands read and steer jobs that are already queued."""
 
 import sys
 
 import click
 
 from executor.cli.app import App, pass_app
-from executor.cli.ctl.submit import warn_if_unserved
 from executor.cli.describe import job_details, job_table
-from executor.cli.jobs import with_reasons
-from executor.cli.logs import Follower, current_attempt, log_parts
 from executor.cli.output import print_bytes, print_json, print_lines, say
 from executor.cli.params import (
     DELAY,
@@ -20,11 +17,10 @@ from executor.cli.params import (
     jobs_argument,
     json_option,
 )
-from executor.cli.wait import await_jobs, patient
-from executor.model.errors import InputError
+from executor.cli.wait import await_jobs, warn_if_unserved
+from executor.client.logs import find_attempt
 from executor.model.job import JobState
 from executor.model.json_view import job_view
-from executor.model.outcome import AttemptRecord, JobRecord
 
 
 @click.command("list")
@@ -34,8 +30,7 @@ from executor.model.outcome import AttemptRecord, JobRecord
 @pass_app
 def list_jobs(app: App, state: str | None, limit: int, as_json: bool) -> None:
     """List jobs, the newest last."""
-    records = app.queue.jobs(state=JobState(state) if state else None, limit=limit or None)
-    records = with_reasons(app, records)
+    records = app.client.list(state=state, limit=limit or None)
     if as_json:
         print_json([job_view(record) for record in records])
     elif records:
@@ -50,7 +45,7 @@ def list_jobs(app: App, state: str | None, limit: int, as_json: bool) -> None:
 @pass_app
 def show(app: App, job_id: int, as_json: bool) -> None:
     """Show a job, its attempts and their evidence."""
-    [record] = with_reasons(app, [app.queue.get(job_id)])
+    record = app.client.get(job_id)
     if as_json:
         print_json(job_view(record))
     else:
@@ -67,32 +62,17 @@ def logs(app: App, job_id: int, attempt: int | None, follow: bool, as_json: bool
     """Print a job's output as it was written."""
     if follow and as_json:
         raise click.UsageError("--json prints one document, so it cannot follow.")
-    record = app.queue.get(job_id)
-    chosen = _find_attempt(record, attempt)
-    if follow:
-        first = attempt or current_attempt(record)
-        Follower(app.queue, job_id, first).follow(last_attempt=attempt)
-    elif as_json:
-        print_json(_log_document(app, job_id, chosen))
-    elif chosen is None:
-        say(f"Job {job_id} is {record.state} and has had no attempt.")
-    else:
-        for part in log_parts(app.queue, job_id, chosen.number):
+    record = app.client.queue.get(job_id)
+    chosen = find_attempt(record, attempt, "--attempt")
+    if as_json:
+        number = chosen.number if chosen else None
+        data = b"".join(app.client.logs(job_id, attempt=number)) if chosen else b""
+        print_json({"id": job_id, "attempt": number, "text": data.decode(errors="replace")})
+    elif chosen or follow:
+        for part in app.client.logs(job_id, attempt=attempt, follow=follow):
             print_bytes(part)
-
-
-def _find_attempt(record: JobRecord, number: int | None) -> AttemptRecord | None:
-    found = [attempt for attempt in record.attempts if number in (None, attempt.number)]
-    if number and not found:
-        had = len(record.attempts)
-        raise InputError(f"--attempt: job {record.id} has no attempt {number}; it has had {had}")
-    return found[-1] if found else None
-
-
-def _log_document(app: App, job_id: int, attempt: AttemptRecord | None) -> dict[str, object]:
-    parts = log_parts(app.queue, job_id, attempt.number) if attempt else ()
-    text = b"".join(parts).decode(errors="replace")
-    return {"id": job_id, "attempt": attempt.number if attempt else None, "text": text}
+    else:
+        say(f"Job {job_id} is {record.state} and has had no attempt.")
 
 
 @click.command()
@@ -105,11 +85,12 @@ def wait(app: App, job_ids: tuple[int, ...], timeout: float | None, as_json: boo
 
     Exits 0 if all succeeded, 1 if one ended otherwise, 124 on timeout.
     """
-    if not all(state.ended for state in app.queue.states(job_ids).values()):
+    if not all(state.ended for state in app.client.queue.states(job_ids).values()):
         warn_if_unserved(app)
-    code = await_jobs(patient(app.queue, timeout), job_ids, timeout)
+    code = await_jobs(app, job_ids, timeout)
     if as_json:
-        print_json(list(map(job_view, with_reasons(app, list(map(app.queue.get, job_ids))))))
+        records = app.client.with_reasons(list(map(app.client.queue.get, job_ids)))
+        print_json(list(map(job_view, records)))
     sys.exit(code)
 
 
@@ -118,8 +99,7 @@ def wait(app: App, job_ids: tuple[int, ...], timeout: float | None, as_json: boo
 @pass_app
 def cancel(app: App, job_ids: tuple[int, ...]) -> None:
     """Cancel jobs. One that runs is stopped, and its work is checkpointed."""
-    app.queue.cancel(job_ids)
-    for job_id, state in app.queue.states(job_ids).items():
+    for job_id, state in app.client.cancel(*job_ids).items():
         if state is JobState.RUNNING:
             say(f"Job {job_id} is stopping.")
         elif state is not JobState.CANCELLED:
@@ -133,7 +113,7 @@ def cancel(app: App, job_ids: tuple[int, ...]) -> None:
 @pass_app
 def retry(app: App, job_ids: tuple[int, ...], note: str | None, timeout: float | None) -> None:
     """Queue failed, cancelled or parked jobs again, from their checkpoints."""
-    app.queue.retry(job_ids, note=note, timeout=timeout)
+    app.client.retry(*job_ids, note=note, timeout=timeout)
     warn_if_unserved(app)
 
 
@@ -142,7 +122,7 @@ def retry(app: App, job_ids: tuple[int, ...], note: str | None, timeout: float |
 @pass_app
 def hold(app: App, job_ids: tuple[int, ...]) -> None:
     """Withhold jobs' pull requests. They push their work, and are parked until released."""
-    app.queue.hold(job_ids, True)
+    app.client.hold(*job_ids)
 
 
 @click.command()
@@ -150,4 +130,4 @@ def hold(app: App, job_ids: tuple[int, ...]) -> None:
 @pass_app
 def release(app: App, job_ids: tuple[int, ...]) -> None:
     """Let held jobs open their pull requests."""
-    app.queue.hold(job_ids, False)
+    app.client.release(*job_ids)

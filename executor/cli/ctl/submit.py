@@ -1,21 +1,17 @@
-"""`executor-ctl submit`."""
+"""`executor-ctl submit` queues one job from options, or many from a file."""
 
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 import click
 
 from executor.cli.app import App, pass_app
 from executor.cli.job_options import JobCommand, given, job_options, raw_job
-from executor.cli.output import print_json, print_lines, say
+from executor.cli.output import print_json, print_lines
 from executor.cli.params import json_option
-from executor.cli.wait import await_jobs, follows_of, patient
-from executor.host.control import supervisor_pid
+from executor.cli.wait import await_jobs, warn_if_unserved
+from executor.client.waiting import follow_of
 from executor.model.errors import InputError
-from executor.model.job import Submission
-from executor.queue.protocol import QueueError
 
 
 @click.command(cls=JobCommand)
@@ -30,8 +26,8 @@ def submit(app: App, /, file: str | None, wait: bool, as_json: bool, **options: 
     With --json that is {"id": N}, or for a file an array of these.
     """
     raw_jobs = [("", raw_job(options))] if file is None else _read(file, options)
-    submissions = validated(app, raw_jobs)
-    job_ids = app.queue.submit(submissions)
+    submissions = app.client.prepare(raw_jobs)
+    job_ids = app.client.queue.submit(submissions)
     if as_json:
         documents = [{"id": job_id} for job_id in job_ids]
         print_json(documents[0] if file is None else documents)
@@ -39,10 +35,10 @@ def submit(app: App, /, file: str | None, wait: bool, as_json: bool, **options: 
         print_lines(map(str, job_ids))
     warn_if_unserved(app)
     if wait:
-        code = await_jobs(patient(app.queue), job_ids)
+        code = await_jobs(app, job_ids)
         followed = (id for id, new in zip(job_ids, submissions, strict=True) if new.job.until)
-        follows = [follow for id in followed for follow in follows_of(app.queue.get(id))]
-        sys.exit(max(code, await_jobs(patient(app.queue), follows)))
+        follows = list(filter(None, map(follow_of, map(app.client.get, followed))))
+        sys.exit(max(code, await_jobs(app, follows)))
 
 
 def _read(file: str, options: dict[str, Any]) -> list[tuple[str, object]]:
@@ -51,24 +47,3 @@ def _read(file: str, options: dict[str, Any]) -> list[tuple[str, object]]:
     if extra := given(options):
         raise InputError(f"--file takes no other fields: write {', '.join(extra)} in the file")
     return read_jobs(file)
-
-
-def validated(app: App, raw_jobs: Iterable[tuple[str, object]]) -> list[Submission]:
-    from executor.config.submissions import to_submissions
-
-    submissions = to_submissions(raw_jobs, app.settings)
-    if not any(submission.job.pr for submission in submissions):
-        return submissions
-    from executor.client.binding import with_pull
-
-    return [with_pull(submission, app.settings) for submission in submissions]
-
-
-def warn_if_unserved(app: App) -> None:
-    if app.settings.queue:
-        # The jobs are queued, and a failure here would have the user submit them again.
-        with suppress(QueueError):
-            if not any(host.is_present for host in app.queue.hosts()):
-                say("No host works on this queue. Jobs stay queued until one does.")
-    elif supervisor_pid(app.home) is None:
-        say(f"No supervisor serves {app.home.path}. Jobs stay queued until `executor run` starts.")

@@ -1,4 +1,4 @@
-"""The operator's commands for the supervisor."""
+"""These commands talk to this home's supervisor, over its control socket."""
 
 import sys
 from typing import Any
@@ -12,7 +12,6 @@ from executor.cli.output import labelled, print_json, print_lines, say, table
 from executor.cli.params import DELAY, json_option
 from executor.host.control import ask, await_exit
 from executor.model.errors import InputError
-from executor.model.job import JobState
 from executor.model.json_view import rfc3339
 from executor.model.quantities import format_duration
 
@@ -26,8 +25,8 @@ def status(app: App, as_json: bool) -> None:
     Exits 3 where no supervisor runs: on this home or, for a server's queue, on any host.
     """
     supervisor = ask(app.home, "status")
-    counts = dict.fromkeys(JobState, 0) | app.queue.counts()
-    fleet = app.queue.hosts() if app.settings.queue else []
+    counts = app.client.counts()
+    fleet = app.client.hosts() if app.settings.queue else []
     if as_json:
         dated = supervisor and supervisor | {"started_at": rfc3339(supervisor["started_at"])}
         print_json({"home": str(app.home.path), "supervisor": dated, "queue": counts})
@@ -135,6 +134,7 @@ def reload(app: App) -> None:
 
 
 def _command(app: App, command: str) -> dict[str, Any]:
+    """Sends a command and returns the answer. Exits where no supervisor runs."""
     if (answer := ask(app.home, command)) is None:
         say(f"No supervisor runs on {app.home.path}.")
         sys.exit(EXIT_NO_SUPERVISOR)

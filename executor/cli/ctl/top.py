@@ -1,4 +1,7 @@
-"""`executor-ctl top`."""
+"""`executor-ctl top` shows slots, running jobs and the queue.
+
+A frame is one reading of these. `--json` prints it as it is, and the screen is drawn from it.
+"""
 
 import sys
 import time
@@ -9,7 +12,6 @@ import click
 
 from executor.cli.app import App, pass_app
 from executor.cli.describe import dollars, reason, size, subject, tally
-from executor.cli.jobs import with_reasons
 from executor.cli.output import brief, labelled, print_json, print_lines, table
 from executor.cli.params import DURATION, json_option
 from executor.host.control import ask
@@ -44,11 +46,11 @@ def top(app: App, every: float, as_json: bool) -> None:
 def _frame(app: App) -> Frame:
     supervisor = ask(app.home, "status")
     here = {each["job_id"]: each for each in supervisor["running"]} if supervisor else {}
-    queued = with_reasons(app, app.queue.jobs(state=JobState.QUEUED, limit=MOST_QUEUED))
-    running = app.queue.jobs(state=JobState.RUNNING)
+    queued = app.client.list(state=JobState.QUEUED, limit=MOST_QUEUED)
+    running = app.client.list(state=JobState.RUNNING)
     return {
         "hosts": _hosts(app, supervisor),
-        "queue": app.queue.counts(),
+        "queue": app.client.queue.counts(),
         "running": [_running(app, record, here.get(record.id)) for record in running],
         "queued": [
             {"job_id": each.id, "what": subject(each.job), "waiting_for": each.waiting_for}
@@ -60,7 +62,7 @@ def _frame(app: App) -> Frame:
 def _hosts(app: App, supervisor: Frame | None) -> list[Frame]:
     names = ("host", "state", "slots", "in_use", "blocked")
     if app.settings.queue:
-        present = (host for host in app.queue.hosts() if host.is_present)
+        present = (host for host in app.client.hosts() if host.is_present)
         rows = [(h.name, h.state, h.slots, len(h.running), h.faults) for h in present]
         return [dict(zip(names, row, strict=True)) for row in rows]
     if not supervisor:
@@ -70,7 +72,7 @@ def _hosts(app: App, supervisor: Frame | None) -> list[Frame]:
 
 
 def _running(app: App, record: JobRecord, slot: Frame | None) -> Frame:
-    """Memory, and the cost of the present attempt, are known only on its own host."""
+    """Describes a running job. Its memory and its attempt's cost are known only on its own host."""
     attempt = record.attempts[-1]
     so_far = _cost_so_far(app, record.id, attempt.number) if slot else None
     costs = [cost for cost in (record.cost, so_far) if cost is not None]
@@ -96,7 +98,7 @@ def _cost_so_far(app: App, job_id: int, number: int) -> float | None:
 
 
 def _memory(pid: int) -> int | None:
-    """Resident bytes. The attempt is a subreaper, so all of the job's processes are below it."""
+    """Returns an attempt's resident bytes. It is a subreaper, so all its processes are below it."""
     import psutil
 
     total = 0
@@ -111,7 +113,8 @@ def _memory(pid: int) -> int | None:
 def _lines(frame: Frame) -> list[str]:
     hosts, running, queued = frame["hosts"], frame["running"], frame["queued"]
     uses = ("{host}: {state}, {in_use} of {slots} slots in use".format_map(h) for h in hosts)
-    blocked = (f"{h['host']}: " * (len(hosts) > 1) + why for h in hosts for why in h["blocked"])
+    is_fleet = len(hosts) > 1
+    blocked = (f"{h['host']}: {why}" if is_fleet else why for h in hosts for why in h["blocked"])
     lines = labelled(
         [
             ("supervisor", "\n".join(uses) or "none runs"),

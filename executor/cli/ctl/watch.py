@@ -1,4 +1,4 @@
-"""`executor-ctl watch`: a job's log as a readable live view."""
+"""`executor-ctl watch` shows a job's log as a readable live view, here or in tmux windows."""
 
 import os
 import subprocess
@@ -10,11 +10,9 @@ import click
 from executor.cli.app import App, pass_app
 from executor.cli.ctl.completion import job_ids
 from executor.cli.describe import attempt_ending, job_ending
-from executor.cli.logs import Follower, current_attempt
-from executor.cli.output import print_bytes, print_lines
+from executor.cli.output import print_lines, print_text
 from executor.cli.params import POSITIVE
 from executor.model.fields import printable
-from executor.model.job import JobState
 from executor.model.outcome import AttemptRecord
 
 STYLES = {"call": "cyan", "problem": "red", "status": "yellow", "result": "bright_black"}
@@ -43,17 +41,17 @@ def _narrate(app: App, job_id: int) -> None:
     narrator = Narrator()
 
     def show(data: bytes) -> None:
-        lines = (_styled(told.kind, told.text) for told in narrator.feed(data))
-        print_bytes("".join(lines).encode(sys.stdout.encoding, "backslashreplace"))
+        print_text("".join(_styled(told.kind, told.text) for told in narrator.feed(data)))
 
-    def on_attempt_end(attempt: AttemptRecord) -> None:
-        nonlocal narrator
-        show(b"\n")
-        print_lines([attempt_ending(attempt)])
-        narrator = Narrator()
-
-    follower = Follower(app.queue, job_id, current_attempt(app.queue.get(job_id)), show)
-    print_lines([job_ending(follower.follow(on_attempt_end=on_attempt_end))])
+    for event in app.client.events(app.client.queue.get(job_id)):
+        if isinstance(event, bytes):
+            show(event)
+        elif isinstance(event, AttemptRecord):
+            show(b"\n")  # The narrator holds back a line until it is whole.
+            print_lines([attempt_ending(event)])
+            narrator = Narrator()
+        elif event.state.ended:
+            print_lines([job_ending(event)])
 
 
 def _styled(kind: str, text: str) -> str:
@@ -64,10 +62,7 @@ def _styled(kind: str, text: str) -> str:
 def _open_windows(app: App, job_id: int | None, follow: bool) -> None:
     opened: set[int] = set()
     while True:
-        running = (
-            app.queue.jobs(state=JobState.RUNNING) if job_id is None else [app.queue.get(job_id)]
-        )
-        for record in running:
+        for record in [app.client.get(job_id)] if job_id else app.client.list(state="running"):
             if record.id not in opened:
                 opened.add(record.id)
                 _open_window(app, record.id)
@@ -81,7 +76,7 @@ def _open_windows(app: App, job_id: int | None, follow: bool) -> None:
 
 
 def _open_window(app: App, job_id: int) -> None:
-    """In the session that we run in, or else in one of our own."""
+    """Opens a window in the tmux session that we run in, or else in one of our own."""
     if "TMUX" in os.environ:
         place = ["new-window", "-d"]
     elif subprocess.run(

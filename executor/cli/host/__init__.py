@@ -1,4 +1,4 @@
-"""`executor`: the host's command."""
+"""`executor` is the host's command. It sets a host up, and runs its supervisor or server."""
 
 from executor.cli.app import program
 
@@ -9,7 +9,7 @@ COMMANDS = {
     "doctor": "host.doctor:doctor",
     "move-queue": "host.queue_admin:move_queue",
     "install-service": "host.install_service:install_service",
-    "serve": "host.run:serve",
+    "serve": "host.serve:serve",
     "token": "host.queue_admin:token",
 }
 

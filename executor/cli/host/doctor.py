@@ -1,4 +1,4 @@
-"""`executor doctor`."""
+"""`executor doctor` prints what `host/doctor.py` finds, as this user or as the service's."""
 
 import os
 import shutil
@@ -50,6 +50,7 @@ def doctor(app: App, service: bool, expected: tuple[str, ...], as_json: bool) ->
 
 
 def _printed(finding: "Finding") -> "Finding":
+    """Prints a finding as soon as it is made, since the next may take long, and returns it."""
     subject = printable(finding.subject).ljust(SUBJECT_WIDTH)
     lines = [printable(finding.text)]
     if sys.stdout.isatty():
@@ -63,7 +64,10 @@ def _printed(finding: "Finding") -> "Finding":
 
 
 def _as_the_service(as_json: bool) -> int:
-    """An agent that the operator's shell finds is one that they expect the service to find."""
+    """Runs `doctor` as the service's user and in its environment, and returns the exit code.
+
+    The service is expected to find every agent that the operator's shell finds.
+    """
     from executor.host.systemd.install import service_context
 
     account, env = service_context()
@@ -74,13 +78,7 @@ def _as_the_service(as_json: bool) -> int:
         groups = os.getgrouplist(account.pw_name, account.pw_gid)
         become = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
     options = [f"--expect-agent={name}" for name in BUILT_IN if shutil.which(name)]
-    argv = [
-        sys.executable,
-        "-P",
-        "-m",
-        "executor.cli.host",
-        "doctor",
-        *options,
-        *["--json"] * as_json,
-    ]
+    if as_json:
+        options.append("--json")
+    argv = [sys.executable, "-P", "-m", "executor.cli.host", "doctor", *options]
     return subprocess.run(argv, env=env, cwd="/", **become).returncode

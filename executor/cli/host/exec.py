@@ -1,4 +1,4 @@
-"""`executor exec`: one job, from its submission to its end."""
+"""`executor exec` takes one job from its submission to its end."""
 
 import signal
 import sys
@@ -9,18 +9,15 @@ from typing import Any
 import click
 
 from executor.cli.app import EXIT_FAILED, App, exit_code_for, pass_app
-from executor.cli.ctl.submit import validated
 from executor.cli.describe import attempt_ending, job_ending
 from executor.cli.job_options import JobCommand, job_options, raw_job
-from executor.cli.logs import Follower, current_attempt
-from executor.cli.output import discard_stdout, say
-from executor.cli.wait import follows_of
+from executor.cli.output import discard_stdout, print_bytes, say
+from executor.client.waiting import follow_of, with_dependencies
 from executor.host.control import ask
 from executor.model.job import JobState
 from executor.model.outcome import AttemptRecord, JobRecord
-from executor.queue.protocol import Queue
 
-PATIENCE = 3.0  # Seconds in the queue after which the user is told why.
+EXPLAIN_AFTER = 3.0  # Seconds in the queue after which the user is told why.
 
 
 @click.command("exec", cls=JobCommand)
@@ -32,41 +29,43 @@ def execute(app: App, /, **options: Any) -> None:
     Starts a supervisor for it if none runs. Exits 0 if the job succeeded, else 1.
     Ctrl-C cancels the job.
     """
-    submissions = validated(app, [("", raw_job(options))])
+    submissions = app.client.prepare([("", raw_job(options))])
     watch = _Watch(app)  # Before the job exists, so that no signal can leave it behind.
-    [job_id] = app.queue.submit(submissions)
+    [job_id] = app.client.queue.submit(submissions)
     record = _see_through(app, job_id, watch)
-    say(job_ending(record))
-    for follow in follows_of(record):
+    if follow := follow_of(record):
         record = _see_through(app, follow, watch)
-        say(job_ending(record))
     if watch.signal:
         sys.exit(exit_code_for(watch.signal))
     sys.exit(0 if record.state is JobState.SUCCEEDED else EXIT_FAILED)
 
 
 def _see_through(app: App, job_id: int, watch: "_Watch") -> JobRecord:
+    """Streams a job's log, with a supervisor to run it, and returns the job once it has ended."""
     from executor.host.on_demand import Patron
 
-    record = app.queue.get(job_id)
-    follower = Follower(app.queue, job_id, current_attempt(record))
-    with Patron(
-        app.home, _with_ancestors(app.queue, record), [*app.argv_for("host"), "run", "--on-demand"]
-    ) as patron:
-
-        def on_poll(record: JobRecord) -> None:
-            # On a server's queue the fleet runs it, and our token would not let us.
-            if watch.wants_running(record) and not app.settings.queue:
-                patron.ensure()
-
-        while True:
+    record = app.client.queue.get(job_id)
+    needed = with_dependencies(app.client.queue, record)
+    with Patron(app.home, needed, [*app.argv_for("host"), "run", "--on-demand"]) as patron:
+        for event in app.client.events(record):
             try:
-                return follower.follow(on_poll, _tell_ending)
+                if isinstance(event, bytes):
+                    print_bytes(event)
+                elif isinstance(event, AttemptRecord):
+                    _tell_ending(event)
+                elif event.state.ended:
+                    record = event
+                # On a server's queue the fleet runs it, and our token would not let us.
+                elif watch.wants_running(event) and not app.settings.queue:
+                    patron.ensure()
             except BrokenPipeError:  # The reader has gone, which is no reason to drop the job.
                 discard_stdout()
+    say(job_ending(record))
+    return record
 
 
 def _tell_ending(attempt: AttemptRecord) -> None:
+    """Says how an attempt ended, unless it is a `follow` that only went back to sleep."""
     outcome = attempt.outcome
     if not outcome or outcome.error_kind or outcome.wake_in is None:
         say(attempt_ending(attempt))
@@ -76,10 +75,10 @@ class _Watch:
     """Turns a signal into a cancel, and says why a job has not started."""
 
     def __init__(self, app: App) -> None:
-        self._queue, self._home = app.queue, app.home
+        self._client, self._home = app.client, app.home
         self._cancelled = False
         self._announced: set[str] = set()
-        self._explain_at = time.monotonic() + PATIENCE
+        self._explain_at = time.monotonic() + EXPLAIN_AFTER
         self.signal: int | None = None
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._note)
@@ -88,37 +87,26 @@ class _Watch:
         self.signal = self.signal or number
 
     def wants_running(self, record: JobRecord) -> bool:
-        """False just after a cancel, which may have ended the job with no supervisor needed."""
+        """Acts on a signal or a long wait, and returns whether the job needs a supervisor.
+
+        Just after a cancel it may not: a queued job ends at once.
+        """
         if self.signal and not self._cancelled:
-            self._queue.cancel([record.id])
+            self._client.cancel(record.id)
             self._cancelled = True
             signal.signal(signal.SIGINT, signal.default_int_handler)
             say(f"Cancelling job {record.id}. Ctrl-C again leaves without waiting for it to stop.")
             return False
         if record.state is JobState.QUEUED and time.monotonic() > self._explain_at:
-            self._explain_at = time.monotonic() + PATIENCE / 3
+            self._explain_at = time.monotonic() + EXPLAIN_AFTER / 3
             self._explain(record)
         return True
 
     def _explain(self, record: JobRecord) -> None:
-        reasons = (
-            []
-            if record.attempts and not record.job.until
-            else [f"Job {record.id} waits for {record.waiting_for}."]
-        )
-        for reason in reasons + (ask(self._home, "status") or {}).get("blocked", []):
+        reasons = (ask(self._home, "status") or {}).get("blocked", [])
+        if not record.attempts or record.job.until:  # The wait before a retry needs no words.
+            reasons.insert(0, f"Job {record.id} waits for {record.waiting_for}.")
+        for reason in reasons:
             if reason not in self._announced:
                 self._announced.add(reason)
                 say(reason)
-
-
-def _with_ancestors(queue: Queue, record: JobRecord) -> list[int]:
-    """The job, and every unfinished job that it waits for."""
-    found, unvisited = {record.id}, list(record.job.after)
-    while unvisited:
-        if (job_id := unvisited.pop()) not in found and not (
-            other := queue.get(job_id)
-        ).state.ended:
-            found.add(job_id)
-            unvisited += other.job.after
-    return sorted(found)

@@ -1,4 +1,4 @@
-"""`executor init`."""
+"""`executor init` writes the first settings, and a policy guessed from a repository's files."""
 
 import os
 import re
@@ -49,7 +49,7 @@ def _git(folder: Path | str, *args: str) -> subprocess.CompletedProcess[str]:
 
 
 def _origin(root: Path) -> str | None:
-    """Without the password or token that an HTTP URL may carry."""
+    """Returns the URL of `origin`, without the password or token that an HTTP URL may carry."""
     if not (url := _git(root, "config", "remote.origin.url").stdout.strip()):
         return None
     return (
@@ -58,7 +58,7 @@ def _origin(root: Path) -> str | None:
 
 
 def _write_settings(app: App, root: Path, url: str) -> str:
-    """Gives what a job can call the repository from now on."""
+    """Writes settings unless there are some, and returns what a job can call the repository."""
     from executor.cli.host.init_files import settings_text
 
     named = app.config_flag or os.environ.get("EXECUTOR_CONFIG")
@@ -72,6 +72,7 @@ def _write_settings(app: App, root: Path, url: str) -> str:
 
 
 def _name_in(settings: Settings, root: Path, url: str) -> str:
+    """Returns the repository's name in the settings, or says how to add one and returns its URL."""
     from executor.cli.host.init_files import repo_table
 
     for name, repo in settings.repos.items():

@@ -1,4 +1,4 @@
-"""The text of the files that `executor init` writes."""
+"""This is the text of the files that `executor init` writes."""
 
 import json
 import re
@@ -54,19 +54,22 @@ protected = []
 
 
 def settings_text(name: str, url: str) -> str:
+    """Returns a settings file that names one repository."""
     return SETTINGS.format(repo=repo_table(name, url))
 
 
 def repo_table(name: str, url: str) -> str:
+    """Returns the table by which the settings name a repository."""
     key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
     return f"[repos.{key}]\nurl = {_toml(url)}\n"
 
 
 def policy_text(policy: Policy) -> str:
+    """Returns a `.executor.toml` with the policy's setup, kept paths and checks."""
     checks = [check.run for check in policy.checks]
     return POLICY.format(setup=_toml(policy.setup), keep=_toml(policy.keep), checks=_toml(checks))
 
 
 def _toml(value: str | list[str]) -> str:
-    """TOML reads JSON's strings and arrays, though not its surrogate pairs."""
+    """Writes a value as JSON, which TOML can read as long as it has no surrogate pairs."""
     return json.dumps(value, ensure_ascii=False)

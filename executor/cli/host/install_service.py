@@ -1,4 +1,4 @@
-"""`executor install-service`."""
+"""`executor install-service` writes systemd units that run this installation."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from executor.cli.app import App, pass_app
-from executor.cli.host.run import bind_option, cert_option, checked_address, key_option
+from executor.cli.host.serve import bind_option, cert_option, checked_address, key_option
 from executor.cli.output import labelled, print_lines, say
 from executor.cli.params import DELAY, DURATION
 from executor.config.load import ServiceRecord, record_service
@@ -60,17 +60,18 @@ def install_service(
     """Write systemd units for this installation, and enable them at boot."""
     from executor.host.systemd import install, units
 
-    _refuse(user and run_as, "--run-as is for a system service, not for --user")
-    _refuse(every and not timer, "--every needs --timer")
-    _refuse(timer and drain_timeout is not None, "--drain-timeout does not apply to --timer")
-    _refuse(dest and only_print, "give --dest or --print, not both")
-    _refuse(server and (timer or drain_timeout is not None), "--server has no timer and no drain")
+    drains = drain_timeout is not None
+    _refuse_if(user and run_as, "--run-as is for a system service, not for --user")
+    _refuse_if(every and not timer, "--every needs --timer")
+    _refuse_if(timer and drains, "--drain-timeout does not apply to --timer")
+    _refuse_if(dest and only_print, "give --dest or --print, not both")
+    _refuse_if(server and (timer or drains), "--server has no timer and no drain")
     serving = _server_options(bind, tls_cert, tls_key)
-    _refuse(serving and not server, "--bind, --tls-cert and --tls-key need --server")
+    _refuse_if(serving and not server, "--bind, --tls-cert and --tls-key need --server")
     needs_root = not (user or dest or only_print)
-    _refuse(needs_root and os.geteuid(), "a system service needs root: use sudo, or --user")
+    _refuse_if(needs_root and os.geteuid(), "a system service needs root: use sudo, or --user")
     account = install.find_account(None if user else run_as or os.environ.get("SUDO_USER"))
-    installation = _describe(app, account, user, serving, drain=drain_timeout, every=every)
+    installation = _installation(app, account, user, serving, drain=drain_timeout, every=every)
     names = (units.TIMER, units.ONCE) if timer else (units.SERVER if server else units.SERVICE,)
     texts = {name: units.render(name, installation) for name in names}
     if only_print:
@@ -80,16 +81,18 @@ def install_service(
         print_lines(str(dest / name) for name in names)
     else:
         _install(texts, installation, account)
-    if lost := sorted({name for name in os.environ if name[:9] == "EXECUTOR_"} - CARRIED_VARIABLES):
+    variables = {name for name in os.environ if name.startswith("EXECUTOR_")}
+    if lost := sorted(variables - CARRIED_VARIABLES):
         say(f"The service will not see {', '.join(lost)}: use the settings file.")
 
 
-def _refuse(wrong: object, message: str) -> None:
+def _refuse_if(wrong: object, message: str) -> None:
     if wrong:
         raise click.UsageError(message)
 
 
 def _server_options(bind: str | None, cert: Path | None, key: Path | None) -> tuple[str, ...]:
+    """Checks the server's options, and returns them as its unit will pass them."""
     checked_address(bind, cert, key)
     given = {
         "--bind": bind,
@@ -99,9 +102,10 @@ def _server_options(bind: str | None, cert: Path | None, key: Path | None) -> tu
     return tuple(f"{flag}={value}" for flag, value in given.items() if value)
 
 
-def _describe(
+def _installation(
     app: App, account: "Account", user: bool, serving: tuple[str, ...], **times: float | None
 ) -> "Installation":
+    """Gathers what the units say, from the settings that the service's user would find."""
     from executor.host.systemd import install, units
 
     programs = Path(sys.argv[0]).resolve().parent
@@ -122,6 +126,7 @@ def _describe(
 
 
 def _install(texts: dict[str, str], installation: "Installation", account: "Account") -> None:
+    """Writes and enables the units, and says how to start them."""
     from executor.host.systemd import install, units
 
     user, home, config = installation.run_as is None, installation.home, installation.config

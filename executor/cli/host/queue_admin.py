@@ -1,6 +1,6 @@
-"""`executor token`. It works on the server's database, never through the API.
+"""`executor token` and `executor move-queue` administer a queue.
 
-`executor move-queue`.
+Both work on the database itself, never through the server's API.
 """
 
 from collections.abc import Iterator

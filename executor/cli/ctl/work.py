@@ -1,0 +1,63 @@
+"""`executor-ctl diff` and `checkout` give a job's work, published or not."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from executor.cli.app import App, pass_app
+from executor.cli.output import (
+    colour_patch_line,
+    print_bytes,
+    print_json,
+    print_text,
+    say,
+    uses_colour,
+)
+from executor.cli.params import job_argument, json_option
+from executor.model.patch import legible
+
+
+@click.command()
+@job_argument
+@json_option
+@pass_app
+def diff(app: App, job_id: int, as_json: bool) -> None:
+    """Print a job's latest work as a patch, against where it left the base."""
+    work, on_terminal = app.client.saved_work(job_id), sys.stdout.isatty()
+    lines, cut = work.patch(binary=not on_terminal)
+    if as_json:
+        text = b"".join(lines).decode(errors="replace")
+        print_json({"id": job_id, "commit": work.commit, "diff": text, "cut": cut})
+    elif not _print_patch(lines, on_terminal):
+        say(f"Job {job_id} changed nothing.")
+    if cut:
+        say(f"The patch is cut. `executor-ctl checkout {job_id} DIR` gives all of the work.")
+
+
+def _print_patch(lines: Iterable[bytes], on_terminal: bool) -> bool:
+    """Prints a patch, with control characters spelled out on a terminal. Returns False if empty."""
+    paint, line = colour_patch_line if uses_colour() else str, None
+    for line in lines:
+        if on_terminal:
+            text = paint(legible(line.removesuffix(b"\n").decode(errors="backslashreplace")))
+            print_text(f"{text}\n")
+        else:
+            print_bytes(line)
+    return line is not None
+
+
+@click.command()
+@job_argument
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, file_okay=False))
+@pass_app
+def checkout(app: App, job_id: int, folder: Path) -> None:
+    """Clone a job's latest work into a new or empty folder.
+
+    Edits that the worker had not committed are uncommitted there too.
+    """
+    work = app.client.saved_work(job_id)
+    work.clone(folder, "DIR")
+    what = "unpublished" if work.is_checkpoint else "published"
+    say(f"The {what} work of job {job_id} is in {folder}, on the branch {work.branch}.")

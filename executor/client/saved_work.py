@@ -1,0 +1,127 @@
+"""A job's latest work, fetched for a person to read or take over.
+
+It comes from this home's mirror if the job ran here. Otherwise a patch comes from the queue, and a
+clone from the remote.
+"""
+
+import io
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from executor.config.home import Home
+from executor.config.settings import Settings, repo_identity
+from executor.model.errors import AttemptError, InputError
+from executor.model.outcome import JobRecord
+from executor.model.patch import Work, is_cut
+from executor.process import files
+from executor.queue.protocol import Queue
+from executor.workspace.git import git_credentials, host_environment, without_credentials
+from executor.workspace.mirror import folder_name
+from executor.workspace.remote import BRANCHES, FETCH, SHA256_LENGTH, TAGS, TRACKING
+
+WORK_REF = "refs/executor/work"  # Earlier checkpoints and what was set aside are reachable too.
+
+
+class SavedWork:
+    """Gives the commit that a job last published or checkpointed, as a patch or as a clone."""
+
+    def __init__(self, settings: Settings, queue: Queue, record: JobRecord) -> None:
+        if not (work := Work.latest_of(record)):
+            yet = "" if record.state.ended else f" yet: it is {record.state}"
+            raise InputError(f"job {record.id} has saved no work in a repository{yet}")
+        self.commit, self.is_checkpoint = work.commit, work.is_checkpoint
+        self.branch = record.job.branch or f"job-{record.id}"
+        self._queue, self._record, self._work = queue, record, work
+        self._repo = settings.repo(record.job.repo or "")
+        name = folder_name(without_credentials(repo_identity(self._repo.url)))
+        self._mirror = Home(settings.home).repos / name / "mirror.git"
+        self._in_mirror = ["git", f"--git-dir={self._mirror}"]
+
+    def patch(self, *, binary: bool) -> tuple[Iterable[bytes], bool]:
+        """Returns the lines of the patch, and whether it is cut, as the queue's copy may be."""
+        if self._is_here:
+            return self._diff_in_mirror(binary), False
+        job_id = self._record.id
+        if (stored := self._queue.diff(job_id)) is not None:
+            return io.BytesIO(stored.encode()), is_cut(stored)
+        host = self._record.attempts[-1].host
+        raise InputError(f"job {job_id}: neither this home nor the queue has its work; try {host}")
+
+    def clone(self, folder: Path, argument: str) -> None:
+        """Clones the work into a folder, and refuses one that is not empty, naming `argument`.
+
+        A failure leaves the folder as it was: empty, or not there.
+        """
+        if folder.exists() and any(folder.iterdir()):
+            raise InputError(f"{argument}: {folder} is not empty")
+        folder = folder.absolute()
+        existed = folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            self._fetch(folder)
+            self._check_out(folder, self.branch)
+        except BaseException:
+            for path in list(folder.iterdir()) if existed else [folder]:
+                files.remove(path)
+            raise
+
+    @cached_property
+    def _is_here(self) -> bool:
+        if not self._mirror.is_dir():
+            return False
+        argv = [*self._in_mirror, "cat-file", "-e", "--end-of-options", self.commit]
+        return subprocess.run(argv, env=host_environment(), capture_output=True).returncode == 0
+
+    def _diff_in_mirror(self, binary: bool) -> Iterable[bytes]:
+        command, *options = self._work.diff_arguments
+        argv = [*self._in_mirror, command, *(["--binary"] if binary else []), *options]
+        with tempfile.TemporaryFile() as errors:
+            env = host_environment()
+            with subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, stderr=errors) as git:
+                yield from git.stdout or ()
+            if git.returncode:
+                errors.seek(0)
+                raise OSError(f"git diff failed in {self._mirror}: {_one_line(errors.read())}")
+
+    def _fetch(self, folder: Path) -> None:
+        url, commit = self._repo.url, self.commit
+        object_format = "sha256" if len(commit) == SHA256_LENGTH else "sha1"
+        _git(folder, "init", "-q", f"--object-format={object_format}")
+        origin = without_credentials(url) if url.startswith("http") else url
+        _git(folder, "remote", "add", "--", "origin", origin)
+        source, heads = (str(self._mirror), TRACKING) if self._is_here else (url, BRANCHES)
+        refs = (f"+{heads}*:{TRACKING}*", f"+{TAGS}*:{TAGS}*", f"+{commit}:{WORK_REF}")
+        fetch = ("-c", "protocol.version=2", *FETCH, "--update-shallow", "--", source, *refs)
+        try:
+            _git(folder, *fetch, **({} if self._is_here else git_credentials(self._repo)))
+        except (OSError, AttemptError) as error:
+            advice = " This home lacks the work. Run this on the host that did it."
+            raise OSError(str(error) if self._is_here else f"{error}{advice}") from None
+
+    def _check_out(self, folder: Path, branch: str) -> None:
+        # Large files that were never pushed lie only in the mirror.
+        lfs = ("-c", f"lfs.storage={self._mirror / 'lfs'}") if self._is_here else ()
+        _git(folder, *lfs, "checkout", "-q", "--no-track", "-B", branch, WORK_REF)
+        if self.is_checkpoint:
+            _git(folder, "reset", "-q", "--mixed", f"{WORK_REF}^")
+        else:
+            _git(folder, "config", f"branch.{branch}.remote", "origin")
+            _git(folder, "config", f"branch.{branch}.merge", BRANCHES + branch)
+            # The mirror may not have been fetched since the push.
+            with suppress(OSError):
+                _git(folder, "update-ref", TRACKING + branch, WORK_REF, "")
+
+
+def _git(folder: Path, /, *arguments: str, **variables: str) -> None:
+    env = host_environment() | variables
+    done = subprocess.run(["git", *arguments], cwd=folder, env=env, capture_output=True)
+    if done.returncode:
+        raise OSError(f"git failed: {_one_line(done.stderr)}")
+
+
+def _one_line(said: bytes) -> str:
+    return " ".join(without_credentials(said.decode(errors="replace")).split())
