@@ -19,14 +19,16 @@ def server(tmp_path):
 
 
 @pytest.fixture(params=["sqlite", "http"])
-def desk(request, host, make_host):
+def desk(request, host, make_host, remote):
     """The client's machine: `host` itself, or one that shares only a server with it."""
+    repos = f'[repos.shop]\nurl = "{remote.url}"\n'
     if request.param == "sqlite":
+        host.configure(repos)
         yield host
         return
     server, desk = request.getfixturevalue("server"), make_host()
-    host.configure(queue=server.url, token=server.token("host"), heartbeat=0.2)
-    desk.configure(queue=server.url, token=server.token("submit"))
+    host.configure(repos, queue=server.url, token=server.token("host"), heartbeat=0.2)
+    desk.configure(repos, queue=server.url, token=server.token("submit"))
     yield desk
     host.close()  # While it can still report.
 

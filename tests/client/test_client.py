@@ -15,11 +15,11 @@ from tests.support.host import sh
 from tests.support.waiting import until
 
 
-def test_a_job_is_what_the_command_would_have_queued_and_shows_as_it_would(client, desk, remote):
-    options = ["--repo", remote.url, "--branch", "b", "--timeout", "90s", "--env", "A=1"]
+def test_a_job_is_what_the_command_would_have_queued_and_shows_as_it_would(client, desk):
+    options = ["--repo", "shop", "--branch", "b", "--timeout", "90s", "--env", "A=1"]
     theirs = int(desk.ctl("submit", *options, "--", "/bin/true").stdout)
     ours = client.submit(
-        repo=remote.url,
+        repo="shop",
         branch="b",
         timeout=timedelta(seconds=90),
         env={"A": "1"},
@@ -110,9 +110,9 @@ def test_a_followed_log_arrives_while_the_job_runs_and_ends_with_it(client, host
     assert supervisor.wait(60) == 0
 
 
-def test_unpublished_work_is_given_as_a_patch(client, host, remote):
+def test_unpublished_work_is_given_as_a_patch(client, host):
     job = client.submit(
-        repo=remote.url, branch="b", argv=sh("echo new > file"), checks=["false"], max_attempts=1
+        repo="shop", branch="b", argv=sh("echo new > file"), checks=["false"], max_attempts=1
     )
     client.hold(job)
     assert client.get(job).held
@@ -126,8 +126,8 @@ def test_unpublished_work_is_given_as_a_patch(client, host, remote):
     assert patch.commit == client.get(job).attempts[-1].outcome.evidence.checkpoint
 
 
-def test_a_checkout_takes_only_an_empty_folder(client, host, remote, tmp_path):
-    job = client.submit(repo=remote.url, branch="b", argv=sh("echo new > file"))
+def test_a_checkout_takes_only_an_empty_folder(client, host, tmp_path):
+    job = client.submit(repo="shop", branch="b", argv=sh("echo new > file"))
     host.once()
 
     client.checkout(job, tmp_path / "work")
