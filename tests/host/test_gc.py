@@ -80,7 +80,7 @@ def test_no_attempt_starts_work_during_pruning_and_a_worktree_survives_it(host, 
     remote.git("branch", "-D", "gone")
     git(mirror.path, "update-ref", "-d", "refs/remotes/origin/gone")
     assert mirror.delete_refs(list(mirror.job_refs()))
-    with mirror.closed_to_newcomers() as lock:
+    with mirror.blocking_new_attempts() as lock:
         held_up = host.submit("cat README", repo=remote.url, timeout="1s")
         with host.queue() as queue:
             until(lambda: any(attempt.outcome for attempt in queue.get(held_up).attempts))
