@@ -266,7 +266,11 @@ class GiteaWorld(AbstractContextManager):
         self.open_issue, self.close_pull = repo.open_issue, repo.close_pull
 
     def __exit__(self, *_):
-        self.repo.api("DELETE", "")
+        """Leaves the repository until the server closes.
+
+        Gitea handles a push in the background, with one worker on a small machine. Deleting the
+        repository meanwhile can hang that worker for good, and then no later push is seen.
+        """
 
     def token_file(self, access):
         self.repo.api("PUT", f"/collaborators/{OUTSIDER}", {"permission": access})
