@@ -6,16 +6,13 @@ A refresh token works once, so a job that used it would log the user out, and no
 writes can be trusted to take its place. A job therefore gets only what expires by itself.
 """
 
-import base64
-import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from math import inf
 from pathlib import Path
 from subprocess import CompletedProcess
-from typing import Any, Protocol
+from typing import Any
 
 from executor.agents.events import Event
 from executor.config.agents import AgentSettings
@@ -23,7 +20,7 @@ from executor.model.errors import AttemptError
 from executor.model.evidence import AgentRun
 from executor.model.job import Posture
 
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+MODEL = "{model}"  # In an agent's `argv`, this stands for the job's model.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,30 +28,6 @@ class Login:
     variables: dict[str, str] = field(default_factory=dict)
     file: bytes | None = None  # Stands in for the agent's `login_file`.
     expires: float = inf  # Seconds since the epoch.
-
-
-def claude_login(stored: dict[str, Any]) -> Login:
-    account = stored["claudeAiOauth"]
-    variables = {"CLAUDE_CODE_OAUTH_TOKEN": account["accessToken"].strip()}
-    if plan := account.get("subscriptionType"):
-        variables["CLAUDE_CODE_SUBSCRIPTION_TYPE"] = str(plan)
-    return Login(variables=variables, expires=(account.get("expiresAt") or inf) / 1000)
-
-
-def codex_login(stored: dict[str, Any]) -> Login:
-    if not stored.get("tokens") or stored.get("auth_mode") == "apikey":
-        return Login(variables={"CODEX_API_KEY": stored["OPENAI_API_KEY"].strip()})
-    tokens = {
-        name: stored["tokens"].get(name) for name in ("id_token", "access_token", "account_id")
-    }
-    lent = {"tokens": tokens | {"refresh_token": ""}, "last_refresh": stored.get("last_refresh")}
-    return Login(file=json.dumps(lent).encode(), expires=_expiry_of(tokens["access_token"]))
-
-
-def _expiry_of(jwt: str) -> float:
-    with suppress(*MALFORMED):
-        return float(json.loads(base64.urlsafe_b64decode(f"{jwt.split('.')[1]}=="))["exp"])
-    return inf
 
 
 # Runs the agent's program with these further arguments, as a job would have it set up.
@@ -81,7 +54,7 @@ class LaunchRequest:
     outputs: Path  # Where the worker leaves its result and artifacts.
     earlier: AgentRun | None  # The conversation to continue.
     budget: float | None  # Dollars.
-    instructions: str | None  # The repository's CLAUDE.md or AGENTS.md, as on the base.
+    instructions: str | None  # The repository's instruction files, as on the base.
     guard: str  # A shell command that exits 0 to allow a tool call, and else 2.
 
 
@@ -93,27 +66,32 @@ class Launch:
     prompt_suffix: str = ""
 
 
-class Adapter(Protocol):
-    """One instance serves one attempt, or one reading of a log."""
+class Adapter:
+    """Drives an agent for one attempt, or reads one log.
 
-    settings: AgentSettings
-    capabilities: frozenset[Capability]
-    postures: frozenset[Posture] = frozenset(Posture)
-    program: str | None = None  # Where the settings give no `argv`.
-    holds_stdin: bool = False
-    silence_timeout: float | None = 600.0
-    key_variables: tuple[str, ...] = ()  # The host's, passed on with no setting.
-    token_variable: str | None = None  # Gets the content of `token_file`.
-    config_variable: str | None = None  # Points the agent at its state, and the user's at theirs.
-    config_folder: str = ".agent"  # Below HOME.
-    login_file: str | None = None  # In that folder.
-    secret_files: tuple[str, ...] = ()  # In that folder, only while the agent runs.
-    login_advice: str = "Log the agent in."
+    By itself it drives any program: the prompt goes to stdin, and the exit status says whether the
+    work is finished. A subclass overrides whatever its agent does differently.
+    """
 
-    def launch(self, request: LaunchRequest) -> Launch: ...
+    capabilities: frozenset[Capability] = frozenset()
+    postures = frozenset({Posture.FULL})
+    holds_stdin = False  # Whether stdin stays open after the prompt, for further messages.
+    silence_timeout: float | None = None  # Many programs print nothing until they are done.
+    # An unknown program might take any argument for a task, so by default it is not asked.
+    version_option: str | None = None
 
-    def version(self, run: Run) -> str | None:
-        return str(run("--version", check=True).stdout).strip()
+    def __init__(self, settings: AgentSettings) -> None:
+        self.settings = settings
+        if any(MODEL in word for word in settings.argv):
+            self.capabilities |= {Capability.MODEL}
+
+    def launch(self, request: LaunchRequest) -> Launch:
+        """Writes any files that the agent needs, and returns how to start it."""
+        rules = f"\n\n# The repository's instructions\n\n{request.instructions}"
+        return Launch(
+            argv=[word.replace(MODEL, request.model or "") for word in request.argv],
+            prompt_suffix=rules if request.instructions else "",
+        )
 
     def lend_login(self, stored: dict[str, Any]) -> Login:
         """From the user's `login_file`. May raise where that is not as expected."""

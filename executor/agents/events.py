@@ -1,65 +1,63 @@
 """What an agent's stream can say, in words that are the same for every agent."""
 
-from dataclasses import dataclass, field
+import msgspec
 
 from executor.model.errors import AttemptError
 
+# Reading JSON of an unexpected shape raises one of these.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
-@dataclass(frozen=True)
-class Ready:
+
+class Event(msgspec.Struct, frozen=True):
+    """Is the base of every event."""
+
+
+class Ready(Event, frozen=True):
     """The answer to the opening message: whether the guard is in force."""
 
     guard_fault: str | None = None
 
 
-@dataclass(frozen=True)
-class TurnStarted:
+class TurnStarted(Event, frozen=True):
     conversation: str | None = None
     model: str | None = None
     mcp: dict[str, bool] | None = None  # Whether each server is connected, where the agent says.
 
 
-@dataclass(frozen=True)
-class Said:
+class Said(Event, frozen=True):
     text: str
 
 
-@dataclass(frozen=True)
-class ToolCalled:
+class ToolCalled(Event, frozen=True):
     id: str
     name: str
     summary: str
 
 
-@dataclass(frozen=True)
-class ToolReturned:
+class ToolReturned(Event, frozen=True):
     id: str
     failed: bool
     output: str
 
 
-@dataclass(frozen=True)
-class TasksChanged:
+class TasksChanged(Event, frozen=True):
     live: dict[str, str]  # The command of every background task, or else its description, by id.
     stopped: frozenset[str] = frozenset()  # Those that have just been ended before their time.
 
 
-@dataclass(frozen=True)
-class LimitNews:
+class LimitNews(Event, frozen=True):
     reached: bool  # Else it is near.
     resets_at: float | None = None
 
 
-@dataclass(frozen=True)
-class Trouble:
+class Trouble(Event, frozen=True):
     """Something that the agent is trying to get over. `hopeless` is set where it never will."""
 
     text: str
     hopeless: AttemptError | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class TurnEnded:
+class TurnEnded(Event, frozen=True, kw_only=True):
     """Its figures are this turn's alone."""
 
     failure: AttemptError | None = None
@@ -68,17 +66,4 @@ class TurnEnded:
     input_tokens: int = 0  # Cached ones included.
     cached_tokens: int = 0
     output_tokens: int = 0
-    denials: list[str] = field(default_factory=list)
-
-
-Event = (
-    Ready
-    | TurnStarted
-    | Said
-    | ToolCalled
-    | ToolReturned
-    | TasksChanged
-    | LimitNews
-    | Trouble
-    | TurnEnded
-)
+    denials: list[str] = []

@@ -10,31 +10,28 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from executor.agents.adapter import MALFORMED, Adapter, Login
-from executor.agents.claude.adapter import Claude
-from executor.agents.codex.adapter import Codex
+from executor.agents import load
+from executor.agents.adapter import Login
+from executor.agents.events import MALFORMED
 from executor.agents.job_home import reclaim
-from executor.agents.plain import PlainAgent
 from executor.agents.state import AgentState, Identity
-from executor.config.agents import AgentKind, AgentSettings, kind_of
+from executor.config.agents import kind_of
 from executor.config.home import Home
+from executor.config.kinds import AgentKind, agent_kinds
 from executor.config.settings import Settings
-from executor.model.errors import AttemptError, ErrorKind
+from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.process import environment, files
-from executor.secrets.known import learn_login, learn_variables
+from executor.secrets.files import read_secret
+from executor.secrets.known import learn_document, learn_variables
 from executor.secrets.redactor import Redactor
 
-ADAPTERS: dict[AgentKind, Callable[[AgentSettings], Adapter]] = {
-    AgentKind.CLAUDE: Claude,
-    AgentKind.CODEX: Codex,
-    AgentKind.COMMAND: PlainAgent,
-}
 PROBE_TIMEOUT = 60.0
+LARGEST_LOGIN = 2**20
 
 
 class Agent:
@@ -42,14 +39,15 @@ class Agent:
         self.name = name
         self.settings = settings.all_agents[name]
         self.kind = kind_of(name, self.settings)
-        self.adapter = ADAPTERS[self.kind](self.settings)
+        self.declared = agent_kinds()[self.kind]
+        self.adapter = load(self.kind)(self.settings)
         self.state = AgentState(Home(settings.home), name)
         self._host_pass_env = settings.pass_env
 
     @property
     def argv(self) -> list[str]:
         """With the program's full path, so that a job's own PATH cannot swap it."""
-        program, *rest = self.settings.argv or [self.adapter.program or self.name]
+        program, *rest = self.settings.argv or [self.declared.program or self.name]
         path = self.settings.env.get("PATH") or os.environ.get("PATH", os.defpath)
         if not (found := shutil.which(os.path.expanduser(program), path=path)):
             raise AttemptError(
@@ -64,23 +62,23 @@ class Agent:
         """The variables that only this agent gets, and no setup or check."""
         return self._login().variables | self._given()
 
-    def furnish(self, config: Path, private: Path) -> dict[str, str]:
+    def install_login(self, config: Path, private: Path) -> dict[str, str]:
         """Give the agent a folder for its state, and its login.
 
         A login file goes in `private`, which does not outlast even an attempt that is killed.
         """
-        self.unfurnish(config)
-        if (name := self.adapter.login_file) and (content := self._login().file):
+        self.remove_login(config)
+        if (name := self.declared.login_file) and (content := self._login().file):
             (private / name).touch(0o600, exist_ok=False)
             (private / name).write_bytes(content)
             (config / name).symlink_to(private / name)
-        variable = self.adapter.config_variable
+        variable = self.declared.config_variable
         return self.credentials() | ({variable: str(config)} if variable else {})
 
-    def unfurnish(self, config: Path) -> None:
+    def remove_login(self, config: Path) -> None:
         """No worker may be running, or it could swap the folder for a link."""
         reclaim(config)
-        for name in filter(None, (self.adapter.login_file, *self.adapter.secret_files)):
+        for name in filter(None, (self.declared.login_file, *self.declared.secret_files)):
             files.remove(config / name)
 
     def login_fingerprint(self) -> str:
@@ -91,7 +89,7 @@ class Agent:
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def not_logged_in(self, cause: str = "") -> AttemptError:
-        words = (f"{self.name} is not logged in.", cause, self.adapter.login_advice)
+        words = (f"{self.name} is not logged in.", cause, self.declared.login_advice)
         return AttemptError(ErrorKind.NOT_LOGGED_IN, " ".join(filter(None, words)))
 
     def fingerprint(self) -> str:
@@ -107,24 +105,11 @@ class Agent:
         """Raises with the remedy where the agent could not do a job."""
         fingerprint, argv = self.fingerprint(), self.argv
         with tempfile.TemporaryDirectory(dir=self.state.folder()) as folder:
-            env = environment.from_host(self._host_pass_env) | self.furnish(
-                Path(folder, "config"), Path(folder)
-            )
-
-            def run(*args: str, check: bool = False) -> subprocess.CompletedProcess[str]:
-                options: dict[str, Any] = {"env": env, "cwd": folder, "timeout": PROBE_TIMEOUT}
-                return subprocess.run(
-                    [*argv, *args],
-                    input="",
-                    capture_output=True,
-                    text=True,
-                    errors="replace",
-                    check=check,
-                    **options,
-                )
-
+            env = environment.from_host(self._host_pass_env)
+            env |= self.install_login(Path(folder, "config"), Path(folder))
+            run, option = partial(_run, argv, folder, env), self.adapter.version_option
             try:
-                version = self.adapter.version(run)
+                version = run(option, check=True).stdout.strip() if option else None
                 logged_in = self.adapter.is_logged_in(run, env)
             except (OSError, subprocess.SubprocessError) as error:
                 said = f"{error} {getattr(error, 'stderr', None) or ''}".strip()
@@ -136,71 +121,82 @@ class Agent:
         self.state.remember(identity)
         return identity
 
+    def programs(self) -> list[str]:
+        """Returns the host's programs that the agent and its MCP servers start."""
+        return [name for name in self._named_files() if os.access(name, os.X_OK)]
+
+    def scripts(self) -> list[Path]:
+        """Returns the other files that their commands name, for a sandbox to show.
+
+        Each is shown alone, since its folder may hold anything. A script in `node_modules` needs
+        the packages beside it, so that whole folder is shown.
+        """
+        names = [name for name in self._named_files() if not os.access(name, os.X_OK)]
+        spellings = {*map(os.path.normpath, names), *map(os.path.realpath, names)}
+        return sorted({Path("".join(name.partition("/node_modules/")[:2])) for name in spellings})
+
+    def _named_files(self) -> list[str]:
+        words = self.argv
+        for server in self.settings.mcp.values():
+            words += [server.command or "", *server.args]
+        return [word for word in words if os.path.isabs(word) and os.path.isfile(word)]
+
     def _given(self) -> dict[str, str]:
-        adapter, settings = self.adapter, self.settings
-        given = environment.passed([*adapter.key_variables, *settings.pass_env]) | settings.env
-        variable = settings.token_variable or adapter.token_variable
-        if settings.token_file and variable:
+        """Returns the variables that come from the host's environment and from the settings."""
+        kind, settings = self.declared, self.settings
+        given = environment.passed([*kind.url_variables, *kind.key_variables, *settings.pass_env])
+        given |= settings.env
+        if settings.token_file and (variable := settings.token_variable or kind.token_variable):
             try:
-                given[variable] = Path(settings.token_file).read_text("utf-8-sig").strip()
-            except (OSError, ValueError) as error:
-                raise self.not_logged_in(f"Its token_file cannot be read: {error}.") from error
+                given[variable] = read_secret(settings.token_file, "Its token_file").strip()
+            except InputError as error:
+                raise self.not_logged_in(str(error)) from error
         return given
 
     def _login(self) -> Login:
-        """The user's own is lent only to an agent that is given no key."""
-        given = self._given()
-        keys = (name for name in self.adapter.key_variables if not name.endswith("_URL"))
-        return Login() if any(map(given.get, keys)) else self._lent_login()[0]
-
-    def users_login(self) -> Path | None:
-        adapter = self.adapter
-        own = os.environ.get(adapter.config_variable or "")
-        folder = Path(own) if own else Path.home() / adapter.config_folder
-        return folder / adapter.login_file if adapter.login_file else None
+        """Returns the user's own login, which is lent only to an agent that is given no key."""
+        has_key = any(map(self._given().get, self.declared.key_variables))
+        return Login() if has_key else self._lent_login()[0]
 
     def _lent_login(self) -> tuple[Login, str]:
-        """Or none, and why not."""
-        adapter = self.adapter
-        if not (path := self.users_login()):
+        """Returns what a job may have of the user's login, or an empty login and the reason."""
+        if not (path := _login_file(self.declared)):
             return Login(), ""
         try:
-            login = adapter.lend_login(json.loads(path.read_bytes()))
-        except FileNotFoundError:
-            return Login(), ""
-        except OSError as error:
-            return Login(), f"{path} cannot be read: {error.strerror}."
+            login = self.adapter.lend_login(_read_login(path))
+        except InputError as error:
+            return Login(), "" if isinstance(error.__cause__, FileNotFoundError) else str(error)
         except MALFORMED:
             return Login(), f"{path} holds no login."
         if login.expires <= time.time():
-            return (
-                Login(),
-                f"The login in {path} has expired: use {adapter.program} once to renew it.",
-            )
+            remedy = f"use {self.declared.program} once to renew it"
+            return Login(), f"The login in {path} has expired: {remedy}."
         return login, ""
-
-
-def programs_of(agent: Agent) -> list[str]:
-    return [name for name in _named_files(agent) if os.access(name, os.X_OK)]
-
-
-def scripts_of(agent: Agent) -> list[Path]:
-    """Each alone, since its folder may hold anything; but npm's need the packages beside them."""
-    names = (name for name in _named_files(agent) if not os.access(name, os.X_OK))
-    spellings = {spelling for n in names for spelling in (os.path.normpath(n), os.path.realpath(n))}
-    return sorted({Path("".join(name.partition("/node_modules/")[:2])) for name in spellings})
-
-
-def _named_files(agent: Agent) -> Iterator[str]:
-    words = agent.argv
-    for server in agent.settings.mcp.values():
-        words += [server.command or "", *server.args]
-    return (word for word in words if os.path.isabs(word) and os.path.isfile(word))
 
 
 def learn_agent_secrets(secrets: Redactor, settings: Settings) -> None:
     """Teaches a redactor the keys and logins of every agent on this host."""
-    for agent in (Agent(name, settings) for name in settings.all_agents):
-        learn_variables(secrets, environment.passed(agent.adapter.key_variables))
-        if login := agent.users_login():
-            learn_login(secrets, login)
+    for kind in (agent_kinds()[kind_of(*table)] for table in settings.all_agents.items()):
+        learn_variables(secrets, environment.passed(kind.url_variables + kind.key_variables))
+        if path := _login_file(kind):
+            with suppress(InputError, *MALFORMED):
+                learn_document(secrets, _read_login(path))
+
+
+def _login_file(kind: AgentKind) -> Path | None:
+    """Returns where the user's own login to this kind of agent would be."""
+    folder = os.environ.get(kind.config_variable or "") or Path.home() / kind.config_folder
+    return Path(folder, kind.login_file) if kind.login_file else None
+
+
+def _read_login(path: Path) -> Any:
+    return json.loads(read_secret(path, "The login", LARGEST_LOGIN))
+
+
+def _run(
+    argv: list[str], cwd: str, env: dict[str, str], *args: str, check: bool = False
+) -> subprocess.CompletedProcess[str]:
+    options: dict[str, Any] = {"cwd": cwd, "env": env, "check": check, "timeout": PROBE_TIMEOUT}
+    return subprocess.run(
+        [*argv, *args], input="", capture_output=True, errors="replace", **options
+    )

@@ -9,11 +9,13 @@ from fnmatch import fnmatchcase
 
 from executor.agents import events
 from executor.agents.adapter import Adapter
-from executor.agents.events import Event
+from executor.agents.events import MALFORMED, Event
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import AgentRun
 
 LONGEST_LINE = 8 * 2**20
+MOST_OPEN_CALLS = 1000
+LONGEST_SUMMARY = 200
 
 
 class Lines:
@@ -43,12 +45,8 @@ def events_in(adapter: Adapter, line: bytes) -> list[Event] | None:
     try:
         message = json.loads(line)
         return list(adapter.translate(message)) if isinstance(message, dict) else None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except MALFORMED:
         return None
-
-
-MOST_OPEN_CALLS = 1000
-LONGEST_SUMMARY = 200
 
 
 class Ledger:
@@ -66,8 +64,8 @@ class Ledger:
         self.turn_open = False
         self.turn_expected = True  # By the prompt, or by a background task that has ended.
         self.open_calls: dict[str, str] = {}
-        self.required_tasks: dict[str, str] = {}
-        self.watchers: dict[str, str] = {}
+        self.tasks: dict[str, str] = {}  # The command of each live background task, by id.
+        self.required_tasks: dict[str, str] = {}  # Those that are no `optional_watchers`.
         self.resets_at: float | None = None
         self._adapter, self._patterns = adapter, optional_watchers
         self._lines = Lines(longest_line)
@@ -105,10 +103,8 @@ class Ledger:
         if not self.heard:
             return AttemptError(ErrorKind.NO_OUTPUT)
         if self.turn_open or self._last_turn is None:
-            if self._unreadable_since_turn:
-                message = (
-                    f"{self._unreadable_since_turn} lines could not be read, and no result was."
-                )
+            if unreadable := self._unreadable_since_turn:
+                message = f"{unreadable} lines could not be read, and no result was."
                 return AttemptError(ErrorKind.STREAM_UNREADABLE, message)
             if not self.turn_open:
                 return AttemptError(ErrorKind.PROMPT_UNDELIVERED)
@@ -118,9 +114,8 @@ class Ledger:
         if not self._took_prompt:
             return AttemptError(ErrorKind.PROMPT_UNDELIVERED)
         if pending := [*self.required_tasks.values(), *self.open_calls.values()]:
-            return AttemptError(
-                ErrorKind.WORK_PENDING, f"Still running at exit: {some_of(pending)}."
-            )
+            message = f"Still running at exit: {some_of(pending)}."
+            return AttemptError(ErrorKind.WORK_PENDING, message)
         if self._cut_short:
             message = f"Stopped before they had finished: {some_of(self._cut_short)}."
             return AttemptError(ErrorKind.WORK_PENDING, message)
@@ -158,12 +153,11 @@ class Ledger:
         if not self.open_calls:  # Else the model itself may be stopping them.
             cut_short = [text for id, text in self.required_tasks.items() if id in stopped]
             self._cut_short = cut_short or self._cut_short
-        self.watchers = {
-            id: text
-            for id, text in live.items()
-            if any(fnmatchcase(text, p) for p in self._patterns)
-        }
-        self.required_tasks = {id: text for id, text in live.items() if id not in self.watchers}
+        self.tasks = live
+        self.required_tasks = {id: text for id, text in live.items() if self._is_required(text)}
+
+    def _is_required(self, command: str) -> bool:
+        return not any(fnmatchcase(command, pattern) for pattern in self._patterns)
 
     def _end_turn(self, turn: events.TurnEnded) -> None:
         run = self.run

@@ -4,9 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from executor.agents import events
+from executor.agents import NAMES, events, load
 from executor.agents.events import Event
-from executor.agents.installed import ADAPTERS
 from executor.agents.ledger import Lines, events_in
 from executor.config.agents import AgentSettings
 
@@ -22,7 +21,7 @@ class Narrator:
     """Each agent's messages differ from every other's, so it need not be told whose log it is."""
 
     def __init__(self) -> None:
-        self._adapters = [make(AgentSettings()) for make in ADAPTERS.values()]
+        self._adapters = [load(kind)(AgentSettings()) for kind in NAMES]
         self._lines = Lines()
         self._cost = 0.0
         self._conversation: str | None = None
@@ -47,9 +46,8 @@ class Narrator:
         match event:
             case events.TurnStarted(conversation, model) if conversation != self._conversation:
                 self._conversation = conversation
-                yield Told(
-                    "status", " with ".join(filter(None, [f"conversation {conversation}", model]))
-                )
+                using = f" with {model}" if model else ""
+                yield Told("status", f"conversation {conversation}{using}")
             case events.Said(text):
                 yield from (Told("said", line) for line in text.strip().splitlines())
             case events.ToolCalled(_, name, summary):
@@ -62,10 +60,10 @@ class Narrator:
             case events.TasksChanged(live):
                 yield Told("status", f"background tasks: {', '.join(live.values()) or 'none'}")
             case events.LimitNews(reached, resets_at):
-                when = resets_at and time.strftime(
-                    "; it resets at %H:%M", time.localtime(resets_at)
-                )
-                yield Told("problem", f"usage limit {'reached' if reached else 'near'}{when or ''}")
+                text = "usage limit reached" if reached else "usage limit near"
+                if resets_at:
+                    text += time.strftime("; it resets at %H:%M", time.localtime(resets_at))
+                yield Told("problem", text)
             case events.Trouble(text):
                 yield Told("problem", text)
             case events.TurnEnded():
@@ -82,5 +80,6 @@ class Narrator:
 
 def _excerpt(text: str) -> list[str]:
     lines = text.strip().splitlines()
-    rest = [f"... {len(lines) - RESULT_LINES} more lines"] * (len(lines) > RESULT_LINES)
-    return [line[:LONGEST_LINE] for line in lines[:RESULT_LINES]] + rest
+    if len(lines) > RESULT_LINES:
+        lines[RESULT_LINES:] = [f"... {len(lines) - RESULT_LINES} more lines"]
+    return [line[:LONGEST_LINE] for line in lines]

@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass, field
-from enum import StrEnum
+from functools import cache
 from typing import Annotated
 
+from executor.config.kinds import ANY_PROGRAM, AgentKindName, agent_kinds
 from executor.model.fields import Argument, Dollars, Flag, Line, Positive, Rule, VariableName, line
 from executor.model.job import Posture
 from executor.model.quantities import Duration
@@ -15,12 +16,6 @@ def _pattern(value: object) -> str:
         return re.compile(line(value)).pattern
     except re.error as error:
         raise ValueError(f"is not a regular expression: {error}") from None
-
-
-class AgentKind(StrEnum):
-    CLAUDE = "claude"
-    CODEX = "codex"
-    COMMAND = "command"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +44,8 @@ class Prices:
 
 @dataclass(frozen=True, kw_only=True)
 class AgentSettings:
-    kind: AgentKind | None = None  # By default the table's name, if that is a kind, else command.
+    # By default the table's name, if that is a kind, and else `command`.
+    kind: AgentKindName | None = None
     argv: list[Argument] = field(default_factory=list)
     model: Line | None = None
     posture: Posture = Posture.FULL
@@ -69,8 +65,19 @@ class AgentSettings:
     not_logged_in_pattern: Annotated[str, Rule(_pattern)] | None = None
 
 
-BUILT_IN = {kind.value: AgentSettings(kind=kind) for kind in (AgentKind.CLAUDE, AgentKind.CODEX)}
+@cache
+def built_in_agents() -> dict[str, AgentSettings]:
+    """Returns the agents that need no table in the settings, each with its defaults."""
+    return {name: AgentSettings(kind=name) for name, kind in agent_kinds().items() if kind.built_in}
 
 
-def kind_of(name: str, settings: AgentSettings) -> AgentKind:
-    return settings.kind or (AgentKind(name) if name in BUILT_IN else AgentKind.COMMAND)
+def kind_of(name: str, settings: AgentSettings) -> str:
+    """Returns the kind of the agent whose table has this name."""
+    return settings.kind or (name if name in agent_kinds() else ANY_PROGRAM)
+
+
+def __getattr__(name: str) -> dict[str, AgentSettings]:
+    """Keeps `BUILT_IN` working until its last user calls `built_in_agents`."""
+    if name == "BUILT_IN":
+        return built_in_agents()
+    raise AttributeError(name)

@@ -9,7 +9,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from executor.config.agents import BUILT_IN, AgentSettings
+from executor.config.agents import AgentSettings, built_in_agents
+from executor.config.kinds import NO_FORGE, ForgeKindName, forge_at, names_in
 from executor.model.fields import (
     MAX_LOCATION,
     Argument,
@@ -136,12 +137,6 @@ class SandboxUse(StrEnum):
         return self is SandboxUse.ALL or (self is SandboxUse.AGENTS and job.is_untrusted)
 
 
-class ForgeKind(StrEnum):
-    GITHUB = "github"
-    GITEA = "gitea"
-    NONE = "none"
-
-
 class MergeMethod(StrEnum):
     MERGE = "merge"
     SQUASH = "squash"
@@ -189,7 +184,7 @@ class RepoSettings:
         default_factory=dict
     )
     database: DatabaseSettings | None = None
-    forge: ForgeKind | None = None
+    forge: ForgeKindName | None = None
     forge_url: Line | None = None
     forge_token_file: Line | None = None
     merge_method: MergeMethod = MergeMethod.MERGE
@@ -209,19 +204,18 @@ class RepoSettings:
     protected: list[PathPattern] | None = None
 
     def __post_init__(self) -> None:
-        if self.forge in (ForgeKind.GITHUB, ForgeKind.GITEA) and not self.forge_token_file:
+        if self.forge not in (None, NO_FORGE) and not self.forge_token_file:
             raise ValueError("a forge needs a forge_token_file")
-        if self.forge_token_file and not self.forge and not GITHUB_URL.match(self.url):
-            raise ValueError(
-                'with a forge_token_file, say which it is: forge = "github" or "gitea"'
-            )
+        if self.forge_token_file and not self.forge and not self.forge_kind:
+            choices = " or ".join(f'"{name}"' for name in names_in("forge"))
+            raise ValueError(f"with a forge_token_file, say which it is: forge = {choices}")
 
     @property
-    def forge_kind(self) -> ForgeKind | None:
-        """With no token, even a repository on github.com is a plain remote."""
-        if self.forge is ForgeKind.NONE or not self.forge_token_file:
+    def forge_kind(self) -> str | None:
+        """Names the repository's forge. With no token, it is a plain remote wherever it lies."""
+        if self.forge == NO_FORGE or not self.forge_token_file:
             return None
-        return self.forge or ForgeKind.GITHUB
+        return self.forge or forge_at(self.url)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -265,14 +259,14 @@ class Settings:
     repos: dict[Line, RepoSettings] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in self.agents.keys() - BUILT_IN.keys():
-            if name.lower() in BUILT_IN:
+        for name in self.agents:
+            if name != name.lower() and name.lower() in built_in_agents():
                 raise ValueError(f"agents.{name}: did you mean '{name.lower()}'?")
 
     @property
     def all_agents(self) -> dict[str, AgentSettings]:
         """Returns the built-in agents and the configured ones, by name."""
-        return BUILT_IN | self.agents
+        return built_in_agents() | self.agents
 
     @property
     def repo_spellings(self) -> set[str]:

@@ -3,22 +3,22 @@
 import re
 import time
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urljoin, urlsplit
 
-from executor import __version__
 from executor.config.home import Home
 from executor.forge.rate_limit import LONGEST_WAIT, RateLimit, is_limited, pause_after, spent
-from executor.forge.request import Reply, Request, exchange
+from executor.forge.reply import Reply
+from executor.http_request import Session
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process.clock import now
+from executor.secrets.files import read_forge_token
 
 DEADLINE = 60.0  # For one call, with all its pages, redirects and retries.
 RETRY_PAUSES = (0.25, 1.0)
 MAX_REDIRECTS = 5
 MAX_PAGES = 200
+MAX_BODY = 32 * 2**20
 LOG_TAIL = 64 * 2**10
 
 Query = Mapping[str, str | int]
@@ -27,6 +27,22 @@ Query = Mapping[str, str | int]
 def segment(text: str) -> str:
     """Text as one segment of a path, whatever it holds."""
     return quote(text, safe="", errors="surrogateescape")
+
+
+class Request(NamedTuple):
+    """Describes one request, so that it can be repeated or redirected."""
+
+    method: str
+    url: str
+    body: object = None  # Sent as JSON.
+    tail: int | None = None  # Keep only so many of the reply's last bytes.
+
+    def send(self, headers: Mapping[str, str], deadline: float) -> Reply:
+        """Sends it once, and raises `OSError` unless a whole reply arrives by the deadline."""
+        with Session(MAX_BODY) as session:
+            session.auth = lambda prepared: prepared  # With none, `.netrc` would replace the token.
+            options = {"headers": headers, "json": self.body}
+            return Reply(*session.fetch(self.method, self.url, deadline, self.tail, **options))
 
 
 class Api:
@@ -41,8 +57,7 @@ class Api:
         deadline: float = DEADLINE,
     ) -> None:
         self._root, self._token_file, self._home = root, token_file, home
-        self._headers = {"User-Agent": f"executor/{__version__}", **(headers or {})}
-        self._deadline = deadline
+        self._headers, self._deadline = headers or {}, deadline
 
     def get(self, path: str, query: Query | None = None) -> Any:
         return self.send("GET", path, query=query).json()
@@ -57,8 +72,9 @@ class Api:
         allow: Collection[int] = (),
     ) -> Reply:
         """Raises for any status that is neither a success nor in `allow`."""
-        request = Request(method, self._url(path, query), self._headers, body)
-        return self._call(request, allow, now() + self._deadline)
+        return self._call(
+            Request(method, self._url(path, query), body), allow, now() + self._deadline
+        )
 
     def pages(
         self,
@@ -71,7 +87,7 @@ class Api:
         """Each item of a list, which may lie under `key`. A status in `allow` means no list."""
         url, deadline = self._url(path, query), now() + self._deadline
         for page in range(MAX_PAGES):
-            reply = self._call(Request("GET", url, self._headers), () if page else allow, deadline)
+            reply = self._call(Request("GET", url), () if page else allow, deadline)
             if not reply.ok:
                 return
             yield from (reply.json()[key] if key else reply.json()) or []
@@ -83,7 +99,7 @@ class Api:
 
     def tail(self, path: str) -> str | None:
         """The end of a log, which may be stored on another server. None if it is not to be had."""
-        request = Request("GET", self._url(path), self._headers, tail=LOG_TAIL)
+        request = Request("GET", self._url(path), tail=LOG_TAIL)
         reply = self._call(request, (403, 404, 410), now() + self._deadline)
         return reply.body.decode("utf-8-sig", errors="replace") if reply.ok else None
 
@@ -95,7 +111,7 @@ class Api:
         what = f"{request.method} {request.url}"
         for _ in range(MAX_REDIRECTS):
             try:
-                reply = self._persist(request, deadline)
+                reply = self._with_retries(request, deadline)
             except OSError as error:
                 # The address of a stored log is itself a credential.
                 cause = re.sub(r"\?\S+", "", str(error)) or "no full reply in time"
@@ -104,13 +120,13 @@ class Api:
                 return reply
             if reply.status not in (301, 302, 303, 307, 308) or "location" not in reply.headers:
                 raise refusal(reply, what)
-            request = replace(request, url=urljoin(request.url, reply.headers["location"]))
+            request = request._replace(url=urljoin(request.url, reply.headers["location"]))
             if not request.tail and not self._is_ours(request.url):
                 message = f"{what} redirects to {_origin(request.url)}. Is forge_url right?"
                 raise AttemptError(ErrorKind.FORGE_REFUSED, message)
         raise AttemptError(ErrorKind.FORGE_UNAVAILABLE, f"{what} redirects without end.")
 
-    def _persist(self, request: Request, deadline: float) -> Reply:
+    def _with_retries(self, request: Request, deadline: float) -> Reply:
         """A write is repeated only after a rate limit, which says that it had no effect."""
         repeatable = request.method in ("GET", "PATCH")
         for pause in RETRY_PAUSES:
@@ -129,12 +145,12 @@ class Api:
 
     def _once(self, request: Request, deadline: float) -> Reply:
         if not self._is_ours(request.url):
-            return exchange(request, deadline)
-        token = self._token()
+            return request.send(self._headers, deadline)
+        # It is read for each request, since short-lived tokens are replaced while a job runs.
+        token = read_forge_token(self._token_file)
         limit = RateLimit(self._home, _origin(self._root), token)
         limit.obey(deadline)
-        headers = {**request.headers, "Authorization": f"Bearer {token}"}
-        reply = exchange(replace(request, headers=headers), deadline)
+        reply = request.send({**self._headers, "Authorization": f"Bearer {token}"}, deadline)
         if pause := pause_after(reply):
             limit.remember(pause)
             if is_limited(reply):
@@ -143,18 +159,6 @@ class Api:
 
     def _is_ours(self, url: str) -> bool:
         return url.startswith(f"{_origin(self._root)}/")
-
-    def _token(self) -> str:
-        """Read for each request, since short-lived tokens are replaced while a job runs."""
-        try:
-            token = Path(self._token_file).read_bytes().strip()
-        except OSError as error:
-            message = f"Cannot read forge_token_file {self._token_file}: {error.strerror}."
-            raise AttemptError(ErrorKind.FORGE_REFUSED, message) from None
-        if not re.fullmatch(rb"[!-~]+", token):
-            message = f"forge_token_file {self._token_file} must hold a token and nothing else."
-            raise AttemptError(ErrorKind.FORGE_REFUSED, message)
-        return token.decode()
 
 
 def refusal(reply: Reply, what: str) -> AttemptError:

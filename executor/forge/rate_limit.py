@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from filelock import FileLock
 
 from executor.config.home import Home
-from executor.forge.request import Reply
+from executor.forge.reply import Reply
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process.clock import now
 from executor.process.files import write_durably

@@ -3,98 +3,15 @@
 Which repository on which server the settings mean.
 """
 
-import functools
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar
-from urllib.parse import unquote, urlsplit
+from typing import Any
 
-from executor.config.settings import RepoSettings
+from executor.forge.address import Address
 from executor.forge.api import Api
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.pull import Issue, Pull, PullState
 
-SCP_LIKE = re.compile(r"(?:[^/@]+@)?(\[[^/]+\]|[^/:]+):(?!//)(.*)")
-
-
-@dataclass(frozen=True)
-class Address:
-    site: str  # Of the web pages, with any sub-path and no final slash.
-    owner: str
-    name: str
-
-    @property
-    def full_name(self) -> str:
-        return f"{self.owner}/{self.name}"
-
-
-def locate(repo: RepoSettings) -> Address:
-    """`forge_url` is the site. Where `url` names no repository there, it ends in /OWNER/NAME."""
-    try:
-        address = _address(*_split(repo.url))
-        if repo.forge_url:
-            address = _overridden(address, repo.forge_url)
-    except ValueError as error:
-        raise AttemptError(ErrorKind.FORGE_REFUSED, f"Bad url or forge_url: {error}.") from None
-    if address is None:
-        raise AttemptError(
-            ErrorKind.FORGE_REFUSED,
-            "The url names no repository on a forge. Set forge_url to https://HOST/OWNER/NAME.",
-        )
-    return address
-
-
-def _overridden(address: Address | None, forge_url: str) -> Address | None:
-    if not forge_url.lower().startswith(("http://", "https://")):
-        raise ValueError("forge_url must start with https:// or http://")
-    origin, path = _split(forge_url)
-    if path[-2:] in (["api", "v1"], ["api", "v3"]):
-        path = path[:-2]
-    elif len(path) >= 2 and not (address and address.site.endswith("/".join(["", *path]))):
-        return _address(origin, path)
-    return address and Address("/".join([origin, *path]), address.owner, address.name)
-
-
-def _split(url: str) -> tuple[str, list[str]]:
-    """The web origin, without credentials, and the path's segments. A local path has neither."""
-    if scp := SCP_LIKE.fullmatch(url):
-        url = f"ssh://{scp[1]}/{scp[2]}"
-    parts = urlsplit(url)
-    if not parts.hostname or parts.scheme == "file":
-        return "", []
-    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
-    path = [segment for segment in parts.path.split("/") if segment]
-    if parts.scheme not in ("http", "https"):
-        return f"https://{host}", path
-    return f"{parts.scheme}://{host}{f':{parts.port}' if parts.port else ''}", path
-
-
-def _address(origin: str, path: list[str]) -> Address | None:
-    if len(path) < 2:
-        return None
-    *prefix, owner, name = path
-    return Address("/".join([origin, *prefix]), unquote(owner), unquote(name).removesuffix(".git"))
-
-
 Json = dict[str, Any]
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
-def reads_replies(method: Callable[P, T]) -> Callable[P, T]:
-    """A reply of the wrong shape is the forge's fault."""
-
-    @functools.wraps(method)
-    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
-        try:
-            return method(*args, **kwargs)
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            message = f"The forge's reply for {method.__name__} makes no sense: {error!r}"
-            raise AttemptError(ErrorKind.FORGE_UNAVAILABLE, message) from error
-
-    return guarded
 
 
 class RestForge(ABC):
@@ -108,7 +25,6 @@ class RestForge(ABC):
     def create_pull(self, fields: Json, draft: bool) -> Json:
         """`fields` holds head, base, title and body."""
 
-    @reads_replies
     def check_access(self) -> None:
         reply, name = self.api.send("GET", "", allow=[404]), self.address.full_name
         if not reply.ok:
@@ -122,17 +38,14 @@ class RestForge(ABC):
     def may_push(self, repository: Json) -> bool:
         return bool(repository["permissions"]["push"])
 
-    @reads_replies
     def issue(self, number: int) -> Issue:
         data = self.api.get(f"/issues/{number}")
         body = data.get("body") or ""
         return Issue(number=data["number"], url=data["html_url"], title=data["title"], body=body)
 
-    @reads_replies
     def pull(self, number: int) -> Pull:
         return self.read_pull(self.api.get(f"/pulls/{number}"))
 
-    @reads_replies
     def open_pull(self, *, branch: str, base: str, title: str, body: str, draft: bool) -> Pull:
         fields = {"head": branch, "base": base, "title": title, "body": body}
         try:
@@ -142,11 +55,8 @@ class RestForge(ABC):
                 return found
             raise
 
-    @reads_replies
     def update_pull(self, number: int, *, body: str | None = None, base: str | None = None) -> Pull:
-        fields = {
-            k: value for k, value in {"body": body, "base": base}.items() if value is not None
-        }
+        fields = {k: v for k, v in {"body": body, "base": base}.items() if v is not None}
         return self.read_pull(self.api.send("PATCH", f"/pulls/{number}", fields).json())
 
     def read_pull(self, data: Json) -> Pull:

@@ -4,17 +4,14 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 from urllib.parse import unquote
 
-import msgspec
-
 from executor.config.settings import Secret, Settings
-from executor.model.errors import AttemptError, ErrorKind
+from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.process import environment
+from executor.secrets.files import read_secret
 from executor.secrets.redactor import Redactor
 
-LARGEST_SECRET = 2**16
 SECRET_NAME = re.compile(
     r"(?i)(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|AUTHORIZATION|COOKIE|KEY"
     r"|(^|_)(PASS|PAT|AUTH))S?(_|$)"
@@ -35,8 +32,8 @@ def learn_host_secrets(secrets: Redactor, settings: Settings, repo: str | None) 
         files += (secret.file for secret in settings.repo(repo).secrets.values())
         files += (each.forge_token_file for each in settings.repos.values())
     for file in filter(None, files):
-        with suppress(OSError, ValueError):
-            secrets.add(_read(Path(file)))
+        with suppress(InputError):
+            secrets.add(read_secret(file, "A secret"))
 
 
 def secrets_in_settings(settings: Settings) -> list[str]:
@@ -69,11 +66,13 @@ def _secret_values(variables: Mapping[str, str]) -> Iterator[str]:
             yield value.removeprefix("Bearer ")
 
 
-def learn_login(secrets: Redactor, file: Path) -> None:
-    """Learns the secret values in an agent's JSON login file."""
-    with suppress(OSError, ValueError, RecursionError):
-        for name, value in _named_strings(msgspec.json.decode(_read(file))):
-            learn_variables(secrets, {name: value})
+def learn_document(secrets: Redactor, value: object, name: str = "") -> None:
+    """Teaches a redactor the values with secret names in parsed JSON, such as an agent's login."""
+    if isinstance(value, str):
+        learn_variables(secrets, {name: value})
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            learn_document(secrets, item, key)
 
 
 def read_secrets(secrets: Redactor, wanted: Mapping[str, Secret]) -> dict[str, str]:
@@ -81,39 +80,18 @@ def read_secrets(secrets: Redactor, wanted: Mapping[str, Secret]) -> dict[str, s
     values = {}
     for name, secret in wanted.items():
         try:
-            values[name] = _read(Path(secret.file))
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or error
-            message = f"The secret {name} cannot be read from {secret.file}: {cause}."
-            raise AttemptError(ErrorKind.SECRET_MISSING, message) from error
-        secrets.add(values[name])
-        for password in _passwords_in_urls(values[name]):
-            secrets.add(password)
+            text = read_secret(secret.file, f"The secret {name}")
+        except InputError as error:
+            raise AttemptError(ErrorKind.SECRET_MISSING, str(error)) from error
+        # OpenSSH refuses a key that lacks its last line end.
+        values[name] = f"{text}\n" if "\n" in text else text
+        for value in (text, *_passwords_in_urls(text)):
+            secrets.add(value)
     return values
-
-
-def _read(file: Path) -> str:
-    # Opening a named pipe would otherwise wait for a writer.
-    with open(file, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as held:
-        content = held.read(LARGEST_SECRET + 1) or b""
-    if len(content) > LARGEST_SECRET or b"\0" in content:
-        raise ValueError(f"a variable holds at most {LARGEST_SECRET // 2**10} KiB, and no NUL")
-    if not (text := os.fsdecode(content).removeprefix("\ufeff").rstrip("\r\n")):
-        raise ValueError("it is empty")
-    # OpenSSH refuses a key that lacks its last line end.
-    return f"{text}\n" if "\n" in text else text
 
 
 def _passwords_in_urls(text: str) -> Iterator[str]:
     for scheme, user, password in URL_LOGIN.findall(text) if "@" in text else ():
         is_token = scheme.startswith("http") and len(user) >= SHORTEST_TOKEN_AS_USER
-        for secret in filter(None, [password, user * is_token]):
+        for secret in filter(None, [password, user] if is_token else [password]):
             yield from (secret, unquote(secret))
-
-
-def _named_strings(value: object, name: str = "") -> Iterator[tuple[str, str]]:
-    if isinstance(value, str):
-        yield name, value
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from _named_strings(item, key)

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from executor.config.kinds import DEFAULT_GIT_USER, declared_forge
 from executor.config.settings import RepoSettings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process.child import Child, Command, Sink
 from executor.process.clock import NEVER, now
 from executor.process.scope import Scope
 from executor.sandbox.bwrap import Sandbox
+from executor.secrets.files import read_forge_token
 
 # Whoever started the supervisor may have been inside a repository, as a hook is.
 REPOSITORY_VARIABLES = re.compile(
@@ -123,16 +125,15 @@ class Git:
 
 
 def git_credentials(repo: RepoSettings) -> dict[str, str]:
-    """Variables, so that the token is in no file and on no command line."""
+    """Returns the variables with which git logs in over HTTP using the forge's token.
+
+    They are variables so that the token is in no file and on no command line.
+    """
     url = urlsplit(repo.url) if repo.url.startswith(("http://", "https://")) else None
     if not (url and repo.forge_token_file) or url.password:
         return {}
-    try:
-        token = Path(repo.forge_token_file).read_text("utf-8-sig").strip()
-    except (OSError, ValueError) as error:
-        message = f"The forge_token_file cannot be read: {error}"
-        raise AttemptError(ErrorKind.FORGE_REFUSED, message) from error
-    login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
+    user = declared_forge(repo.forge_kind).git_user if repo.forge_kind else DEFAULT_GIT_USER
+    login = base64.b64encode(f"{user}:{read_forge_token(repo.forge_token_file)}".encode()).decode()
     at = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
     return {
         "GIT_CONFIG_COUNT": str(at + 1),

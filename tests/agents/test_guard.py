@@ -5,6 +5,7 @@ from pathspec import GitIgnoreSpec
 
 from executor.agents.guard import refusal
 from executor.agents.guard.hook import LARGEST_EVENT, objection
+from executor.agents.guard.launcher import rules
 
 PUSHES = [
     "git push",
@@ -141,7 +142,7 @@ def ask(repository):
     def ask(tool, folder=".", **fields):
         event = {"tool_name": tool, "tool_input": fields, "cwd": str(repository / folder)}
         protected = ["./ci/", "*.lock", str(repository.parent / "host.toml")]
-        return objection(json.dumps(event).encode(), protected)
+        return objection(json.dumps(event).encode(), protected, rules())
 
     return ask
 
@@ -219,7 +220,7 @@ def test_an_mcp_tool_is_judged_by_its_name(ask, tool, reason):
     ],
 )
 def test_a_malformed_event_is_refused(event):
-    assert "could not be checked" in objection(event, [])
+    assert "could not be checked" in objection(event, [], rules())
 
 
 def test_an_oversized_event_is_refused(ask):
@@ -234,5 +235,16 @@ def test_patterns_protect_what_they_protect_at_commit_time(repository, patterns)
     given = [f".{pattern}" if pattern.startswith("/") else pattern for pattern in patterns]
     for name in ("a.yml", "ci/a.yml", "ci/b/c.yml", "src/ci/d", "cinema/e"):
         event = {"tool_name": "Write", "tool_input": {"file_path": name}, "cwd": str(repository)}
-        refused = objection(json.dumps(event).encode(), given) is not None
+        refused = objection(json.dumps(event).encode(), given, rules()) is not None
         assert refused == GitIgnoreSpec.from_lines(patterns).match_file(name), name
+
+
+def test_the_asking_agents_own_declaration_decides_what_a_shared_name_means(repository):
+    tools, settings_files = rules()
+    tools["other"] = {"Write": ("write", ("paths",), "")}
+    call = {"tool_name": "Write", "tool_input": {"file_path": "a", "paths": ["a", "link"]}}
+    event = json.dumps(call | {"cwd": str(repository)}).encode()
+
+    assert objection(event, ["--agent=claude"], (tools, settings_files)) is None
+    assert "link is protected" in objection(event, ["--agent=other"], (tools, settings_files))
+    assert "could not be checked" in objection(event, ["--agent=unknown"], (tools, settings_files))

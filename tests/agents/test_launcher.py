@@ -47,7 +47,7 @@ def test_neither_repository_nor_environment_decides_what_runs(guard, tmp_path):
 def test_another_build_at_an_awkward_path_gets_a_launcher_of_its_own(guard, tmp_path):
     build = tmp_path / 'it\'s "a" $build é'
     shutil.copytree(Path(executor.__file__).parent, build / "executor")
-    (build / "executor/agents/guard/hook.py").write_text("def main(): print('the other build')")
+    (build / "executor/agents/guard/hook.py").write_text("def main(_): print('the other build')")
     install = (
         "import sys, pathlib; from executor.agents.guard.launcher import Home, ensure_launcher; "
         "print(ensure_launcher(Home(pathlib.Path(sys.argv[1]))).name)"

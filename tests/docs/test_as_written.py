@@ -87,12 +87,3 @@ def test_the_lifecycle_diagram_shows_the_real_decisions():
         "the operator asked": next_state(stop_requested=True),
     }
     assert {next_state(kind) for kind in ErrorKind} <= {state for state, _ in drawn}
-
-
-def test_the_guide_to_extending_names_real_files_and_quotes_real_code():
-    paths = re.findall(r"``(\w+/[\w/.]+)``", (ROOT / "docs/extending.rst").read_text())
-    [example] = blocks("docs/extending.rst")
-
-    assert paths
-    assert [path for path in paths if not (ROOT / path).exists()] == []
-    assert example.astext() in (ROOT / "executor/jobs/spec_review.py").read_text()

@@ -4,7 +4,7 @@ from typing import Protocol
 import pytest
 
 from executor.config.home import Home
-from executor.config.settings import ForgeKind, RepoSettings
+from executor.config.settings import RepoSettings
 from executor.forge import open_forge
 
 WORLDS = {"github": "GitHubWorld", "gitea": "GiteaWorld"}
@@ -52,7 +52,7 @@ def world(request, tmp_path):
 @pytest.fixture
 def connect(world, tmp_path):
     def connect(**changes):
-        table = world.settings | {"forge": ForgeKind(world.settings["forge"])} | changes
+        table = world.settings | changes
         return open_forge(RepoSettings(**table), Home(tmp_path / "home"))
 
     return connect

@@ -4,7 +4,7 @@ import pytest
 import requests
 
 from executor.config.home import Home
-from executor.config.settings import ForgeKind, MergeMethod, RepoSettings
+from executor.config.settings import MergeMethod, RepoSettings
 from executor.forge import open_forge
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.pull import CiState, PullState
@@ -24,7 +24,7 @@ jobs:
 def connect_as(gitea, tmp_path):
     def connect(user=BOT, url=gitea.public_url):
         token = str(gitea.token_of(user))
-        repo = RepoSettings(url=url, forge=ForgeKind.GITEA, forge_token_file=token)
+        repo = RepoSettings(url=url, forge="gitea", forge_token_file=token)
         return open_forge(repo, Home(tmp_path / "home"))
 
     return connect

@@ -5,7 +5,7 @@ import requests
 
 from executor.config.settings import MergeMethod
 from executor.forge.api import LOG_TAIL
-from executor.forge.github import api_root
+from executor.forge.github.adapter import api_root
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.pull import PullState
 from tests.support.github import LOST, GitHubWorld

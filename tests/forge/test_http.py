@@ -7,10 +7,9 @@ import pytest
 
 from executor.config.home import Home
 from executor.config.settings import RepoSettings
-from executor.forge import api as http
-from executor.forge import request as wire
-from executor.forge.github import GitHub
-from executor.forge.rest import Address, locate
+from executor.forge import open_forge
+from executor.forge.address import Address, locate
+from executor.forge.api import Api
 from executor.model.errors import AttemptError, ErrorKind
 from tests.support.github_loopback import Answer, Loopback
 
@@ -23,9 +22,9 @@ def serve():
 
 @pytest.fixture
 def api(tmp_path, monkeypatch):
-    monkeypatch.setattr(http, "RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr("executor.forge.api.RETRY_PAUSES", (0, 0))
     (token := tmp_path / "token").write_text("s3cret\n")
-    return lambda server, **more: http.Api(f"{server.url}/r", str(token), Home(tmp_path), **more)
+    return lambda server, **more: Api(f"{server.url}/r", str(token), Home(tmp_path), **more)
 
 
 def failure(call, *args):
@@ -81,9 +80,11 @@ def test_a_server_that_drips_bytes_meets_the_deadline(serve, api, start):
         (Answer(302, headers={"Location": "/again"}), "without end"),
     ],
 )
-def test_an_unusable_reply_is_the_forges_fault(serve, api, monkeypatch, answer, words):
-    monkeypatch.setattr(wire, "MAX_BODY", 1000)
-    error = failure(GitHub(api(serve(lambda _: answer)), Address("", "o", "n")).pull, 1)
+def test_an_unusable_reply_is_the_forges_fault(serve, api, tmp_path, monkeypatch, answer, words):
+    monkeypatch.setattr("executor.forge.api.MAX_BODY", 1000)
+    url, token = f"{serve(lambda _: answer).url}/o/n", str(tmp_path / "token")
+    repo = RepoSettings(url=url, forge="github", forge_token_file=token)
+    error = failure(open_forge(repo, Home(tmp_path)).pull, 1)
     assert error.kind is ErrorKind.FORGE_UNAVAILABLE
     assert words in error.message
 

@@ -5,19 +5,12 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from math import inf
 from pathlib import Path
 from typing import Any
 
 from executor.agents import events
-from executor.agents.adapter import (
-    Adapter,
-    Capability,
-    Launch,
-    LaunchRequest,
-    Login,
-    Run,
-    claude_login,
-)
+from executor.agents.adapter import Adapter, Capability, Launch, LaunchRequest, Login, Run
 from executor.agents.claude.stream import ClaudeStream
 from executor.agents.events import Event
 from executor.agents.job_home import own_files
@@ -37,26 +30,23 @@ IMPORT = re.compile(r"(?<!\S)@((?:\\ |\S)+)")
 
 class Claude(Adapter):
     capabilities = frozenset(Capability)
-    program = "claude"
+    postures = frozenset(Posture)
     holds_stdin = True
-    key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "CLAUDE_CODE_OAUTH_TOKEN")
-    token_variable = "CLAUDE_CODE_OAUTH_TOKEN"
-    config_variable = "CLAUDE_CONFIG_DIR"
-    config_folder = ".claude"
-    login_file = ".credentials.json"
-    login_advice = (
-        "Run `claude auth login` as the executor's user, or put the output of `claude setup-token` "
-        "in the agent's token_file, or set ANTHROPIC_API_KEY."
-    )
+    silence_timeout = 600.0
+    version_option = "--version"
 
     def __init__(self, settings: AgentSettings) -> None:
-        self.settings = settings
+        super().__init__(settings)
         self._guard = ""
         self._trial_fault: str | None = "it runs no hooks, as under --bare or --safe-mode"
         self._stream = ClaudeStream()
 
     def lend_login(self, stored: dict[str, Any]) -> Login:
-        return claude_login(stored)
+        account = stored["claudeAiOauth"]
+        variables = {"CLAUDE_CODE_OAUTH_TOKEN": account["accessToken"].strip()}
+        if plan := account.get("subscriptionType"):
+            variables["CLAUDE_CODE_SUBSCRIPTION_TYPE"] = str(plan)
+        return Login(variables=variables, expires=(account.get("expiresAt") or inf) / 1000)
 
     def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
         return run("auth", "status").returncode == 0

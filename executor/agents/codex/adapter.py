@@ -5,6 +5,7 @@ Codex's own record of a conversation, which has the token counts that its stream
 Codex tells of its failures in prose alone.
 """
 
+import base64
 import json
 import os
 import re
@@ -13,53 +14,24 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
+from math import inf
 from pathlib import Path
 from typing import Any
 
 from executor.agents import events
-from executor.agents.adapter import (
-    Adapter,
-    Capability,
-    Launch,
-    LaunchRequest,
-    Login,
-    Run,
-    codex_login,
-)
-from executor.agents.codex import guard_check
-from executor.agents.codex.config import KEY_VARIABLES, write_config
-from executor.agents.events import Event
+from executor.agents.adapter import Adapter, Capability, Launch, LaunchRequest, Login, Run
+from executor.agents.codex import KIND, guard_check
+from executor.agents.codex.config import write_config
+from executor.agents.events import MALFORMED, Event
 from executor.agents.job_home import own_files, read_end
 from executor.config.agents import AgentSettings
 from executor.model.errors import AttemptError, ErrorKind, some_of
+from executor.model.job import Posture
 
 COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens")
-SEARCHED = 16 * 2**20  # Of a record's end. The totals are written again after every answer.
-
-
-def session_files(config: Path, conversation: str) -> list[Path]:
-    records = own_files(config, "sessions/*/*/*/*.jsonl")
-    return [path for path in records if conversation in path.name]
-
-
-def tokens_in(usage: dict[str, Any]) -> Counter[str]:
-    return Counter({name: int(usage.get(name, 0)) for name in COUNTS})
-
-
-def tokens_so_far(config: Path, conversation: str) -> Counter[str]:
-    """Over all the attempts that have had a part in the conversation."""
-    total: Counter[str] = Counter()
-    for path in session_files(config, conversation):
-        with suppress(OSError):
-            for line in read_end(path, SEARCHED).splitlines():
-                if b'"total_token_usage"' in line:
-                    with suppress(ValueError, LookupError, TypeError, AttributeError):
-                        total = tokens_in(json.loads(line)["payload"]["info"]["total_token_usage"])
-    return total
-
-
-# The first that matches decides.
-KINDS = {
+SEARCHED = 16 * 2**20  # Bytes at a session file's end. Each answer writes the totals again.
+# Codex reports its failures only in prose. The first pattern that matches decides.
+FAILURES = {
     r"status:? 401|Missing environment variable|[Nn]ot logged in|(log|sign) in again": (
         ErrorKind.NOT_LOGGED_IN
     ),
@@ -73,59 +45,36 @@ RESET = re.compile(
     rf"[Tt]ry again at (?:(?P<month>{'|'.join(MONTHS)}) (?P<day>\d+)\w\w, (?P<year>\d+) )?"
     r"(?P<hour>\d+):(?P<minute>\d+) (?P<half>[AP])M"
 )
-
-
-def failure_in(text: str) -> AttemptError:
-    kinds = (kind for pattern, kind in KINDS.items() if re.search(pattern, text))
-    return AttemptError(next(kinds, ErrorKind.AGENT_ERROR), text)
-
-
-def reset_in(text: str, now: datetime) -> float | None:
-    """The end of the minute that is named, since Codex drops the seconds. No date means today."""
-    if not (found := RESET.search(text)):
-        return None
-    hour = int(found["hour"]) % 12 + 12 * (found["half"] == "P")
-    try:
-        moment = now.replace(hour=hour, minute=int(found["minute"]), second=0, microsecond=0)
-        if month := found["month"]:
-            moment = moment.replace(int(found["year"]), MONTHS.index(month) + 1, int(found["day"]))
-    except ValueError:
-        return None
-    return (moment + timedelta(minutes=1)).timestamp()
-
-
 TOOL_ITEMS = ("command_execution", "file_change", "mcp_tool_call", "web_search")
 
 
 class Codex(Adapter):
-    program = "codex"
-    key_variables = (*KEY_VARIABLES, "OPENAI_BASE_URL")
-    token_variable = "CODEX_API_KEY"
-    config_variable = "CODEX_HOME"
-    config_folder = ".codex"
-    login_file = "auth.json"
-    secret_files = (login_file, "config.toml")
-    login_advice = (
-        "Run `codex login` as the executor's user, or put a key in the agent's token_file, "
-        "or set OPENAI_API_KEY."
-    )
+    capabilities = frozenset(Capability) - {Capability.BACKGROUND_TASKS, Capability.COST}
+    postures = frozenset(Posture)
+    silence_timeout = 600.0
+    version_option = "--version"
 
     def __init__(self, settings: AgentSettings) -> None:
-        self.settings = settings
-        lacking = [Capability.BACKGROUND_TASKS, *[Capability.COST] * (not settings.prices)]
-        self.capabilities = frozenset(Capability).difference(lacking)
+        super().__init__(settings)
+        if settings.prices:
+            self.capabilities |= {Capability.COST}
         self._config: Path | None = None
         self._thread = ""
         self._counted: Counter[str] = Counter()  # Codex's totals run on through a resume.
         self._zone = UTC
 
     def lend_login(self, stored: dict[str, Any]) -> Login:
-        return codex_login(stored)
+        if not (given := stored.get("tokens")) or stored.get("auth_mode") == "apikey":
+            return Login(variables={"CODEX_API_KEY": stored["OPENAI_API_KEY"].strip()})
+        tokens = {name: given.get(name) for name in ("id_token", "access_token", "account_id")}
+        tokens["refresh_token"] = ""
+        lent = {"tokens": tokens, "last_refresh": stored.get("last_refresh")}
+        return Login(file=json.dumps(lent).encode(), expires=_expiry_of(tokens["access_token"]))
 
     def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
         """Another provider may need no key."""
         has_own_provider = any("provider" in w or w == "--oss" for w in self.settings.argv[1:])
-        is_set_up = has_own_provider or any(env.get(name) for name in self.key_variables)
+        is_set_up = has_own_provider or any(map(env.get, KIND.key_variables + KIND.url_variables))
         return is_set_up or run("login", "status").returncode == 0
 
     def has_conversation(self, config: Path, conversation: str) -> bool:
@@ -136,14 +85,9 @@ class Codex(Adapter):
         given = {**os.environ, **self.settings.env}
         write_config(request, self.settings.mcp, given.get("OPENAI_BASE_URL"))
         self._config = request.config
-        gate = [
-            os.path.realpath(sys.executable),
-            "-I",
-            "-S",
-            os.path.realpath(guard_check.__file__),
-        ]
-        argv = [*gate, request.guard, *request.argv, "--", "exec", "--json"]
-        # The gate has made sure that the guard is the only hook to be trusted by this.
+        python, script = map(os.path.realpath, (sys.executable, guard_check.__file__))
+        argv = [python, "-I", "-S", script, request.guard, *request.argv, "--", "exec", "--json"]
+        # Trusting every hook is safe, since that script makes sure that the guard is the only one.
         argv += ["--skip-git-repo-check", "--dangerously-bypass-hook-trust"]
         if request.model:
             argv.append(f"--model={request.model}")
@@ -209,3 +153,49 @@ def _summary(item: dict[str, Any]) -> str:
         case "mcp_tool_call":
             return f"{item['server']}.{item['tool']}"
     return str(item.get("command") or item.get("query") or "")
+
+
+def session_files(config: Path, conversation: str) -> list[Path]:
+    records = own_files(config, "sessions/*/*/*/*.jsonl")
+    return [path for path in records if conversation in path.name]
+
+
+def tokens_in(usage: dict[str, Any]) -> Counter[str]:
+    return Counter({name: int(usage.get(name, 0)) for name in COUNTS})
+
+
+def tokens_so_far(config: Path, conversation: str) -> Counter[str]:
+    """Over all the attempts that have had a part in the conversation."""
+    total: Counter[str] = Counter()
+    for path in session_files(config, conversation):
+        with suppress(OSError):
+            for line in read_end(path, SEARCHED).splitlines():
+                if b'"total_token_usage"' in line:
+                    with suppress(*MALFORMED):
+                        total = tokens_in(json.loads(line)["payload"]["info"]["total_token_usage"])
+    return total
+
+
+def failure_in(text: str) -> AttemptError:
+    kinds = (kind for pattern, kind in FAILURES.items() if re.search(pattern, text))
+    return AttemptError(next(kinds, ErrorKind.AGENT_ERROR), text)
+
+
+def reset_in(text: str, now: datetime) -> float | None:
+    """The end of the minute that is named, since Codex drops the seconds. No date means today."""
+    if not (found := RESET.search(text)):
+        return None
+    hour = int(found["hour"]) % 12 + 12 * (found["half"] == "P")
+    try:
+        moment = now.replace(hour=hour, minute=int(found["minute"]), second=0, microsecond=0)
+        if month := found["month"]:
+            moment = moment.replace(int(found["year"]), MONTHS.index(month) + 1, int(found["day"]))
+    except ValueError:
+        return None
+    return (moment + timedelta(minutes=1)).timestamp()
+
+
+def _expiry_of(jwt: str) -> float:
+    with suppress(*MALFORMED):
+        return float(json.loads(base64.urlsafe_b64decode(f"{jwt.split('.')[1]}=="))["exp"])
+    return inf

@@ -4,11 +4,11 @@ import json
 from collections.abc import Mapping
 
 from executor.agents.adapter import LaunchRequest
+from executor.agents.codex import KIND
 from executor.config.agents import McpServer
 from executor.model.job import Posture
 from executor.process import files
 
-KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")
 # Codex would obey these, and an earlier attempt's worker may have left them.
 OBEYED = ("config.toml", "hooks.json", "rules", ".env")
 FEATURES = {
@@ -36,7 +36,7 @@ def write_config(request: LaunchRequest, mcp: Mapping[str, McpServer], url: str 
         # This shuts out the repository's .codex folder, and its AGENTS.md too.
         "projects": {str(request.worktree.resolve()): {"trust_level": "untrusted"}},
         "developer_instructions": request.instructions or "",
-        "shell_environment_policy": {"exclude": list(KEY_VARIABLES)},
+        "shell_environment_policy": {"exclude": list(KIND.key_variables)},
         **_permissions(request),
         **(_provider(url) if url else {}),
     }
@@ -51,7 +51,9 @@ def _permissions(request: LaunchRequest) -> Table:
     """Codex reads by running commands, so a posture limits what those can write and reach."""
     if request.posture is Posture.FULL:
         return {"sandbox_mode": "danger-full-access"}
-    writable = [request.outputs, *[request.worktree] * (request.posture is Posture.EDIT)]
+    writable = [request.outputs]
+    if request.posture is Posture.EDIT:
+        writable.append(request.worktree)
     access = {":root": "read"} | {str(path.resolve()): "write" for path in writable}
     return {
         "default_permissions": "executor",

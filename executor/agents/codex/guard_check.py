@@ -12,12 +12,9 @@ import time
 from typing import Any
 
 REPORT = "executor.guard"
+CLIENT = {"name": "executor", "version": ""}
 QUESTIONS = (
-    {
-        "id": 1,
-        "method": "initialize",
-        "params": {"clientInfo": {"name": "executor", "version": ""}},
-    },
+    {"id": 1, "method": "initialize", "params": {"clientInfo": CLIENT}},
     {"id": 2, "method": "hooks/list", "params": {}},
 )
 

@@ -114,7 +114,7 @@ class Inspector:
             self._check_git(words)
         elif program.startswith("git-"):
             self._check_git([program.removeprefix("git-"), *words])
-        elif program == "apply_patch":
+        elif program in self._protection.patchers:
             self._protection.check_patch("\n".join([*words, stdin]), self._scope.cwd)
         else:
             check_writes(program, words, self._scope.cwd, self._protection)

@@ -10,14 +10,20 @@ from fnmatch import fnmatchcase
 from executor.agents.guard.getopt import Arguments
 from executor.agents.guard.refusal import PROTECTED, Refusal
 
-SETTINGS_FILES = (".executor.toml", ".claude/settings*.json", ".codex/config.toml")
+POLICY_FILE = ".executor.toml"
 SETTINGS_FOLDER = ".executor"
 PATCHED_FILE = r"(?m)^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$"
+TARGET = "-t --target-directory"
+SCRIPT = "-e -f --expression --file"
 
 
 class Protection:
-    def __init__(self, cwd: str, protected: list[str]) -> None:
+    def __init__(
+        self, cwd: str, protected: list[str], settings_files: list[str], patchers: list[str]
+    ) -> None:
         """An absolute entry is a path. Any other is a gitignore pattern, anchored by `./`."""
+        self.patchers = patchers  # The names of the patch tools, which a shell can also run.
+        self._settings_files = [POLICY_FILE, *settings_files]
         self._top = _repository_top(os.path.realpath(cwd))
         self._paths = [os.path.realpath(entry) for entry in protected if os.path.isabs(entry)]
         self._patterns = [entry for entry in protected if entry and not os.path.isabs(entry)]
@@ -43,7 +49,7 @@ class Protection:
 
     def _covers(self, path: str) -> bool:
         return (
-            _is_settings_file(path)
+            any(_ends_with(path, pattern) for pattern in self._settings_files)
             # The repository may itself lie below a folder of that name.
             or SETTINGS_FOLDER in os.path.relpath(path, self._top).split("/")
             or any(_is_within(path, protected) for protected in self._paths)
@@ -57,7 +63,7 @@ class Protection:
     def _existing(self) -> list[str]:
         from glob import glob
 
-        patterns = (*SETTINGS_FILES, SETTINGS_FOLDER, *self._patterns)
+        patterns = (*self._settings_files, SETTINGS_FOLDER, *self._patterns)
         found = (name for pattern in patterns for name in glob(pattern, root_dir=self._top))
         paths = (os.path.normpath(os.path.join(self._top, name)) for name in found)
         return [*self._paths, *filter(self._covers, paths)]
@@ -77,12 +83,8 @@ def _leads_to(pattern: list[str], parts: list[str]) -> bool:
     return fnmatchcase(parts[0], pattern[0]) and _leads_to(pattern[1:], parts[1:])
 
 
-def _is_settings_file(path: str) -> bool:
-    parts = path.split("/")
-    return any(
-        fnmatchcase("/".join(parts[-1 - pattern.count("/") :]), pattern)
-        for pattern in SETTINGS_FILES
-    )
+def _ends_with(path: str, pattern: str) -> bool:
+    return fnmatchcase("/".join(path.split("/")[-1 - pattern.count("/") :]), pattern)
 
 
 def _entry(path: str) -> str:
@@ -102,10 +104,6 @@ def _repository_top(cwd: str) -> str:
             return folder
         folder = os.path.dirname(folder)
     return cwd
-
-
-TARGET = "-t --target-directory"
-SCRIPT = "-e -f --expression --file"
 
 
 def check_writes(program: str, words: list[str], cwd: str, protection: Protection) -> None:

@@ -1,4 +1,8 @@
-"""`executor-guard [PROTECTED_PATH...]`: a PreToolUse event on stdin, a verdict as exit status."""
+"""This module is the guard's entry: `executor-guard [--agent=KIND] [PROTECTED_PATH...]`.
+
+It reads one tool call from stdin, as JSON with `tool_name`, `tool_input` and optionally `cwd`, and
+gives its verdict as the exit status. A call that cannot be checked is refused.
+"""
 
 import json
 import os
@@ -10,14 +14,19 @@ from executor.agents.guard.refusal import UNREADABLE, Refusal
 
 ALLOW, REFUSE = 0, 2  # Agents take any other status for a broken hook, and run the tool.
 LARGEST_EVENT = 16 * 2**20
-SHELL_TOOLS = {"Bash", "shell", "local_shell", "shell_command", "exec_command"}
-EDIT_TOOLS = {"Edit", "MultiEdit", "NotebookEdit", "Write"}
+
+# The launcher hands over the agents' declarations as plain data. A tool is a `config.kinds.Tool`.
+Tool = tuple[str, tuple[str, ...], str]
+Rules = tuple[dict[str, dict[str, Tool]], list[str]]  # Each kind's tools, and all settings files.
+# An agent may gain a tool that its declaration lacks. If a call has a command, that is checked.
+UNDECLARED: Tool = ("shell", ("command",), "workdir")
 
 
-def main() -> None:
+def main(rules: Rules) -> None:
+    """Exits with the verdict on the call that stdin holds, whatever goes wrong."""
     status = REFUSE
     try:
-        if reason := objection(sys.stdin.buffer.read(LARGEST_EVENT + 1), sys.argv[1:]):
+        if reason := objection(sys.stdin.buffer.read(LARGEST_EVENT + 1), sys.argv[1:], rules):
             print(f"executor-guard: {reason}", file=sys.stderr, flush=True)
         else:
             status = ALLOW
@@ -25,14 +34,22 @@ def main() -> None:
         os._exit(status)
 
 
-def objection(event: bytes, protected: list[str]) -> str | None:
-    """Why the call must not run, if there is a reason."""
+def objection(event: bytes, arguments: list[str], rules: Rules) -> str | None:
+    """Returns why the call must not run, or None if it may."""
     if len(event) > LARGEST_EVENT:
         return UNREADABLE.format(f"it is over {LARGEST_EVENT >> 20} MiB")
     try:
+        by_kind, settings_files = rules
+        # Every agent's tools are known, but where two share a name, the caller's own counts.
+        tools = {name: tool for declared in by_kind.values() for name, tool in declared.items()}
+        if arguments and arguments[0].startswith("--agent="):
+            tools |= by_kind[arguments[0].removeprefix("--agent=")]
+            arguments = arguments[1:]
         call = json.loads(event)
         cwd = os.path.abspath(call.get("cwd") or ".")
-        _check(call["tool_name"], call["tool_input"], cwd, Protection(cwd, protected))
+        patchers = [name for name, tool in tools.items() if tool[0] == "patch"]
+        protection = Protection(cwd, arguments, settings_files, patchers)
+        _check(call["tool_name"], call["tool_input"], tools, cwd, protection)
     except Refusal as refusal:
         return str(refusal)
     except Exception as error:
@@ -40,28 +57,39 @@ def objection(event: bytes, protected: list[str]) -> str | None:
     return None
 
 
-def _check(tool: str, given: object, cwd: str, protection: Protection) -> None:
+def _check(
+    name: str, given: object, tools: dict[str, Tool], cwd: str, protection: Protection
+) -> None:
     fields = given if isinstance(given, dict) else {"input": given}
-    if tool.startswith("mcp__"):
-        check_mcp_tool(tool)
-    elif tool == "apply_patch":
-        patch = _field(fields, "command", "input", "patch")
-        protection.check_patch(patch if isinstance(patch, str) else "\n".join(patch), cwd)
-    elif tool in EDIT_TOOLS:
-        protection.check_write(str(_field(fields, "file_path", "notebook_path")), cwd)
-    elif tool in SHELL_TOOLS or fields.get("command"):
+    by_prefix = (
+        tool for key, tool in tools.items() if key[-1] == "*" and name.startswith(key[:-1])
+    )
+    tool = tools.get(name) or next(by_prefix, None)
+    if not tool and not fields.get("command"):
+        return
+    use, arguments, folder = tool or UNDECLARED
+    if use == "mcp":
+        check_mcp_tool(name)
+        return
+    value = _field(fields, arguments)
+    parts = [value] if isinstance(value, str) else value
+    if use == "patch":
+        protection.check_patch("\n".join(parts), cwd)
+    elif use == "write":
+        for path in parts:
+            protection.check_write(path, cwd)
+    else:
         from executor.agents.guard.commands import Inspector
 
-        workdir = os.path.join(cwd, str(fields.get("workdir") or ""))
+        workdir = os.path.join(cwd, str(fields.get(folder) or ""))
         inspector = Inspector.starting_in(workdir, protection)
-        command = _field(fields, "command", "cmd")
-        if isinstance(command, str):
-            inspector.check_script(command)
+        if isinstance(value, str):
+            inspector.check_script(value)
         else:
-            inspector.check_command(command)
+            inspector.check_command(value)
 
 
-def _field(fields: dict[str, object], *names: str) -> str | list[str]:
+def _field(fields: dict[str, object], names: tuple[str, ...]) -> str | list[str]:
     for name in names:
         if isinstance(value := fields.get(name), str | list):
             return value

@@ -8,8 +8,10 @@ from importlib.util import find_spec, source_hash
 from pathlib import Path
 
 from executor.config.home import Home
+from executor.config.kinds import agent_kinds
 
 GUARD = "executor-guard"
+TIMEOUT = 20
 _PACKAGE = Path(__file__).resolve().parents[2]
 _INTERPRETER = Path(sys.executable).resolve()
 _PARSER = ("tree_sitter", "tree_sitter_bash")
@@ -19,6 +21,22 @@ _PARSER = ("tree_sitter", "tree_sitter_bash")
 def ensure_launcher(home: Home) -> Path:
     """The folder that holds `executor-guard`. Only a process's first call does any work."""
     return _install(home.path.absolute())
+
+
+def guard_command(home: Home, kind: str, protected: list[Path | None]) -> str:
+    """Returns the shell command with which an agent asks about a tool call.
+
+    An agent runs the tool if its hook crashes or hangs, so every such failure becomes status 2.
+    """
+    argv = [ensure_launcher(home) / GUARD, f"--agent={kind}", *filter(None, protected)]
+    return f"timeout {TIMEOUT} {shlex.join(map(str, argv))} || exit 2"
+
+
+def rules() -> tuple[object, list[str]]:
+    """Returns what the guard must know of the agents' declarations, as plain literals."""
+    kinds = agent_kinds()
+    tools = {name: {n: tuple(t) for n, t in kind.tools.items()} for name, kind in kinds.items()}
+    return tools, [pattern for kind in kinds.values() for pattern in kind.settings_files]
 
 
 def runtime_paths() -> list[Path]:
@@ -48,7 +66,7 @@ def _script() -> str:
     roots = dict.fromkeys(str(folder.parent) for folder in (_PACKAGE, *_parser_folders()))
     program = (
         f"import sys; sys.path += {list(roots)!a}; "
-        "from executor.agents.guard.hook import main; main()"
+        f"from executor.agents.guard.hook import main; main({rules()!a})"
     )
     return f'#!/bin/sh\nexec {shlex.join([str(_INTERPRETER), "-I", "-S", "-c", program])} "$@"\n'
 

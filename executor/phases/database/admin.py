@@ -4,7 +4,6 @@ Reading the admin's URL, and making a job's from it.
 """
 
 import time
-from pathlib import Path
 from typing import LiteralString
 from urllib.parse import quote, urlencode
 
@@ -15,6 +14,7 @@ from psycopg.sql import SQL, Identifier, Literal
 
 from executor.model.errors import InputError
 from executor.phases.database.messages import Access, Answer, Create, Drop, Request
+from executor.secrets.files import read_secret
 
 SHARED_WITH_JOBS = ("sslmode", "sslrootcert")
 MALFORMED = (
@@ -25,11 +25,9 @@ MALFORMED = (
 
 def read_admin_url(file: str) -> str:
     """A parser's complaint quotes the URL, so none is passed on."""
+    url = read_secret(file, "The admin's URL").strip()
     try:
-        url = Path(file).read_text().strip()
         parts = conninfo_to_dict(url)
-    except OSError as error:
-        raise InputError(f"{error.strerror}. Save the admin's URL there.") from None
     except (psycopg.Error, ValueError):
         raise InputError(MALFORMED) from None
     # A bare @ or / would move the rest of a password into these, which errors do quote.

@@ -1,15 +1,14 @@
 """An agent as a worker: what it is given, and what its ending means."""
 
 import re
-import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from executor.agents.adapter import Capability, LaunchRequest
-from executor.agents.guard.launcher import ensure_launcher
-from executor.agents.installed import Agent, learn_agent_secrets, programs_of, scripts_of
+from executor.agents.guard.launcher import guard_command
+from executor.agents.installed import Agent, learn_agent_secrets
 from executor.agents.ledger import Ledger
 from executor.agents.state import Pause
 from executor.attempt.attempt import Attempt, Resource
@@ -22,7 +21,6 @@ from executor.process import files
 from executor.process.child import Child
 from executor.sandbox.plan import Role
 
-GUARD_TIMEOUT = 20
 # Where the agent does not say when to come back.
 PAUSES = {ErrorKind.NOT_LOGGED_IN: 300.0, ErrorKind.USAGE_LIMIT: 900.0}
 SHORTEST_PAUSE = 1.0
@@ -44,7 +42,8 @@ def admit_agent(attempt: Attempt) -> Agent:
         Capability.COST: job.max_cost or settings.max_job_cost or settings.max_daily_cost,
     }
     lacking = [str(c) for c, wish in wishes.items() if wish and c not in agent.adapter.capabilities]
-    lacking += [f"the posture {posture}"] * (posture not in agent.adapter.postures)
+    if posture not in agent.adapter.postures:
+        lacking.append(f"the posture {posture}")
     if lacking:
         message = f"As it is set up, {agent.name} does not support {' or '.join(lacking)}."
         raise AttemptError(ErrorKind.UNSUPPORTED, message)
@@ -64,12 +63,11 @@ class AgentWorker(Resource):
         self._log_stdout = attempt.log.stream(None if self._has_events else self._tail)
         self._log_stderr = attempt.log.stream(self._tail, aside=self._has_events)
         self._run, earlier = self._begin_run()
-        config = self._config = (
-            attempt.home.homes / self._run.home / self._agent.adapter.config_folder
-        )
+        home = attempt.home.homes / self._run.home
+        config = self._config = home / self._agent.declared.config_folder
         attempt.scratch.agent.mkdir(exist_ok=True)
         attempt.hold(self)
-        env = self._agent.furnish(config, attempt.scratch.agent)
+        env = self._agent.install_login(config, attempt.scratch.agent)
         launch = self._agent.adapter.launch(self._request(worktree, config, earlier, instructions))
         self._ledger = Ledger(self._agent.adapter, self._run, attempt.job.optional_watchers)
         prompt += launch.prompt_suffix
@@ -83,9 +81,9 @@ class AgentWorker(Resource):
             stdout=self._stdout,
             stderr=self._stderr,
             env=launch.env | env,
-            home=config.parent,
-            programs=programs_of(self._agent),
-            visible=scripts_of(self._agent),
+            home=home,
+            programs=self._agent.programs(),
+            visible=self._agent.scripts(),
             read_only=[attempt.scratch.agent],
         )
 
@@ -100,7 +98,7 @@ class AgentWorker(Resource):
             files.remove(self._attempt.scratch.agent)  # Checks could read the keys in it.
 
     def refusal(self) -> AttemptError | None:
-        return self._explained(self._conversation.refusal)
+        return self._pause_if_blocked(self._conversation.refusal)
 
     def failure(self, child: Child) -> AttemptError | None:
         if self._run.mixed_conversations:
@@ -109,14 +107,16 @@ class AgentWorker(Resource):
             return AttemptError(ErrorKind.PROMPT_UNDELIVERED)
         verdict = self._ledger.verdict() if self._has_events else None
         if not child.exit_code or (verdict and verdict is self._ledger.reported_failure):
-            return self._explained(verdict)
+            return self._pause_if_blocked(verdict)
         if known := self._agent.adapter.recognise(str(self._tail)):
-            return self._explained(known)
+            return self._pause_if_blocked(known)
         said = str(self._tail).strip()[-LAST_WORDS // 4 :]
         message = f"{self._agent.name} {describe_exit(child.exit_code)}. {said}".strip()
         silent = not self._ledger.heard if self._has_events else not self._tail.total
-        kind = self._recognised() or (ErrorKind.NO_OUTPUT if silent else ErrorKind.WORKER_FAILED)
-        return self._explained(AttemptError(kind, message))
+        kind = self._kind_by_pattern() or (
+            ErrorKind.NO_OUTPUT if silent else ErrorKind.WORKER_FAILED
+        )
+        return self._pause_if_blocked(AttemptError(kind, message))
 
     def _begin_run(self) -> tuple[AgentRun, AgentRun | None]:
         """A retry or a resume has the same HOME, and with it the agent's own conversation."""
@@ -143,11 +143,9 @@ class AgentWorker(Resource):
     ) -> LaunchRequest:
         attempt, agent = self._attempt, self._agent
         conversation = earlier and earlier.conversation
-        self._run.continued = bool(
-            conversation and agent.adapter.has_conversation(config, conversation)
-        )
+        if conversation and agent.adapter.has_conversation(config, conversation):
+            self._run.continued = True
         folder = attempt.scratch.agent
-        guard = [ensure_launcher(attempt.home) / "executor-guard", folder, attempt.settings.file]
         return LaunchRequest(
             argv=agent.argv,
             model=self._run.model,
@@ -159,8 +157,7 @@ class AgentWorker(Resource):
             earlier=earlier if self._run.continued else None,
             budget=self._budget(),
             instructions=instructions,
-            # Agents run the tool when a hook crashes or hangs, unless it exits 2.
-            guard=f"timeout {GUARD_TIMEOUT} {shlex.join(map(str, filter(None, guard)))} || exit 2",
+            guard=guard_command(attempt.home, agent.kind, [folder, attempt.settings.file]),
         )
 
     def _budget(self) -> float | None:
@@ -169,10 +166,8 @@ class AgentWorker(Resource):
         spent = self._attempt.claim.spent + ((so_far and so_far.cost_usd) or 0)
         cap = self._attempt.job.max_cost or settings.max_job_cost
         if cap and spent >= cap:
-            message = (
-                f"The job has spent ${spent:.2f} of its ${cap:.2f}. A retry allows as much again."
-            )
-            raise AttemptError(ErrorKind.SPENDING_CAP, message)
+            message = f"The job has spent ${spent:.2f} of its ${cap:.2f}."
+            raise AttemptError(ErrorKind.SPENDING_CAP, f"{message} A retry allows as much again.")
         return cap - spent if cap else None
 
     def _stdout(self, data: bytes) -> None:
@@ -184,7 +179,7 @@ class AgentWorker(Resource):
         if not self._has_events:
             self._conversation.hear(data)
 
-    def _recognised(self) -> ErrorKind | None:
+    def _kind_by_pattern(self) -> ErrorKind | None:
         settings = self._agent.settings
         patterns = {
             ErrorKind.USAGE_LIMIT: settings.usage_limit_pattern,
@@ -192,7 +187,7 @@ class AgentWorker(Resource):
         }
         return next((k for k, p in patterns.items() if p and re.search(p, str(self._tail))), None)
 
-    def _explained(self, error: AttemptError | None) -> AttemptError | None:
+    def _pause_if_blocked(self, error: AttemptError | None) -> AttemptError | None:
         """Where other jobs would fare no better, the agent is paused before this one reports."""
         if error is None or error.kind not in PAUSES:
             return error
@@ -210,4 +205,4 @@ class AgentWorker(Resource):
         if self._run.cost_usd:
             with suppress(OSError):
                 self._agent.state.add_spending(self._run.cost_usd)
-        self._agent.unfurnish(self._config)
+        self._agent.remove_login(self._config)

@@ -13,8 +13,8 @@ from executor.model.quantities import format_duration
 from executor.process.child import Child
 from executor.process.clock import NEVER, now
 
-# For an agent to start the turn that a finished background task calls for.
-TURN_PATIENCE = 5.0
+# Seconds for an agent to start the turn that a finished background task calls for.
+NEXT_TURN_TIMEOUT = 5.0
 
 
 class Conversation:
@@ -73,9 +73,8 @@ class Conversation:
             case events.TurnStarted(_, _, dict(servers)):
                 self._check_mcp(child, servers)
             case events.ToolCalled() | events.ToolReturned():
-                self._called_at = {
-                    id: self._called_at.get(id, now()) for id in self._ledger.open_calls
-                }
+                calls = self._ledger.open_calls
+                self._called_at = {id: self._called_at.get(id, now()) for id in calls}
             case events.TasksChanged():
                 self._idle_since = now()
             case events.TurnEnded():
@@ -99,11 +98,11 @@ class Conversation:
             return NEVER
         if ledger.at_rest:
             return self._idle_since
-        return NEVER if ledger.required_tasks else self._idle_since + TURN_PATIENCE
+        return NEVER if ledger.required_tasks else self._idle_since + NEXT_TURN_TIMEOUT
 
     def _wind_down(self, child: Child) -> None:
         self._winding_down, self._idle_since = True, now()
-        for task_id in self._ledger.watchers | self._ledger.required_tasks:
+        for task_id in self._ledger.tasks:
             child.send(self._agent.adapter.stop_task_message(task_id))
         child.close_stdin()
 
@@ -121,7 +120,7 @@ class Conversation:
             since, limit, kind = self._turn_ended_at, settings.tool_timeout, ErrorKind.WORK_PENDING
             what = f"In the background, {some_of([*ledger.required_tasks.values()])} still ran"
         else:
-            since = self._idle_since + (0 if self._winding_down else TURN_PATIENCE)
+            since = self._idle_since + (0 if self._winding_down else NEXT_TURN_TIMEOUT)
             limit, kind = settings.linger_timeout, ErrorKind.AGENT_LINGERED
             what = "The agent had given its result and not exited"
         after = "" if limit == NEVER else format_duration(limit)
@@ -130,21 +129,18 @@ class Conversation:
     def _check_mcp(self, child: Child, servers: dict[str, bool]) -> None:
         configured = self._agent.settings.mcp
         missing = [name for name, s in configured.items() if s.required and not servers.get(name)]
-        if unexpected := sorted(servers.keys() - configured.keys()):
-            message = (
-                f"The agent has MCP servers that the settings do not name: {some_of(unexpected)}."
-            )
-            self._refuse(child, AttemptError(ErrorKind.MCP_MISMATCH, message))
+        if unknown := sorted(servers.keys() - configured.keys()):
+            fault = f"The agent has MCP servers that the settings do not name: {some_of(unknown)}."
+            self._refuse(child, AttemptError(ErrorKind.MCP_MISMATCH, fault))
         elif missing:
-            message = f"Required MCP servers did not connect: {some_of(missing)}."
-            self._refuse(child, AttemptError(ErrorKind.MCP_MISMATCH, message))
+            fault = f"Required MCP servers did not connect: {some_of(missing)}."
+            self._refuse(child, AttemptError(ErrorKind.MCP_MISMATCH, fault))
 
     def _advise_of_limit(self) -> None:
         if not self._ledger.run.near_limit:
             self._ledger.run.near_limit = True
-            self._attempt.log.aside(
-                f"[executor] {self._agent.name} is near its usage limit\n".encode()
-            )
+            line = f"[executor] {self._agent.name} is near its usage limit\n"
+            self._attempt.log.aside(line.encode())
 
     def _refuse(self, child: Child, reason: AttemptError) -> None:
         if not child.termination.requested:

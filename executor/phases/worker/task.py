@@ -12,6 +12,8 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from executor.attempt.attempt import Attempt
+from executor.config.agents import AgentSettings, kind_of
+from executor.config.kinds import agent_kinds
 from executor.config.policy import POLICY_FILE
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.pull_text import fenced
@@ -49,9 +51,6 @@ def render(name: str, values: Mapping[str, object], read: Callable[[str], str | 
         raise AttemptError(ErrorKind.INVALID_POLICY, f"{OVERRIDES}/{where}: {error}") from error
 
 
-INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
-
-
 def describe_task(branch: Branch, material: Mapping[str, object]) -> str:
     """Renders the template of the job's type."""
     attempt, job, previous = branch.attempt, branch.job, branch.attempt.claim.previous
@@ -71,8 +70,15 @@ def describe_task(branch: Branch, material: Mapping[str, object]) -> str:
 
 
 def instructions(branch: Branch) -> str | None:
-    """As on the base, where no worker has had a say. One file is often a link to the other."""
-    found = filter(None, (_read(branch, name) for name in INSTRUCTION_FILES))
+    """Returns the repository's instruction files: every built-in agent's, and the job's agent's.
+
+    They are read from the base, where no worker has had a say. One file is often a link to another,
+    so each text is given once.
+    """
+    name, tables = branch.job.agent or "", branch.attempt.settings.agents
+    own = kind_of(name, tables.get(name, AgentSettings()))
+    kinds = (kind for each, kind in agent_kinds().items() if kind.built_in or each == own)
+    found = filter(None, (_read(branch, path) for kind in kinds for path in kind.instruction_files))
     return "\n\n".join(dict.fromkeys(found)) or None
 
 

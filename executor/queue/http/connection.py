@@ -8,23 +8,26 @@ import os
 import random
 import re
 import threading
-from concurrent.futures import Future
 from contextlib import suppress
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
-import requests
+from requests import Response, utils
 from urllib3.util import parse_url
 
-from executor import __version__
 from executor.config.settings import Settings
+from executor.http_request import Session
 from executor.model.errors import InputError
+from executor.process.clock import now
 from executor.queue.http.messages import LONGEST_POLL, News, Poll, Problem
 from executor.queue.protocol import QueueError, TokenRefused
+from executor.secrets.files import read_token
 
 CONNECT_TIMEOUT = 5.0
 DEADLINE = 60.0
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 5.0
+SLACK = 5.0
+INTRODUCTION = 0.5  # A poll that names no host is woken by everything, so give the host a moment.
 
 
 class Line:
@@ -36,111 +39,44 @@ class Line:
                 f"queue: the token would travel to {self.url} in clear text: "
                 "use https://, or set allow_cleartext = true"
             )
-        self._session = session = requests.Session()
+        self._session = session = Session(connect_timeout=CONNECT_TIMEOUT)
         session.trust_env = False  # Or an entry in .netrc would replace the token.
-        session.proxies = {} if nearby else requests.utils.get_environ_proxies(self.url)
+        session.proxies = {} if nearby else utils.get_environ_proxies(self.url)
         session.verify = _authorities(settings) or True
-        session.headers["User-Agent"] = f"executor/{__version__}"
-        session.headers["Content-Type"] = "application/json"
         self._token = _token(settings)
 
     def call(self, path: str, body: bytes | None = None, deadline: float = DEADLINE) -> bytes:
         """A POST where there is a body. A call that failed may still have had its effect."""
-        response = self._bounded(path, body, deadline)
+        response, content = self._send(path, body, deadline)
         if response.status_code == 401 and (token := _token(self._settings)) != self._token:
             self._token = token
-            response = self._bounded(path, body, deadline)
+            response, content = self._send(path, body, deadline)
         if response.status_code != 200:
-            raise self._failure(response)
-        return response.content
+            raise self._failure(response, content)
+        return content
 
     def close(self) -> None:
         self._session.close()
 
-    def _bounded(self, path: str, body: bytes | None, deadline: float) -> requests.Response:
-        """In a thread, since the timeout of `requests` bounds each wait and not their sum."""
-        answer: Future[requests.Response] = Future()
-
-        def send() -> None:
-            try:
-                answer.set_result(self._send(path, body, deadline))
-            except Exception as error:
-                answer.set_exception(error)
-
-        threading.Thread(target=send, daemon=True).start()
+    def _send(self, path: str, body: bytes | None, seconds: float) -> tuple[Response, bytes]:
+        method, url = "GET" if body is None else "POST", f"{self.url}/v1{path}"
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
         try:
-            return answer.result(deadline)
+            return self._session.fetch(method, url, now() + seconds, data=body, headers=headers)
         except OSError as error:
-            cause = _root_cause(error) or f"no answer within {deadline:g}s"
+            cause = _root_cause(error) or f"no answer within {seconds:g}s"
             raise QueueError(f"The queue at {self.url} cannot be reached: {cause}") from error
 
-    def _send(self, path: str, body: bytes | None, deadline: float) -> requests.Response:
-        return self._session.request(
-            "GET" if body is None else "POST",
-            f"{self.url}/v1{path}",
-            data=body,
-            headers={"Authorization": f"Bearer {self._token}"},
-            timeout=(CONNECT_TIMEOUT, deadline),
-            allow_redirects=False,
-        )
-
-    def _failure(self, response: requests.Response) -> Exception:
+    def _failure(self, response: Response, content: bytes) -> Exception:
         status, said = response.status_code, None
         with suppress(msgspec.DecodeError):
-            said = msgspec.json.decode(response.content, type=Problem).error
+            said = msgspec.json.decode(content, type=Problem).error
         if said and status in (400, 404, 413):
             return InputError(said)
         if response.is_redirect:
             said = "a redirect, which is not followed: is the setting `queue` right?"
         message = f"The queue at {self.url} answered {status}: {said or response.reason}"
         return TokenRefused(message) if status in (401, 403) else QueueError(message)
-
-
-def _host_of(url: str) -> str:
-    """Both parsers that `requests` uses must find the same host."""
-    with suppress(ValueError):
-        parts = parse_url(url)
-        host = (parts.host or "").strip("[]")
-        if host and "@" not in urlsplit(url).netloc and not re.search(r"[?#\\]", url):
-            return host
-    raise InputError("queue: must be a URL with a host, and with no user, password or query")
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
-
-
-def _authorities(settings: Settings) -> str | None:
-    if settings.ca_file and not os.path.exists(settings.ca_file):
-        raise InputError(f"ca_file: {settings.ca_file} does not exist")
-    return settings.ca_file or os.getenv("REQUESTS_CA_BUNDLE") or os.getenv("SSL_CERT_FILE")
-
-
-def _token(settings: Settings) -> str:
-    if settings.token:
-        return settings.token
-    if not settings.token_file:
-        raise TokenRefused(f"The queue at {settings.queue} needs a token: set token or token_file")
-    try:
-        token = Path(settings.token_file).read_bytes().strip()
-    except OSError as error:
-        raise InputError(f"token_file: {settings.token_file}: {error.strerror}") from None
-    if not re.fullmatch(rb"[!-~]+", token):
-        raise InputError(f"token_file: {settings.token_file} must hold a token and nothing else")
-    return token.decode()
-
-
-def _root_cause(error: BaseException) -> str:
-    while deeper := error.__cause__ or error.__context__:
-        error = deeper
-    return str(error)
-
-
-FIRST_PAUSE, LONGEST_PAUSE = 0.25, 5.0
-SLACK = 5.0
-INTRODUCTION = 0.5  # A poll that names no host is woken by everything, so give the host a moment.
 
 
 class RemoteDoorbell:
@@ -188,3 +124,39 @@ class RemoteDoorbell:
         with self._ringing:
             if not self._closed.is_set():
                 os.eventfd_write(self.descriptor, 1)
+
+
+def _host_of(url: str) -> str:
+    """Both parsers that `requests` uses must find the same host."""
+    with suppress(ValueError):
+        parts = parse_url(url)
+        host = (parts.host or "").strip("[]")
+        if host and "@" not in urlsplit(url).netloc and not re.search(r"[?#\\]", url):
+            return host
+    raise InputError("queue: must be a URL with a host, and with no user, password or query")
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _authorities(settings: Settings) -> str | None:
+    if settings.ca_file and not os.path.exists(settings.ca_file):
+        raise InputError(f"ca_file: {settings.ca_file} does not exist")
+    return settings.ca_file or os.getenv("REQUESTS_CA_BUNDLE") or os.getenv("SSL_CERT_FILE")
+
+
+def _token(settings: Settings) -> str:
+    if settings.token:
+        return settings.token
+    if not settings.token_file:
+        raise TokenRefused(f"The queue at {settings.queue} needs a token: set token or token_file")
+    return read_token(settings.token_file, "token_file")
+
+
+def _root_cause(error: BaseException) -> str:
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    return str(error)

@@ -12,9 +12,10 @@ from urllib.parse import quote, urljoin, urlsplit
 
 from executor.config.home import Home
 from executor.config.settings import MergeMethod, RepoSettings
+from executor.forge.address import Address, locate
 from executor.forge.api import MAX_PAGES, Api, segment
-from executor.forge.request import Reply
-from executor.forge.rest import Address, Json, RestForge, locate, reads_replies
+from executor.forge.reply import Reply
+from executor.forge.rest import Json, RestForge
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.pull import (
     CiCheck,
@@ -33,74 +34,6 @@ VERDICTS = {
     "REQUEST_CHANGES": ReviewVerdict.CHANGES_REQUESTED,
     "COMMENT": ReviewVerdict.COMMENTED,
 }
-
-
-def read_reviews(api: Api, number: int) -> list[Review]:
-    path = f"/pulls/{number}/reviews"
-    entries = [entry for entry in _all_pages(api, path) if entry["user"]]
-    given = [entry for entry in entries if entry["state"] in VERDICTS and not entry["dismissed"]]
-    official = {_author(entry) for entry in entries if entry["official"]}
-    writers = _writers(api, set(map(_author, given)), official)
-    return [
-        Review(
-            id=entry["id"],
-            author=_author(entry),
-            can_write=_author(entry) in writers,
-            verdict=VERDICTS[entry["state"]],
-            head=entry["commit_id"] or None,
-            body=entry["body"],
-            comments=_comments(api, f"{path}/{entry['id']}") if entry["comments_count"] else [],
-        )
-        for entry in given
-    ]
-
-
-def _author(entry: Json) -> str:
-    return str(entry["user"]["login"])
-
-
-def _all_pages(api: Api, path: str) -> list[Json]:
-    """This list has no links, and its total counts unsubmitted reviews that it does not show."""
-    entries: list[Json] = []
-    for page in range(1, MAX_PAGES):
-        reply = api.send("GET", path, query={"page": page, "limit": PAGE})
-        more = reply.json() or []
-        entries += more
-        if not more or str(len(entries)) == reply.headers.get("x-total-count"):
-            return entries
-    raise AttemptError(ErrorKind.FORGE_UNAVAILABLE, f"The forge's list {path} has no end.")
-
-
-def _comments(api: Api, review: str) -> list[ReviewComment]:
-    return [
-        ReviewComment(path=comment["path"], line=comment["position"] or None, body=comment["body"])
-        for comment in api.get(f"{review}/comments")
-        if not comment["resolver"]
-    ]
-
-
-def _writers(api: Api, authors: set[str], official: set[str]) -> set[str]:
-    """Only an administrator may ask for another's permission."""
-    writers = set()
-    for author in authors:
-        reply = api.send("GET", f"/collaborators/{segment(author)}/permission", allow=(403, 404))
-        if reply.status == 403:
-            return _evident_writers(api, official)
-        if reply.ok and reply.json()["permission"] in ("write", "admin", "owner"):
-            writers.add(author)
-    return writers
-
-
-def _evident_writers(api: Api, official: set[str]) -> set[str]:
-    """A person's repository can assign its writers; an organisation's also teams that only read.
-
-    There, a reviewer must also be one whose word Gitea itself counts.
-    """
-    assignable = {user["login"] for user in api.get("/assignees")}
-    owned_by_person = api.send("GET", "/teams", allow=(403, 404, 405)).status == 405
-    return assignable if owned_by_person else assignable & official
-
-
 DRAFT_PREFIX = "WIP: "
 CHECKING_TIME = 5.0
 MERGE_PAUSES = (0.25, 0.5, 1.0, 1.5, 2.0)  # Longer in all than CHECKING_TIME.
@@ -113,10 +46,9 @@ MAY_YET_MERGE = re.compile(f"{CHECKING}|status checks|approvals|review", re.IGNO
 
 
 def connect(repo: RepoSettings, home: Home) -> "Gitea":
-    assert repo.forge_token_file
     address = locate(repo)
-    root = f"{address.site}/api/v1/repos/{segment(address.owner)}/{segment(address.name)}"
-    return Gitea(Api(root, repo.forge_token_file, home), address)
+    root = f"{address.site}/api/v1/repos/{address.path}"
+    return Gitea(Api(root, repo.forge_token_file or "", home), address)
 
 
 class Gitea(RestForge):
@@ -133,7 +65,6 @@ class Gitea(RestForge):
             mergeable=pull.mergeable or None,
         )
 
-    @reads_replies
     def pull(self, number: int) -> Pull:
         """`mergeable` is false for a conflict, for any draft, and while Gitea is still checking.
 
@@ -147,7 +78,6 @@ class Gitea(RestForge):
         conflicts = data["merge_base"] != base_head and now() - since >= CHECKING_TIME
         return replace(pull, mergeable=False) if conflicts else pull
 
-    @reads_replies
     def find_pull(self, branch: str) -> Pull | None:
         closed = itertools.islice(self._pulls("closed"), CLOSED_PULLS_SEARCHED)
         pulls = itertools.chain(self._pulls("open"), closed)
@@ -157,11 +87,27 @@ class Gitea(RestForge):
         title = DRAFT_PREFIX + fields["title"] if draft else fields["title"]
         return dict(self.api.send("POST", "/pulls", fields | {"title": title}).json())
 
-    @reads_replies
     def reviews(self, number: int) -> list[Review]:
-        return read_reviews(self.api, number)
+        path = f"/pulls/{number}/reviews"
+        entries = [entry for entry in _all_pages(self.api, path) if entry["user"]]
+        given = [
+            entry for entry in entries if entry["state"] in VERDICTS and not entry["dismissed"]
+        ]
+        official = {_author(entry) for entry in entries if entry["official"]}
+        writers = _writers(self.api, set(map(_author, given)), official)
+        return [
+            Review(
+                id=entry["id"],
+                author=_author(entry),
+                can_write=_author(entry) in writers,
+                verdict=VERDICTS[entry["state"]],
+                head=entry["commit_id"] or None,
+                body=entry["body"],
+                comments=_comments(self.api, path, entry),
+            )
+            for entry in given
+        ]
 
-    @reads_replies
     def checks(self, head: str) -> list[CiCheck]:
         """From the history, as the pages of the combined status shift whenever one is posted."""
         query = {"limit": str(PAGE), "sort": "leastindex"}
@@ -169,13 +115,11 @@ class Gitea(RestForge):
         latest = {status["context"]: status for status in sorted(history, key=lambda s: s["id"])}
         return [self._check(head, status) for status in latest.values()]
 
-    @reads_replies
     def required_checks(self, base: str) -> list[str]:
         """The protection rules are for administrators, but a branch shows the one that applies."""
         branch = self.api.get(f"/branches/{quote(base, errors='surrogateescape')}")
         return list(branch["status_check_contexts"] or []) if branch["enable_status_check"] else []
 
-    @reads_replies
     def failure_log(self, check: CiCheck) -> str | None:
         """Only the list of runs leads from a status to its job, and only an owner may read it."""
         page = urlsplit(check.url or "").path
@@ -192,7 +136,6 @@ class Gitea(RestForge):
         """Gitea 1.25 re-runs a job only from its web page."""
         return []
 
-    @reads_replies
     def merge(self, number: int, head: str, method: MergeMethod) -> Pull:
         wanted = {"Do": method.value, "head_commit_id": head}
         for pause in (0, *MERGE_PAUSES):
@@ -235,3 +178,50 @@ def _merge_refusal(pull: Pull, reply: Reply) -> AttemptError:
     ):
         kind = ErrorKind.MERGE_NOT_READY
     return AttemptError(kind, f"Gitea did not merge #{pull.number}: {reply.message}")
+
+
+def _author(entry: Json) -> str:
+    return str(entry["user"]["login"])
+
+
+def _all_pages(api: Api, path: str) -> list[Json]:
+    """This list has no links, and its total counts unsubmitted reviews that it does not show."""
+    entries: list[Json] = []
+    for page in range(1, MAX_PAGES):
+        reply = api.send("GET", path, query={"page": page, "limit": PAGE})
+        more = reply.json() or []
+        entries += more
+        if not more or str(len(entries)) == reply.headers.get("x-total-count"):
+            return entries
+    raise AttemptError(ErrorKind.FORGE_UNAVAILABLE, f"The forge's list {path} has no end.")
+
+
+def _comments(api: Api, path: str, review: Json) -> list[ReviewComment]:
+    listed = api.get(f"{path}/{review['id']}/comments") if review["comments_count"] else []
+    return [
+        ReviewComment(path=comment["path"], line=comment["position"] or None, body=comment["body"])
+        for comment in listed
+        if not comment["resolver"]
+    ]
+
+
+def _writers(api: Api, authors: set[str], official: set[str]) -> set[str]:
+    """Only an administrator may ask for another's permission."""
+    writers = set()
+    for author in authors:
+        reply = api.send("GET", f"/collaborators/{segment(author)}/permission", allow=(403, 404))
+        if reply.status == 403:
+            return _evident_writers(api, official)
+        if reply.ok and reply.json()["permission"] in ("write", "admin", "owner"):
+            writers.add(author)
+    return writers
+
+
+def _evident_writers(api: Api, official: set[str]) -> set[str]:
+    """A person's repository can assign its writers; an organisation's also teams that only read.
+
+    There, a reviewer must also be one whose word Gitea itself counts.
+    """
+    assignable = {user["login"] for user in api.get("/assignees")}
+    owned_by_person = api.send("GET", "/teams", allow=(403, 404, 405)).status == 405
+    return assignable if owned_by_person else assignable & official

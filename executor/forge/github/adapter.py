@@ -5,13 +5,14 @@ CI on GitHub: check runs, commit statuses, and which of them a branch requires.
 
 import functools
 from collections import defaultdict
+from operator import itemgetter
 from urllib.parse import urlsplit
 
 from executor.config.home import Home
 from executor.config.settings import MergeMethod, RepoSettings
+from executor.forge.address import locate
 from executor.forge.api import LOG_TAIL, Api, refusal, segment
-from executor.forge.protocol import Forge
-from executor.forge.rest import Json, RestForge, locate, reads_replies
+from executor.forge.rest import Json, RestForge
 from executor.model.errors import AttemptError, ErrorKind, bounded
 from executor.model.pull import (
     CiCheck,
@@ -31,105 +32,15 @@ BEST_FIRST = (CiState.PASSED, CiState.PENDING, CiState.FAILED)
 # How a check's id starts. A job of Actions has the same number as its check run.
 JOB, CHECK_RUN, STATUS = "job/", "check/", "status/"
 
-
-class GitHubChecks:
-    api: Api
-
-    @reads_replies
-    def checks(self, head: str) -> list[CiCheck]:
-        """Where two workflows, or a check run and a status, share a name, the worse counts."""
-        commit = f"/commits/{segment(head)}"
-        runs = self.api.pages(f"{commit}/check-runs", FULL_PAGES, key="check_runs")
-        statuses = self.api.pages(f"{commit}/status", FULL_PAGES, key="statuses")
-        latest = {
-            (run["name"], _suite(run)): run for run in sorted(runs, key=lambda run: run["id"])
-        }
-        checks = [*map(_from_run, latest.values()), *map(_from_status, statuses)]
-        checks.sort(key=lambda check: (check.name, BEST_FIRST.index(check.state)))
-        return list({check.name: check for check in checks}.values())
-
-    @reads_replies
-    def required_checks(self, base: str) -> list[str]:
-        """Only administrators may read a branch's protection, but the branch shows a summary."""
-        branch = self.api.send("GET", f"/branches/{segment(base)}", allow=[404])
-        protection = branch.json().get("protection", {}) if branch.ok else {}
-        classic = protection.get("required_status_checks", {})
-        names = set(
-            classic.get("contexts", []) if classic.get("enforcement_level") != "off" else []
-        )
-        # A plan without rulesets answers 403, and a server from before them 404.
-        for rule in self.api.pages(
-            f"/rules/branches/{segment(base)}", FULL_PAGES, allow=[403, 404]
-        ):
-            if rule["type"] == "required_status_checks":
-                names.update(c["context"] for c in rule["parameters"]["required_status_checks"])
-        return sorted(names)
-
-    @reads_replies
-    def failure_log(self, check: CiCheck) -> str | None:
-        if check.id.startswith(JOB):
-            return self.api.tail(f"/actions/jobs/{check.id.removeprefix(JOB)}/logs")
-        if check.id.startswith(CHECK_RUN):
-            output = self.api.get(f"/check-runs/{check.id.removeprefix(CHECK_RUN)}")["output"]
-            return "\n".join(filter(None, [output["summary"], output["text"]]))[-LOG_TAIL:] or None
-        return None
-
-    @reads_replies
-    def rerun(self, head: str, checks: list[CiCheck]) -> list[str]:
-        """Once for each workflow run. GitHub refuses one that is still going, or too old."""
-        by_run = defaultdict(list)
-        for check in checks:
-            if run := self._workflow_run(head, check):
-                by_run[run].append(check.name)
-        started = []
-        for run, names in by_run.items():
-            if self.api.send("POST", f"/actions/runs/{run}/rerun-failed-jobs", allow=[403]).ok:
-                started += names
-        return started
-
-    def _workflow_run(self, head: str, check: CiCheck) -> int | None:
-        """None for a check run that a workflow made through the API, as test reporters do."""
-        if not check.id.startswith(JOB):
-            return None
-        job = self.api.send("GET", f"/actions/jobs/{check.id.removeprefix(JOB)}", allow=[404])
-        return job.json()["run_id"] if job.ok and job.json()["head_sha"] == head else None
-
-
-def _suite(run: Json) -> int | None:
-    return (run["check_suite"] or {}).get("id")
-
-
-def _from_run(run: Json) -> CiCheck:
-    ended = CiState.PASSED if run["conclusion"] in PASSING else CiState.FAILED
-    is_job = run["app"] and run["app"].get("slug") == "github-actions"
-    return CiCheck(
-        name=run["name"],
-        state=ended if run["status"] == "completed" else CiState.PENDING,
-        id=f"{JOB if is_job else CHECK_RUN}{run['id']}",
-        url=run["html_url"],
-        description=run["output"]["title"] or run["conclusion"] or "",
-    )
-
-
-def _from_status(status: Json) -> CiCheck:
-    return CiCheck(
-        name=status["context"],
-        state=STATUS_STATES.get(status["state"], CiState.FAILED),
-        id=f"{STATUS}{status['id']}",
-        url=status["target_url"] or None,
-        description=status["description"] or "",
-    )
-
-
 HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 MAX_TITLE = 256
 VERDICTS = {verdict.upper(): verdict for verdict in ReviewVerdict}
 LASTING_REFUSALS = ("not allowed", "merge queue", "can't be rebased")
 
 
-def connect(repo: RepoSettings, home: Home) -> Forge:
+def connect(repo: RepoSettings, home: Home) -> "GitHub":
     address = locate(repo)
-    root = f"{api_root(address.site)}/repos/{segment(address.owner)}/{segment(address.name)}"
+    root = f"{api_root(address.site)}/repos/{address.path}"
     return GitHub(Api(root, repo.forge_token_file or "", home, HEADERS), address)
 
 
@@ -142,13 +53,12 @@ def api_root(site: str) -> str:
     return f"{site}/api/v3"
 
 
-class GitHub(GitHubChecks, RestForge):
+class GitHub(RestForge):
     def may_push(self, repository: Json) -> bool:
         """An app's token has no role: it is shown none, not even the reading that it just did."""
         role = repository.get("permissions", {})
         return bool(role.get("push") or not role.get("pull"))
 
-    @reads_replies
     def find_pull(self, branch: str) -> Pull | None:
         query = {"head": f"{self.address.owner}:{branch}", "state": "all", **FULL_PAGES}
         pulls = map(self.read_pull, self.api.pages("/pulls", query))
@@ -167,7 +77,6 @@ class GitHub(GitHubChecks, RestForge):
             return self.create_pull(fields, draft=False)
         raise refusal(reply, "Opening the pull request")
 
-    @reads_replies
     def reviews(self, number: int) -> list[Review]:
         listed = self.api.pages(f"/pulls/{number}/reviews", FULL_PAGES)
         submitted = [review for review in listed if review["state"] in VERDICTS]
@@ -201,7 +110,57 @@ class GitHub(GitHubChecks, RestForge):
         reply = self.api.send("GET", f"/collaborators/{segment(login)}/permission", allow=[404])
         return reply.ok and reply.json()["permission"] in ("admin", "write")
 
-    @reads_replies
+    def checks(self, head: str) -> list[CiCheck]:
+        """Where two workflows, or a check run and a status, share a name, the worse counts."""
+        commit = f"/commits/{segment(head)}"
+        runs = self.api.pages(f"{commit}/check-runs", FULL_PAGES, key="check_runs")
+        statuses = self.api.pages(f"{commit}/status", FULL_PAGES, key="statuses")
+        latest = {(run["name"], _suite(run)): run for run in sorted(runs, key=itemgetter("id"))}
+        checks = [*map(_from_run, latest.values()), *map(_from_status, statuses)]
+        checks.sort(key=lambda check: (check.name, BEST_FIRST.index(check.state)))
+        return list({check.name: check for check in checks}.values())
+
+    def required_checks(self, base: str) -> list[str]:
+        """Only administrators may read a branch's protection, but the branch shows a summary."""
+        branch = self.api.send("GET", f"/branches/{segment(base)}", allow=[404])
+        protection = branch.json().get("protection", {}) if branch.ok else {}
+        classic = protection.get("required_status_checks", {})
+        is_off = classic.get("enforcement_level") == "off"
+        names = set([] if is_off else classic.get("contexts", []))
+        # A plan without rulesets answers 403, and a server from before them 404.
+        rules = self.api.pages(f"/rules/branches/{segment(base)}", FULL_PAGES, allow=[403, 404])
+        for rule in rules:
+            if rule["type"] == "required_status_checks":
+                names.update(c["context"] for c in rule["parameters"]["required_status_checks"])
+        return sorted(names)
+
+    def failure_log(self, check: CiCheck) -> str | None:
+        if check.id.startswith(JOB):
+            return self.api.tail(f"/actions/jobs/{check.id.removeprefix(JOB)}/logs")
+        if check.id.startswith(CHECK_RUN):
+            output = self.api.get(f"/check-runs/{check.id.removeprefix(CHECK_RUN)}")["output"]
+            return "\n".join(filter(None, [output["summary"], output["text"]]))[-LOG_TAIL:] or None
+        return None
+
+    def rerun(self, head: str, checks: list[CiCheck]) -> list[str]:
+        """Once for each workflow run. GitHub refuses one that is still going, or too old."""
+        by_run = defaultdict(list)
+        for check in checks:
+            if run := self._workflow_run(head, check):
+                by_run[run].append(check.name)
+        started = []
+        for run, names in by_run.items():
+            if self.api.send("POST", f"/actions/runs/{run}/rerun-failed-jobs", allow=[403]).ok:
+                started += names
+        return started
+
+    def _workflow_run(self, head: str, check: CiCheck) -> int | None:
+        """None for a check run that a workflow made through the API, as test reporters do."""
+        if not check.id.startswith(JOB):
+            return None
+        job = self.api.send("GET", f"/actions/jobs/{check.id.removeprefix(JOB)}", allow=[404])
+        return job.json()["run_id"] if job.ok and job.json()["head_sha"] == head else None
+
     def merge(self, number: int, head: str, method: MergeMethod) -> Pull:
         fields = {"sha": head, "merge_method": method.value}
         try:
@@ -232,4 +191,30 @@ def _will_not_merge(pull: Json, message: str) -> bool:
         or bool(pull.get("draft"))
         or pull["mergeable_state"] in ("dirty", "behind")
         or any(words in message.lower() for words in LASTING_REFUSALS)
+    )
+
+
+def _suite(run: Json) -> int | None:
+    return (run["check_suite"] or {}).get("id")
+
+
+def _from_run(run: Json) -> CiCheck:
+    ended = CiState.PASSED if run["conclusion"] in PASSING else CiState.FAILED
+    is_job = run["app"] and run["app"].get("slug") == "github-actions"
+    return CiCheck(
+        name=run["name"],
+        state=ended if run["status"] == "completed" else CiState.PENDING,
+        id=f"{JOB if is_job else CHECK_RUN}{run['id']}",
+        url=run["html_url"],
+        description=run["output"]["title"] or run["conclusion"] or "",
+    )
+
+
+def _from_status(status: Json) -> CiCheck:
+    return CiCheck(
+        name=status["context"],
+        state=STATUS_STATES.get(status["state"], CiState.FAILED),
+        id=f"{STATUS}{status['id']}",
+        url=status["target_url"] or None,
+        description=status["description"] or "",
     )

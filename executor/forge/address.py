@@ -1,0 +1,75 @@
+"""This module works out which repository, on which server, a repository's settings mean."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import unquote, urlsplit
+
+from executor.config.settings import RepoSettings
+from executor.forge.api import segment
+from executor.model.errors import AttemptError, ErrorKind
+
+SCP_LIKE = re.compile(r"(?:[^/@]+@)?(\[[^/]+\]|[^/:]+):(?!//)(.*)")
+
+
+@dataclass(frozen=True)
+class Address:
+    site: str  # Of the web pages, with any sub-path and no final slash.
+    owner: str
+    name: str
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.owner}/{self.name}"
+
+    @property
+    def path(self) -> str:
+        """Returns OWNER/NAME, quoted for a URL."""
+        return f"{segment(self.owner)}/{segment(self.name)}"
+
+
+def locate(repo: RepoSettings) -> Address:
+    """`forge_url` is the site. Where `url` names no repository there, it ends in /OWNER/NAME."""
+    try:
+        address = _address(*_split(repo.url))
+        if repo.forge_url:
+            address = _overridden(address, repo.forge_url)
+    except ValueError as error:
+        raise AttemptError(ErrorKind.FORGE_REFUSED, f"Bad url or forge_url: {error}.") from None
+    if address is None:
+        raise AttemptError(
+            ErrorKind.FORGE_REFUSED,
+            "The url names no repository on a forge. Set forge_url to https://HOST/OWNER/NAME.",
+        )
+    return address
+
+
+def _overridden(address: Address | None, forge_url: str) -> Address | None:
+    if not forge_url.lower().startswith(("http://", "https://")):
+        raise ValueError("forge_url must start with https:// or http://")
+    origin, path = _split(forge_url)
+    if path[-2:] in (["api", "v1"], ["api", "v3"]):
+        path = path[:-2]
+    elif len(path) >= 2 and not (address and address.site.endswith("/".join(["", *path]))):
+        return _address(origin, path)
+    return address and Address("/".join([origin, *path]), address.owner, address.name)
+
+
+def _split(url: str) -> tuple[str, list[str]]:
+    """The web origin, without credentials, and the path's segments. A local path has neither."""
+    if scp := SCP_LIKE.fullmatch(url):
+        url = f"ssh://{scp[1]}/{scp[2]}"
+    parts = urlsplit(url)
+    if not parts.hostname or parts.scheme == "file":
+        return "", []
+    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+    path = [segment for segment in parts.path.split("/") if segment]
+    if parts.scheme not in ("http", "https"):
+        return f"https://{host}", path
+    return f"{parts.scheme}://{host}{f':{parts.port}' if parts.port else ''}", path
+
+
+def _address(origin: str, path: list[str]) -> Address | None:
+    if len(path) < 2:
+        return None
+    *prefix, owner, name = path
+    return Address("/".join([origin, *prefix]), unquote(owner), unquote(name).removesuffix(".git"))

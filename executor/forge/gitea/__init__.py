@@ -1,0 +1,5 @@
+"""This package declares Gitea."""
+
+from executor.config.kinds import ForgeKind
+
+KIND = ForgeKind(connect=f"{__name__}.adapter:connect")
