@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from executor import jobs
-from executor.cli.ctl.completion import job_ids, repositories
+from executor.cli.completion import job_ids, repositories
 from executor.cli.params import number_or_text
 from executor.config.text_files import read_text
 from executor.model.errors import InputError

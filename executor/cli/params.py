@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import click
 
-from executor.cli.ctl import completion
+from executor.cli import completion
 from executor.model.fields import MAX_INTEGER, MAX_PROMPT, filled, integer
 from executor.model.quantities import parse_delay, parse_duration
 

@@ -25,7 +25,7 @@ COMMANDS = {
     "hosts": "ctl.hosts:hosts",
     "drain": "ctl.hosts:drain",
     "gc": "ctl.gc:gc",
-    "completion": "ctl.completion:completion",
+    "completion": "completion:completion",
 }
 
 main = program("executor-ctl", "Submit jobs, follow them and steer the supervisor.", COMMANDS)

@@ -8,7 +8,7 @@ import time
 import click
 
 from executor.cli.app import App, pass_app
-from executor.cli.ctl.completion import job_ids
+from executor.cli.completion import job_ids
 from executor.cli.describe import attempt_ending, job_ending
 from executor.cli.output import print_lines, print_text
 from executor.cli.params import POSITIVE

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import click
 
 from executor.cli.app import App
-from executor.cli.describe import subject
 from executor.cli.output import brief
 from executor.model.errors import InputError
 from executor.queue import open_queue
@@ -42,6 +41,8 @@ def completion(context: click.Context, shell: str) -> None:
 def job_ids(context: click.Context, _: click.Parameter, typed: str) -> list["CompletionItem"]:
     """Offers the ids of the newest jobs, each with its state and subject."""
     from click.shell_completion import CompletionItem
+
+    from executor.cli.describe import subject
 
     with suppress(InputError, QueueError, OSError):
         with closing(open_queue(_app(context).settings)) as queue:
