@@ -1,4 +1,4 @@
-"""The closed set of reasons why an attempt can fail, with whose fault each is and what follows."""
+"""This module lists why an attempt can fail, whose fault each reason is, and what follows."""
 
 from enum import Enum, StrEnum
 from typing import Self
@@ -13,6 +13,8 @@ class InputError(Exception):
 
 
 class Fault(StrEnum):
+    """Says whose fault an error is."""
+
     JOB = "job"
     WORKER = "worker"
     REPOSITORY = "repository"
@@ -24,6 +26,8 @@ class Fault(StrEnum):
 
 
 class Next(Enum):
+    """Says what an error means for its job."""
+
     RETRY = "Costs an attempt; retried while attempts remain."
     HAND_BACK = "Retried at no cost, unless a command was launched that may not be repeatable."
     WAIT = "The job waits at no cost, for as long as it takes."
@@ -303,7 +307,7 @@ class ErrorKind(OpenEnum):
 
 
 class AttemptError(Exception):
-    """The one error that phases raise. One place turns it into a report."""
+    """Ends an attempt. It is the one error that phases raise, and becomes the report."""
 
     def __init__(self, kind: ErrorKind, message: str = "", retry_in: float | None = None) -> None:
         super().__init__(kind, message)
@@ -316,7 +320,7 @@ class AttemptError(Exception):
 
 
 def bounded(message: str, limit: int = MAX_MESSAGE) -> str:
-    """Keep both ends of a long message: tools put the cause first or last."""
+    """Shortens a long message in the middle, since tools put the cause first or last."""
     if len(message) <= limit:
         return message
     half = (limit - 5) // 2
@@ -324,5 +328,6 @@ def bounded(message: str, limit: int = MAX_MESSAGE) -> str:
 
 
 def some_of(names: list[str], limit: int = 10) -> str:
+    """Lists the first few names, and says how many more there are."""
     shown = ", ".join(names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"

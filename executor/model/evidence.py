@@ -6,6 +6,8 @@ from executor.model.encoding import OpenEnum
 
 
 class Phase(OpenEnum):
+    """Names a stage of an attempt."""
+
     ADMIT = "admit"
     PREPARE = "prepare"
     SETUP = "setup"
@@ -44,6 +46,8 @@ class Cleanup:
 
 
 class Verdict(OpenEnum):
+    """Says what an attempt's checks showed."""
+
     PASSED = "passed"
     FAILED = "failed"
     INCOMPLETE = "incomplete"

@@ -1,4 +1,4 @@
-"""All that a host and the queue say to each other: one request and its reply."""
+"""A host and the queue talk in exchanges, each of one request and its reply."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -44,7 +44,7 @@ class HostRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class Lease:
-    """An attempt's right to its job. Without the current token, nothing about the job changes."""
+    """Gives an attempt the right to its job. Nothing changes without the current token."""
 
     job_id: int
     number: int
@@ -56,6 +56,8 @@ class Lease:
 
 @dataclass(frozen=True, kw_only=True)
 class Claim:
+    """Gives a host a job, with all that the attempt must know of earlier ones."""
+
     lease: Lease
     job: Job
     submitted_at: float
@@ -80,12 +82,17 @@ class Claim:
 
 
 def work_name(job_id: int, submitted_at: float) -> str:
-    """Names a job's files on a host. They can outlive a queue, and the next counts from 1 again."""
+    """Names a job's files on a host.
+
+    The id alone would not do: files can outlive a queue, and the next queue counts from 1 again.
+    """
     return f"{job_id}-{int(submitted_at)}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Heartbeat:
+    """Renews an attempt's lease, and says how far it has got."""
+
     lease: Lease
     phase: Phase
     head: str | None = None
@@ -94,18 +101,24 @@ class Heartbeat:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """Tells the queue how an attempt ended."""
+
     lease: Lease
     outcome: Outcome
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogPiece:
+    """Carries the bytes of an attempt's log from `offset` on."""
+
     lease: Lease
     offset: int
     data: bytes
 
 
 class Answer(StrEnum):
+    """Says what the queue made of a report or a heartbeat."""
+
     ACCEPTED = "accepted"
     STALE = "stale"
     STOP = "stop"
@@ -113,13 +126,16 @@ class Answer(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The queue applies reports, then heartbeats, then claims, in one transaction."""
+    """Holds all that a host has to say.
+
+    The queue applies logs, reports, heartbeats and then claims, in one transaction.
+    """
 
     host: Host
     lease_seconds: float
     retry_delay: float
     reports: list[Report] = field(default_factory=list)
-    # None is no round of heartbeats. A list names every attempt that the host still holds.
+    # A list names every attempt that the host still holds. None means that no round is due.
     heartbeats: list[Heartbeat] | None = None
     logs: list[LogPiece] = field(default_factory=list)  # Stored before the reports.
     wanted: int = 0
@@ -129,6 +145,8 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Reply:
+    """Holds the queue's answers to a request, and the host's new work."""
+
     # By token: one for each report and heartbeat, and `stop` for any attempt of this host
     # whose job was cancelled, heartbeat or not.
     answers: dict[str, Answer] = field(default_factory=dict)

@@ -14,7 +14,7 @@ from executor.model.job_type import NoPush
 
 
 class Classification(OpenEnum):
-    """What became of the worker, whatever became of the job."""
+    """Says what became of the worker, whatever became of the job."""
 
     CLEAN_EXIT = "clean_exit"
     CRASHED = "crashed"

@@ -1,4 +1,4 @@
-"""What every queue does. One conformance suite holds each implementation to it."""
+"""This module states what every queue does. One conformance suite tests each implementation."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -13,6 +13,8 @@ JobStamp = tuple[int, int]  # A job's id and the second of its submission. Ids a
 
 
 class Fate(StrEnum):
+    """Says what became of a job that a host still has files of."""
+
     KNOWN = "known"
     FORGOTTEN = "forgotten"
     FOREIGN = "foreign"  # Another queue's, such as one that this one replaced.
@@ -27,13 +29,16 @@ class TokenRefused(InputError):
 
 
 class Queue(Protocol):
-    """Every change is durable when its method returns. Bad input raises `InputError`."""
+    """Keeps jobs and gives them to hosts.
+
+    Every change is durable when its method returns. Bad input raises `InputError`.
+    """
 
     def submit(self, submissions: Sequence[Submission]) -> list[int]:
-        """Queue all or none. A key that is already known gives that job's id."""
+        """Queues all the jobs or none, and returns their ids. A known key gives that job's id."""
 
     def exchange(self, request: Request) -> Reply:
-        """Take a host's reports and heartbeats, and give it claims."""
+        """Takes a host's logs, reports and heartbeats, and gives it claims."""
 
     def get(self, job_id: int) -> JobRecord: ...
 
@@ -47,59 +52,60 @@ class Queue(Protocol):
         since: float | None = None,
         before_id: int | None = None,
     ) -> list[JobRecord]:
-        """The newest `limit` jobs, oldest first.
+        """Returns the newest `limit` jobs, oldest first.
 
         `since`, in seconds of the epoch, leaves out those that had by then succeeded, failed or
         been cancelled. `before_id` gives the next page.
         """
 
     def totals(self, since: float) -> Totals:
-        """Of all the jobs that `jobs` would give for this `since`."""
+        """Counts the jobs that `jobs` would return for this `since`, and sums the cost since."""
 
     def diff(self, job_id: int) -> str | None:
-        """The job's latest work as a patch, which `model.work.is_cut` may find to be cut."""
+        """Returns the job's latest work as a patch. `model.patch.is_cut` says if it was cut."""
 
     def counts(self) -> dict[JobState, int]: ...
 
     def cancel(self, job_ids: Sequence[int]) -> None:
-        """End queued and parked jobs, and ask running ones to stop. Ended jobs stay as they are."""
+        """Ends queued and parked jobs, and asks running ones to stop. Ended jobs are left alone."""
 
     def retry(
         self, job_ids: Sequence[int], *, note: str | None = None, timeout: float | None = None
     ) -> None:
-        """Queue failed, cancelled or parked jobs again, each with all its attempts."""
+        """Queues failed, cancelled or parked jobs again, each with all its attempts."""
 
     def hold(self, job_ids: Sequence[int], held: bool) -> None:
-        """Withhold these jobs' pull requests, or release them."""
+        """Withholds these jobs' pull requests, or releases them."""
 
     def read_log(self, job_id: int, attempt: int, offset: int) -> bytes:
-        """The next part of an attempt's log. Empty at its present end, or where there is none."""
+        """Returns the next part of an attempt's log. It is empty at the end, or with no log."""
 
     def hosts(self) -> list[HostRecord]: ...
 
     def drain(self, host: str) -> None:
-        """Ask the supervisor of the host with this name or id to drain, as `stop` does there."""
+        """Asks the supervisor of the host with this name or id to drain, as `stop` does there."""
 
     def expired(self, age: float, *, after: int, limit: int) -> list[int]:
-        """The next ids above `after` of jobs that ended `age` seconds ago and that nothing needs.
+        """Returns the next ids above `after` of jobs that ended at least `age` seconds ago.
 
-        Never a parked job, one with unpublished work, or one that another may yet wait for.
+        It leaves out parked jobs, those with unpublished work, and those that another may yet wait
+        for.
         """
 
     def forget(self, job_ids: Sequence[int], age: float) -> list[int]:
-        """Delete those that are still expired, and give their ids."""
+        """Deletes those of the jobs that are still expired, and returns their ids."""
 
     def fates(self, stamps: Sequence[JobStamp]) -> list[Fate]:
-        """What became of the jobs that a host still has files of."""
+        """Says what became of each of the jobs that a host still has files of."""
 
     def unpublished(self) -> list[int]:
-        """The failed, cancelled and parked jobs with a checkpoint that nothing has published."""
+        """Returns the failed, cancelled and parked jobs whose checkpoint is not published."""
 
     def discard(self, job_ids: Sequence[int]) -> None:
-        """Give up ended jobs' checkpoints. A retry or a `resume` then starts from the remote."""
+        """Gives up ended jobs' checkpoints. A retry or a `resume` then starts from the remote."""
 
     def doorbell(self) -> int:
-        """A non-blocking descriptor that turns readable when an exchange may bring news.
+        """Returns a non-blocking descriptor that turns readable when an exchange may bring news.
 
         The caller reads it empty before that exchange.
         """

@@ -1,1 +1,1 @@
-"""`executor serve`: the queue over HTTP. It holds no state of its own."""
+"""`executor serve` offers the queue over HTTP. It holds no state of its own."""

@@ -1,12 +1,11 @@
-"""The web application: its routes, its chores, and how errors become answers.
-
-`GET /metrics`, outside the versioned API, where Prometheus looks by default.
-"""
+"""The web application joins the routes, the background work and the answers to errors."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from pathlib import Path
+from urllib.parse import urlencode
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
@@ -14,84 +13,95 @@ from prometheus_client.exposition import choose_encoder
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.staticfiles import StaticFiles
 
 from executor.config.settings import Settings
+from executor.model.encoding import storable
 from executor.model.errors import InputError
 from executor.monitoring.metrics import registry
+from executor.monitoring.notifier import Herald
+from executor.process.clock import now
 from executor.queue.protocol import QueueError
-from executor.queue.store.columns import storable
+from executor.queue.store.read import NoSuchJob
 from executor.queue.store.store import Store
 from executor.server import background
-from executor.server.access import PEOPLE, Gate, bearer_digest
-from executor.server.api import hosts, jobs  # noqa: F401
-from executor.server.api.operations import OPERATIONS, Services
-from executor.server.dashboard.site import create_dashboard
-from executor.server.long_poll import WaitingRoom
-
-
-def scrape(request: Request) -> Response:
-    services = request.app.state.services
-    services.gate.admit(bearer_digest(request), PEOPLE)
-    encode, content_type = choose_encoder(request.headers.get("accept", ""))
-    return Response(encode(registry(services.store)), headers={"Content-Type": content_type})
-
+from executor.server.access import READERS, TokenChecker
+from executor.server.api import description, hosts, jobs
+from executor.server.dashboard import actions, pages
+from executor.server.dashboard.rendering import go_to, render
+from executor.server.long_poll import LongPolls
+from executor.server.routing import API_PATHS, Call, Services, route, routes_in
 
 LEASES_EVERY = 2.0
 RETENTION_EVERY = 3600.0
+TIME_TO_NOTIFY = 3.0  # At exit.
+
+
+@route("GET /metrics", READERS)
+def metrics(call: Call) -> Response:
+    """Serves the metrics outside the versioned API, where Prometheus looks by default."""
+    encode, content_type = choose_encoder(call.request.headers.get("accept", ""))
+    return Response(encode(registry(call.store)), headers={"Content-Type": content_type})
+
+
+@route("GET /healthz", None)
+def health(call: Call) -> dict[str, str]:
+    """Tells a load balancer whether this server can reach its database."""
+    call.store.check()
+    return {"status": "ok"}
+
+
+ROUTES = [*routes_in(hosts, jobs, description, pages, actions), metrics, health]
 
 
 def create_app(settings: Settings, store: Store) -> FastAPI:
+    """Returns the application that serves this store."""
     # FastAPI's own description and its pages would be served without a token.
-    app = FastAPI(openapi_url=None, redirect_slashes=False, lifespan=_chores)
-    app.state.services = Services(settings, store, Gate(store), WaitingRoom(store))
-    for each in OPERATIONS:
+    app = FastAPI(openapi_url=None, redirect_slashes=False, lifespan=_background_work)
+    app.state.services = Services(settings, store, TokenChecker(store), LongPolls(store))
+    for each in ROUTES:
         app.router.add_route(each.path, each.serve, [each.method])
-    app.router.add_route("/metrics", scrape, ["GET"])
-    app.router.add_route("/healthz", _health, ["GET"])
+    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "dashboard/static"))
     for kind in (HTTPException, InputError, QueueError, ClientDisconnect):
-        app.add_exception_handler(kind, _problem)
-    app.router.default = partial(_unrouted, create_dashboard(app.state.services))
+        app.add_exception_handler(kind, _answer_error)
     return app
 
 
-async def _unrouted(dashboard: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-    if scope["path"].startswith("/v1/"):
-        raise HTTPException(404)
-    await dashboard(scope, receive, send)
-
-
 @asynccontextmanager
-async def _chores(app: FastAPI) -> AsyncIterator[None]:
+async def _background_work(app: FastAPI) -> AsyncIterator[None]:
     services: Services = app.state.services
     store, settings = services.store, services.settings
+    # It starts first, so that no job that the first request ends is taken for history.
+    notifier = Herald(store, settings.notify) if settings.notify else None
     chores = [
-        services.waiting_room.attend(store.doorbell()),
-        background.notify(store, settings),
-        background.repeat(partial(background.pass_time, store, settings), LEASES_EVERY),
-        background.repeat(partial(background.forget_the_old, store, settings), RETENTION_EVERY),
+        services.long_polls.watch(store.doorbell()),
+        background.repeat(partial(background.apply_deadlines, store, settings), LEASES_EVERY),
+        background.repeat(partial(background.apply_retention, store, settings), RETENTION_EVERY),
     ]
     tasks = [asyncio.create_task(chore) for chore in chores]
     yield
     for task in tasks:
         task.cancel()
     await asyncio.wait(tasks)
+    if notifier:
+        await run_in_threadpool(notifier.close, now() + TIME_TO_NOTIFY)
 
 
-async def _health(request: Request) -> JSONResponse:
-    def reach_database() -> None:
-        with request.app.state.services.store.transaction(write=False) as tx:
-            tx.rows("SELECT 1")
-
-    await run_in_threadpool(reach_database)
-    return JSONResponse({"status": "ok"})
-
-
-async def _problem(request: Request, error: Exception) -> JSONResponse:
+async def _answer_error(request: Request, error: Exception) -> Response:
+    """Answers a program with JSON, and a browser with a page or the form for signing in."""
+    status, cause, headers = 400, storable(str(error)), None
     if isinstance(error, HTTPException):
-        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
-    if isinstance(error, QueueError):
+        status, cause, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, NoSuchJob) and request.method != "POST":
+        status = 404
+    elif isinstance(error, QueueError):
         # The cause names the database, and the caller may not have shown a valid token.
         background.log.warning("%s", error)
-        return JSONResponse({"error": "its database is unavailable: see the server's log"}, 503)
-    return JSONResponse({"error": storable(str(error))}, 400)
+        status, cause = 503, "its database is unavailable: see the server's log"
+    if request.scope["path"].startswith(API_PATHS):
+        return JSONResponse({"error": cause}, status, headers)
+    if status != 401:
+        return render("problem.html", status, cause=cause)
+    wanted = f"{request.url.path}?{request.url.query}".rstrip("?")
+    is_worth_returning = request.method == "GET" and wanted != "/"
+    return go_to(f"/sign-in?{urlencode({'next': wanted})}" if is_worth_returning else "/sign-in")

@@ -1,15 +1,13 @@
-"""What the queue needs done even when no host is asking."""
+"""A server does this work for the queue even when no host is asking."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 
 from starlette.concurrency import run_in_threadpool
 
 from executor.config.settings import Settings
 from executor.model.errors import InputError
-from executor.monitoring.notifier import Herald
-from executor.process.clock import now
 from executor.queue.protocol import QueueError
 from executor.queue.store import gates, logs, report
 from executor.queue.store.store import Store
@@ -17,11 +15,10 @@ from executor.queue.store.store import Store
 log = logging.getLogger("executor.server")
 
 BATCH = 500
-TIME_TO_NOTIFY = 3.0  # At exit.
 
 
 async def repeat(chore: Callable[[], None], pause: float) -> None:
-    """A lasting failure is logged once."""
+    """Runs a chore again and again, with a pause between. A lasting failure is logged once."""
     failing = False
     while True:
         try:
@@ -34,27 +31,15 @@ async def repeat(chore: Callable[[], None], pause: float) -> None:
         await asyncio.sleep(pause)
 
 
-def notify(store: Store, settings: Settings) -> Coroutine[None, None, None]:
-    """Begins at the call, so that no job that the first request ends counts as history."""
-    herald = Herald(store, settings.notify) if settings.notify else None
-
-    async def until_cancelled() -> None:
-        try:
-            await asyncio.Future()
-        finally:
-            if herald:
-                await run_in_threadpool(herald.close, now() + TIME_TO_NOTIFY)
-
-    return until_cancelled()
-
-
-def pass_time(store: Store, settings: Settings) -> None:
+def apply_deadlines(store: Store, settings: Settings) -> None:
+    """Ends the leases that have run out and the delays that are over."""
     with store.transaction(write=True) as tx:
         report.expire_leases(tx, settings.retry_delay)
         gates.open_due(tx)
 
 
-def forget_the_old(store: Store, settings: Settings) -> None:
+def apply_retention(store: Store, settings: Settings) -> None:
+    """Deletes the logs and jobs that are older than the settings keep."""
     with store.transaction(write=True, alone=False) as tx:
         logs.expire(tx, settings.keep_logs)
     last = 0

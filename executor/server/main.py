@@ -1,4 +1,4 @@
-"""The server's process: its socket, its TLS, and its start and stop."""
+"""This module runs the server's process: its socket, its TLS, and its start and stop."""
 
 import logging
 import resource
@@ -15,7 +15,7 @@ from executor.host.logging import start_logging
 from executor.model.errors import InputError
 from executor.queue.store.opening import open_store
 from executor.server.app import create_app
-from executor.server.long_poll import WaitingRoom
+from executor.server.long_poll import LongPolls
 
 log = logging.getLogger("executor.server")
 
@@ -25,16 +25,19 @@ SHUTDOWN_TIME = 10
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, waiting_room: WaitingRoom) -> None:
+    """Answers the long polls first, since a shutdown waits for open requests."""
+
+    def __init__(self, config: uvicorn.Config, long_polls: LongPolls) -> None:
         super().__init__(config)
-        self._waiting_room = waiting_room
+        self._long_polls = long_polls
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._waiting_room.close()
+        self._long_polls.close()
         await super().shutdown(sockets)
 
 
 def serve(settings: Settings, host: str, port: int, cert: Path | None, key: Path | None) -> None:
+    """Serves the queue until the process is told to stop."""
     start_logging(settings.log_format, only_problems=False)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Two for each host.
@@ -64,7 +67,7 @@ def serve(settings: Settings, host: str, port: int, cert: Path | None, key: Path
             raise InputError(f"--tls-cert and --tls-key cannot be used: {error}") from None
         shown = f"[{host}]" if ":" in host else host
         log.info("serving on http%s://%s:%d", "s" if cert else "", shown, listener.getsockname()[1])
-        _Server(config, app.state.services.waiting_room).run([listener])
+        _Server(config, app.state.services.long_polls).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

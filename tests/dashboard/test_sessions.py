@@ -3,7 +3,9 @@ import time
 import trustme
 
 from executor.queue.store.tokens import digest_of
-from executor.server.dashboard import sessions, site
+from executor.server.app import ROUTES
+from executor.server.dashboard import sessions
+from executor.server.routing import API_PATHS
 from tests.dashboard.conftest import Visitor
 from tests.support.server import Server
 
@@ -22,7 +24,8 @@ def is_turned_away(answer):
 
 
 def test_each_route_serves_its_roles_and_only_from_its_own_pages(server, host):
-    assert {f"{r.method} {r.path}" for r in site.ROUTES} == {*PUBLIC, *READING, *ACTING}
+    pages = {f"{each.method} {each.path}" for each in ROUTES if not each.path.startswith(API_PATHS)}
+    assert pages == {*PUBLIC, *READING, *ACTING}
     job = host.submit(type="smoke")
     stranger = Visitor(server)
     reader, operator = (Visitor(server, server.token(role)) for role in ("read", "submit"))

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 import pytest
@@ -21,6 +21,7 @@ from executor.model.errors import InputError
 from executor.model.exchange import Answer, Report
 from executor.model.job import JobState
 from executor.queue.db.migrate import MIGRATIONS, migrate
+from executor.queue.db.postgres import POOL_SIZE
 from executor.queue.protocol import QueueError
 from executor.queue.store.move import move
 from executor.queue.store.opening import open_postgres, open_store
@@ -137,6 +138,40 @@ def test_after_a_restart_the_doorbell_rings_and_the_first_call_works(queue, post
     postgres.stop()
     with pytest.raises(QueueError, match="cannot be used"):
         queue.jobs()
+
+
+def test_an_outage_is_named_at_once_and_ends_when_the_database_is_back(queue, postgres):
+    together(*[queue.counts] * 20)
+    postgres.stop()
+    for _ in range(2):
+        with pytest.raises(QueueError, match="connection failed"):
+            queue.counts()
+    postgres.start()
+    assert queue.submit([job()]) == [1]
+
+
+def test_a_caller_waits_for_a_connection_only_so_long(queue, monkeypatch):
+    monkeypatch.setattr("executor.queue.db.postgres.TIMEOUT", 1)
+    with ExitStack() as stack:
+        for _ in range(POOL_SIZE):
+            stack.enter_context(queue.transaction(write=False))
+        with pytest.raises(QueueError, match="every connection is busy"):
+            queue.counts()
+    assert queue.submit([job()]) == [1]
+
+
+def test_a_program_that_forks_and_leaves_its_queue_open_exits_cleanly(queue_settings):
+    program = """if True:
+        import os, sys
+        from executor.queue.store.opening import Store, open_postgres
+        store = Store(open_postgres(sys.argv[1]))
+        if not os.fork():
+            os._exit(0)
+        os.wait()
+        store.check()"""
+    argv = [sys.executable, "-c", program, queue_settings.database]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert (done.returncode, "thread '" in done.stderr) == (0, False), done.stderr
 
 
 @pytest.mark.parametrize("password", ["hunter2", "hunter2%zz", "x@hunter2"])

@@ -1,7 +1,6 @@
 import json
 import re
 import socket
-from contextlib import closing
 
 import pytest
 
@@ -9,9 +8,8 @@ from executor.model.evidence import Phase
 from executor.model.exchange import Answer, Heartbeat, LogPiece, Report
 from executor.model.outcome import Outcome
 from executor.queue.protocol import TokenRefused
-from executor.queue.store.opening import open_store
-from executor.server.api.operations import LARGE_BODY, SMALL_BODY
-from executor.server.app import create_app
+from executor.server.app import ROUTES
+from executor.server.routing import API_PATHS, LARGE_BODY, SMALL_BODY
 from tests.server.conftest import ask, request, smoke
 
 ROLES = ("host", "submit", "read")
@@ -36,9 +34,7 @@ ALLOWED = {
 
 
 def test_each_route_serves_its_roles_and_nobody_else(server):
-    with closing(open_store(server.settings)) as store:
-        table = create_app(server.settings, store).routes
-    routes = {f"{method} {route.path}" for route in table for method in route.methods - {"HEAD"}}
+    routes = {f"{each.method} {each.path}" for each in ROUTES if each.path.startswith(API_PATHS)}
     allowed = {route: roles.split() for roles, some in ALLOWED.items() for route in some}
     assert routes == allowed.keys() | PUBLIC
     valid = {role: server.token(role) for role in ROLES}

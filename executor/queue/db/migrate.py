@@ -1,4 +1,4 @@
-"""Bring a database to this program's schema, by the numbered files in `migrations/`."""
+"""The numbered files in `migrations/` bring a database to this program's schema."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 
 
 def migrate(database: Database, folder: Path = MIGRATIONS) -> int:
-    """Gives the schema's number."""
+    """Backs the database up, applies the migrations it lacks, and returns the schema's number."""
     scripts = sorted(folder.glob("[0-9]*.sql"))
     known = _number(scripts[-1])
     with database.reading() as tx:
@@ -28,7 +28,7 @@ def migrate(database: Database, folder: Path = MIGRATIONS) -> int:
 
 
 def refuse_newer(tx: Transaction, known: int, name: str) -> int:
-    """Gives the number of the database's schema."""
+    """Returns the number of the database's schema, and refuses one above `known`."""
     if (current := _version(tx)) > known:
         raise InputError(
             f"{name}: a newer executor wrote this queue (schema {current}; this one knows "
@@ -38,7 +38,7 @@ def refuse_newer(tx: Transaction, known: int, name: str) -> int:
 
 
 def refuse_outdated(tx: Transaction, known: int, name: str) -> None:
-    """Another program may have migrated or moved the queue since this one opened it."""
+    """Refuses a queue that another program has migrated or moved since this one opened it."""
     query = "SELECT (SELECT max(number) FROM migrations), moved_to FROM job_counter"
     [(current, moved_to)] = tx.rows(query)
     if current > known:
@@ -61,7 +61,7 @@ def _number(script: Path) -> int:
 
 
 def _apply(tx: Transaction, script: Path) -> None:
-    """A statement ends with a semicolon at the end of a line."""
+    """Runs one migration. In its file, a statement ends with a semicolon at the end of a line."""
     for statement in script.read_text(encoding="utf-8").split(";\n"):
         if statement.strip():
             tx.change(statement)

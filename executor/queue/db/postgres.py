@@ -1,11 +1,15 @@
-"""A PostgreSQL database, which any number of servers and their threads may share.
+"""Any number of servers, and their threads, can share one PostgreSQL database.
 
-Connections to PostgreSQL: how each is set up, and the one that listens for news.
+Transactions borrow their connections from `psycopg_pool`. One more connection listens for the
+`NOTIFY` by which a commit announces news. A forked child must use and close none of them.
 """
 
+import atexit
+import logging
 import os
 import selectors
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import lru_cache
@@ -15,14 +19,20 @@ from re import sub
 import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg_pool import ConnectionPool, PoolTimeout
 
 from executor.model.errors import InputError
 from executor.queue.db.protocol import TABLES, Conflict, Row, Transaction, checked, refused_value
 from executor.queue.protocol import QueueError
 
 CHANNEL = "executor"
-PATIENCE = 60  # Seconds, for a statement, a lock, or a stalled process that holds one.
+TIMEOUT = 60  # Seconds, for a statement, a lock, or a stalled process that holds one.
 RECONNECT_DELAY = 0.5
+POOL_SIZE = 8
+OUTAGE_CHECK = 0.5  # Seconds of waiting for the pool, before asking whether the database is down.
+
+# The pool logs every loan, and its warnings repeat what a `QueueError` says.
+logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
 
 # The URL may set each of these otherwise.
 DEFAULTS = {
@@ -35,8 +45,8 @@ DEFAULTS = {
 
 # Every query has an index. A plan prepared while the tables were small must go on using it.
 SESSION = f"""
-    SET statement_timeout = '{PATIENCE}s';
-    SET idle_in_transaction_session_timeout = '{PATIENCE}s';
+    SET statement_timeout = '{TIMEOUT}s';
+    SET idle_in_transaction_session_timeout = '{TIMEOUT}s';
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
     SET enable_hashjoin = off; SET enable_mergejoin = off;
     SELECT set_config('synchronous_commit', 'on', false)
@@ -44,6 +54,8 @@ SESSION = f"""
 
 
 class Address:
+    """Knows how to connect to a database, and how to name it without its password."""
+
     def __init__(self, url: str) -> None:
         try:
             given = conninfo_to_dict(url)
@@ -55,10 +67,16 @@ class Address:
             # Part of the password has been taken for the host, the port or the database.
             raise InputError("database: check the port, and write @ as %40 and / as %2F in a login")
         self._password = str(given.get("password", ""))
-        self._conninfo = make_conninfo("", **(DEFAULTS | given | {"client_encoding": "UTF8"}))  # type: ignore[arg-type]
+        self.conninfo = make_conninfo("", **(DEFAULTS | given | {"client_encoding": "UTF8"}))  # type: ignore[arg-type]
 
     def connect(self) -> psycopg.Connection:
-        connection = psycopg.connect(self._conninfo, autocommit=True, prepare_threshold=1)
+        """Opens a connection outside the pool."""
+        self.configure(connection := psycopg.connect(self.conninfo))
+        return connection
+
+    def configure(self, connection: psycopg.Connection) -> None:
+        """Prepares a new connection for the store's queries, or closes it and raises."""
+        connection.autocommit, connection.prepare_threshold = True, 1
         try:
             if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
                 raise InputError(f"database: {self.name} is in {encoding}, and must be in UTF8")
@@ -66,14 +84,16 @@ class Address:
         except BaseException:
             connection.close()
             raise
-        return connection
 
     def cause(self, error: Exception) -> str:
+        """Returns the first line of an error, with the password hidden."""
         line = str(error).partition("\n")[0]
         return line.replace(self._password, "***") if self._password else line
 
 
 class Listener:
+    """Turns the database's notifications into a readable pipe, and reconnects when it must."""
+
     def __init__(self, address: Address) -> None:
         self._address = address
         self._guard = threading.Lock()
@@ -114,7 +134,7 @@ class Listener:
                 self._relay(connection)
 
     def _relay(self, connection: psycopg.Connection) -> None:
-        """Until the connection is lost, or the listener closed."""
+        """Rings for each notification, until the connection is lost or the listener is closed."""
         with closing(connection), selectors.PollSelector() as selector, suppress(psycopg.Error):
             selector.register(connection.fileno(), selectors.EVENT_READ)
             selector.register(self._stop, selectors.EVENT_READ)
@@ -128,7 +148,6 @@ class Listener:
             os.write(self._ringer, b"\0")
 
 
-POOL_SIZE = 8
 WRITERS_LOCK = int.from_bytes(b"executor")
 
 # Each goes to the server in one message. The time is read once any lock has been granted.
@@ -139,13 +158,23 @@ WRITE_ALONE = WRITE.replace(";", f"; SELECT pg_advisory_xact_lock({WRITERS_LOCK}
 
 
 class PostgreSQL:
+    """Implements `Database` for any number of threads."""
+
     def __init__(self, url: str) -> None:
         self._address = Address(url)
         self.name = self._address.name
         self._listener = Listener(self._address)
-        self._places = threading.Semaphore(POOL_SIZE)
-        self._idle: list[psycopg.Connection] = []
-        self._closed = False
+        # With no time to reconnect, the pool gives up at once and tries again for the next caller.
+        # Its own growing pauses would make an outage last longer than it has to.
+        self._pool = ConnectionPool(
+            self._address.conninfo,
+            configure=self._address.configure,
+            min_size=0,
+            max_size=POOL_SIZE,
+            reconnect_timeout=0,
+            open=True,
+        )
+        atexit.register(self._pool.close)  # Or the interpreter would wait for the pool's threads.
 
     def reading(self) -> AbstractContextManager[Transaction]:
         return self._transaction(READ)
@@ -154,7 +183,7 @@ class PostgreSQL:
         return self._transaction(WRITE_ALONE if alone else WRITE)
 
     def back_up(self, tx: Transaction, schema: int) -> None:
-        """Into tables beside the queue's own. Logs are left out, for their size."""
+        """Copies the tables to others beside them. Logs are left out because of their size."""
         for table in TABLES:
             if table != "log_pieces" and tx.has_table(table):
                 tx.change(f"CREATE TABLE schema_{schema}_{table} AS TABLE {table}")
@@ -164,54 +193,42 @@ class PostgreSQL:
             return self._listener.listen()
 
     def close(self) -> None:
-        self._closed = True
+        atexit.unregister(self._pool.close)
         self._listener.close()
-        self._close_idle()
+        self._pool.close()
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[Transaction]:
-        with self._place(), self._as_queue_errors():
+        with self._as_queue_errors():
             tx = self._begin(begin)
             try:
                 yield tx
                 tx.control(f"NOTIFY {CHANNEL}; COMMIT" if tx.has_news else "COMMIT")
             finally:
-                self._take_back(tx.connection)
+                self._pool.putconn(tx.connection)  # It rolls back what was not committed.
 
-    @contextmanager
-    def _place(self) -> Iterator[None]:
-        if not self._places.acquire(timeout=PATIENCE):
-            raise QueueError(f"The queue at {self.name} cannot be used: every connection is busy")
+    def _begin(self, begin: str, *, may_retry: bool = True) -> "_Transaction":
+        """Begins a transaction. That also tests the connection, with no round trip of its own."""
+        connection = self._borrow()
         try:
-            yield
-        finally:
-            self._places.release()
+            return _Transaction(connection, begin)
+        except BaseException:
+            was_lost = connection.broken
+            self._pool.putconn(connection)
+            if not (was_lost and may_retry):
+                raise
+        self._pool.drain()  # A restart of the database has ended the others too.
+        return self._begin(begin, may_retry=False)
 
-    def _begin(self, begin: str) -> "_Transaction":
-        try:
-            return _Transaction(self._idle.pop(), begin)
-        except IndexError:
-            pass
-        except errors.QueryCanceled:
-            raise
-        except (psycopg.OperationalError, errors.IdleSessionTimeout):
-            self._close_idle()  # A restart has ended them all.
-        return _Transaction(self._address.connect(), begin)
-
-    def _take_back(self, connection: psycopg.Connection) -> None:
-        try:
-            connection.rollback()
-        except psycopg.Error:
-            connection.close()
-        else:
-            self._idle.append(connection)
-        if self._closed:
-            self._close_idle()
-
-    def _close_idle(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+    def _borrow(self) -> psycopg.Connection:
+        """Takes a connection from the pool. Waits while all are busy, but not through an outage."""
+        deadline = time.monotonic() + TIMEOUT
+        while time.monotonic() < deadline:
+            with suppress(PoolTimeout):
+                return self._pool.getconn(OUTAGE_CHECK)
+            if self._pool.get_stats()["pool_size"] < POOL_SIZE:
+                self._address.connect().close()  # The pool never says why it cannot connect.
+        raise PoolTimeout("every connection is busy")
 
     @contextmanager
     def _as_queue_errors(self) -> Iterator[None]:
@@ -230,13 +247,9 @@ class _Transaction:
         self.connection = connection
         self.has_news = False
         self._alone = begin == WRITE_ALONE
-        try:
-            self._cursor = psycopg.RawCursor(connection)
-            self.control(begin)
-            [(self.now,)] = self._cursor.set_result(-1).fetchall()
-        except BaseException:
-            connection.close()
-            raise
+        self._cursor = psycopg.RawCursor(connection)
+        self.control(begin)
+        [(self.now,)] = self._cursor.set_result(-1).fetchall()
 
     def control(self, statements: str) -> None:
         self._cursor.execute(statements.encode(), prepare=False)

@@ -1,4 +1,4 @@
-"""What the store asks of a database. Its SQL is written once, and a dialect fills in the rest.
+"""This module states what the store asks of a database, so that its SQL is written only once.
 
 Parameters are written `?`. A statement may also hold these marks:
 
@@ -22,7 +22,7 @@ from executor.queue.protocol import QueueError
 
 Row = tuple[Any, ...]
 
-# Each comes after those that it refers to.
+# Each table comes after those that it refers to.
 TABLES = (
     *("job_counter", "jobs", "specs", "dependencies", "attempts", "publications", "log_pieces"),
     *("diffs", "tallies", "hosts", "tokens"),
@@ -35,12 +35,14 @@ class Conflict(QueueError):
 
 
 class Transaction(Protocol):
+    """Runs statements that are committed together or not at all."""
+
     now: float  # By the database's clock, never a host's.
     has_news: bool  # Set it, and the commit makes `listen` readable in every process.
 
     @property
     def locks_rows(self) -> bool:
-        """Whether others may be passing over the rows that this one holds."""
+        """Says whether other transactions may be skipping the rows that this one has locked."""
 
     def rows(self, sql: str, *values: object) -> list[Row]: ...
 
@@ -52,30 +54,34 @@ class Transaction(Protocol):
     def has_table(self, name: str) -> bool: ...
 
     def try_alone(self) -> bool:
-        """Take the writers' turn, unless that would mean waiting."""
+        """Takes the writers' turn unless that would mean waiting, and says whether it did."""
 
 
 class Database(Protocol):
-    """Every failure of the database itself is a `QueueError`, and a refused value `InputError`."""
+    """Gives out transactions.
+
+    Every failure of the database itself is a `QueueError`, and a refused value is an `InputError`.
+    """
 
     name: str  # For messages, so it holds no password.
 
     def reading(self) -> AbstractContextManager[Transaction]:
-        """One snapshot, which neither waits for a writer nor delays one."""
+        """Opens one snapshot, which neither waits for a writer nor delays one."""
 
     def writing(self, *, alone: bool = True) -> AbstractContextManager[Transaction]:
-        """All or nothing, and durable once the block is left."""
+        """Opens a transaction that is durable once the block is left."""
 
     def back_up(self, tx: Transaction, schema: int) -> None:
-        """Keep a copy of what is committed, before the migration that `tx` is to make."""
+        """Keeps a copy of what is committed, before the migration that `tx` is to make."""
 
-    def listen(self) -> int: ...
+    def listen(self) -> int:
+        """Returns a descriptor that turns readable when a transaction with news commits."""
 
     def close(self) -> None: ...
 
 
 def checked(values: Sequence[object]) -> Sequence[object]:
-    """Refuse what one database would store, and another alter or reject."""
+    """Returns the values, and refuses any that one database would store and the other would not."""
     for value in values:
         if isinstance(value, str):
             if "\0" in value:
@@ -89,6 +95,7 @@ def checked(values: Sequence[object]) -> Sequence[object]:
 
 
 def refused_value(cause: Exception | str) -> InputError:
+    """Returns the error for a value that cannot be stored."""
     if isinstance(cause, UnicodeEncodeError):
         around = cause.object[max(0, cause.start - 30) : cause.end + 30]
         cause = f"text that is not UTF-8: {around!a}"
@@ -96,7 +103,7 @@ def refused_value(cause: Exception | str) -> InputError:
 
 
 def rows_among(tx: Transaction, sql: str, values: Iterable[object]) -> list[Row]:
-    """Run a query that holds `IN (...)` for any number of values."""
+    """Runs a query that holds `IN (...)` for any number of values."""
     distinct, step = list(dict.fromkeys(values)), 500
     found = []
     for start in range(0, len(distinct), step):

@@ -1,6 +1,6 @@
-"""The embedded database: one file in the home, shared by every process on the host.
+"""The embedded database is one file in the home, shared by every process on the host.
 
-A FIFO by which any process on this host wakes the one that waits for jobs.
+SQLite cannot announce a commit, so a FIFO beside the file wakes the process that waits for jobs.
 """
 
 import os
@@ -22,6 +22,8 @@ BOTH_ENDS = os.O_RDWR | os.O_NONBLOCK
 
 
 class Doorbell:
+    """Lets any process on this host wake the one that listens, through a FIFO."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._listener: int | None = None
@@ -55,6 +57,8 @@ LONGEST_PATH = 504  # SQLite takes 512 bytes, less room for the names of its sid
 
 
 class SQLite:
+    """Implements `Database` with one connection, which threads take turns to use."""
+
     def __init__(self, path: Path, busy_timeout: float = BUSY_TIMEOUT) -> None:
         self.name = str(path)
         if len(bytes(path.resolve())) > LONGEST_PATH:
@@ -166,7 +170,7 @@ def _connect(path: Path, busy_timeout: float) -> sqlite3.Connection:
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection, deadline: float) -> None:
-    """SQLite skips its busy timeout where two processes switch a new file at once."""
+    """Switches the file to WAL. SQLite skips its busy timeout if two processes do so at once."""
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL")

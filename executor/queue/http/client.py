@@ -1,4 +1,4 @@
-"""The queue behind `executor serve`."""
+"""This module reaches a queue through `executor serve`."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -25,6 +25,8 @@ NO_SUCH_ROUTE = "Not Found"  # What the servers of every version answer for a ro
 
 
 class HttpQueue:
+    """Implements `Queue` with one HTTP request for each method."""
+
     def __init__(self, settings: Settings) -> None:
         self._line = Line(settings)
         self._doorbell: RemoteDoorbell | None = None
@@ -144,6 +146,7 @@ class HttpQueue:
 
 
 def _encode(message: object) -> bytes:
+    """Encodes what a user asks for. Text that is not UTF-8 is refused, not altered in silence."""
     try:
         return msgspec.json.encode(message)
     except UnicodeEncodeError as error:

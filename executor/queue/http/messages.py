@@ -1,4 +1,4 @@
-"""The bodies that the HTTP client and the server agree on, beyond the model's own."""
+"""The HTTP client and the server agree on these bodies, besides the model's own types."""
 
 from typing import Annotated
 
@@ -15,7 +15,7 @@ Name = Annotated[str, Meta(max_length=1024, pattern=NO_NUL)]
 
 
 class Message(Struct, forbid_unknown_fields=True):
-    pass
+    """A request refuses unknown fields, so that a misspelt one is not ignored."""
 
 
 class Jobs(Message):
@@ -44,7 +44,7 @@ class Stamps(Message):
 
 
 class Poll(Message):
-    """With no host, every change to the queue is news."""
+    """Asks to wait for news. If it names no host, every change to the queue is news."""
 
     host: Name | None = None
     cursor: Name = ""  # From the last answer.
@@ -52,6 +52,8 @@ class Poll(Message):
 
 
 class News(Struct):
+    """Answers a poll. `ring` says whether an exchange may now bring something."""
+
     ring: bool
     cursor: str
 
@@ -61,4 +63,6 @@ class Patch(Struct):
 
 
 class Problem(Struct):
+    """Says why a request was refused or failed."""
+
     error: str

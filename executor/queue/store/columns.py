@@ -1,6 +1,7 @@
-"""How the model's values are written to columns and read back."""
+"""This module writes the model's values to columns, and reads them back."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import msgspec
 
@@ -16,16 +17,17 @@ ATTEMPT = (
 )
 
 decode_job = msgspec.json.Decoder(Job).decode
-decode_needs = msgspec.json.Decoder(frozenset[str]).decode
+decode_needs = lru_cache(maxsize=4096)(msgspec.json.Decoder(frozenset[str]).decode)
 _decode_outcome = msgspec.json.Decoder(Outcome).decode
 
 
 def encode_job(job: Job) -> str:
+    """Encodes a job exactly. Text that is not UTF-8 raises, since altering it changes the job."""
     return msgspec.json.encode(job).decode()
 
 
 def encode_needs(job: Job) -> str:
-    """Equal for jobs that the same hosts can run, and never empty."""
+    """Returns a text that is equal for jobs that the same hosts can run, and never empty."""
     return msgspec.json.encode(sorted(job.needs)).decode()
 
 
@@ -45,11 +47,12 @@ def as_stored(outcome: Outcome) -> Outcome:
 
 
 def possible_ids(job_ids: Iterable[int]) -> list[int]:
-    """Without numbers that no job can have, and that a driver would refuse to send."""
+    """Drops the numbers that no job can have, which a driver would refuse to send."""
     return [job_id for job_id in job_ids if 0 < job_id < 2**63]
 
 
 def attempt_record(row: Row) -> AttemptRecord:
+    """Builds an attempt from the columns that `ATTEMPT` selects."""
     job_id, number, host, started_at, finished_at, phase, charged, outcome = row
     return AttemptRecord(
         job_id=job_id,

@@ -1,16 +1,17 @@
-"""How many jobs are in each state, at a cost that does not grow with those that have ended.
+"""This module counts jobs and attempts, at a cost that does not grow with the queue's history.
 
-`tallies` counts each job under the state in its column `tallied`. The few jobs whose state is
-another have an index of their own, and correct the sum. So a change of state writes no shared
+`tallies` counts each job under the state in its column `tallied`. The few jobs that are in another
+state by now have an index of their own, and correct the sum. So a change of state writes no shared
 row, and the counts are exact however seldom `fold` runs.
 
-Running totals of attempts. Each is added once, so they outlast the jobs and never fall.
+`meters` holds running totals for the metrics. Each attempt is added to them once, so they outlast
+the jobs and never fall.
 """
 
 from collections import Counter, defaultdict
 
 from executor.model.job import JobState
-from executor.queue.db.protocol import Transaction
+from executor.queue.db.protocol import Row, Transaction
 from executor.queue.store.columns import ATTEMPT, attempt_record
 
 FOLD_EVERY = 64  # Jobs.
@@ -19,20 +20,24 @@ ENDED = "state IN ('succeeded', 'failed', 'cancelled', 'parked')"
 
 
 def counts(tx: Transaction) -> dict[JobState, int]:
+    """Returns how many jobs are in each state."""
     found = _corrections(tx, UNTALLIED)
     found.update(dict(tx.rows("SELECT state, jobs FROM tallies")))
     return {state: found[state] for state in JobState}
 
 
 def fold(tx: Transaction) -> None:
-    """Only in the writers' turn, during which no job ends or is queued again."""
+    """Moves the corrections for ended jobs into `tallies`.
+
+    The caller must have the writers' turn, during which no job ends or is queued again.
+    """
     if corrections := _corrections(tx, f"{UNTALLIED} AND {ENDED}"):
         _add(tx, corrections)
         tx.change(f"UPDATE jobs SET tallied = state WHERE {UNTALLIED} AND {ENDED}")
 
 
-def strike_off(tx: Transaction, job_ids: list[int]) -> None:
-    """Before these jobs are deleted."""
+def subtract(tx: Transaction, job_ids: list[int]) -> None:
+    """Takes jobs that are about to be deleted out of `tallies`."""
     query = "SELECT tallied FROM jobs WHERE id = ?"
     gone = Counter(state for job_id in job_ids for (state,) in tx.rows(query, job_id))
     _add(tx, {state: -count for state, count in gone.items()})
@@ -65,10 +70,12 @@ Totals = defaultdict[tuple[str, str], float]  # By name and label.
 
 
 def is_behind(tx: Transaction) -> bool:
+    """Says whether any attempt has yet to be added to the running totals."""
     return bool(tx.rows(f"SELECT 1 FROM attempts WHERE {UNMETERED} LIMIT 1"))
 
 
 def catch_up(tx: Transaction) -> None:
+    """Adds the next batch of ended attempts to the running totals."""
     query = f"SELECT {ATTEMPT}, cost, metered_as FROM attempts a WHERE {UNMETERED} LIMIT ?"
     rows = tx.rows(query, AT_ONCE)
     gains: Totals = defaultdict(float)
@@ -92,11 +99,13 @@ def catch_up(tx: Transaction) -> None:
 
 
 def totals(tx: Transaction) -> Totals:
+    """Returns the running totals."""
     rows = tx.rows("SELECT name, label, total FROM meters")
     return defaultdict(float, {(name, label): total for name, label, total in rows})
 
 
 def oldest_ready_age(tx: Transaction) -> float:
+    """Returns for how many seconds the oldest ready job has waited for a host."""
     [(since,)] = tx.rows(
         """SELECT min(CASE WHEN not_before > submitted_at THEN not_before ELSE submitted_at END)
            FROM (SELECT submitted_at, not_before FROM jobs WHERE gate = 'open'
@@ -106,3 +115,21 @@ def oldest_ready_age(tx: Transaction) -> float:
         tx.now,
     )
     return 0.0 if since is None else max(0.0, tx.now - float(since))
+
+
+def spending(tx: Transaction, start: float, end: float) -> tuple[int, float]:
+    """Returns how many attempts ended between these times, and the dollars that they spent."""
+    query = """SELECT count(*), coalesce(sum(cost), 0) FROM attempts
+               WHERE finished_at >= ? AND finished_at < ?"""
+    [(attempts, dollars)] = tx.rows(query, start, end)
+    return attempts, dollars
+
+
+def spans(tx: Transaction, since: float, limit: int) -> list[Row]:
+    """Returns the running attempts, and the latest `limit` of those that ended since then.
+
+    Each row holds the start, end, host id, job id, number and encoded outcome.
+    """
+    attempts = "SELECT started_at, finished_at, host_id, job_id, number, outcome FROM attempts"
+    ended = f"{attempts} WHERE finished_at > ? ORDER BY finished_at DESC LIMIT ?"
+    return tx.rows(f"{attempts} WHERE status = 'running'") + tx.rows(ended, since, limit)

@@ -1,36 +1,57 @@
-"""One exchange with a host, from its reports to its claims."""
+"""An exchange takes a host's logs, reports and heartbeats, and gives it claims.
 
+All of that is one transaction, and its cost does not grow with the queue.
+"""
+
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from executor.model.errors import InputError
-from executor.model.exchange import Answer, Heartbeat, Lease, Reply, Request
-from executor.queue.db.protocol import Transaction
-from executor.queue.store import claim, gates, hosts, logs
-from executor.queue.store import report as reporting
+from executor.model.evidence import Evidence
+from executor.model.exchange import Answer, Claim, Heartbeat, Lease, Reply, Request
+from executor.model.job import Job, lacking
+from executor.model.job_type import Start
+from executor.model.outcome import AttemptRecord
+from executor.queue.db.protocol import Row, Transaction, rows_among
+from executor.queue.store import gates, hosts, logs, read
+from executor.queue.store.columns import (
+    ATTEMPT,
+    attempt_record,
+    decode_job,
+    decode_needs,
+    possible_ids,
+)
+from executor.queue.store.report import expire_leases, take_report
+
+MOST_PUBLICATIONS = 50  # That a claim tells of.
 
 T = TypeVar("T")
 
 
-def exchange(tx: Transaction, request: Request, *, wary: bool = False) -> Reply:
-    """A `wary` one spends more statements, so that a value that is refused spoils nothing else."""
+def exchange(tx: Transaction, request: Request, *, isolated: bool = False) -> Reply:
+    """Applies a host's request, and returns the reply.
+
+    With `isolated`, each log piece, report and heartbeat gets a savepoint of its own. That costs
+    more statements, but a value that the database refuses then spoils nothing else.
+    """
     drain = hosts.note_host(tx, request)
-    sizes = _take_logs(tx, request, wary)
-    answers = _answer(tx, request, wary)
-    ready_in = _let_time_pass(tx, request)
-    held = _held(tx, request)
-    answers |= {lease.token: Answer.STOP for lease, (must_stop, _) in held.items() if must_stop}
-    forgotten = [claim.describe(tx, lease) for lease in _forgotten(request, list(held))]
-    claims, unmet = ([], []) if drain else claim.claim(tx, request)
+    sizes = _take_logs(tx, request, isolated)
+    answers = _answer(tx, request, isolated)
+    ready_in = _apply_deadlines(tx, request)
+    running = _running(tx, request)
+    answers |= {lease.token: Answer.STOP for lease, (must_stop, _) in running.items() if must_stop}
+    forgotten = [_describe(tx, lease) for lease in _forgotten(request, list(running))]
+    claims, unmet = ([], []) if drain else _claim(tx, request)
     if tx.has_news and ready_in is None:  # This host may itself have taken all that it freed.
         tx.has_news = gates.any_open(tx)
     return Reply(
         answers=answers,
         log_sizes=sizes,
         drain=drain,
-        held=[lease.token for lease, (_, on_hold) in held.items() if on_hold],
+        held=[lease.token for lease, (_, on_hold) in running.items() if on_hold],
         claims=claims,
         forgotten=forgotten,
         unmet=unmet,
@@ -38,40 +59,44 @@ def exchange(tx: Transaction, request: Request, *, wary: bool = False) -> Reply:
     )
 
 
-def _take_logs(tx: Transaction, request: Request, wary: bool) -> dict[str, int]:
+def _take_logs(tx: Transaction, request: Request, isolated: bool) -> dict[str, int]:
     sizes = {}
     for piece in request.logs:
-        if (size := _first(tx, wary, partial(logs.append, tx, request.host.id, piece))) is not None:
+        if (
+            size := _first_storable(tx, isolated, partial(logs.append, tx, request.host.id, piece))
+        ) is not None:
             sizes[piece.lease.token] = size
     return sizes
 
 
-def _answer(tx: Transaction, request: Request, wary: bool) -> dict[str, Answer]:
+def _answer(tx: Transaction, request: Request, isolated: bool) -> dict[str, Answer]:
     answers: dict[str, Answer] = {}
     for report in request.reports:
-        take = partial(reporting.take_report, tx, request)
-        answer = _first(tx, wary, partial(take, report), partial(take, report, bare=True))
+        take = partial(take_report, tx, request)
+        answer = _first_storable(
+            tx, isolated, partial(take, report), partial(take, report, bare=True)
+        )
         answers[report.lease.token] = answer or Answer.STALE
     for heartbeat in request.heartbeats or ():
         renew, bare = partial(_renew, tx, request), replace(heartbeat, head=None, pid=None)
-        answer = _first(tx, wary, partial(renew, heartbeat), partial(renew, bare))
+        answer = _first_storable(tx, isolated, partial(renew, heartbeat), partial(renew, bare))
         # Where an attempt sent both, the host needs the answer to its report.
         answers.setdefault(heartbeat.lease.token, answer or Answer.STALE)
     return answers
 
 
-def _first(tx: Transaction, wary: bool, *ways: Callable[[], T]) -> T | None:
-    """The result of the first of these whose values the queue can store."""
-    if not wary:
+def _first_storable(tx: Transaction, isolated: bool, *ways: Callable[[], T]) -> T | None:
+    """Tries each way in turn, and returns the result of the first whose values can be stored."""
+    if not isolated:
         return ways[0]()
     for way in ways:
-        tx.change("SAVEPOINT wary")
+        tx.change("SAVEPOINT part")
         try:
             result = way()
         except (InputError, UnicodeEncodeError):
-            tx.change("ROLLBACK TO SAVEPOINT wary")
+            tx.change("ROLLBACK TO SAVEPOINT part")
         else:
-            tx.change("RELEASE SAVEPOINT wary")
+            tx.change("RELEASE SAVEPOINT part")
             return result
     return None
 
@@ -87,14 +112,14 @@ def _renew(tx: Transaction, request: Request, heartbeat: Heartbeat) -> Answer:
     return Answer.ACCEPTED if renewed else Answer.STALE
 
 
-def _let_time_pass(tx: Transaction, request: Request) -> float | None:
-    """End lapsed leases and delays. Gives the seconds until the next delayed job is due."""
+def _apply_deadlines(tx: Transaction, request: Request) -> float | None:
+    """Ends lapsed leases and delays, and returns the seconds until the next delayed job is due."""
     query = """SELECT (SELECT min(expires_at) FROM attempts WHERE status = 'running'),
                       (SELECT min(not_before) FROM jobs WHERE gate = 'time')"""
     [(lapses_at, due_at)] = tx.rows(query)
     # To wait for the turn while holding rows could deadlock. A later exchange will get it.
     if lapses_at is not None and lapses_at <= tx.now and tx.try_alone():
-        reporting.expire_leases(tx, request.retry_delay)
+        expire_leases(tx, request.retry_delay)
         [(_, due_at)] = tx.rows(query)
     if due_at is not None and due_at <= tx.now:
         gates.open_due(tx)
@@ -102,8 +127,8 @@ def _let_time_pass(tx: Transaction, request: Request) -> float | None:
     return None if due_at is None else max(0.0, float(due_at) - tx.now)
 
 
-def _held(tx: Transaction, request: Request) -> dict[Lease, tuple[bool, bool]]:
-    """The host's running attempts, each with whether it is to stop and whether it is on hold."""
+def _running(tx: Transaction, request: Request) -> dict[Lease, tuple[bool, bool]]:
+    """Returns the host's running attempts, each with whether it is to stop and is on hold."""
     rows = tx.rows(
         """SELECT a.job_id, a.number, a.token, j.stop_requested, j.held
            FROM attempts a JOIN jobs j ON j.id = a.job_id
@@ -116,8 +141,167 @@ def _held(tx: Transaction, request: Request) -> dict[Lease, tuple[bool, bool]]:
     }
 
 
-def _forgotten(request: Request, held: list[Lease]) -> list[Lease]:
+def _forgotten(request: Request, running: list[Lease]) -> list[Lease]:
+    """Returns the running attempts that a full round of heartbeats did not name."""
     if request.heartbeats is None:
         return []
     named = {heartbeat.lease for heartbeat in request.heartbeats}
-    return [lease for lease in held if lease not in named]
+    return [lease for lease in running if lease not in named]
+
+
+def _claim(tx: Transaction, request: Request) -> tuple[list[Claim], list[str]]:
+    """Returns new claims, and the needs of ready jobs that the host does not meet."""
+    if request.wanted <= 0:
+        return [], []
+    unmet: set[str] = set()
+
+    def can_run(needs: str) -> bool:
+        unmet.update(missing := lacking(decode_needs(needs), request.host.offers))
+        return not missing and all(request.quotas.get(need, 1) > 0 for need in decode_needs(needs))
+
+    found = (
+        _best(tx, request, can_run) if request.only is None else _among(tx, request.only, can_run)
+    )
+    claims: list[Claim] = []
+    quotas = dict(request.quotas)
+    for _, job_id, last, needs in sorted(found, key=lambda row: (-row[0], row[1])):
+        limited = quotas.keys() & decode_needs(needs)
+        if all(quotas[need] > 0 for need in limited) and (
+            lease := _lease(tx, request, job_id, last + 1)
+        ):
+            quotas |= {need: quotas[need] - 1 for need in limited}
+            claims.append(_describe(tx, lease))
+            if len(claims) == request.wanted:
+                break
+    # Another host may have passed over the jobs that were locked here and then left.
+    tx.has_news |= tx.locks_rows and 0 < len(claims) < len(found)
+    return claims, sorted(unmet)
+
+
+def _describe(tx: Transaction, lease: Lease) -> Claim:
+    """Builds the claim for a lease, with all that the attempt must know of earlier ones."""
+    [(spec, note, submitted_at, repo, lane, parent, retried_after, boot_id)] = tx.rows(
+        """SELECT s.spec, s.note, j.submitted_at, j.repo, j.lane, j.parent, j.retried_after,
+                  a.boot_id
+           FROM attempts a JOIN jobs j ON j.id = a.job_id JOIN specs s ON s.job_id = a.job_id
+           WHERE a.job_id = ? AND a.number = ?""",
+        lease.job_id,
+        lease.number,
+    )
+    job = decode_job(spec)
+    inherited = _saved_on_lane(tx, lease, lane) if job.traits.start is Start.SAVED_WORK else None
+    follows, on_pull = job.traits.follows, job.traits.start is Start.PULL
+    return Claim(
+        lease=lease,
+        job=job,
+        submitted_at=submitted_at,
+        boot_id=boot_id,
+        previous=_own_latest(tx, lease, "slept = 1" if follows else "launched = 1") or inherited,
+        saved=_own_latest(tx, lease, "saved = 1") or inherited,
+        spent=_spent(tx, lease),
+        parent=parent,
+        round=retried_after,
+        published=_publications(tx, repo, job) if on_pull else [],
+        children=read.children(tx, lease.job_id) if follows else [],
+        note=note,
+    )
+
+
+def _best(tx: Transaction, request: Request, can_run: Callable[[str], bool]) -> list[Row]:
+    """Locks and returns the first few jobs for each set of needs that the host meets."""
+    found = []
+    for needs in gates.open_needs(tx):
+        if can_run(needs):
+            found += tx.rows(
+                """SELECT priority, id, last_attempt, needs FROM jobs
+                   WHERE gate = 'open' AND needs = ? AND (kept_until <= ? OR kept_for = ?)
+                   ORDER BY priority DESC, id LIMIT ? {skip_locked}""",
+                *(needs, tx.now, request.host.id, request.wanted),
+            )
+    return found
+
+
+def _among(tx: Transaction, job_ids: list[int], can_run: Callable[[str], bool]) -> list[Row]:
+    """Locks and returns the ready jobs among these and all that they have queued."""
+    wanted = newest = possible_ids(job_ids)
+    while newest:
+        children = rows_among(tx, "SELECT id FROM jobs WHERE parent IN (...)", newest)
+        newest = [child for (child,) in children]
+        wanted = wanted + newest
+    rows = rows_among(tx, "SELECT id, gate, needs FROM jobs WHERE id IN (...)", wanted)
+    ready = [job_id for job_id, gate, needs in rows if gate == "open" and can_run(needs)]
+    query = "SELECT priority, id, last_attempt, needs FROM jobs WHERE id IN (...) {skip_locked}"
+    return rows_among(tx, query, ready)
+
+
+def _lease(tx: Transaction, request: Request, job_id: int, number: int) -> Lease | None:
+    """Starts an attempt, or returns None if another host has just taken the job."""
+    if not tx.change(
+        """UPDATE jobs SET state = 'running', gate = NULL, last_attempt = ?
+           WHERE id = ? AND gate = 'open'""",
+        number,
+        job_id,
+    ):
+        return None
+    host, token = request.host, os.urandom(16).hex()
+    tx.change(
+        """INSERT INTO attempts (job_id, number, lane, charged_before, hand_backs_before, status,
+                                 token, host_id, host_name, boot_id, started_at, expires_at)
+           SELECT id, last_attempt, lane, charged, hand_backs, 'running', ?, ?, ?, ?, ?, ?
+           FROM jobs WHERE id = ?""",
+        *(token, host.id, host.name, host.boot_id, tx.now, tx.now + request.lease_seconds),
+        job_id,
+    )
+    return Lease(job_id=job_id, number=number, token=token)
+
+
+def _spent(tx: Transaction, lease: Lease) -> float:
+    if lease.number == 1:
+        return 0.0
+    query = """SELECT coalesce(sum(a.cost), 0) FROM attempts a JOIN jobs j ON j.id = a.job_id
+               WHERE a.job_id = ? AND a.number > j.retried_after"""
+    return float(tx.rows(query, lease.job_id)[0][0])
+
+
+def _own_latest(tx: Transaction, lease: Lease, condition: str) -> AttemptRecord | None:
+    if lease.number == 1:
+        return None
+    rows = tx.rows(
+        f"""SELECT {ATTEMPT} FROM attempts a WHERE job_id = ? AND {condition}
+            ORDER BY number DESC LIMIT 1""",
+        lease.job_id,
+    )
+    return attempt_record(rows[0]) if rows else None
+
+
+def _saved_on_lane(tx: Transaction, lease: Lease, lane: str | None) -> AttemptRecord | None:
+    """Returns the latest attempt of another job whose work a `resume` may take over.
+
+    What a command left behind, or a half resolved conflict, does not count as the branch's work.
+    """
+    for job_id, number in tx.rows(
+        """SELECT job_id, number FROM attempts
+           WHERE lane = ? AND saved = 1 AND passed_over = 0 AND job_id <> ?
+           ORDER BY started_at DESC""",
+        lane,
+        lease.job_id,
+    ):
+        query = f"SELECT {ATTEMPT} FROM attempts a WHERE job_id = ? AND number = ?"
+        saved = attempt_record(tx.rows(query, job_id, number)[0])
+        was_pushed = saved.outcome and saved.outcome.evidence.publication
+        if was_pushed or read.job(tx, job_id).traits.can_be_resumed:
+            return saved
+    return None
+
+
+def _publications(tx: Transaction, repo: str | None, job: Job) -> list[Evidence]:
+    """Returns the publications on the job's branch or its pull request's, newest first."""
+    query = "SELECT min(branch) FROM publications WHERE repo = ? AND pr = ?"
+    branch = job.branch or tx.rows(query, repo, job.pr)[0][0]
+    rows = tx.rows(
+        f"""SELECT {ATTEMPT} FROM publications p
+            JOIN attempts a ON a.job_id = p.job_id AND a.number = p.number
+            WHERE p.repo = ? AND p.branch = ? ORDER BY p.published_at DESC LIMIT ?""",
+        *(repo, branch, MOST_PUBLICATIONS),
+    )
+    return [record.outcome.evidence for record in map(attempt_record, rows) if record.outcome]

@@ -1,4 +1,4 @@
-"""What a queued job waits for, kept up to date so that a claim never looks at a waiting job.
+"""A gate is what a queued job waits for. It is stored, so a claim never looks at a waiting job.
 
 A job passes its gates in this order:
 
@@ -6,6 +6,8 @@ A job passes its gates in this order:
     lane    until it has the turn on its repository and branch, which it keeps until it ends
     time    until its retry is due
     open    until a host claims it
+
+A lane is the line of jobs for one branch of one repository.
 """
 
 from collections.abc import Iterable
@@ -14,7 +16,7 @@ from executor.model.errors import ErrorKind
 from executor.model.job import JobState
 from executor.queue.db.protocol import Transaction
 
-FIRST_CALL = 120.0
+RESERVED_FOR = 120.0  # Seconds for which only the host with a job's checkpoint may claim it.
 DEAD_ENDS = (JobState.FAILED, JobState.CANCELLED)
 
 # The condition of the index `one_turn_per_lane`, word for word, so that queries can use it.
@@ -24,47 +26,73 @@ FIRST_GATE = "CASE WHEN unmet > 0 THEN 'after' WHEN lane IS NOT NULL THEN 'lane'
 
 
 def first_gate(unmet: int, lane: str | None) -> str:
+    """Returns the gate at which a new job starts. `FIRST_GATE` says the same in SQL."""
     return "after" if unmet else "lane" if lane else "open"
 
 
 def pass_turns(tx: Transaction, lanes: Iterable[str | None]) -> None:
-    """On each of these lanes where no job has the turn, give it to the oldest in line."""
-    if turns := [(tx.now, lane, lane) for lane in dict.fromkeys(lanes) if lane]:
-        tx.has_news |= (
-            tx.change_each(
-                f"""UPDATE jobs SET gate = CASE WHEN not_before > ? THEN 'time' ELSE 'open' END
+    """Gives the turn to the oldest job in line, on each of these lanes where no job has it."""
+    query = f"""UPDATE jobs SET gate = CASE WHEN not_before > ? THEN 'time' ELSE 'open' END
                 WHERE id = (SELECT min(id) FROM jobs WHERE lane = ? AND gate = 'lane')
-                  AND NOT EXISTS (SELECT 1 FROM jobs WHERE lane = ? AND {HAS_TURN})""",
-                turns,
-            )
-            > 0
-        )
+                  AND NOT EXISTS (SELECT 1 FROM jobs WHERE lane = ? AND {HAS_TURN})"""
+    if turns := [(tx.now, lane, lane) for lane in dict.fromkeys(lanes) if lane]:
+        tx.has_news |= tx.change_each(query, turns) > 0
 
 
 def keep_for_its_host(tx: Transaction, job_id: int) -> None:
-    """Other hosts could continue only from what was pushed, so they hold off for a while."""
+    """Reserves a job for a while for the host that has its checkpoint.
+
+    Any other host could continue only from what was pushed.
+    """
     tx.change(
         """UPDATE jobs SET kept_until = ? + CASE WHEN not_before > ? THEN not_before ELSE ? END,
                            kept_for = h.id
            FROM attempts a JOIN hosts h ON h.id = a.host_id
            WHERE jobs.id = ? AND jobs.state = 'queued' AND h.state = 'running' AND h.seen_at > ?
              AND a.job_id = jobs.id AND a.number = jobs.last_attempt AND a.saved = 1""",
-        *(FIRST_CALL, tx.now, tx.now, job_id, tx.now - FIRST_CALL),
+        *(RESERVED_FOR, tx.now, tx.now, job_id, tx.now - RESERVED_FOR),
     )
 
 
 def open_due(tx: Transaction) -> None:
+    """Opens the gate of every delayed job whose time has come."""
     due = "SELECT id FROM jobs WHERE gate = 'time' AND not_before <= ? {skip_locked}"
     if tx.change(f"UPDATE jobs SET gate = 'open' WHERE id IN ({due})", tx.now):
         tx.has_news = True
+
+
+def wake_parent(tx: Transaction, job_id: int) -> None:
+    """Ends the sleep of the job that queued this one, so that it sees at once how this ended."""
+    query = """UPDATE jobs SET gate = 'open', not_before = 0
+               WHERE id = (SELECT parent FROM jobs WHERE id = ?) AND gate = 'time'"""
+    tx.has_news |= tx.change(query, job_id) > 0
 
 
 def any_open(tx: Transaction) -> bool:
     return tx.rows("SELECT min(needs) FROM jobs WHERE gate = 'open'")[0][0] is not None
 
 
+def open_needs(tx: Transaction) -> list[str]:
+    """Returns each distinct set of needs among the open jobs.
+
+    It takes one step in the index for each, where DISTINCT would read every open job.
+    """
+    rows = tx.rows(
+        """WITH RECURSIVE steps (needs) AS (
+               SELECT min(needs) FROM jobs WHERE gate = 'open'
+               UNION ALL
+               SELECT (SELECT min(needs) FROM jobs WHERE gate = 'open' AND needs > steps.needs)
+               FROM steps WHERE steps.needs IS NOT NULL)
+           SELECT needs FROM steps"""
+    )
+    return [needs for (needs,) in rows if needs]
+
+
 def release_dependents(tx: Transaction, succeeded: int) -> list[str | None]:
-    """Called once for a job, since success is final. Returns the lanes that may have a new job."""
+    """Counts a success for the jobs that wait for it, and returns the lanes of those it frees.
+
+    It is called once for a job, since success is final.
+    """
     dependents = "id IN (SELECT job_id FROM dependencies WHERE after_id = ?)"
     if not tx.change(f"UPDATE jobs SET unmet = unmet - 1 WHERE {dependents}", succeeded):
         return []
@@ -76,7 +104,7 @@ def release_dependents(tx: Transaction, succeeded: int) -> list[str | None]:
 
 
 def fail_dependents(tx: Transaction, job_id: int, state: JobState) -> None:
-    """End every job that waits, however indirectly, for one that failed or was cancelled."""
+    """Ends every job that waits, however indirectly, for one that failed or was cancelled."""
     causes = [(job_id, state)]
     while causes:
         cause, state = causes.pop()
@@ -90,7 +118,7 @@ def fail_dependents(tx: Transaction, job_id: int, state: JobState) -> None:
 
 
 def revive_dependents(tx: Transaction, job_id: int) -> None:
-    """Undo `fail_dependents`, for a job whose end a late report has overturned."""
+    """Undoes `fail_dependents`, for a job whose end a late report has overturned."""
     revived = [job_id]
     while revived:
         cause = revived.pop()
@@ -107,6 +135,7 @@ def revive_dependents(tx: Transaction, job_id: int) -> None:
 
 
 def dead_dependencies(tx: Transaction, job_id: int) -> list[tuple[int, JobState]]:
+    """Returns the jobs in this job's `after` that failed or were cancelled."""
     rows = tx.rows(
         """SELECT after_id, (SELECT state FROM jobs WHERE id = after_id) FROM dependencies
            WHERE job_id = ? ORDER BY after_id""",

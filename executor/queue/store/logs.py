@@ -1,4 +1,4 @@
-"""Attempts' logs: files beside an embedded queue, and rows where hosts have sent them."""
+"""An attempt's log is a file beside an embedded queue, or rows if its host has sent it."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +13,10 @@ LARGEST_LOG = 2**30
 
 
 def append(tx: Transaction, host_id: str, piece: LogPiece) -> int | None:
-    """Gives the stored size, from which the host goes on. None where the attempt is not its own."""
+    """Stores what is new in a piece, and returns the size from which the host is to go on.
+
+    Returns None if the attempt is not this host's, or the log has reached its limit.
+    """
     lease = piece.lease
     found = possible_ids([lease.job_id]) and tx.rows(
         """SELECT number, log_size FROM attempts WHERE job_id = ? AND token = ? AND host_id = ?
@@ -22,12 +25,13 @@ def append(tx: Transaction, host_id: str, piece: LogPiece) -> int | None:
     )
     if not found or (size := int(found[0][1])) >= LARGEST_LOG:
         return None
-    if not 0 <= piece.offset <= size or not (news := piece.data[size - piece.offset :]):
+    if not 0 <= piece.offset <= size or not (unseen := piece.data[size - piece.offset :]):
         return size
-    return add_piece(tx, lease.job_id, found[0][0], size, news)
+    return add_piece(tx, lease.job_id, found[0][0], size, unseen)
 
 
 def add_piece(tx: Transaction, job_id: int, number: int, size: int, data: bytes) -> int:
+    """Stores data at the end of a log of `size` bytes, and returns the new size."""
     size += len(data)
     tx.change("INSERT INTO log_pieces VALUES (?, ?, ?, ?)", job_id, number, size, data)
     query = "UPDATE attempts SET log_size = ? WHERE job_id = ? AND number = ?"
@@ -36,12 +40,24 @@ def add_piece(tx: Transaction, job_id: int, number: int, size: int, data: bytes)
 
 
 def read(tx: Transaction, home: Home | None, job_id: int, attempt: int, offset: int) -> bytes:
+    """Returns the next part of a log, from its rows if it has any and else from its file."""
     if not (possible_ids([job_id]) and possible_ids([attempt]) and 0 <= offset < 2**62):
         return b""
-    query = "SELECT log_size FROM attempts WHERE job_id = ? AND number = ?"
-    if any(size for (size,) in tx.rows(query, job_id, attempt)):
+    if _size_sent(tx, job_id, attempt):
         return _read_rows(tx, job_id, attempt, offset)
     return read_file(home.log(job_id, attempt), offset) if home else b""
+
+
+def size_of(tx: Transaction, home: Home, job_id: int, attempt: int) -> int:
+    """Returns the length of an attempt's log in bytes, which is 0 if it has none."""
+    with suppress(FileNotFoundError):
+        return _size_sent(tx, job_id, attempt) or home.log(job_id, attempt).stat().st_size
+    return 0
+
+
+def _size_sent(tx: Transaction, job_id: int, attempt: int) -> int:
+    query = "SELECT log_size FROM attempts WHERE job_id = ? AND number = ?"
+    return sum(size for (size,) in tx.rows(query, job_id, attempt))
 
 
 def _read_rows(tx: Transaction, job_id: int, attempt: int, offset: int) -> bytes:
@@ -58,6 +74,7 @@ def _read_rows(tx: Transaction, job_id: int, attempt: int, offset: int) -> bytes
 
 
 def read_file(path: Path, offset: int) -> bytes:
+    """Returns the next part of a log file, or nothing if there is no such file."""
     with suppress(FileNotFoundError), path.open("rb") as log:
         log.seek(offset)
         return log.read(LARGEST_READ)
@@ -65,6 +82,7 @@ def read_file(path: Path, offset: int) -> bytes:
 
 
 def expire(tx: Transaction, age: float) -> int:
+    """Deletes the stored logs of attempts that ended over `age` seconds ago."""
     return tx.change(
         """DELETE FROM log_pieces WHERE EXISTS (
                SELECT 1 FROM attempts a WHERE a.job_id = log_pieces.job_id

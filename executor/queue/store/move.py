@@ -1,4 +1,4 @@
-"""Copy an embedded queue into an empty database, and retire it."""
+"""This module copies an embedded queue into an empty database, and retires the original."""
 
 from contextlib import closing
 
@@ -13,10 +13,10 @@ ROWS_AT_ONCE = 200
 
 
 def move(home: Home, target: Database) -> int:
-    """Gives the number of jobs moved.
+    """Moves the home's queue to the target, and returns the number of jobs.
 
-    The old queue is retired before the new one is committed, so that no crash leaves both in use.
-    A move that is cut short between the two is finished by running it again.
+    The old queue is retired before the new one is committed, so that no crash leaves both in use. A
+    move that is cut short between the two is finished by running it again.
     """
     if not home.database.exists():
         raise InputError(f"there is no queue to move at {home.database}")
@@ -48,7 +48,7 @@ def _refuse_a_second_copy(old: Transaction, new: Transaction, name: str) -> None
 
 
 def _copy_table(old: Transaction, new: Transaction, table: str) -> None:
-    """Both have had the same migrations, so their columns are in the same order."""
+    """Copies a table. Both sides have had the same migrations, so the columns are in one order."""
     query, last = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT ?", -1
     while rows := old.rows(query, last, ROWS_AT_ONCE):
         marks = ", ".join("?" * (len(rows[0]) - 1))

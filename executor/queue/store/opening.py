@@ -1,4 +1,4 @@
-"""Open the database that the settings name."""
+"""This module opens the database that the settings name."""
 
 from executor.config.home import Home
 from executor.config.settings import Settings
@@ -9,6 +9,7 @@ from executor.queue.store.store import Store
 
 
 def open_store(settings: Settings) -> Store:
+    """Opens and migrates the queue in `database`, or else the one in the home."""
     home = Home(settings.home)
     if settings.database:
         return Store(open_postgres(settings.database), home)
@@ -17,11 +18,12 @@ def open_store(settings: Settings) -> Store:
 
 
 def open_postgres(url: str) -> Database:
+    """Opens a PostgreSQL database. Its driver is optional, so it is imported only here."""
     try:
         from executor.queue.db.postgres import PostgreSQL
     except ImportError as error:
         raise InputError(
-            f"database: psycopg cannot be imported ({error}). "
+            f"database: psycopg or its pool cannot be imported ({error}). "
             "Install the executor with its `postgres` extra."
         ) from None
     return PostgreSQL(url)

@@ -1,18 +1,71 @@
-"""The operator's `cancel`, `retry`, `hold` and `release`."""
+"""This module does what the operator asks of jobs: submit, cancel, retry, hold and release.
+
+The follow-ups that a report names are submitted here too.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 
-from executor.model.errors import ErrorKind, InputError
-from executor.model.job import JobState
-from executor.queue.db.protocol import Transaction, checked, rows_among
-from executor.queue.store import follow_ups, gates, read
-from executor.queue.store.columns import decode_job, encode_job, storable
+from executor.model.encoding import storable
+from executor.model.errors import ErrorKind, InputError, some_of
+from executor.model.job import Job, JobState, Submission, Until
+from executor.model.job_type import Proof, Start
+from executor.queue.db.protocol import Row, Transaction, checked, rows_among
+from executor.queue.store import gates, read
+from executor.queue.store.columns import encode_job, encode_needs, possible_ids
 
+# The fields of a follow-up that its host sets. The others are copied from the parent.
+HOST_MAY_CHOOSE = (
+    *("type", "key", "pr", "branch", "base"),
+    *("expected_head", "merge_commit", "until", "stack"),
+)
+MOST_FOLLOW_UPS = 10
 RETRIABLE = (JobState.FAILED, JobState.CANCELLED, JobState.PARKED)
+
+Batch = dict[int, Submission]  # The jobs that are new to the queue, by the ids that they get.
+
+
+def submit(
+    tx: Transaction, submissions: Sequence[Submission], parent: int | None = None
+) -> list[int]:
+    """Queues all the jobs or none, and returns their ids. A known key gives that job's id."""
+    # The counter's lock also keeps two submitters from both finding a key unknown.
+    [(last_id,)] = tx.rows("SELECT last_id FROM job_counter {for_update}")
+    by_key = _known_keys(tx, submissions)
+    job_ids, batch = _assign_ids(submissions, by_key, last_id)
+    if batch:
+        earlier = _earlier_states(tx, batch, by_key)
+        batch = {id: _resolve(id, new, by_key, earlier) for id, new in batch.items()}
+        _refuse_cycles(batch)
+        _stack(tx, batch)
+        _insert(tx, batch, earlier, parent)
+    return job_ids
+
+
+def queue_follow_ups(tx: Transaction, parent_id: int, parent: Job, follow_ups: list[Job]) -> None:
+    """Queues the jobs that a report names, as children of its job.
+
+    A host can only take the job's own pull request as far as the job asked, with the job's own
+    worker.
+    """
+    [(identity,)] = tx.rows("SELECT repo FROM jobs WHERE id = ?", parent_id)
+    jobs = [
+        replace(
+            parent,
+            after=[],
+            recurring=None,
+            **{name: getattr(job, name) for name in HOST_MAY_CHOOSE},
+        )
+        for job in follow_ups[:MOST_FOLLOW_UPS]
+        if _is_allowed(job, parent)
+    ]
+    submit(tx, [Submission(job=job, repo_identity=identity) for job in jobs], parent_id)
+    tx.has_news = True
 
 
 def cancel(tx: Transaction, job_ids: Sequence[int]) -> None:
+    """Ends queued and parked jobs, and asks running ones to stop, along with their children."""
     states = read.states(tx, job_ids, lock=True)
     tx.change_each(
         """UPDATE jobs SET stop_requested = 1
@@ -30,16 +83,17 @@ def cancel(tx: Transaction, job_ids: Sequence[int]) -> None:
     for job_id in idle:
         gates.fail_dependents(tx, job_id, JobState.CANCELLED)
     for job_id in idle:
-        follow_ups.wake_parent(tx, job_id)
+        gates.wake_parent(tx, job_id)
     _pass_turns(tx, idle)
     # Cancelling a `follow` must also stop the merge that it has just queued.
     query = "SELECT id FROM jobs WHERE parent IN (...) AND state IN ('queued', 'running')"
     unfinished = [job_id for job_id, state in states.items() if state is not JobState.SUCCEEDED]
-    if offspring := [child for (child,) in rows_among(tx, query, unfinished)]:
-        cancel(tx, offspring)
+    if children := [child for (child,) in rows_among(tx, query, unfinished)]:
+        cancel(tx, children)
 
 
 def retry(tx: Transaction, job_ids: Sequence[int], note: str | None, timeout: float | None) -> None:
+    """Queues ended jobs again with all their attempts, or refuses if any cannot be retried."""
     checked([timeout])
     states = read.states(tx, job_ids, lock=True)
     for job_id in states:
@@ -58,7 +112,7 @@ def retry(tx: Transaction, job_ids: Sequence[int], note: str | None, timeout: fl
 
 
 def hold(tx: Transaction, job_ids: Sequence[int], held: bool) -> None:
-    """Releasing a job that is parked for its hold queues it again, to open its pull request."""
+    """Sets or lifts a hold. A job that was parked for its hold is queued again."""
     for record in [read.get(tx, job_id) for job_id in read.states(tx, job_ids, lock=True)]:
         if held and not record.job.traits.opens_pull:
             raise InputError(
@@ -69,6 +123,137 @@ def hold(tx: Transaction, job_ids: Sequence[int], held: bool) -> None:
         tx.change("UPDATE jobs SET held = ? WHERE id = ?", int(held), record.id)
         if not held and record.error_kind is ErrorKind.HELD:
             retry(tx, [record.id], None, None)
+
+
+def _known_keys(tx: Transaction, submissions: Sequence[Submission]) -> dict[str, int]:
+    keys = (key for new in submissions for key in (new.job.key, *new.after_keys) if key is not None)
+    return dict(rows_among(tx, "SELECT key, id FROM jobs WHERE key IN (...)", keys))
+
+
+def _assign_ids(
+    submissions: Sequence[Submission], by_key: dict[str, int], last_id: int
+) -> tuple[list[int], Batch]:
+    """Returns each submission's id and the new jobs, whose keys it adds to `by_key`."""
+    job_ids = []
+    batch: Batch = {}
+    for submission in submissions:
+        key, next_id = submission.job.key, last_id + len(batch) + 1
+        job_id = next_id if key is None else by_key.setdefault(key, next_id)
+        if job_id == next_id:
+            batch[job_id] = submission
+        job_ids.append(job_id)
+    return job_ids, batch
+
+
+def _earlier_states(tx: Transaction, batch: Batch, by_key: dict[str, int]) -> dict[int, JobState]:
+    """Returns the states of earlier jobs that the batch waits for.
+
+    Their rows are locked, so that none ends unnoticed.
+    """
+    named = {job_id for new in batch.values() for job_id in new.job.after}
+    named |= {by_key[key] for new in batch.values() for key in new.after_keys if key in by_key}
+    query = "SELECT id, state FROM jobs WHERE id IN (...) {for_update}"
+    rows = rows_among(tx, query, possible_ids(sorted(named)))
+    return {job_id: JobState(state) for job_id, state in rows}
+
+
+def _resolve(
+    job_id: int, new: Submission, by_key: dict[str, int], earlier: dict[int, JobState]
+) -> Submission:
+    """Fills in what depends on ids: the jobs to wait for, and the branch."""
+    job = new.job
+    if unknown := [str(after) for after in job.after if after not in earlier]:
+        raise _refusal(new, f"after: there is no job {some_of(unknown)}")
+    if unknown := [repr(key) for key in new.after_keys if key not in by_key]:
+        raise _refusal(new, f"after: no job has the key {some_of(unknown)}")
+    if job.after or new.after_keys:
+        after = [*job.after, *(by_key[key] for key in new.after_keys)]
+        job = replace(job, after=list(dict.fromkeys(after)))
+    if job.traits.publishes and job.branch is None and not job.pr:
+        job = replace(job, branch=f"executor/job-{job_id}")
+    return new if job is new.job else replace(new, job=job)
+
+
+def _refuse_cycles(batch: Batch) -> None:
+    graph = {job_id: new.job.after for job_id, new in batch.items() if new.after_keys}
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        cycle = sorted(set(error.args[1]))
+        keys = some_of([repr(batch[job_id].job.key) for job_id in cycle])
+        raise _refusal(batch[cycle[0]], f"after: a cycle of waiting runs through {keys}") from None
+
+
+def _stack(tx: Transaction, batch: Batch) -> None:
+    """Sets each stacked job's base to the branch of the job that it runs after."""
+    for job_id, new in batch.items():
+        if not new.job.stack or new.job.traits.follows:
+            continue
+        if len(new.job.after) != 1:
+            raise _refusal(new, "stack: needs exactly one job in after")
+        [after] = new.job.after
+        below = batch[after].job if after in batch else read.job(tx, after)
+        if below.repo != new.job.repo or not below.branch or below.branch == new.job.branch:
+            raise _refusal(new, f"stack: job {after} has no other branch in this repository")
+        batch[job_id] = replace(new, job=replace(new.job, base=below.branch))
+
+
+def _insert(
+    tx: Transaction, batch: Batch, earlier: dict[int, JobState], parent: int | None
+) -> None:
+    lanes = {job_id: _lane(new) for job_id, new in batch.items()}
+    tx.change(
+        "UPDATE job_counter SET last_id = ?, first_submitted_at = coalesce(first_submitted_at, ?)",
+        max(batch),
+        tx.now,
+    )
+    tx.change_each(
+        """INSERT INTO jobs (state, submitted_at, parent, id, repo, key, gate, priority, needs,
+                             lane, unmet)
+           VALUES ('queued', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        ((tx.now, parent, id, *_columns(new, lanes[id], earlier)) for id, new in batch.items()),
+    )
+    tx.change_each(
+        "INSERT INTO specs (job_id, spec) VALUES (?, ?)",
+        ((job_id, encode_job(new.job)) for job_id, new in batch.items()),
+    )
+    tx.change_each(
+        "INSERT INTO dependencies (job_id, after_id) VALUES (?, ?)",
+        ((job_id, after) for job_id, new in batch.items() for after in new.job.after),
+    )
+    gates.pass_turns(tx, lanes.values())
+    for job_id, state in earlier.items():
+        if state in gates.DEAD_ENDS:
+            gates.fail_dependents(tx, job_id, state)
+
+
+def _columns(new: Submission, lane: str | None, earlier: dict[int, JobState]) -> Row:
+    job = new.job
+    unmet = sum(earlier.get(after) is not JobState.SUCCEEDED for after in job.after)
+    repo, gate = new.repo_identity or job.repo, gates.first_gate(unmet, lane)
+    return repo, job.key, gate, job.priority, encode_needs(job), lane, unmet
+
+
+def _lane(new: Submission) -> str | None:
+    """Names the line in which jobs on one branch take turns, or None if the job needs no turn."""
+    repository = new.repo_identity or new.job.repo
+    # A branch's name holds no colon, so no two pairs are spelled alike.
+    branch = new.job.branch or (new.job.pr and f"pull {new.job.pr}")
+    takes_turns = repository and branch and not new.job.traits.follows
+    return f"{repository}:{branch}" if takes_turns else None
+
+
+def _refusal(new: Submission, cause: str) -> InputError:
+    return InputError(f"{new.place}: {cause}" if new.place else cause)
+
+
+def _is_allowed(job: Job, parent: Job) -> bool:
+    """Says whether a follow-up stays within what its parent's `until` asked for."""
+    if parent.until is None or job.until not in (None, parent.until):
+        return False
+    if job.traits.proof is Proof.PULL_MERGED:
+        return parent.until is Until.MERGED
+    return job.traits.start is Start.PULL
 
 
 def _refuse_pointless_retry(tx: Transaction, job_id: int, retried: dict[int, JobState]) -> None:
@@ -89,8 +274,7 @@ def _refuse_pointless_retry(tx: Transaction, job_id: int, retried: dict[int, Job
 def _amend(tx: Transaction, job_id: int, note: str | None, timeout: float | None) -> None:
     tx.change("UPDATE specs SET note = ? WHERE job_id = ?", note and storable(note), job_id)
     if timeout is not None:
-        [(spec,)] = tx.rows("SELECT spec FROM specs WHERE job_id = ?", job_id)
-        spec = encode_job(replace(decode_job(spec), timeout=timeout))
+        spec = encode_job(replace(read.job(tx, job_id), timeout=timeout))
         tx.change("UPDATE specs SET spec = ? WHERE job_id = ?", spec, job_id)
 
 

@@ -1,8 +1,10 @@
-"""Jobs as the operator sees them."""
+"""This module reads jobs for the operator and the server. It changes nothing."""
 
 import math
+import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
@@ -12,10 +14,31 @@ from executor.model.errors import ErrorKind, InputError, some_of
 from executor.model.job import Job, JobState
 from executor.model.outcome import AttemptRecord, JobRecord, Totals
 from executor.queue.db.protocol import Transaction, rows_among
-from executor.queue.store.columns import ATTEMPT, attempt_record, decode_job, possible_ids
-from executor.queue.store.gates import HAS_TURN
+from executor.queue.store.columns import (
+    ATTEMPT,
+    attempt_record,
+    decode_job,
+    decode_needs,
+    possible_ids,
+)
+from executor.queue.store.gates import HAS_TURN, open_needs
 
+SEARCH_BATCH = 200
+MOST_READY = 100  # For each set of needs.
 OVER = (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
+
+
+class NoSuchJob(InputError):
+    """The queue has no job with this id."""
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Holds all that a server needs to decide which of the waiting hosts to wake."""
+
+    orders: dict[str, str]  # By host, a digest of its cancels, holds and drain, if it has any.
+    ready: list[tuple[frozenset[str], list[int]]]  # Needs, and the first jobs that have them.
+    with_room: dict[str, frozenset[str]]  # The offers of hosts with a free slot.
 
 
 class _JobRow(NamedTuple):
@@ -49,8 +72,21 @@ JOBS = f"""
 
 
 def get(tx: Transaction, job_id: int) -> JobRecord:
+    """Returns a job with its attempts, or raises `NoSuchJob`."""
     states(tx, [job_id])
     return _records(tx, "j.id = ?", [job_id], 1)[0]
+
+
+def job(tx: Transaction, job_id: int) -> Job:
+    """Returns a job as it was submitted. The caller knows that it exists."""
+    return decode_job(tx.rows("SELECT spec FROM specs WHERE job_id = ?", job_id)[0][0])
+
+
+def patch(tx: Transaction, job_id: int) -> str | None:
+    """Returns the patch of a job's latest work, if the queue has one."""
+    states(tx, [job_id])
+    rows = tx.rows("SELECT patch FROM diffs WHERE job_id = ?", job_id)
+    return str(rows[0][0]) if rows else None
 
 
 def jobs(
@@ -60,18 +96,47 @@ def jobs(
     since: float | None = None,
     before_id: int | None = None,
 ) -> list[JobRecord]:
-    below = 2**62 if before_id is None else min(max(before_id, 0), 2**62)
+    """Returns the newest `limit` jobs that match, oldest first."""
+    below = _upper_bound(before_id)
     if since is not None:
         recent, values = _recent("id", [state] if state else list(JobState), since)
         # `+ 0` keeps the planner from walking all of history in the order of its ids.
         ids = f"SELECT id FROM ({recent}) r WHERE id + 0 < ? ORDER BY id + 0 DESC LIMIT ?"
-        return _records(tx, f"j.id IN ({ids})", [*values, below, _most(limit)], limit)
+        return _records(tx, f"j.id IN ({ids})", [*values, below, _upper_bound(limit)], limit)
     if state is None:
         return _records(tx, "j.id < ?", [below], limit)
     return _records(tx, "j.state = ? AND j.id < ?", [state.value, below], limit)
 
 
+def search(
+    tx: Transaction, state: JobState | None, before_id: int | None
+) -> Iterator[tuple[int, Job, str | None]]:
+    """Yields each job with its id and error message, newest first, for the caller to match.
+
+    SQL cannot do the matching, since the two databases agree neither on JSON nor on letter case.
+    """
+    in_state, values = ("AND j.state = ?", [state.value]) if state else ("", [])
+    query = f"""SELECT j.id, s.spec, j.error_message FROM jobs j JOIN specs s ON s.job_id = j.id
+                WHERE j.id < ? {in_state} ORDER BY j.id DESC LIMIT {SEARCH_BATCH}"""
+    while rows := tx.rows(query, before_id or 2**62, *values):
+        yield from ((job_id, decode_job(spec), message) for job_id, spec, message in rows)
+        before_id = rows[-1][0]
+
+
+def pending(tx: Transaction) -> Pending:
+    """Returns the orders and the ready jobs that hosts may not have heard of yet."""
+    first = """SELECT id FROM jobs WHERE gate = 'open' AND needs = ?
+               ORDER BY priority DESC, id LIMIT ?"""
+    ready = [
+        (decode_needs(needs), [job_id for (job_id,) in tx.rows(first, needs, MOST_READY)])
+        for needs in open_needs(tx)
+    ]
+    return Pending(_orders(tx), ready, _with_room(tx) if ready else {})
+
+
 def totals(tx: Transaction, since: float) -> Totals:
+    """Counts the jobs that were not yet over at that time, and sums the cost since."""
+
     def count(state: JobState) -> int:
         query, values = _recent("count(*)", [state], since)
         return int(tx.rows(query, *values)[0][0])
@@ -82,7 +147,7 @@ def totals(tx: Transaction, since: float) -> Totals:
 
 
 def _recent(column: str, wanted: list[JobState], since: float) -> tuple[str, list[object]]:
-    """A query for the jobs that were not yet over at that time, and its values."""
+    """Returns a query for the jobs that were not yet over at that time, and its values."""
     parts = (
         f"SELECT {column} FROM jobs WHERE state = '{state}'"
         + (" AND finished_at >= ?" if state in OVER else "")
@@ -92,32 +157,37 @@ def _recent(column: str, wanted: list[JobState], since: float) -> tuple[str, lis
 
 
 def children(tx: Transaction, job_id: int) -> list[JobRecord]:
+    """Returns the jobs that this job's reports have queued."""
     return _records(tx, "j.parent = ?", [job_id], None)
 
 
 def states(tx: Transaction, job_ids: Sequence[int], *, lock: bool = False) -> dict[int, JobState]:
+    """Returns the jobs' states, or raises `NoSuchJob` if any is unknown."""
     query = "SELECT id, state FROM jobs WHERE id IN (...)" + (" {for_update}" if lock else "")
     found: dict[int, str] = dict(rows_among(tx, query, possible_ids(job_ids)))
     if unknown := [str(job_id) for job_id in job_ids if job_id not in found]:
-        raise InputError(f"there is no job {some_of(unknown)}")
+        raise NoSuchJob(f"there is no job {some_of(unknown)}")
     return {job_id: JobState(found[job_id]) for job_id in job_ids}
 
 
-def _most(limit: int | None) -> int:
+def _upper_bound(limit: int | None) -> int:
+    """Returns a bound that a 64-bit column can be compared with. None means no bound."""
     return 2**62 if limit is None else min(max(limit, 0), 2**62)
 
 
 def _records(
     tx: Transaction, condition: str, values: list[object], limit: int | None
 ) -> list[JobRecord]:
-    newest = tx.rows(f"{JOBS} WHERE {condition} ORDER BY j.id DESC LIMIT ?", *values, _most(limit))
+    newest = tx.rows(
+        f"{JOBS} WHERE {condition} ORDER BY j.id DESC LIMIT ?", *values, _upper_bound(limit)
+    )
     rows = [_JobRow._make(row) for row in reversed(newest)]
     attempts = _attempts(tx, [row.id for row in rows])
     query = "SELECT parent, id FROM jobs WHERE parent IN (...) ORDER BY id"
-    offspring = defaultdict(list)
+    child_ids = defaultdict(list)
     for parent, child in rows_among(tx, query, [row.id for row in rows]):
-        offspring[parent].append(child)
-    return [_record(row, attempts[row.id], offspring[row.id], tx.now) for row in rows]
+        child_ids[parent].append(child)
+    return [_record(row, attempts[row.id], child_ids[row.id], tx.now) for row in rows]
 
 
 def _attempts(tx: Transaction, job_ids: list[int]) -> dict[int, list[AttemptRecord]]:
@@ -163,3 +233,26 @@ def _waiting_for(row: _JobRow, job: Job, now: float) -> str:
     if unusual := sorted(need for need in job.needs if need.startswith(("label:", "agent:"))):
         return f"a host with {', '.join(unusual)}"
     return FREE_SLOT
+
+
+def _orders(tx: Transaction) -> dict[str, str]:
+    orders = defaultdict(list)
+    for host_id, *order in tx.rows(
+        """SELECT a.host_id, a.job_id, a.number, j.stop_requested, j.held
+           FROM attempts a JOIN jobs j ON j.id = a.job_id
+           WHERE a.status = 'running' AND (j.stop_requested = 1 OR j.held = 1)
+           ORDER BY a.job_id"""
+    ) + tx.rows("SELECT id, run FROM hosts WHERE draining_run = run"):
+        orders[host_id].append(order)
+    return {host_id: str(zlib.crc32(repr(given).encode())) for host_id, given in orders.items()}
+
+
+def _with_room(tx: Transaction) -> dict[str, frozenset[str]]:
+    """Returns the offers of hosts with a free slot. One that states no slots may have room."""
+    rows = tx.rows(
+        """SELECT id, offers FROM hosts h
+           WHERE state = 'running' AND (draining_run IS NULL OR draining_run <> run)
+           AND (slots = 0 OR slots > (
+               SELECT count(*) FROM attempts WHERE host_id = h.id AND status = 'running'))"""
+    )
+    return {host_id: decode_needs(offers) for host_id, offers in rows}

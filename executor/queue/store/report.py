@@ -1,22 +1,26 @@
-"""End attempts, by their reports or by their leases running out, and move their jobs on."""
+"""An attempt ends by its report or by its lease running out, and its job then moves on.
+
+`model.lifecycle` decides what an outcome means. This module stores that decision.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
 
+from executor.model.encoding import storable
 from executor.model.errors import ErrorKind, bounded
 from executor.model.evidence import Cleanup, CleanupVerdict, Evidence
 from executor.model.exchange import Answer, Report, Request
 from executor.model.job import Job, JobState
 from executor.model.lifecycle import AttemptCounts, Decision, audit, decide
 from executor.model.outcome import Classification, Outcome
+from executor.model.patch import bounded_patch
 from executor.queue.db.protocol import Transaction
-from executor.queue.store import counters, follow_ups, gates, patches, retention
+from executor.queue.store import counters, gates, operator, retention
 from executor.queue.store.columns import (
     as_stored,
     decode_job,
     encode_outcome,
     possible_ids,
-    storable,
 )
 
 LAPSED = Outcome(
@@ -28,7 +32,7 @@ LAPSED = Outcome(
 
 
 class _Attempt(NamedTuple):
-    """An attempt and its job as they stood before this report."""
+    """Holds an attempt and its job as they stood before this report."""
 
     job_id: int
     number: int
@@ -56,6 +60,10 @@ ATTEMPTS = f"""
 
 
 def take_report(tx: Transaction, request: Request, report: Report, *, bare: bool = False) -> Answer:
+    """Stores a report and applies it. A report that is sent twice is applied once.
+
+    With `bare`, its evidence is left out, because the database has refused it.
+    """
     attempt = _find(tx, request, report)
     if attempt is None or attempt.status == "superseded":
         return Answer.STALE
@@ -69,13 +77,14 @@ def take_report(tx: Transaction, request: Request, report: Report, *, bare: bool
         return Answer.STALE
     job = decode_job(attempt.spec)
     _settle(tx, attempt, job, "reported", audit(job, outcome), request.retry_delay)
-    patches.keep(tx, attempt.job_id, outcome)
+    _keep_patch(tx, attempt.job_id, outcome)
     if attempt.job_id % counters.FOLD_EVERY == 0:
         counters.fold(tx)
     return Answer.ACCEPTED
 
 
 def expire_leases(tx: Transaction, retry_delay: float) -> None:
+    """Ends the attempts whose leases have run out. A late report may still replace that end."""
     lapsed = ATTEMPTS + " WHERE a.status = 'running' AND a.expires_at <= ? {skip_locked}"
     for attempt in map(_Attempt._make, tx.rows(lapsed, tx.now)):
         _settle(tx, attempt, decode_job(attempt.spec), "expired", LAPSED, retry_delay)
@@ -91,7 +100,7 @@ def _find(tx: Transaction, request: Request, report: Report) -> _Attempt | None:
 
 
 def _bare(outcome: Outcome) -> Outcome:
-    """What is kept of an outcome that cannot be stored. A success is left for a person to judge."""
+    """Returns what is kept of an outcome that cannot be stored. A success is parked."""
     cleanup = outcome.evidence.cleanup
     message = "Its report held a value that the queue cannot store, so its evidence is left out."
     return Outcome(
@@ -118,17 +127,22 @@ def _settle(
         stop_requested=bool(attempt.stop_requested),
     )
     decision = decide(job, outcome, counts, retry_delay)
-    if _store(tx, attempt, status, outcome, decision.charged) and _stands(attempt, decision):
+    if _store(tx, attempt, status, outcome, decision.charged) and _decision_applies(
+        attempt, decision
+    ):
         _move_job(tx, attempt, decision, outcome.waiting_for if decision.waits else None)
         _move_others(tx, attempt, decision.state)
         if outcome.evidence.checkpoint and outcome.error_kind not in (None, ErrorKind.SHUTDOWN):
             gates.keep_for_its_host(tx, attempt.job_id)
         if outcome.follow_ups and decision.error_kind is None:
-            follow_ups.queue_follow_ups(tx, attempt.job_id, job, outcome.follow_ups)
+            operator.queue_follow_ups(tx, attempt.job_id, job, outcome.follow_ups)
 
 
-def _stands(attempt: _Attempt, decision: Decision) -> bool:
-    """A late failure does not undo the operator's `retry`, unless it leaves processes running."""
+def _decision_applies(attempt: _Attempt, decision: Decision) -> bool:
+    """Says whether a decision still counts, given that the operator may have retried the job.
+
+    A late failure does not undo a `retry`, unless it leaves processes running.
+    """
     return (
         attempt.number > attempt.retried_after
         or decision.state is JobState.SUCCEEDED
@@ -137,6 +151,7 @@ def _stands(attempt: _Attempt, decision: Decision) -> bool:
 
 
 def _store(tx: Transaction, attempt: _Attempt, status: str, outcome: Outcome, charged: bool) -> int:
+    """Writes the attempt's end, and returns 0 if it had already been reported."""
     launched = outcome.classification is not Classification.NOT_LAUNCHED
     saved = bool(outcome.evidence.checkpoint or outcome.evidence.publication)
     unpublished = saved and decode_job(attempt.spec).traits.publishes
@@ -146,20 +161,18 @@ def _store(tx: Transaction, attempt: _Attempt, status: str, outcome: Outcome, ch
         """UPDATE attempts SET status = ?, finished_at = ?, outcome = ?, charged = ?,
                                launched = ?, saved = ?, unpublished = ?, cost = ?, slept = ?
            WHERE job_id = ? AND number = ? AND token = ? AND status IN ('running', 'expired')""",
-        *(
-            status,
-            tx.now,
-            encode_outcome(replace(outcome, follow_ups=[], diff=None)),
-            int(charged),
-            int(launched),
-            int(saved),
-        ),
-        *(int(unpublished), cost or 0.0, int(slept), attempt.job_id, attempt.number, attempt.token),
+        *(status, tx.now, encode_outcome(replace(outcome, follow_ups=[], diff=None)), int(charged)),
+        *(int(launched), int(saved), int(unpublished), cost or 0.0, int(slept)),
+        *(attempt.job_id, attempt.number, attempt.token),
     )
-    if stored:
-        follow_ups.note_publication(tx, attempt.job_id, attempt.number, outcome.evidence)
-    if stored and outcome.evidence.publication and status != "superseded":
-        retention.note_publication(tx, attempt.job_id, attempt.lane)
+    if stored and (publication := outcome.evidence.publication):
+        tx.change(
+            """INSERT INTO publications (job_id, number, repo, branch, pr, published_at)
+               SELECT id, ?, repo, ?, ?, ? FROM jobs WHERE id = ? ON CONFLICT DO NOTHING""",
+            *(attempt.number, publication.branch, publication.pr, tx.now, attempt.job_id),
+        )
+        if status != "superseded":
+            retention.note_publication(tx, attempt.job_id, attempt.lane)
     return stored
 
 
@@ -192,6 +205,7 @@ def _next_gate(attempt: _Attempt, decision: Decision) -> str | None:
 
 
 def _move_others(tx: Transaction, attempt: _Attempt, state: JobState) -> None:
+    """Updates the jobs that wait for this one: its dependents, its parent and its lane."""
     lanes = [attempt.lane]
     tx.has_news |= state is JobState.QUEUED
     if state in gates.DEAD_ENDS:
@@ -201,5 +215,22 @@ def _move_others(tx: Transaction, attempt: _Attempt, state: JobState) -> None:
     if state is JobState.SUCCEEDED and attempt.has_dependents:
         lanes += gates.release_dependents(tx, attempt.job_id)
     if state.ended and attempt.parent:
-        follow_ups.wake_parent(tx, attempt.job_id)
+        gates.wake_parent(tx, attempt.job_id)
     gates.pass_turns(tx, lanes)
+
+
+def _keep_patch(tx: Transaction, job_id: int, outcome: Outcome) -> None:
+    """Stores the outcome's patch.
+
+    Newer work that comes with no patch, as from a dead attempt, makes the stored one untrue, so
+    that is deleted.
+    """
+    checkpoint = outcome.evidence.checkpoint
+    if outcome.diff is not None:
+        tx.change(
+            """INSERT INTO diffs VALUES (?, ?, ?) ON CONFLICT (job_id)
+               DO UPDATE SET checkpoint = excluded.checkpoint, patch = excluded.patch""",
+            *(job_id, checkpoint or "", bounded_patch(storable(outcome.diff).encode())),
+        )
+    elif checkpoint:
+        tx.change("DELETE FROM diffs WHERE job_id = ? AND checkpoint <> ?", job_id, checkpoint)

@@ -1,14 +1,14 @@
-"""Which finished jobs may be forgotten, and which hold work that exists nowhere else."""
+"""This module tells which ended jobs may be forgotten, and which hold unpublished work."""
 
 from collections.abc import Sequence
 
 from executor.model.errors import InputError
 from executor.model.job import JobState
-from executor.model.job_type import JobType, Start
+from executor.model.job_type import Start
 from executor.queue.db.protocol import Transaction, rows_among
 from executor.queue.protocol import Fate, JobStamp
 from executor.queue.store import counters, read
-from executor.queue.store.columns import decode_job, possible_ids
+from executor.queue.store.columns import possible_ids
 
 HOLDS_WORK = """(j.state IN ('failed', 'cancelled', 'parked')
     AND EXISTS (SELECT 1 FROM attempts WHERE job_id = j.id AND unpublished = 1))"""
@@ -22,26 +22,30 @@ EXPIRED = f"""j.state IN ('succeeded', 'failed', 'cancelled') AND NOT {HOLDS_WOR
 
 
 def expired(tx: Transaction, age: float, after: int, limit: int) -> list[int]:
+    """Returns the next ids of jobs that ended `age` seconds ago and that nothing needs."""
     query = f"SELECT j.id FROM jobs j WHERE {EXPIRED} AND j.id > ? ORDER BY j.id LIMIT ?"
     return [job_id for (job_id,) in tx.rows(query, tx.now - age, after, limit)]
 
 
 def forget(tx: Transaction, job_ids: Sequence[int], age: float) -> list[int]:
+    """Deletes those of the jobs that are still expired, and returns their ids."""
     query = f"SELECT j.id FROM jobs j WHERE {EXPIRED} AND j.id = ? {{for_update}}"
     rows = [row for id in possible_ids(job_ids) for row in tx.rows(query, tx.now - age, id)]
     tx.change_each("DELETE FROM dependencies WHERE after_id = ?", rows)
     for table in ("dependencies", "publications", "log_pieces", "diffs", "attempts", "specs"):
         tx.change_each(f"DELETE FROM {table} WHERE job_id = ?", rows)
-    counters.strike_off(tx, forgotten := list(dict.fromkeys(job_id for (job_id,) in rows)))
+    counters.subtract(tx, forgotten := list(dict.fromkeys(job_id for (job_id,) in rows)))
     tx.change_each("DELETE FROM jobs WHERE id = ?", rows)
     return forgotten
 
 
 def unpublished(tx: Transaction) -> list[int]:
+    """Returns the ended jobs whose checkpoint nothing has published."""
     return [id for (id,) in tx.rows(f"SELECT j.id FROM jobs j WHERE {HOLDS_WORK} ORDER BY j.id")]
 
 
 def fates(tx: Transaction, stamps: Sequence[JobStamp]) -> list[Fate]:
+    """Says of each job whether this queue has it, has forgotten it, or never had it."""
     [(last_id, first_at)] = tx.rows("SELECT last_id, first_submitted_at FROM job_counter")
     query = "SELECT id, submitted_at FROM jobs WHERE id IN (...)"
     known: dict[int, float] = dict(rows_among(tx, query, possible_ids(id for id, _ in stamps)))
@@ -55,6 +59,7 @@ def fates(tx: Transaction, stamps: Sequence[JobStamp]) -> list[Fate]:
 
 
 def discard(tx: Transaction, job_ids: Sequence[int]) -> None:
+    """Gives up ended jobs' checkpoints, so that no retry or `resume` starts from them."""
     for job_id, state in read.states(tx, job_ids, lock=True).items():
         if state in (JobState.QUEUED, JobState.RUNNING):
             raise InputError(f"job {job_id} is {state}: cancel it before discarding its work")
@@ -72,7 +77,10 @@ def discard(tx: Transaction, job_ids: Sequence[int]) -> None:
 
 
 def note_publication(tx: Transaction, job_id: int, lane: str | None) -> None:
-    """A `resume` publishes the work that it took over. Any other job began without it."""
+    """Marks a job's work as published.
+
+    A `resume` also publishes the work that it took over. Any other job began without earlier work.
+    """
     published = [job_id]
     for earlier, unpublished in tx.rows(
         """SELECT job_id, max(unpublished) FROM attempts
@@ -81,18 +89,18 @@ def note_publication(tx: Transaction, job_id: int, lane: str | None) -> None:
         lane,
         job_id,
     ):
-        if _type_of(tx, published[-1]).start is not Start.SAVED_WORK:
+        if read.job(tx, published[-1]).traits.start is not Start.SAVED_WORK:
             break
         if unpublished:
             published.append(earlier)
-        elif _type_of(tx, earlier).publishes:
+        elif read.job(tx, earlier).traits.publishes:
             break
     tx.change_each("UPDATE attempts SET unpublished = 0 WHERE job_id = ?", zip(published))
     _pass_over_earlier_work(tx, job_id)
 
 
 def _pass_over_earlier_work(tx: Transaction, job_id: int) -> None:
-    """So that no `resume` falls back on it once this job's own work is gone."""
+    """Marks older work on the job's branch, so that no `resume` falls back on it."""
     [(lane, saved_at)] = tx.rows(
         "SELECT max(lane), max(started_at) FROM attempts WHERE job_id = ? AND saved = 1", job_id
     )
@@ -101,8 +109,3 @@ def _pass_over_earlier_work(tx: Transaction, job_id: int) -> None:
            WHERE lane = ? AND saved = 1 AND passed_over = 0 AND started_at <= ? AND job_id <> ?""",
         *(lane, saved_at, job_id),
     )
-
-
-def _type_of(tx: Transaction, job_id: int) -> JobType:
-    [(spec,)] = tx.rows("SELECT spec FROM specs WHERE job_id = ?", job_id)
-    return decode_job(spec).traits

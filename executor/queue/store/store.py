@@ -1,8 +1,8 @@
-"""The queue in a SQL database. Each method is one transaction."""
+"""The store is the queue in a SQL database. The other modules here hold its statements."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from executor.config.home import Home
 from executor.model.errors import InputError
@@ -12,17 +12,18 @@ from executor.model.outcome import JobRecord, Totals
 from executor.queue.db.migrate import migrate, refuse_outdated
 from executor.queue.db.protocol import Conflict, Database, Transaction, refused_value
 from executor.queue.protocol import Fate, JobStamp
-from executor.queue.store import counters, hosts, logs, operator, patches, read, retention
-from executor.queue.store import exchange as exchanging
-from executor.queue.store import submit as submitting
+from executor.queue.store import counters, exchange, hosts, logs, operator, read, retention
 
+P = ParamSpec("P")
 T = TypeVar("T")
-TRIES = 5
+TRIES = 5  # For a transaction that keeps losing deadlocks.
 
 
 class Store:
+    """Implements `Queue` with one transaction for each method."""
+
     def __init__(self, database: Database, home: Home | None = None) -> None:
-        """`home` is where a host that needs no server keeps its logs."""
+        """Migrates the database. `home` is where a host that needs no server keeps its logs."""
         self._home = home
         self._database = database
         try:
@@ -34,21 +35,19 @@ class Store:
             raise
 
     def submit(self, submissions: Sequence[Submission]) -> list[int]:
-        return self._announce(lambda tx: submitting.submit(tx, submissions))
+        return self._announce(lambda tx: operator.submit(tx, submissions))
 
     def exchange(self, request: Request) -> Reply:
         alone = bool(request.reports)
-        with suppress(InputError):
-            return self._write(lambda tx: exchanging.exchange(tx, request), alone)
-        return self._write(lambda tx: exchanging.exchange(tx, request, wary=True), alone)
+        with suppress(InputError):  # One of its values was refused. Save all the rest.
+            return self._write(lambda tx: exchange.exchange(tx, request), alone)
+        return self._write(lambda tx: exchange.exchange(tx, request, isolated=True), alone)
 
     def get(self, job_id: int) -> JobRecord:
-        with self.transaction(write=False) as tx:
-            return read.get(tx, job_id)
+        return self.read(read.get, job_id)
 
     def states(self, job_ids: Sequence[int]) -> dict[int, JobState]:
-        with self.transaction(write=False) as tx:
-            return read.states(tx, job_ids)
+        return self.read(read.states, job_ids)
 
     def jobs(
         self,
@@ -58,20 +57,16 @@ class Store:
         since: float | None = None,
         before_id: int | None = None,
     ) -> list[JobRecord]:
-        with self.transaction(write=False) as tx:
-            return read.jobs(tx, state, limit, since, before_id)
+        return self.read(read.jobs, state, limit, since, before_id)
 
     def totals(self, since: float) -> Totals:
-        with self.transaction(write=False) as tx:
-            return read.totals(tx, since)
+        return self.read(read.totals, since)
 
     def diff(self, job_id: int) -> str | None:
-        with self.transaction(write=False) as tx:
-            return patches.read(tx, job_id)
+        return self.read(read.patch, job_id)
 
     def counts(self) -> dict[JobState, int]:
-        with self.transaction(write=False) as tx:
-            return counters.counts(tx)
+        return self.read(counters.counts)
 
     def cancel(self, job_ids: Sequence[int]) -> None:
         self._announce(lambda tx: operator.cancel(tx, job_ids))
@@ -85,30 +80,25 @@ class Store:
         self._announce(lambda tx: operator.hold(tx, job_ids, held))
 
     def read_log(self, job_id: int, attempt: int, offset: int) -> bytes:
-        with self.transaction(write=False) as tx:
-            return logs.read(tx, self._home, job_id, attempt, offset)
+        return self.read(logs.read, self._home, job_id, attempt, offset)
 
     def hosts(self) -> list[HostRecord]:
-        with self.transaction(write=False) as tx:
-            return hosts.hosts(tx)
+        return self.read(hosts.hosts)
 
     def drain(self, host: str) -> None:
         self._announce(lambda tx: hosts.drain(tx, host))
 
     def expired(self, age: float, *, after: int, limit: int) -> list[int]:
-        with self.transaction(write=False) as tx:
-            return retention.expired(tx, age, after, limit)
+        return self.read(retention.expired, age, after, limit)
 
     def forget(self, job_ids: Sequence[int], age: float) -> list[int]:
         return self._write(lambda tx: retention.forget(tx, job_ids, age))
 
     def fates(self, stamps: Sequence[JobStamp]) -> list[Fate]:
-        with self.transaction(write=False) as tx:
-            return retention.fates(tx, stamps)
+        return self.read(retention.fates, stamps)
 
     def unpublished(self) -> list[int]:
-        with self.transaction(write=False) as tx:
-            return retention.unpublished(tx)
+        return self.read(retention.unpublished)
 
     def discard(self, job_ids: Sequence[int]) -> None:
         self._write(lambda tx: retention.discard(tx, job_ids))
@@ -119,8 +109,20 @@ class Store:
     def close(self) -> None:
         self._database.close()
 
+    def read(
+        self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Runs one of this package's reading functions in a transaction of its own."""
+        with self.transaction(write=False) as tx:
+            return query(tx, *args, **kwargs)
+
+    def check(self) -> None:
+        """Raises `QueueError` unless the database answers."""
+        self.read(lambda tx: tx.rows("SELECT 1"))
+
     @contextmanager
     def transaction(self, write: bool, *, alone: bool = True) -> Iterator[Transaction]:
+        """Opens a transaction. One that writes first checks that the queue is still ours to use."""
         database = self._database
         try:
             with database.writing(alone=alone) if write else database.reading() as tx:
@@ -131,6 +133,8 @@ class Store:
             raise refused_value(error) from None
 
     def _write(self, change: Callable[[Transaction], T], alone: bool = True) -> T:
+        """Runs a change, and runs it again if it loses a deadlock."""
+
         def attempt() -> T:
             with self.transaction(write=True, alone=alone) as tx:
                 return change(tx)
@@ -141,6 +145,8 @@ class Store:
         return attempt()
 
     def _announce(self, change: Callable[[Transaction], T]) -> T:
+        """Runs a change that waiting hosts must hear of."""
+
         def announced(tx: Transaction) -> T:
             tx.has_news = True
             result = change(tx)

@@ -1,4 +1,4 @@
-"""The server's tokens. Only their digests are stored."""
+"""Callers prove who they are to a server with tokens, of which only the digests are stored."""
 
 import hashlib
 import re
@@ -28,12 +28,15 @@ class Token:
 
 
 def digest_of(secret: str) -> str:
-    """A token is 256 random bits, so a slow or salted hash would add nothing."""
+    """Hashes a token. It is 256 random bits, so a slow or salted hash would add nothing."""
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
 def create(tx: Transaction, name: str, role: Role) -> str:
-    """A revoked token's name may be used again, and the new token then inherits its hosts."""
+    """Makes a token and returns its secret.
+
+    A revoked token's name may be used again, and the new token then inherits its hosts.
+    """
     secret = f"executor_{secrets.token_hex(32)}"
     if not tx.change(
         """INSERT INTO tokens (name, role, digest, created_at) VALUES (?, ?, ?, ?)
@@ -58,9 +61,15 @@ def listed(tx: Transaction) -> list[Token]:
 
 
 def find(tx: Transaction, digest: str) -> Token | None:
-    """None where it is unknown or revoked."""
+    """Returns the token with this digest, or None if it is unknown or revoked."""
     query = "SELECT name, role, created_at FROM tokens WHERE digest = ? AND revoked_at IS NULL"
     return next((Token(name, Role(role), at) for name, role, at in tx.rows(query, digest)), None)
+
+
+def digest_by_name(tx: Transaction, name: str) -> str | None:
+    """Returns the stored digest of the token with this name, even of one that is revoked."""
+    rows = tx.rows("SELECT digest FROM tokens WHERE name = ?", name)
+    return rows[0][0] if rows else None
 
 
 def _checked(name: str) -> str:

@@ -1,4 +1,7 @@
-"""What hosts say to the queue, and what operators say about hosts."""
+"""These routes take what hosts say to the queue, and what operators say about hosts.
+
+A handler's docstring is its summary in the OpenAPI description.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,51 +10,63 @@ from executor.model.errors import InputError
 from executor.model.exchange import PROTOCOL, HostRecord, Reply, Request
 from executor.model.fields import MAX_INTEGER
 from executor.queue.http.messages import Drain, News, Poll
-from executor.server.access import ANYONE, HOSTS, SUBMITTERS, bound_id, own_id
-from executor.server.api.operations import LARGE_BODY, Call, operation
+from executor.server.access import ANYONE, HOSTS, SUBMITTERS
+from executor.server.routing import LARGE_BODY, Call, route
 
 LONGEST_TEXT = 1024
 LONGEST_TIME = 1e12
 
 
-@operation(f"POST /exchange/{PROTOCOL}", HOSTS, LARGE_BODY)
+@route(f"POST /v1/exchange/{PROTOCOL}", HOSTS, LARGE_BODY)
 def exchange(call: Call, body: Request) -> Reply:
-    """Take a host's logs, reports and heartbeats, and give it claims, in one transaction."""
+    """Takes a host's logs, reports and heartbeats, and gives it claims, in one transaction."""
     if fault := next(_faults(body), None):
         raise InputError(fault)
-    host = replace(body.host, id=bound_id(call.token, body.host.id))
+    host = replace(body.host, id=_bound_id(call, body.host.id))
     return call.store.exchange(replace(body, host=host))
 
 
-@operation("POST /exchange", HOSTS, LARGE_BODY)
+@route("POST /v1/exchange", HOSTS, LARGE_BODY)
 def exchange_1(call: Call, body: Request) -> Reply:
     """Serves the hosts of 0.1.0, whose outcomes are upgraded as they are read."""
-    return exchange(call, body)
+    reply: Reply = exchange.handler(call, body)
+    return reply
 
 
-@operation("POST /news", ANYONE)
+@route("POST /v1/news", ANYONE)
 async def news(call: Call, body: Poll) -> News:
-    """Wait until an exchange may bring this host a claim, a cancel or a drain."""
-    host_id = None if body.host is None else bound_id(call.token, body.host)
-    room = call.services.waiting_room
-    return await room.wait(host_id, body.cursor, body.wait, hung_up=call.request.receive)
+    """Waits until an exchange may bring this host a claim, a cancel or a drain."""
+    host_id = None if body.host is None else _bound_id(call, body.host)
+    return await call.services.long_polls.wait(
+        host_id, body.cursor, body.wait, call.request.receive
+    )
 
 
-@operation("GET /hosts", ANYONE)
+@route("GET /v1/hosts", ANYONE)
 def hosts(call: Call) -> list[HostRecord]:
-    """The hosts that have been heard from."""
-    return [replace(host, id=own_id(host.id)) for host in call.store.hosts()]
+    """Returns the hosts that have been heard from."""
+    return [replace(host, id=_own_id(host.id)) for host in call.store.hosts()]
 
 
-@operation("POST /drain", SUBMITTERS)
+@route("POST /v1/drain", SUBMITTERS)
 def drain(call: Call, body: Drain) -> None:
-    """Ask the host with this name or id to drain."""
-    by_id = [host for host in call.store.hosts() if own_id(host.id) == body.host]
+    """Asks the host with this name or id to drain."""
+    by_id = [host for host in call.store.hosts() if _own_id(host.id) == body.host]
     call.store.drain(max(by_id, key=lambda host: host.seen_at).id if by_id else body.host)
 
 
+def _bound_id(call: Call, host_id: str) -> str:
+    """Returns a host's id in the queue. It begins with the token's name, so none can be forged."""
+    return f"{call.token and call.token.name}/{host_id}"
+
+
+def _own_id(bound_id: str) -> str:
+    """Returns the id by which the host knows itself."""
+    return bound_id.split("/", 1)[-1]
+
+
 def _faults(request: Request) -> Iterator[str]:
-    """Values of the right type that a column cannot hold."""
+    """Yields a complaint for values of the right type that a column cannot hold."""
     host, beats = request.host, request.heartbeats or []
     leases = [each.lease for part in (request.reports, beats, request.logs) for each in part]
     texts = [host.id, host.name, host.boot_id, host.run, host.version, host.state]

@@ -1,4 +1,4 @@
-"""The figures behind the timeline and the cost by day."""
+"""This module works out the figures behind the timeline and the cost by day."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import msgspec
 from executor.model.errors import ErrorKind
 from executor.model.job import JobState
 from executor.queue.db.protocol import Transaction
+from executor.queue.store import counters
 
 DAY = 86400
 DAYS = 14
@@ -23,6 +24,8 @@ class Day(NamedTuple):
 
 
 class Bar(NamedTuple):
+    """Draws one attempt on the timeline."""
+
     job_id: int
     number: int
     start: float
@@ -35,9 +38,10 @@ class Timeline:
     start: float
     end: float
     slots: dict[str, list[list[Bar]]]  # By host.
-    is_cut: bool
+    is_cut: bool  # Older attempts were left out.
 
     def percent(self, moment: float) -> float:
+        """Returns how far across the timeline a moment lies."""
         return round(100 * max(moment - self.start, 0) / (self.end - self.start), 3)
 
 
@@ -46,29 +50,28 @@ class _Ending(msgspec.Struct):
 
 
 def cost_by_day(tx: Transaction) -> list[Day]:
-    """Today first. An attempt counts on the day, in UTC, on which it ended."""
-    query = """SELECT count(*), coalesce(sum(cost), 0) FROM attempts
-               WHERE finished_at >= ? AND finished_at < ?"""
+    """Returns the last days, today first. An attempt counts on the UTC day on which it ended."""
     starts = [(tx.now // DAY - ago) * DAY for ago in range(DAYS)]
-    return [Day(start, *tx.rows(query, start, start + DAY)[0]) for start in starts]
+    return [Day(start, *counters.spending(tx, start, start + DAY)) for start in starts]
 
 
 def timeline(tx: Transaction, seconds: float) -> Timeline:
-    """It begins with its first attempt, so that a short history fills the width."""
-    attempts = "SELECT started_at, finished_at, host_id, job_id, number, outcome FROM attempts"
-    running = tx.rows(f"{attempts} WHERE status = 'running'")
-    latest = f"{attempts} WHERE finished_at > ? ORDER BY finished_at DESC LIMIT {MOST_BARS}"
-    ended = tx.rows(latest, tx.now - seconds)
+    """Lays out the attempts of the last `seconds`.
+
+    The timeline begins with its first attempt, so that a short history fills the width.
+    """
+    spans = sorted(counters.spans(tx, tx.now - seconds, MOST_BARS), key=lambda row: row[0])
     slots: dict[str, list[list[Bar]]] = defaultdict(list)
-    for start, end, host_id, job_id, number, outcome in sorted(running + ended, key=lambda r: r[0]):
+    for start, end, host_id, job_id, number, outcome in spans:
         _place(Bar(job_id, number, start, end or tx.now, _state(outcome)), slots[host_id])
-    used = max((tx.now - start for start, *_ in running + ended), default=seconds)
+    used = tx.now - spans[0][0] if spans else seconds
+    ended = sum(end is not None for _, end, *_ in spans)
     start = tx.now - min(max(used, SHORTEST_SPAN), seconds)
-    return Timeline(start, tx.now, dict(slots), len(ended) == MOST_BARS)
+    return Timeline(start, tx.now, dict(slots), ended == MOST_BARS)
 
 
 def _place(bar: Bar, slots: list[list[Bar]]) -> None:
-    """Slots have no identity, so an attempt is drawn in the first that was free."""
+    """Puts a bar in the first slot that was free, since a host's slots have no identity."""
     if free := next((slot for slot in slots if slot[-1].end <= bar.start), None):
         free.append(bar)
     else:

@@ -1,12 +1,5 @@
-"""All that a browser can read.
+"""These routes show a browser the jobs, one job with its log, the hosts and the cost."""
 
-The jobs that match the first page's filters.
-
-As much of a log as one page holds.
-"""
-
-from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import Annotated, NamedTuple
 from urllib.parse import urlencode
@@ -17,30 +10,31 @@ from fastapi import HTTPException, Response
 from executor.config.home import Home
 from executor.jobs import NAMES
 from executor.model.advice import next_command
-from executor.model.errors import InputError
 from executor.model.job import Job, JobState
 from executor.model.outcome import AttemptRecord, JobRecord
-from executor.queue.db.protocol import Transaction
 from executor.queue.http.messages import Count
-from executor.queue.store import read
-from executor.queue.store.columns import decode_job
+from executor.queue.store import logs, read
 from executor.queue.store.operator import RETRIABLE
 from executor.queue.store.store import Store
-from executor.server.access import PEOPLE
+from executor.server.access import READERS
 from executor.server.dashboard import charts
-from executor.server.dashboard.routing import Visit, route
+from executor.server.dashboard.rendering import show
+from executor.server.routing import Call, route
 
-BATCH = 200
+PAGE = 50  # Jobs.
+LOG_BYTES = 64 * 2**10
 
 
 class Filters(msgspec.Struct):
+    """Holds what the list of jobs is narrowed by."""
+
     state: JobState | None = None
     type: str | None = None
     repo: str = ""
     text: str = ""
     before: Count | None = None
 
-    def admit(self, job: Job, cause: str | None) -> bool:
+    def match(self, job: Job, cause: str | None) -> bool:
         words = [job.prompt, job.ticket, job.branch, job.key, cause, " ".join(job.argv or [])]
         return (
             self.type in (None, job.type)
@@ -49,55 +43,13 @@ class Filters(msgspec.Struct):
         )
 
 
-def find(store: Store, filters: Filters, limit: int) -> list[JobRecord]:
-    """The newest first."""
-    if not (filters.type or filters.repo or filters.text):
-        return store.jobs(state=filters.state, limit=limit, before_id=filters.before)[::-1]
-    with store.transaction(write=False) as tx:
-        return [read.get(tx, job_id) for job_id in islice(_matching(tx, filters), limit)]
-
-
-def _matching(tx: Transaction, filters: Filters) -> Iterator[int]:
-    """Judged here, since the two databases agree neither on JSON nor on letter case."""
-    in_state, state = ("AND j.state = ?", [filters.state.value]) if filters.state else ("", [])
-    query = f"""SELECT j.id, s.spec, j.error_message FROM jobs j JOIN specs s ON s.job_id = j.id
-                WHERE j.id < ? {in_state} ORDER BY j.id DESC LIMIT {BATCH}"""
-    before = filters.before or 2**62
-    while rows := tx.rows(query, before, *state):
-        yield from (id for id, spec, cause in rows if filters.admit(decode_job(spec), cause))
-        before = rows[-1][0]
-
-
-LOG_BYTES = 64 * 2**10
-
-
 class Excerpt(NamedTuple):
+    """Holds as much of a log as one page shows. The offsets and the size are in bytes."""
+
     text: str
     start: int
     end: int
     size: int
-
-
-def of_log(store: Store, home: Home, attempt: AttemptRecord, until: int | None) -> Excerpt:
-    size = _log_size(store, home, attempt)
-    end = size if until is None else min(until, size)
-    start = max(0, end - LOG_BYTES)
-    data = store.read_log(attempt.job_id, attempt.number, start)[: end - start]
-    # Begin at a whole line, so as to split neither a character nor an escape code.
-    torn = data.find(b"\n", 0, LOG_BYTES // 2) + 1 if start else 0
-    return Excerpt(data[torn:].decode(errors="replace"), start + torn, end, size)
-
-
-def _log_size(store: Store, home: Home, attempt: AttemptRecord) -> int:
-    with store.transaction(write=False) as tx:
-        query = "SELECT log_size FROM attempts WHERE job_id = ? AND number = ?"
-        sent: int = sum(size for (size,) in tx.rows(query, attempt.job_id, attempt.number))
-    with suppress(FileNotFoundError):
-        return sent or home.log(attempt.job_id, attempt.number).stat().st_size
-    return 0
-
-
-PAGE = 50
 
 
 class JobPart(msgspec.Struct):
@@ -110,64 +62,72 @@ class Span(msgspec.Struct):
     hours: Annotated[int, msgspec.Meta(ge=1, le=24 * 31)] = 12
 
 
-@route("GET /sign-in", None)
-def sign_in(visit: Visit) -> Response:
-    return visit.show("sign_in.html", next=visit.fields.get("next", "/"), cause=None)
-
-
-@route("GET /", PEOPLE)
-def jobs(visit: Visit) -> Response:
-    filters = visit.read(Filters)
-
+@route("GET /", READERS)
+def jobs(call: Call, query: Filters) -> Response:
     def link(**changes: object) -> str:
-        wanted = msgspec.structs.asdict(filters) | {"before": None} | changes
+        wanted = msgspec.structs.asdict(query) | {"before": None} | changes
         return "/?" + urlencode({name: value for name, value in wanted.items() if value})
 
-    found = find(visit.store, filters, PAGE + 1)
-    return visit.show(
+    found = _find(call.store, query, PAGE + 1)
+    return show(
+        call,
         "jobs.html",
         records=found[:PAGE],
         has_older=len(found) > PAGE,
-        counts=visit.store.counts(),
-        filters=filters,
+        counts=call.store.counts(),
+        filters=query,
         types=NAMES,
         link=link,
     )
 
 
-@route("GET /jobs/{id}", PEOPLE)
-def job(visit: Visit) -> Response:
-    part = visit.read(JobPart)
-    try:
-        record = visit.store.get(part.id)
-    except InputError as error:
-        raise HTTPException(404, str(error)) from None
+@route("GET /jobs/{id}", READERS)
+def job(call: Call, query: JobPart) -> Response:
+    record = call.store.get(query.id)
     attempts = {attempt.number: attempt for attempt in record.attempts}
-    attempt = attempts.get(part.attempt or max(attempts, default=0))
-    if part.attempt and not attempt:
-        raise HTTPException(404, f"job {record.id} has no attempt {part.attempt}")
-    home = Home(visit.services.settings.home)
-    return visit.show(
+    attempt = attempts.get(query.attempt or max(attempts, default=0))
+    if query.attempt and not attempt:
+        raise HTTPException(404, f"job {record.id} has no attempt {query.attempt}")
+    home = Home(call.services.settings.home)
+    return show(
+        call,
         "job.html",
         record=record,
         attempt=attempt,
-        log=attempt and of_log(visit.store, home, attempt, part.until),
-        diff=visit.store.diff(record.id),
+        log=attempt and _excerpt(call.store, home, attempt, query.until),
+        diff=call.store.diff(record.id),
         next_command=next_command(record),
         is_retriable=record.state in RETRIABLE,
     )
 
 
-@route("GET /hosts", PEOPLE)
-def hosts(visit: Visit) -> Response:
-    hours = visit.read(Span).hours
-    with visit.store.transaction(write=False) as tx:
-        timeline = charts.timeline(tx, hours * 3600)
-    return visit.show("hosts.html", hosts=visit.store.hosts(), timeline=timeline, hours=hours)
+@route("GET /hosts", READERS)
+def hosts(call: Call, query: Span) -> Response:
+    timeline = call.store.read(charts.timeline, query.hours * 3600)
+    return show(call, "hosts.html", hosts=call.store.hosts(), timeline=timeline, hours=query.hours)
 
 
-@route("GET /cost", PEOPLE)
-def cost(visit: Visit) -> Response:
-    with visit.store.transaction(write=False) as tx:
-        days = charts.cost_by_day(tx)
-    return visit.show("cost.html", days=days)
+@route("GET /cost", READERS)
+def cost(call: Call) -> Response:
+    return show(call, "cost.html", days=call.store.read(charts.cost_by_day))
+
+
+def _find(store: Store, filters: Filters, limit: int) -> list[JobRecord]:
+    """Returns the jobs that match the filters, newest first."""
+    if not (filters.type or filters.repo or filters.text):
+        return store.jobs(state=filters.state, limit=limit, before_id=filters.before)[::-1]
+    with store.transaction(write=False) as tx:
+        jobs = read.search(tx, filters.state, filters.before)
+        matching = (job_id for job_id, job, cause in jobs if filters.match(job, cause))
+        return [read.get(tx, job_id) for job_id in islice(matching, limit)]
+
+
+def _excerpt(store: Store, home: Home, attempt: AttemptRecord, until: int | None) -> Excerpt:
+    """Returns the part of a log that ends at the offset `until`, or else at its end."""
+    size = store.read(logs.size_of, home, attempt.job_id, attempt.number)
+    end = size if until is None else min(until, size)
+    start = max(0, end - LOG_BYTES)
+    data = store.read_log(attempt.job_id, attempt.number, start)[: end - start]
+    # Begin at a whole line, so as to split neither a character nor an escape code.
+    torn = data.find(b"\n", 0, LOG_BYTES // 2) + 1 if start else 0
+    return Excerpt(data[torn:].decode(errors="replace"), start + torn, end, size)

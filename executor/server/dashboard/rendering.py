@@ -1,4 +1,4 @@
-"""Templates, the filters that they use, and the headers of every page."""
+"""This module renders the dashboard's templates, and gives them their filters and headers."""
 
 import re
 import shlex
@@ -12,10 +12,13 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import Markup
 
 from executor import __version__
+from executor.model.encoding import storable
 from executor.model.job import Job
 from executor.model.patch import legible
 from executor.model.quantities import format_duration
-from executor.queue.store.columns import storable
+from executor.server.access import SUBMITTERS
+from executor.server.dashboard import sessions
+from executor.server.routing import Call
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -38,31 +41,42 @@ _DIFF_LINES = {"diff ": "file", "+++ ": "", "--- ": "", "@@": "hunk", "+": "adde
 
 
 def render(template: str, status: int = 200, **values: Any) -> Response:
+    """Renders a page. Names that are not UTF-8 are shown with `?`."""
     page = _templates.get_template(template).render({"token": None, "now": time.time()} | values)
     return HTMLResponse(storable(page), status, HEADERS)
 
 
+def show(call: Call, template: str, status: int = 200, **values: Any) -> Response:
+    """Renders a page for this caller, with the buttons that its role may press."""
+    caller = {"token": call.token, "may_act": call.has_role(SUBMITTERS)}
+    return render(template, status, form_key=sessions.form_key(call.request), **caller, **values)
+
+
 def go_to(address: str) -> Response:
+    """Redirects the browser."""
     return RedirectResponse(address, 303, HEADERS)
 
 
 def plain(text: str) -> str:
+    """Removes terminal codes and the characters that reorder text."""
     return _CODES.sub("", text)
 
 
 def linked(text: str) -> Markup:
-    """Escaped, with its http(s) addresses as links. The split puts those at the odd places."""
+    """Escapes the text, and turns its http(s) addresses into links."""
     link = Markup('<a href="{0}" rel="noreferrer">{0}</a>')
-    parts = enumerate(_LINK.split(plain(text)))
+    parts = enumerate(_LINK.split(plain(text)))  # The addresses are at the odd places.
     return Markup().join(link.format(part) if place % 2 else part for place, part in parts)
 
 
 def headline(job: Job) -> str:
+    """Returns one short line by which a person would recognise the job."""
     words = job.prompt or job.ticket or shlex.join(job.argv or []) or job.branch or ""
     return plain(words.strip()[:160]).partition("\n")[0] or job.type
 
 
 def diff_class(line: str) -> str:
+    """Returns the CSS class for a line of a patch."""
     return next((name for start, name in _DIFF_LINES.items() if line.startswith(start)), "")
 
 

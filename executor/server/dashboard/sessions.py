@@ -1,4 +1,4 @@
-"""Browsers' sessions. Nothing is stored for one, so every server knows them all.
+"""A browser's session is only a cookie. Nothing is stored for it, so every server knows it.
 
 The cookie holds the token under a mask that is drawn from the token's stored digest. So the
 cookie alone does not yield the token, and the database alone cannot make a cookie.
@@ -11,8 +11,8 @@ import secrets
 
 from fastapi import HTTPException, Request
 
+from executor.queue.db.protocol import Transaction
 from executor.queue.store import tokens
-from executor.queue.store.store import Store
 
 COOKIE = "executor_session"
 LIFETIME = 7 * 86400
@@ -24,34 +24,30 @@ _SESSION = re.compile(
 
 
 def begin(name: str, secret: str, now: float) -> str:
+    """Returns the cookie of a new session for this token."""
     head = f"{name}:{int(now) + LIFETIME}:{secrets.token_hex(16)}"
     return f"{head}:{_mask(secret.encode(), tokens.digest_of(secret), head).hex()}"
 
 
-def digest_behind(store: Store, cookie: str) -> str:
-    """The digest of the session's token, for the gate to judge."""
-    if session := _SESSION.fullmatch(cookie):
-        with store.transaction(write=False) as tx:
-            for (digest,) in tx.rows("SELECT digest FROM tokens WHERE name = ?", session["name"]):
-                secret = _mask(bytes.fromhex(session["masked"]), digest, session["head"])
-                shown = tokens.digest_of(secret.decode(errors="replace"))
-                if hmac.compare_digest(shown, digest) and tx.now < int(session["ends"]):
-                    return shown
+def digest_of(tx: Transaction, request: Request) -> str:
+    """Returns the digest of the session's token, or refuses a request that has no session."""
+    session = _SESSION.fullmatch(request.cookies.get(COOKIE, ""))
+    if session and (digest := tokens.digest_by_name(tx, session["name"])):
+        secret = _mask(bytes.fromhex(session["masked"]), digest, session["head"])
+        shown = tokens.digest_of(secret.decode(errors="replace"))
+        if hmac.compare_digest(shown, digest) and tx.now < int(session["ends"]):
+            return shown
     raise HTTPException(401, "you are not signed in")
 
 
-def form_key(cookie: str) -> str:
-    """What a form carries to show that it comes from a page of this session."""
-    return hmac.new(cookie.encode(), b"form", "sha256").hexdigest()
+def form_key(request: Request) -> str:
+    """Returns what a form carries to show that it comes from a page of this session."""
+    return hmac.new(request.cookies.get(COOKIE, "").encode(), b"form", "sha256").hexdigest()
 
 
-def refuse_other_forms(cookie: str, key: str) -> None:
-    if not hmac.compare_digest(key.encode(), form_key(cookie).encode()):
-        raise HTTPException(403, "the form is from another session: load its page again")
-
-
-def refuse_other_sites(request: Request) -> None:
-    """Browsers send `Sec-Fetch-Site` only under TLS and to loopback, and `Origin` always."""
+def refuse_forgery(request: Request, key: str | None) -> None:
+    """Refuses a form from another site or session. `key` is None if the form needs no session."""
+    # Browsers send `Sec-Fetch-Site` only under TLS and to loopback, and `Origin` always.
     if site := request.headers.get("sec-fetch-site"):
         is_ours = site == "same-origin"
     else:
@@ -59,10 +55,12 @@ def refuse_other_sites(request: Request) -> None:
         is_ours = origin == request.headers.get("host")
     if not is_ours:
         raise HTTPException(403, "the request does not come from this dashboard's own pages")
+    if key is not None and not hmac.compare_digest(key.encode(), form_key(request).encode()):
+        raise HTTPException(403, "the form is from another session: load its page again")
 
 
 def is_under_tls(request: Request) -> bool:
-    """The origin tells where a proxy has ended it."""
+    """Says whether the browser uses TLS. The origin shows that even where a proxy has ended it."""
     return request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
 
 

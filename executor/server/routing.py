@@ -1,0 +1,156 @@
+"""One router serves the API and the dashboard.
+
+A handler is declared with `@route`. It takes a `Call`, and then either a `body` or a `query`, whose
+annotation says how to read it. A query holds the parameters of the path too, and the fields of a
+form. The two kinds of route differ only in how the caller is known: a program sends a bearer token,
+and a browser sends the cookie of its session.
+"""
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, get_type_hints
+from urllib.parse import parse_qsl
+
+import msgspec
+from fastapi import HTTPException, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from executor.config.settings import Settings
+from executor.model.encoding import encode
+from executor.model.errors import InputError
+from executor.queue.store.store import Store
+from executor.queue.store.tokens import Role, Token
+from executor.server.access import TokenChecker, bearer_digest
+from executor.server.dashboard import sessions
+from executor.server.long_poll import LongPolls
+
+SMALL_BODY = 2**20
+LARGE_BODY = 64 * 2**20
+API_PATHS = ("/v1/", "/metrics", "/healthz")  # Every other path belongs to the dashboard.
+
+Handler = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Services:
+    """Holds what all the requests to one server share."""
+
+    settings: Settings
+    store: Store
+    tokens: TokenChecker
+    long_polls: LongPolls
+
+
+@dataclass(frozen=True)
+class Call:
+    """Describes one request whose caller has been admitted."""
+
+    services: Services
+    store: Store
+    request: Request
+    token: Token | None  # None only on a route that is open to all.
+
+    def has_role(self, roles: Collection[Role]) -> bool:
+        return self.token is not None and self.token.role in roles
+
+
+@dataclass(frozen=True)
+class Route:
+    """Declares a handler, who may call it, and how large a body it takes."""
+
+    method: str
+    path: str
+    roles: frozenset[Role] | None  # None is open to all.
+    limit: int
+    handler: Handler
+    shapes: dict[str, Any]  # The handler's annotations.
+
+    async def serve(self, request: Request) -> Response:
+        """Answers a request. The caller is admitted before its body is read."""
+        body = b""
+        if self.method == "POST":
+            if not self._may_read_at_once(request):
+                await run_in_threadpool(self._admit, request)
+            body = await _read_body(request, self.limit)
+        answer = await run_in_threadpool(self._perform, request, body)
+        return answer if isinstance(answer, Response) else _response(await answer)
+
+    def _may_read_at_once(self, request: Request) -> bool:
+        """Spares a small body from a known token the first of its two visits to the database."""
+        length = request.headers.get("content-length")
+        if not (self.roles and self.path.startswith(API_PATHS) and length):
+            return False
+        tokens: TokenChecker = request.app.state.services.tokens
+        return int(length) <= SMALL_BODY and tokens.was_admitted(bearer_digest(request), self.roles)
+
+    def _admit(self, request: Request) -> Token | None:
+        services: Services = request.app.state.services
+        if self.roles is None:
+            return None
+        if self.path.startswith(API_PATHS):
+            return services.tokens.admit(bearer_digest(request), self.roles)
+        return services.tokens.admit(services.store.read(sessions.digest_of, request), self.roles)
+
+    def _perform(self, request: Request, body: bytes) -> Any:
+        """Does all that blocks, in one thread. A coroutine is returned for the loop to await."""
+        services = request.app.state.services
+        call = Call(services, services.store, request, self._admit(request))
+        answer = self.handler(call, **self._arguments(request, body))
+        return (
+            answer
+            if isinstance(answer, Response) or inspect.iscoroutine(answer)
+            else _response(answer)
+        )
+
+    def _arguments(self, request: Request, body: bytes) -> dict[str, Any]:
+        given = dict(request.query_params)
+        if not self.path.startswith(API_PATHS):
+            if self.method == "POST":
+                given = dict(parse_qsl(body.decode(errors="replace")))
+                sessions.refuse_forgery(request, given.get("form_key", "") if self.roles else None)
+            # A browser also sends the fields that were left blank.
+            given = {name: value.strip() for name, value in given.items() if value.strip()}
+        try:
+            if shape := self.shapes.get("body"):
+                return {"body": msgspec.json.decode(body, type=shape)}
+            if shape := self.shapes.get("query"):
+                return {"query": msgspec.convert(given | request.path_params, shape, strict=False)}
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise InputError(f"the request cannot be read: {error}") from None
+        return {}
+
+
+def route(
+    line: str, roles: frozenset[Role] | None, limit: int = SMALL_BODY
+) -> Callable[[Handler], Route]:
+    """Turns a handler into the route for a line such as `GET /v1/jobs`."""
+    method, path = line.split()
+    return lambda handler: Route(
+        method, path, roles, limit, handler, get_type_hints(handler, include_extras=True)
+    )
+
+
+def routes_in(*modules: ModuleType) -> list[Route]:
+    """Returns the routes that these modules declare, in their order."""
+    return [each for module in modules for each in vars(module).values() if isinstance(each, Route)]
+
+
+async def _read_body(request: Request, limit: int) -> bytes:
+    too_large = HTTPException(413, f"the request is over the limit of {limit:,} bytes")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise too_large
+    return bytes(body)
+
+
+def _response(answer: object) -> Response:
+    if isinstance(answer, bytes):
+        headers = {"X-Content-Type-Options": "nosniff"}
+        return Response(answer, media_type="application/octet-stream", headers=headers)
+    return Response(encode(answer), media_type="application/json")
