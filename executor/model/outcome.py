@@ -4,8 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from executor.model.encoding import OpenEnum
 from executor.model.errors import ErrorKind
 from executor.model.evidence import Evidence, Phase
@@ -60,6 +58,8 @@ class Outcome:
         self.no_push = self.no_push or next((why for why in NoPush if result.get(why)), None)
         if self.wake_in is not None and "waiting_for" in result:
             self.waiting_for = str(result["waiting_for"])
+            import msgspec  # Not at the top, since commands that never decode import this module.
+
             with suppress(msgspec.ValidationError):
                 self.memory = msgspec.convert(result, FollowMemory)
 
