@@ -1,9 +1,7 @@
-"""What the executor needs to know of one kind of agent.
+"""An adapter knows how to start one kind of agent, and how to read its output.
 
-The part of the user's own login that a job may have.
-
-A refresh token works once, so a job that used it would log the user out, and nothing that a worker
-writes can be trusted to take its place. A job therefore gets only what expires by itself.
+An agent's declaration (`config.kinds.AgentKind`) holds the facts that others read, and its adapter
+holds the behaviour. The ledger, the timers and the sandbox are the same for every agent.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -25,6 +23,13 @@ MODEL = "{model}"  # In an agent's `argv`, this stands for the job's model.
 
 @dataclass(frozen=True, kw_only=True)
 class Login:
+    """Holds the part of the user's own login that a job may have.
+
+    A refresh token works once, so a job that used it would log the user out, and nothing that a
+    worker writes can be trusted to take its place. A job therefore gets only what expires by
+    itself.
+    """
+
     variables: dict[str, str] = field(default_factory=dict)
     file: bytes | None = None  # Stands in for the agent's `login_file`.
     expires: float = inf  # Seconds since the epoch.
@@ -35,6 +40,8 @@ Run = Callable[..., CompletedProcess[str]]
 
 
 class Capability(StrEnum):
+    """Names something that only some agents can do, in the words that a refusal uses."""
+
     EVENTS = "an event stream"
     CONVERSATIONS = "continuing a conversation"
     BACKGROUND_TASKS = "optional_watchers"
@@ -45,6 +52,8 @@ class Capability(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class LaunchRequest:
+    """Holds all that an adapter is told in order to start its agent."""
+
     argv: list[str]
     model: str | None
     posture: Posture
@@ -60,6 +69,8 @@ class LaunchRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
+    """Says how to start an agent."""
+
     argv: list[str]
     env: dict[str, str] = field(default_factory=dict)
     opening: bytes | None = None  # Sent first. The prompt then waits for `Ready`.
@@ -94,29 +105,36 @@ class Adapter:
         )
 
     def lend_login(self, stored: dict[str, Any]) -> Login:
-        """From the user's `login_file`. May raise where that is not as expected."""
+        """Returns what a job may have of the user's `login_file`. It may raise on an odd one."""
         return Login()
 
     def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
+        """Says whether the agent could reach a model with this environment."""
         return True
 
     def has_conversation(self, config: Path, conversation: str) -> bool:
+        """Says whether the agent's state folder still holds this conversation."""
         return False
 
     def translate(self, message: dict[str, Any]) -> Iterator[Event]:
-        """May raise on a message that is not as expected. Unknown ones give nothing."""
+        """Yields the events in one message. An unknown one has none; a malformed one may raise."""
         return iter(())
 
     def recognise(self, last_words: str) -> AttemptError | None:
-        """A failure that the agent tells of only on stderr."""
+        """Returns a failure that the agent reports only at the end of its stderr, if any."""
         return None
 
     def prompt_message(self, prompt: str) -> bytes:
+        """Returns what is written to stdin to give the agent its prompt."""
         return prompt.encode()
 
     def interrupt_message(self) -> bytes:
-        """For an agent that tells a turn's cost when it is interrupted, and not on SIGTERM."""
+        """Returns what is written to stdin, if anything, before the agent is terminated.
+
+        Some agents report a turn's cost when they are interrupted, and not on SIGTERM.
+        """
         return b""
 
     def stop_task_message(self, task_id: str) -> bytes:
+        """Returns what is written to stdin, if anything, to stop a background task."""
         return b""

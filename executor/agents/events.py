@@ -1,4 +1,4 @@
-"""What an agent's stream can say, in words that are the same for every agent."""
+"""This module defines what an agent's stream can say, in words that suit every agent."""
 
 import msgspec
 
@@ -9,56 +9,68 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Event(msgspec.Struct, frozen=True):
-    """Is the base of every event."""
+    """Stands for one thing that an agent has reported."""
 
 
 class Ready(Event, frozen=True):
-    """The answer to the opening message: whether the guard is in force."""
+    """Answers the opening message, and says why the guard is not in force, if it is not."""
 
     guard_fault: str | None = None
 
 
 class TurnStarted(Event, frozen=True):
+    """Says that the agent has begun to work on a prompt, or on a background task's result."""
+
     conversation: str | None = None
     model: str | None = None
     mcp: dict[str, bool] | None = None  # Whether each server is connected, where the agent says.
 
 
 class Said(Event, frozen=True):
+    """Holds text that the model wrote for the user."""
+
     text: str
 
 
 class ToolCalled(Event, frozen=True):
+    """Says that a tool call has begun."""
+
     id: str
     name: str
     summary: str
 
 
 class ToolReturned(Event, frozen=True):
+    """Says that the tool call with this id has ended."""
+
     id: str
     failed: bool
     output: str
 
 
 class TasksChanged(Event, frozen=True):
+    """Lists the background tasks, whenever one starts or ends."""
+
     live: dict[str, str]  # The command of every background task, or else its description, by id.
     stopped: frozenset[str] = frozenset()  # Those that have just been ended before their time.
 
 
 class LimitNews(Event, frozen=True):
+    """Says that the account's usage limit is reached or near."""
+
     reached: bool  # Else it is near.
     resets_at: float | None = None
 
 
 class Trouble(Event, frozen=True):
-    """Something that the agent is trying to get over. `hopeless` is set where it never will."""
+    """Reports a fault that the agent is retrying. `hopeless` is set if no retry can help."""
 
     text: str
     hopeless: AttemptError | None = None
 
 
 class TurnEnded(Event, frozen=True, kw_only=True):
-    """Its figures are this turn's alone."""
+    """Says how a turn ended. Its figures are for this turn alone."""
 
     failure: AttemptError | None = None
     took_prompt: bool = True

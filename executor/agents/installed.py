@@ -1,7 +1,4 @@
-"""An agent as this host has it: its program, its login and its environment.
-
-What of the host's a sandbox must show for an agent and its MCP servers to start.
-"""
+"""This module finds an agent on this host: its program, its login and its environment."""
 
 import hashlib
 import json
@@ -35,6 +32,8 @@ LARGEST_LOGIN = 2**20
 
 
 class Agent:
+    """Joins an agent's settings to its declaration, its adapter and what the host remembers."""
+
     def __init__(self, name: str, settings: Settings) -> None:
         self.name = name
         self.settings = settings.all_agents[name]
@@ -46,7 +45,7 @@ class Agent:
 
     @property
     def argv(self) -> list[str]:
-        """With the program's full path, so that a job's own PATH cannot swap it."""
+        """Returns its command with the program's full path, so that a job's PATH cannot swap it."""
         program, *rest = self.settings.argv or [self.declared.program or self.name]
         path = self.settings.env.get("PATH") or os.environ.get("PATH", os.defpath)
         if not (found := shutil.which(os.path.expanduser(program), path=path)):
@@ -59,13 +58,13 @@ class Agent:
         return [os.path.abspath(found), *rest]
 
     def credentials(self) -> dict[str, str]:
-        """The variables that only this agent gets, and no setup or check."""
+        """Returns the variables that only this agent gets, and no setup or check."""
         return self._login().variables | self._given()
 
     def install_login(self, config: Path, private: Path) -> dict[str, str]:
-        """Give the agent a folder for its state, and its login.
+        """Gives the agent its state folder and its login, and returns the variables for both.
 
-        A login file goes in `private`, which does not outlast even an attempt that is killed.
+        A login file goes in `private`, which is removed even after an attempt is killed.
         """
         self.remove_login(config)
         if (name := self.declared.login_file) and (content := self._login().file):
@@ -76,33 +75,38 @@ class Agent:
         return self.credentials() | ({variable: str(config)} if variable else {})
 
     def remove_login(self, config: Path) -> None:
-        """No worker may be running, or it could swap the folder for a link."""
+        """Removes the files that hold secrets from the agent's state folder.
+
+        No worker may be running, or it could swap the folder for a link.
+        """
         reclaim(config)
         for name in filter(None, (self.declared.login_file, *self.declared.secret_files)):
             files.remove(config / name)
 
     def login_fingerprint(self) -> str:
-        """Changes when someone may have mended the login."""
+        """Returns a digest that changes when someone may have mended the login."""
         parts: list[object] = []
         with suppress(AttemptError):
             parts += self.credentials(), self._login()
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def not_logged_in(self, cause: str = "") -> AttemptError:
+        """Returns the error for a missing or refused login, with the remedy."""
         words = (f"{self.name} is not logged in.", cause, self.declared.login_advice)
         return AttemptError(ErrorKind.NOT_LOGGED_IN, " ".join(filter(None, words)))
 
     def fingerprint(self) -> str:
-        """Changes when the program is replaced."""
+        """Returns a text that changes when the program is replaced."""
         status = os.stat(path := os.path.realpath(self.argv[0]))
         return f"{path}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
 
     def identity(self) -> Identity:
+        """Returns the program's path and version, probing only if it has been replaced."""
         known = self.state.identity()
         return known if known and known.fingerprint == self.fingerprint() else self.probe()
 
     def probe(self) -> Identity:
-        """Raises with the remedy where the agent could not do a job."""
+        """Runs the program to learn its version. Raises, with the remedy, if it cannot do a job."""
         fingerprint, argv = self.fingerprint(), self.argv
         with tempfile.TemporaryDirectory(dir=self.state.folder()) as folder:
             env = environment.from_host(self._host_pass_env)

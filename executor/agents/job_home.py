@@ -1,4 +1,4 @@
-"""An agent's folder in a job's HOME, where a worker may have left anything."""
+"""This module handles an agent's folder in a job's HOME, where a worker may have left anything."""
 
 import os
 import stat
@@ -9,7 +9,7 @@ from executor.process import files
 
 
 def reclaim(config: Path) -> None:
-    """Make it a real folder that we can write in. No worker may be running."""
+    """Makes `config` a real folder that we can write in. No worker may be running."""
     config.parent.mkdir(parents=True, exist_ok=True)
     files.open_up(config.parent, config.parent.stat())
     if not files.is_folder(config):
@@ -19,7 +19,7 @@ def reclaim(config: Path) -> None:
 
 
 def own_files(config: Path, pattern: str) -> list[Path]:
-    """The regular files that match, and that no link leads to."""
+    """Returns the regular files that match a pattern, without following any link."""
     found = [config] if files.is_folder(config) else []
     *folders, name = pattern.split("/")
     with suppress(OSError):
@@ -33,7 +33,7 @@ def own_files(config: Path, pattern: str) -> list[Path]:
 
 
 def read_end(path: Path, size: int) -> bytes:
-    """A running worker may have swapped it for a link, a pipe or a file of any length."""
+    """Returns a file's last bytes. A worker may have made it a link, a pipe or of any length."""
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - size))
         return file.read(size)

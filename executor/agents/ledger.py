@@ -1,6 +1,6 @@
-"""The account of what an agent has started and finished. Its exit status alone proves nothing.
+"""The ledger follows what an agent has started and finished. An exit status proves nothing.
 
-From an agent's output, in chunks of any size, to its events, in bounded memory.
+It takes the agent's output in chunks of any size, and turns it into events in bounded memory.
 """
 
 import json
@@ -19,13 +19,14 @@ LONGEST_SUMMARY = 200
 
 
 class Lines:
-    """A line that is too long comes out as None."""
+    """Splits a stream into lines, without ever holding more than `longest` bytes."""
 
     def __init__(self, longest: int = LONGEST_LINE) -> None:
         self._longest = longest
         self._partial: bytearray | None = bytearray()
 
     def feed(self, data: bytes) -> Iterator[bytes | None]:
+        """Yields each line that this data completes, or None for one that is too long."""
         *whole, rest = data.split(b"\n")
         for ending in whole:
             self._extend(ending)
@@ -41,7 +42,7 @@ class Lines:
 
 
 def events_in(adapter: Adapter, line: bytes) -> list[Event] | None:
-    """None where the line is not one of the agent's messages."""
+    """Returns the events in a line, or None if it is not one of the agent's messages."""
     try:
         message = json.loads(line)
         return list(adapter.translate(message)) if isinstance(message, dict) else None
@@ -50,7 +51,10 @@ def events_in(adapter: Adapter, line: bytes) -> list[Event] | None:
 
 
 class Ledger:
-    """It keeps no clock and does no I/O. The totals go into `run`."""
+    """Tracks an agent's turns, tool calls and background tasks, and adds its totals to `run`.
+
+    It keeps no clock and does no I/O.
+    """
 
     def __init__(
         self,
@@ -62,7 +66,7 @@ class Ledger:
         self.run = run
         self.heard = False
         self.turn_open = False
-        self.turn_expected = True  # By the prompt, or by a background task that has ended.
+        self.turn_expected = True  # The prompt calls for one, as does a task that has ended.
         self.open_calls: dict[str, str] = {}
         self.tasks: dict[str, str] = {}  # The command of each live background task, by id.
         self.required_tasks: dict[str, str] = {}  # Those that are no `optional_watchers`.
@@ -76,16 +80,21 @@ class Ledger:
 
     @property
     def at_rest(self) -> bool:
-        """The turn has ended, and it failed, or nothing required is live or starts another."""
+        """Says whether the agent has nothing left to do.
+
+        That is so once its turn has failed, or has ended with no required task live and no further
+        turn expected.
+        """
         awaited = (self.turn_expected or self.required_tasks) and not self.reported_failure
         return not (self.turn_open or awaited)
 
     @property
     def reported_failure(self) -> AttemptError | None:
+        """Returns the failure with which the last turn ended, if any."""
         return self._last_turn.failure if self._last_turn else None
 
     def feed(self, data: bytes) -> Iterator[Event]:
-        """Each event is given once it has been entered."""
+        """Yields the events in more of the output, each once the ledger reflects it."""
         for line in self._lines.feed(data):
             if line is not None and not line.strip():
                 continue
@@ -99,7 +108,7 @@ class Ledger:
                 yield event
 
     def verdict(self) -> AttemptError | None:
-        """Why the stream, now that it has ended, does not show finished work."""
+        """Returns why the ended stream does not show finished work, or None if it does."""
         if not self.heard:
             return AttemptError(ErrorKind.NO_OUTPUT)
         if self.turn_open or self._last_turn is None:
@@ -150,7 +159,7 @@ class Ledger:
     def _note_tasks(self, live: dict[str, str], stopped: frozenset[str]) -> None:
         if self.required_tasks.keys() - live.keys():
             self.turn_expected = True
-        if not self.open_calls:  # Else the model itself may be stopping them.
+        if not self.open_calls:  # During a call, the model itself may be stopping them.
             cut_short = [text for id, text in self.required_tasks.items() if id in stopped]
             self._cut_short = cut_short or self._cut_short
         self.tasks = live

@@ -1,4 +1,4 @@
-"""What a host remembers of an agent between attempts and restarts: identity, pause and spending."""
+"""This module keeps what a host remembers of an agent between attempts and restarts."""
 
 import os
 import time
@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Identity:
+    """Records which program an agent was when it was last probed."""
+
     fingerprint: str
     program: str
     version: str | None
@@ -24,16 +26,21 @@ class Identity:
 
 @dataclass(frozen=True)
 class Pause:
+    """Records why no job is claimed for an agent, and until when."""
+
     until: float  # Seconds since the epoch.
     reason: str
     login: str  # The login's fingerprint. Another login ends the pause.
 
 
 class AgentState:
+    """Stores one agent's identity, pause and daily spending, as files in the home."""
+
     def __init__(self, home: Home, name: str) -> None:
         self._folder = home.agents / f"agent-{quote(name, safe='')[:200]}"
 
     def folder(self) -> Path:
+        """Returns the agent's folder, making it if need be."""
         self._folder.mkdir(parents=True, exist_ok=True)
         return self._folder
 
@@ -44,6 +51,7 @@ class AgentState:
         self._write("identity", identity)
 
     def pause(self) -> Pause | None:
+        """Returns the pause that is in force, if any."""
         pause = self._read("pause", Pause)
         return pause if pause and pause.until > time.time() else None
 
@@ -54,11 +62,13 @@ class AgentState:
         (self._folder / "pause").unlink(missing_ok=True)
 
     def spent_today(self) -> float:
+        """Returns the dollars spent since local midnight."""
         with suppress(FileNotFoundError):
             return sum(map(float, self._todays_spending().read_text().split()))
         return 0.0
 
     def add_spending(self, dollars: float) -> None:
+        """Adds to today's spending, and forgets that of earlier days."""
         today = self._todays_spending()
         with (self.folder() / today.name).open("a") as spending:
             spending.write(f"{dollars:.6f}\n")

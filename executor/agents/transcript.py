@@ -1,4 +1,4 @@
-"""An agent's log as a person would want to read it."""
+"""This module turns an agent's log into lines that a person would want to read."""
 
 import time
 from collections.abc import Iterator
@@ -13,12 +13,14 @@ RESULT_LINES, LONGEST_LINE = 6, 300
 
 
 class Told(NamedTuple):
+    """Holds one line to show, and the kind of line that decides its style."""
+
     kind: str  # said, call, result, problem, status or plain.
     text: str
 
 
 class Narrator:
-    """Each agent's messages differ from every other's, so it need not be told whose log it is."""
+    """Reads any agent's log. No two agents' messages are alike, so it tries every adapter."""
 
     def __init__(self) -> None:
         self._adapters = [load(kind)(AgentSettings()) for kind in NAMES]
@@ -27,6 +29,7 @@ class Narrator:
         self._conversation: str | None = None
 
     def feed(self, data: bytes) -> Iterator[Told]:
+        """Yields the lines to show for more of the log."""
         for line in self._lines.feed(data):
             if line is None:
                 yield Told("status", "(a line too long to show)")

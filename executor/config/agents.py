@@ -1,4 +1,4 @@
-"""The ``[agents.NAME]`` tables."""
+"""This module defines the ``[agents.NAME]`` tables of the settings."""
 
 import re
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ def _pattern(value: object) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class McpServer:
-    """A program to start, or a URL."""
+    """Describes an MCP server, which is either a program to start or a URL."""
 
     command: Line | None = None
     args: list[Argument] = field(default_factory=list)
@@ -35,7 +35,7 @@ class McpServer:
 
 @dataclass(frozen=True, kw_only=True)
 class Prices:
-    """Dollars for a million tokens, for an agent that reports no cost of its own."""
+    """Gives the dollars for a million tokens, for an agent that reports no cost of its own."""
 
     input: Dollars
     output: Dollars
@@ -44,6 +44,8 @@ class Prices:
 
 @dataclass(frozen=True, kw_only=True)
 class AgentSettings:
+    """Holds one agent's table. The reference of the settings explains each field."""
+
     # By default the table's name, if that is a kind, and else `command`.
     kind: AgentKindName | None = None
     argv: list[Argument] = field(default_factory=list)

@@ -13,6 +13,8 @@ SCP_LIKE = re.compile(r"(?:[^/@]+@)?(\[[^/]+\]|[^/:]+):(?!//)(.*)")
 
 @dataclass(frozen=True)
 class Address:
+    """Names a repository on a forge."""
+
     site: str  # Of the web pages, with any sub-path and no final slash.
     owner: str
     name: str
@@ -28,7 +30,11 @@ class Address:
 
 
 def locate(repo: RepoSettings) -> Address:
-    """`forge_url` is the site. Where `url` names no repository there, it ends in /OWNER/NAME."""
+    """Returns the repository that the settings mean, or fails saying what to set.
+
+    `forge_url` gives the site where `url` does not. If `url` names no repository either,
+    `forge_url` must end in /OWNER/NAME.
+    """
     try:
         address = _address(*_split(repo.url))
         if repo.forge_url:
@@ -44,6 +50,7 @@ def locate(repo: RepoSettings) -> Address:
 
 
 def _overridden(address: Address | None, forge_url: str) -> Address | None:
+    """Applies `forge_url`, which may be a site, the root of its API or a repository's page."""
     if not forge_url.lower().startswith(("http://", "https://")):
         raise ValueError("forge_url must start with https:// or http://")
     origin, path = _split(forge_url)
@@ -55,7 +62,7 @@ def _overridden(address: Address | None, forge_url: str) -> Address | None:
 
 
 def _split(url: str) -> tuple[str, list[str]]:
-    """The web origin, without credentials, and the path's segments. A local path has neither."""
+    """Returns a URL's web origin, without credentials, and its segments. A local path has none."""
     if scp := SCP_LIKE.fullmatch(url):
         url = f"ssh://{scp[1]}/{scp[2]}"
     parts = urlsplit(url)

@@ -1,4 +1,4 @@
-"""Calls to one repository's REST API. The token goes to that server and to no other."""
+"""This module calls one repository's REST API. The token goes to that server and to no other."""
 
 import re
 import time
@@ -25,7 +25,7 @@ Query = Mapping[str, str | int]
 
 
 def segment(text: str) -> str:
-    """Text as one segment of a path, whatever it holds."""
+    """Quotes text as one segment of a path, whatever it holds."""
     return quote(text, safe="", errors="surrogateescape")
 
 
@@ -46,7 +46,10 @@ class Request(NamedTuple):
 
 
 class Api:
-    """Paths are relative to `root`, the repository's URL in the API."""
+    """Makes calls with a deadline, retries and the rate limit.
+
+    Paths are relative to `root`, the repository's URL in the API.
+    """
 
     def __init__(
         self,
@@ -60,6 +63,7 @@ class Api:
         self._headers, self._deadline = headers or {}, deadline
 
     def get(self, path: str, query: Query | None = None) -> Any:
+        """Returns the parsed reply to a GET."""
         return self.send("GET", path, query=query).json()
 
     def send(
@@ -71,7 +75,7 @@ class Api:
         query: Query | None = None,
         allow: Collection[int] = (),
     ) -> Reply:
-        """Raises for any status that is neither a success nor in `allow`."""
+        """Makes one call, and raises for any status that is neither a success nor in `allow`."""
         return self._call(
             Request(method, self._url(path, query), body), allow, now() + self._deadline
         )
@@ -84,7 +88,7 @@ class Api:
         key: str | None = None,
         allow: Collection[int] = (),
     ) -> Iterator[Any]:
-        """Each item of a list, which may lie under `key`. A status in `allow` means no list."""
+        """Yields each item of a list, which may lie under `key`. A status in `allow` means none."""
         url, deadline = self._url(path, query), now() + self._deadline
         for page in range(MAX_PAGES):
             reply = self._call(Request("GET", url), () if page else allow, deadline)
@@ -98,7 +102,7 @@ class Api:
         raise AttemptError(ErrorKind.FORGE_UNAVAILABLE, f"The forge's list {path} has no end.")
 
     def tail(self, path: str) -> str | None:
-        """The end of a log, which may be stored on another server. None if it is not to be had."""
+        """Returns the end of a log, which may lie on another server, or None if there is none."""
         request = Request("GET", self._url(path), tail=LOG_TAIL)
         reply = self._call(request, (403, 404, 410), now() + self._deadline)
         return reply.body.decode("utf-8-sig", errors="replace") if reply.ok else None
@@ -108,6 +112,7 @@ class Api:
         return self._root + path + (encoded and f"?{encoded}")
 
     def _call(self, request: Request, allow: Collection[int], deadline: float) -> Reply:
+        """Sends a request and follows its redirects. Only a log's may lead to another server."""
         what = f"{request.method} {request.url}"
         for _ in range(MAX_REDIRECTS):
             try:
@@ -127,7 +132,10 @@ class Api:
         raise AttemptError(ErrorKind.FORGE_UNAVAILABLE, f"{what} redirects without end.")
 
     def _with_retries(self, request: Request, deadline: float) -> Reply:
-        """A write is repeated only after a rate limit, which says that it had no effect."""
+        """Retries what is safe to repeat.
+
+        A POST or PUT is repeated only after a rate limit, which shows that it had no effect.
+        """
         repeatable = request.method in ("GET", "PATCH")
         for pause in RETRY_PAUSES:
             try:
@@ -162,6 +170,7 @@ class Api:
 
 
 def refusal(reply: Reply, what: str) -> AttemptError:
+    """Returns the error that a failed reply stands for."""
     kind = ErrorKind.NOT_FOUND if reply.status in (404, 410) else ErrorKind.FORGE_REFUSED
     if reply.status >= 500 or reply.status == 408:
         kind = ErrorKind.FORGE_UNAVAILABLE

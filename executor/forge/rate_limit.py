@@ -1,4 +1,4 @@
-"""A forge's rate limit, kept in the home so that every job of the host obeys it."""
+"""This module keeps a forge's rate limit in the home, so that every job of the host obeys it."""
 
 import hashlib
 import time
@@ -19,19 +19,21 @@ LONGEST_PAUSE = 2 * 3600.0  # One absurd header, or a step of the clock, must no
 
 
 class RateLimit:
-    """Of one token on one server."""
+    """Stores until when one token must not be used on one server."""
 
     def __init__(self, home: Home, server: str, token: str) -> None:
         name = hashlib.sha256(f"{server} {token}".encode()).hexdigest()[:32]
         self._file = home.path / "rate-limits" / name
 
     def obey(self, deadline: float) -> None:
+        """Waits out a short pause, and raises FORGE_RATE_LIMITED for a longer one."""
         while (left := self._left()) > 0:
             if left > min(LONGEST_WAIT, deadline - now() - 1):
                 raise spent(left)
             time.sleep(left)
 
     def remember(self, pause: float) -> None:
+        """Records a pause, unless a longer one is in force."""
         # On a full disk, each job still learns of the limit from its own refusal.
         with suppress(OSError):
             self._file.parent.mkdir(parents=True, exist_ok=True)
@@ -48,19 +50,20 @@ class RateLimit:
 
 
 def spent(pause: float) -> AttemptError:
+    """Returns the error that hands a job back until the pause is over."""
     message = f"The forge's rate limit is spent for another {pause:.0f} s."
     return AttemptError(ErrorKind.FORGE_RATE_LIMITED, message, retry_in=pause)
 
 
 def is_limited(reply: Reply) -> bool:
-    """A 403 may as well be a missing permission."""
+    """Says whether a reply refuses for the rate limit. A 403 may also be a missing permission."""
     if reply.status != 403:
         return reply.status == 429
     return "retry-after" in reply.headers or _used_up(reply) or "rate limit" in reply.message
 
 
 def pause_after(reply: Reply) -> float | None:
-    """Also after a success that used the last request."""
+    """Returns the seconds to wait after a refusal, or a success that used the last request."""
     if not is_limited(reply) and not _used_up(reply):
         return None
     return min(max(1, _stated_pause(reply)), LONGEST_PAUSE)
@@ -71,7 +74,7 @@ def _used_up(reply: Reply) -> bool:
 
 
 def _stated_pause(reply: Reply) -> float:
-    """Moments are measured against the server's own clock."""
+    """Reads the pause from the headers. A time is measured against the server's own clock."""
     sent = _moment(reply.headers.get("date", "")) or time.time()
     after, reset = (reply.headers.get(name, "") for name in ("retry-after", "x-ratelimit-reset"))
     if after.isdecimal():

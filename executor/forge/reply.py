@@ -1,4 +1,4 @@
-"""One request and its reply, bounded in time and in size."""
+"""This module reads a forge's reply."""
 
 import json
 from typing import Any
@@ -11,12 +11,15 @@ LONGEST_MESSAGE_READ = 2**16
 
 
 class Reply:
+    """Holds a reply's status, headers and body, and its link to the next page."""
+
     def __init__(self, response: Response, body: bytes) -> None:
         self.status, self.headers, self.body = response.status_code, response.headers, body
         self.ok = 200 <= self.status < 300
         self.next_page = response.links.get("next", {}).get("url")
 
     def json(self) -> Any:
+        """Returns the parsed body, or fails as if the forge were unavailable."""
         try:
             return json.loads(self.body)
         except (ValueError, RecursionError):
@@ -25,7 +28,7 @@ class Reply:
 
     @property
     def message(self) -> str:
-        """The forge's own words for a refusal."""
+        """Returns the forge's own words for a refusal, as one short line."""
         try:
             said = self.json()
             details = [

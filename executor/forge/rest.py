@@ -1,7 +1,4 @@
-"""What the APIs of GitHub and Gitea have in common.
-
-Which repository on which server the settings mean.
-"""
+"""This module holds what the APIs of GitHub and Gitea have in common."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -15,6 +12,8 @@ Json = dict[str, Any]
 
 
 class RestForge(ABC):
+    """Implements the part of `Forge` that is the same for every API shaped like GitHub's."""
+
     def __init__(self, api: Api, address: Address) -> None:
         self.api, self.address = api, address
 
@@ -23,7 +22,7 @@ class RestForge(ABC):
 
     @abstractmethod
     def create_pull(self, fields: Json, draft: bool) -> Json:
-        """`fields` holds head, base, title and body."""
+        """Asks the forge for a pull request. `fields` holds head, base, title and body."""
 
     def check_access(self) -> None:
         reply, name = self.api.send("GET", "", allow=[404]), self.address.full_name
@@ -36,6 +35,7 @@ class RestForge(ABC):
             raise AttemptError(ErrorKind.FORGE_REFUSED, f"The token may not push to {name}.")
 
     def may_push(self, repository: Json) -> bool:
+        """Says whether the API's description of the repository lets the token push."""
         return bool(repository["permissions"]["push"])
 
     def issue(self, number: int) -> Issue:
@@ -60,6 +60,7 @@ class RestForge(ABC):
         return self.read_pull(self.api.send("PATCH", f"/pulls/{number}", fields).json())
 
     def read_pull(self, data: Json) -> Pull:
+        """Converts the API's description of a pull request."""
         merged = bool(data.get("merged_at"))
         head, base = data["head"], data["base"]
         return Pull(

@@ -1,6 +1,7 @@
-"""Finds what has happened and sends word of it. Each entry has a thread, and delays no other.
+"""This module finds what has happened in the queue, and tells each ``[[notify]]`` entry of it.
 
-One ``[[notify]]`` entry, and the sending of what it is owed.
+An event is first stored as a notice for each entry that wants it, so a restart loses none. Each
+entry has a thread of its own, and delays no other.
 """
 
 import hashlib
@@ -25,25 +26,30 @@ from executor.queue.store.store import Store
 
 log = logging.getLogger(__name__)
 
-CLAIM = 90.0  # Longer than any delivery. After a crash, it is sent again once this has passed.
+CLAIM = 90.0  # Seconds, longer than any delivery. After a crash, a notice is then sent again.
 LONGEST_PAUSE = 900.0
 GIVE_UP_AFTER = 86400.0
 TIME_TO_SWEEP = 0.5
+LOOK_EVERY = 0.5
+BATCH_SIZE = 200
+STALE_AFTER = 7 * 86400.0
 
 
 class Target:
+    """Delivers the notices of one ``[[notify]]`` entry."""
+
     def __init__(self, store: Store, entry: NotifySettings, name: str) -> None:
         self.entry, self.name, self._store = entry, name, store
         place = json.dumps([entry.command, entry.url, entry.url_file, entry.secret_file])
         self.id = hashlib.sha256(place.encode()).hexdigest()
         self._sending: Notice | None = None
-        self._keeper: subprocess.Popen[bytes] | None = None
+        self._runner: subprocess.Popen[bytes] | None = None
         self._abandoned = False
         with store.transaction(write=True) as tx:
             self.since = notices.subscribe(tx, self.id)
 
     def send_next(self) -> bool:
-        """Says whether to go on at once."""
+        """Sends the first notice that is due, and says whether to look for another at once."""
         with self._store.transaction(write=False) as tx:
             notice = notices.first_due(tx, self.id)
         if not notice or self._abandoned:
@@ -59,18 +65,19 @@ class Target:
         return not fault
 
     def abandon(self) -> None:
-        """What is under way is left for the next run."""
+        """Stops sending, and leaves any notice that is under way for the next run."""
         self._abandoned = True
-        notice, keeper = self._sending, self._keeper
-        if keeper and keeper.stdin:
-            keeper.stdin.close()
+        notice, runner = self._sending, self._runner
+        if runner and runner.stdin:
+            runner.stdin.close()
             with suppress(subprocess.TimeoutExpired):
-                keeper.wait(TIME_TO_SWEEP)
+                runner.wait(TIME_TO_SWEEP)
         if notice:
             with self._store.transaction(write=True, alone=False) as tx:
                 notices.put_off(tx, notice, 0)
 
     def _settle(self, notice: Notice, fault: str | None) -> None:
+        """Removes a notice or schedules its retry. Only its first and last faults are logged."""
         with self._store.transaction(write=True, alone=False) as tx:
             again = fault and tx.now - notice.queued_at < GIVE_UP_AFTER
             if again:
@@ -86,27 +93,24 @@ class Target:
         return post(self.entry, json.loads(event))
 
     def _run(self, event: str) -> str | None:
+        """Runs the entry's command and returns the fault, if any. Closing stdin ends the runner."""
         argv = [sys.executable, "-P", "-m", "executor.monitoring.run_command", *self.entry.command]
         pipe = subprocess.PIPE
         try:
-            with subprocess.Popen(argv, 0, stdin=pipe, stdout=pipe, process_group=0) as keeper:
-                assert keeper.stdin and keeper.stdout
-                self._keeper = keeper
-                keeper.stdin.write(f"{event}\n".encode())
-                fault = keeper.stdout.read().decode(errors="replace")
+            with subprocess.Popen(argv, 0, stdin=pipe, stdout=pipe, process_group=0) as runner:
+                assert runner.stdin and runner.stdout
+                self._runner = runner
+                runner.stdin.write(f"{event}\n".encode())
+                fault = runner.stdout.read().decode(errors="replace")
         except (OSError, ValueError) as error:
             return str(error)
-        return fault or ("the command was cut short" if keeper.returncode else None)
+        return fault or ("the command was cut short" if runner.returncode else None)
 
 
-LOOK_EVERY = 0.5
-AT_ONCE = 200
-STALE_AFTER = 7 * 86400.0
+class Notifier:
+    """Runs a thread for each entry. Every job that ends after its creation is announced."""
 
-
-class Herald:
     def __init__(self, store: Store, entries: Sequence[NotifySettings]) -> None:
-        """Whatever ends after this has returned will be told."""
         self._store, self._leaving = store, threading.Event()
         self._targets = [Target(store, entry, f"notify[{n}]") for n, entry in enumerate(entries)]
         self._since = min(target.since for target in self._targets)
@@ -114,17 +118,18 @@ class Herald:
         with store.transaction(write=True) as tx:
             notices.expire(tx, STALE_AFTER)
         self._threads = [
-            threading.Thread(target=self._attend, args=[target], daemon=True)
+            threading.Thread(target=self._serve, args=[target], daemon=True)
             for target in self._targets
         ]
         for thread in self._threads:
             thread.start()
 
     def wind_up(self) -> None:
-        """Start on a last round."""
+        """Has each thread make one last round, without waiting for it."""
         self._leaving.set()
 
     def close(self, deadline: float) -> None:
+        """Waits for the last round until the deadline, and then abandons what is left."""
         self.wind_up()
         for thread in self._threads:
             thread.join(max(0.0, deadline - now()))
@@ -133,7 +138,7 @@ class Herald:
             with suppress(QueueError, InputError):
                 target.abandon()
 
-    def _attend(self, target: Target) -> None:
+    def _serve(self, target: Target) -> None:
         failing = last_round = False
         while not last_round:
             last_round = self._leaving.is_set()
@@ -148,17 +153,17 @@ class Herald:
             self._leaving.wait(LOOK_EVERY)
 
     def _collect(self) -> bool:
-        """Says whether it found anything. An idle queue is only read."""
+        """Turns new events into notices, and says if there were any. An idle queue is only read."""
         with self._store.transaction(write=False) as tx:
             if not (notices.any_endings(tx) or self._new_pauses(tx)):
                 return False
         with self._store.transaction(write=True) as tx:
             since = max(self._since, tx.now - STALE_AFTER)
-            for record in notices.take_endings(tx, since, AT_ONCE):
-                self._owe(tx, events.of_ending(record), record.finished_at or tx.now)
+            for record in notices.take_endings(tx, since, BATCH_SIZE):
+                self._enqueue(tx, events.of_ending(record), record.finished_at or tx.now)
             for pause in self._new_pauses(tx):
                 notices.note_pause(tx, pause.host.id, pause.agent, pause.until)
-                self._owe(tx, events.of_pause(pause), pause.host.seen_at)
+                self._enqueue(tx, events.of_pause(pause), pause.host.seen_at)
         return True
 
     def _new_pauses(self, tx: Transaction) -> list[AgentPause]:
@@ -166,7 +171,10 @@ class Herald:
         latest = {(pause.host.id, pause.agent): pause for pause in pauses(hosts.hosts(tx))}
         return [pause for key, pause in latest.items() if (*key, pause.until) not in known]
 
-    def _owe(self, tx: Transaction, event: events.Event, at: float) -> None:
+    def _enqueue(self, tx: Transaction, event: events.Event, at: float) -> None:
         wanting = (t for t in self._targets if event["event"] in t.entry.events and at >= t.since)
         for target_id in {target.id for target in wanting}:
             notices.add(tx, event["id"], target_id, json.dumps(event))
+
+
+Herald = Notifier  # The former name, until its last user is renamed.

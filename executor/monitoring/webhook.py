@@ -1,4 +1,4 @@
-"""Post an event. No fault that is given back repeats the URL or the secret."""
+"""This module posts an event to a webhook. No fault that it returns repeats the URL or secret."""
 
 import hmac
 import html
@@ -18,7 +18,7 @@ LONGEST_DETAIL = 590  # Slack takes 3,000 characters in a section, and an escape
 
 
 def post(entry: NotifySettings, event: Event) -> str | None:
-    """Gives the fault, if any. The files are read each time, so they can be replaced."""
+    """Posts an event and returns the fault, if any. The files are read anew each time."""
     body = json.dumps(_for_slack(event) | event).encode()
     try:
         url = entry.url or webhook_url(read_secret(entry.url_file or "", "The URL"))
@@ -38,7 +38,7 @@ def post(entry: NotifySettings, event: Event) -> str | None:
 
 
 def _for_slack(event: Event) -> Event:
-    """Slack makes links even of bare addresses, except in plain text."""
+    """Returns the fields that Slack shows. They are plain text, or it would link every address."""
     lines = (event["summary"], event.get("branch"), event["host"], event["message"])
     detail = html.escape("\n".join(filter(None, lines))[:LONGEST_DETAIL], quote=False)
     section = {"type": "section", "text": {"type": "plain_text", "text": detail, "emoji": False}}

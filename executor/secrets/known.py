@@ -1,4 +1,4 @@
-"""Which of this host's values are secret, and which of them a program is given."""
+"""This module works out which of the host's values are secret, and teaches them to a redactor."""
 
 import os
 import re
@@ -24,7 +24,10 @@ _worked_out: list[tuple[Settings, list[str]]] = []
 
 
 def learn_host_secrets(secrets: Redactor, settings: Settings, repo: str | None) -> None:
-    """What cannot be read now is reported by whatever needs it."""
+    """Teaches a redactor the secrets in the settings, and in the files that they name.
+
+    A file that cannot be read is passed over here, and reported by whatever needs it.
+    """
     for value in (*secrets_in_settings(settings), *_passwords_in_urls(repo or "")):
         secrets.add(value)
     files = [settings.token_file, *(agent.token_file for agent in settings.agents.values())]
@@ -37,7 +40,7 @@ def learn_host_secrets(secrets: Redactor, settings: Settings, repo: str | None) 
 
 
 def secrets_in_settings(settings: Settings) -> list[str]:
-    """The same for every attempt, so the supervisor works it out before it forks."""
+    """Returns the secrets in the settings. The supervisor fills this cache before it forks."""
     if not _worked_out or _worked_out[0][0] is not settings:
         _worked_out[:] = [(settings, _find_in_settings(settings))]
     return _worked_out[0][1]
@@ -54,6 +57,7 @@ def _find_in_settings(settings: Settings) -> list[str]:
 
 
 def learn_variables(secrets: Redactor, variables: Mapping[str, str]) -> None:
+    """Teaches a redactor the values with secret names, and the passwords in any URLs."""
     for value in _secret_values(variables):
         secrets.add(value)
 
@@ -76,7 +80,10 @@ def learn_document(secrets: Redactor, value: object, name: str = "") -> None:
 
 
 def read_secrets(secrets: Redactor, wanted: Mapping[str, Secret]) -> dict[str, str]:
-    """Read at each use, so that a file can be replaced while the supervisor runs."""
+    """Returns a repository's secrets by variable, and teaches them to the redactor.
+
+    They are read at each use, so that a file can be replaced while the supervisor runs.
+    """
     values = {}
     for name, secret in wanted.items():
         try:
@@ -91,6 +98,7 @@ def read_secrets(secrets: Redactor, wanted: Mapping[str, Secret]) -> dict[str, s
 
 
 def _passwords_in_urls(text: str) -> Iterator[str]:
+    """Yields each password, as written and decoded. A long user name over HTTP is a token."""
     for scheme, user, password in URL_LOGIN.findall(text) if "@" in text else ():
         is_token = scheme.startswith("http") and len(user) >= SHORTEST_TOKEN_AS_USER
         for secret in filter(None, [password, user] if is_token else [password]):

@@ -1,7 +1,6 @@
 import json
 
 import pytest
-from pathspec import GitIgnoreSpec
 
 from executor.agents.guard import refusal
 from executor.agents.guard.hook import LARGEST_EVENT, objection
@@ -141,7 +140,7 @@ def repository(tmp_path_factory):
 def ask(repository):
     def ask(tool, folder=".", **fields):
         event = {"tool_name": tool, "tool_input": fields, "cwd": str(repository / folder)}
-        protected = ["./ci/", "*.lock", str(repository.parent / "host.toml")]
+        protected = ["ci", "deps.lock", str(repository.parent / "host.toml")]
         return objection(json.dumps(event).encode(), protected, rules())
 
     return ask
@@ -184,7 +183,7 @@ def test_edit_tools_may_change_all_but_protected_files(ask, repository):
     assert "is protected" in ask("Write", file_path=str(repository / ".executor.toml"))
     assert "is protected" in ask("Edit", folder="src", file_path="../ci/run")
     assert "is protected" in ask("NotebookEdit", notebook_path=".executor/a.ipynb")
-    assert "is protected" in ask("apply_patch", command=PATCH.format("*** Move to: src/a.lock"))
+    assert "is protected" in ask("apply_patch", command=PATCH.format("*** Move to: deps.lock"))
     assert ask("apply_patch", command=PATCH.format("+*** Add File: ci/a\n+git push")) is None
     assert ask("Write", file_path="src/a.sh", content="git push") is None
     assert ask("Read", file_path=".executor.toml") is None
@@ -225,18 +224,6 @@ def test_a_malformed_event_is_refused(event):
 
 def test_an_oversized_event_is_refused(ask):
     assert "over 16 MiB" in ask("Write", file_path="a", content="x" * LARGEST_EVENT)
-
-
-@pytest.mark.parametrize(
-    "patterns",
-    [["ci/"], ["/ci"], ["ci/**"], ["ci/*.yml"], ["**/b/*.yml"], ["*.yml", "!a.yml"], ["ci/**/c.*"]],
-)
-def test_patterns_protect_what_they_protect_at_commit_time(repository, patterns):
-    given = [f".{pattern}" if pattern.startswith("/") else pattern for pattern in patterns]
-    for name in ("a.yml", "ci/a.yml", "ci/b/c.yml", "src/ci/d", "cinema/e"):
-        event = {"tool_name": "Write", "tool_input": {"file_path": name}, "cwd": str(repository)}
-        refused = objection(json.dumps(event).encode(), given, rules()) is not None
-        assert refused == GitIgnoreSpec.from_lines(patterns).match_file(name), name
 
 
 def test_the_asking_agents_own_declaration_decides_what_a_shared_name_means(repository):

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from executor.model.errors import InputError
-from executor.phases.database.provide import PATIENCE
+from executor.phases.database.provide import TIMEOUT
 from tests.support.programs import require
 from tests.support.waiting import until
 
@@ -166,7 +166,7 @@ def test_a_server_that_never_answers_does_not_hold_up_a_cancel(host, remote):
         with silent.accept()[0]:
             silent.close()
             host.ctl("cancel", job)
-            assert host.wait(job, timeout=PATIENCE / 2)["state"] == "cancelled"
+            assert host.wait(job, timeout=TIMEOUT / 2)["state"] == "cancelled"
 
 
 @pytest.mark.parametrize("password", ["ab@hidden", "ab/hidden", "ab%zzhidden", "ab\nhidden"])

@@ -1,4 +1,4 @@
-"""Claude Code, in print mode with JSON streams both ways."""
+"""This module drives Claude Code in print mode, with a stream of JSON in each direction."""
 
 import json
 import os
@@ -29,6 +29,8 @@ IMPORT = re.compile(r"(?<!\S)@((?:\\ |\S)+)")
 
 
 class Claude(Adapter):
+    """Starts Claude Code with no settings but ours, and proves the guard before the prompt."""
+
     capabilities = frozenset(Capability)
     postures = frozenset(Posture)
     holds_stdin = True
@@ -55,7 +57,7 @@ class Claude(Adapter):
         return any(path.stem == conversation for path in own_files(config, "projects/*/*.jsonl"))
 
     def launch(self, request: LaunchRequest) -> Launch:
-        """Every value is joined to its flag, since several flags swallow the next word."""
+        """Builds the command. Values are joined to their flags, as some flags take many words."""
         self._guard = request.guard
         servers = {name: _mcp_entry(server) for name, server in self.settings.mcp.items()}
         argv = [
@@ -85,7 +87,7 @@ class Claude(Adapter):
         return Launch(argv=argv, env=env, opening=_control("settings", "get_settings"))
 
     def prompt_message(self, prompt: str) -> bytes:
-        """Without `client_composed`, an @path in a ticket would attach that file."""
+        """Wraps the prompt. Without `client_composed`, an @path in it would attach that file."""
         message = {"role": "user", "content": prompt}
         return _line({"type": "user", "message": message, "client_composed": True})
 
@@ -120,7 +122,10 @@ class Claude(Adapter):
         return {"disableAllHooks": False, "hooks": hooks}
 
     def _guard_fault(self, answer: dict[str, Any]) -> str | None:
-        """A settings file with one wrong field is dropped whole, and nothing says so."""
+        """Returns why the guard is not in force, judging by the settings that Claude reports.
+
+        It drops a whole settings file for one wrong field, and does not say so.
+        """
         effective = answer.get("effective", {})
         hooks = [
             h for entry in effective.get("hooks", {}).get("PreToolUse", []) for h in entry["hooks"]
@@ -133,14 +138,21 @@ class Claude(Adapter):
 
 
 def _trial_of(guard: str) -> str:
-    """Settings can list hooks that never run. This one ends before `get_settings` is answered."""
+    """Returns a start-up hook that tries the guard on one harmless call and one push.
+
+    Settings can list hooks that never run. This one ends before `get_settings` is answered.
+    """
     calls = ({"tool_name": "Bash", "tool_input": {"command": c}} for c in ("true", "git push"))
     allowed, refused = (f"printf %s {shlex.quote(json.dumps(c))} | ({guard})" for c in calls)
     return f"echo {TRIAL}; {allowed} && ! {refused}"
 
 
 def _instruction_options(instructions: str, request: LaunchRequest) -> list[str]:
-    """It follows @imports only from a CLAUDE.md, and the worktree's comes with its settings."""
+    """Returns the options that give Claude the instructions, and the files that they import.
+
+    It follows @imports only from a CLAUDE.md. The worktree's own cannot be loaded without its
+    settings, so one that holds only the imports is written elsewhere.
+    """
     folder = request.folder / "instructions"
     folder.mkdir(exist_ok=True)
     (folder / "system.md").write_text(instructions, encoding="utf-8")
@@ -150,7 +162,7 @@ def _instruction_options(instructions: str, request: LaunchRequest) -> list[str]
 
 
 def _imported(instructions: str, worktree: Path) -> Iterator[Path]:
-    """Only the repository's own files. AGENTS.md is among the instructions already."""
+    """Yields the imported files that lie in the repository. AGENTS.md is given already."""
     root = worktree.resolve()
     names = dict.fromkeys(name.replace("\\ ", " ") for name in IMPORT.findall(instructions))
     for path in (folder / name for name in names for folder in (root, root / ".claude")):

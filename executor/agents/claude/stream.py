@@ -1,4 +1,4 @@
-"""Claude Code's stream of JSON messages, as events."""
+"""This module translates Claude Code's stream of JSON messages into events."""
 
 import json
 from collections.abc import Iterator
@@ -18,6 +18,8 @@ MOST_COMMANDS, LONGEST_COMMAND = 200, 1000
 
 
 class ClaudeStream:
+    """Translates one stream, remembering what later messages refer back to."""
+
     def __init__(self) -> None:
         self._api_error = ""
         self._tasks = _Tasks()
@@ -45,7 +47,7 @@ class ClaudeStream:
                 yield self._turn_ended(message)
 
     def _turn_ended(self, result: dict[str, Any]) -> events.TurnEnded:
-        """`total_cost_usd` runs on over turns and resumes, so it is not this attempt's cost."""
+        """Reads a turn's result. `total_cost_usd` is not used, as it spans turns and resumes."""
         usage, by_model = result.get("usage", {}), result.get("model_usage_since_last_result", {})
         cached = usage.get("cache_read_input_tokens", 0)
         fresh = usage.get("input_tokens", 0) + usage.get("cache_creation_input_tokens", 0)
@@ -67,7 +69,7 @@ class ClaudeStream:
 
 
 class _Tasks:
-    """A task is listed under the model's own words for it. Users know it by its command."""
+    """Names each background task by its command. Claude lists only the model's description."""
 
     def __init__(self) -> None:
         self._commands: dict[str, str] = {}  # The latest, by the id of a call or of its task.
@@ -98,7 +100,10 @@ class _Tasks:
 
 
 def _retrying(message: dict[str, Any]) -> events.Trouble:
-    """Left alone, it tries a refused key for three minutes. One retry may renew a login."""
+    """Reports a retry, and gives up on a login that is refused twice.
+
+    One retry may renew a login. Left alone, Claude tries a refused key for three minutes.
+    """
     text = f"{message.get('error')} ({message.get('error_status')}), try {message.get('attempt')}"
     refused = message.get("error") == "authentication_failed" and message.get("attempt", 0) > 1
     hopeless = AttemptError(ErrorKind.NOT_LOGGED_IN, "The model's service refuses its credentials.")

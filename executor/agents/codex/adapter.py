@@ -1,8 +1,7 @@
-"""Codex, through `codex exec --json`.
+"""This module drives Codex through `codex exec --json`.
 
-Codex's own record of a conversation, which has the token counts that its stream lacks.
-
-Codex tells of its failures in prose alone.
+That stream lacks the token counts of a failed turn, so they are read from Codex's own session
+files. It also gives failures only as prose, which is matched against patterns.
 """
 
 import base64
@@ -49,6 +48,8 @@ TOOL_ITEMS = ("command_execution", "file_change", "mcp_tool_call", "web_search")
 
 
 class Codex(Adapter):
+    """Starts Codex by way of `guard_check`, which proves the guard before the prompt."""
+
     capabilities = frozenset(Capability) - {Capability.BACKGROUND_TASKS, Capability.COST}
     postures = frozenset(Posture)
     silence_timeout = 600.0
@@ -72,7 +73,7 @@ class Codex(Adapter):
         return Login(file=json.dumps(lent).encode(), expires=_expiry_of(tokens["access_token"]))
 
     def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
-        """Another provider may need no key."""
+        """Asks Codex, unless it has a key or another provider, which may need none."""
         has_own_provider = any("provider" in w or w == "--oss" for w in self.settings.argv[1:])
         is_set_up = has_own_provider or any(map(env.get, KIND.key_variables + KIND.url_variables))
         return is_set_up or run("login", "status").returncode == 0
@@ -81,7 +82,7 @@ class Codex(Adapter):
         return bool(session_files(config, conversation))
 
     def launch(self, request: LaunchRequest) -> Launch:
-        """Codex itself heeds neither OPENAI_BASE_URL nor OPENAI_API_KEY, so both are translated."""
+        """Builds the command. Codex ignores OPENAI_BASE_URL and OPENAI_API_KEY, so we map both."""
         given = {**os.environ, **self.settings.env}
         write_config(request, self.settings.mcp, given.get("OPENAI_BASE_URL"))
         self._config = request.config
@@ -156,16 +157,18 @@ def _summary(item: dict[str, Any]) -> str:
 
 
 def session_files(config: Path, conversation: str) -> list[Path]:
+    """Returns the files in which Codex records a conversation."""
     records = own_files(config, "sessions/*/*/*/*.jsonl")
     return [path for path in records if conversation in path.name]
 
 
 def tokens_in(usage: dict[str, Any]) -> Counter[str]:
+    """Returns the token counts in one of Codex's usage objects."""
     return Counter({name: int(usage.get(name, 0)) for name in COUNTS})
 
 
 def tokens_so_far(config: Path, conversation: str) -> Counter[str]:
-    """Over all the attempts that have had a part in the conversation."""
+    """Returns a conversation's token counts, over all the attempts that took part in it."""
     total: Counter[str] = Counter()
     for path in session_files(config, conversation):
         with suppress(OSError):
@@ -177,12 +180,16 @@ def tokens_so_far(config: Path, conversation: str) -> Counter[str]:
 
 
 def failure_in(text: str) -> AttemptError:
+    """Returns the error that one of Codex's messages describes."""
     kinds = (kind for pattern, kind in FAILURES.items() if re.search(pattern, text))
     return AttemptError(next(kinds, ErrorKind.AGENT_ERROR), text)
 
 
 def reset_in(text: str, now: datetime) -> float | None:
-    """The end of the minute that is named, since Codex drops the seconds. No date means today."""
+    """Returns when a usage limit resets, if the message says. With no date, that is today.
+
+    Codex drops the seconds, so this is the end of the minute that it names.
+    """
     if not (found := RESET.search(text)):
         return None
     hour = int(found["hour"]) % 12 + 12 * (found["half"] == "P")
@@ -196,6 +203,7 @@ def reset_in(text: str, now: datetime) -> float | None:
 
 
 def _expiry_of(jwt: str) -> float:
+    """Returns when an access token expires, or infinity if it does not say."""
     with suppress(*MALFORMED):
         return float(json.loads(base64.urlsafe_b64decode(f"{jwt.split('.')[1]}=="))["exp"])
     return inf

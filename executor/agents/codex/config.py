@@ -1,4 +1,4 @@
-"""Codex's config.toml. It is written for each attempt, and keeps secrets off the command line."""
+"""This module writes Codex's config.toml, which keeps secrets off its command line."""
 
 import json
 from collections.abc import Mapping
@@ -25,6 +25,7 @@ Table = dict[str, object]
 
 
 def write_config(request: LaunchRequest, mcp: Mapping[str, McpServer], url: str | None) -> None:
+    """Writes the settings for one attempt, and removes any others that Codex would obey."""
     hook = {"type": "command", "command": request.guard, "onFailure": "block"}
     config: Table = {
         "approval_policy": "never",
@@ -48,7 +49,7 @@ def write_config(request: LaunchRequest, mcp: Mapping[str, McpServer], url: str 
 
 
 def _permissions(request: LaunchRequest) -> Table:
-    """Codex reads by running commands, so a posture limits what those can write and reach."""
+    """Limits what commands may write and reach. Codex needs a shell even to read a file."""
     if request.posture is Posture.FULL:
         return {"sandbox_mode": "danger-full-access"}
     writable = [request.outputs]
@@ -63,7 +64,7 @@ def _permissions(request: LaunchRequest) -> Table:
 
 
 def _provider(url: str) -> Table:
-    """Unlike the built-in one, it does not begin by trying WebSockets, which few gateways speak."""
+    """Defines a provider at `url`. The built-in one tries WebSockets, which few gateways speak."""
     provider = {"name": "executor", "base_url": url, "requires_openai_auth": True}
     return {"model_provider": "executor", "model_providers": {"executor": provider}}
 

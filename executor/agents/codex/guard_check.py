@@ -1,7 +1,8 @@
-"""`codex_gate.py GUARD CODEX... -- ARGUMENT...`: report on the guard, then become Codex.
+"""This script reports whether the guard is in force in Codex, and then becomes Codex.
 
-`codex exec` tells nothing of its hooks, so its app server is asked, with the same settings and
-in the same surroundings. This runs as a script, and imports only the standard library.
+It is run as `guard_check.py GUARD CODEX... -- ARGUMENT...`, and imports only the standard library.
+`codex exec` says nothing of its hooks, so Codex's app server is asked instead, with the same
+settings and in the same surroundings.
 """
 
 import json

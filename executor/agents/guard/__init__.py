@@ -1,5 +1,7 @@
-"""The hook that an agent asks before each tool call. It is advice; the checks are the wall.
+"""This package is the guard: the hook that an agent asks before each tool call.
 
-It starts thousands of times a job, so it imports nothing from the rest of the package, and
-avoids the standard library's slow modules (pathlib, dataclasses, argparse).
+It spares an agent wasted effort and is no barrier; the sandbox and the checks are. It starts
+thousands of times a job, so it imports nothing from the rest of the package, and avoids the
+standard library's slow modules (pathlib, dataclasses, argparse). Only `launcher` runs in the
+executor, and it hands the agents' declarations over as data.
 """

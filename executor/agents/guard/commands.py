@@ -1,7 +1,4 @@
-"""Judges shell commands, and the commands that those would run.
-
-Programs that run the command which follows their own arguments.
-"""
+"""This module judges shell commands, and the commands that those would run in turn."""
 
 import os
 
@@ -11,7 +8,8 @@ from executor.agents.guard.publishing import CLIENTS, GLOBAL_OPTIONS, check_clie
 from executor.agents.guard.refusal import STEERING, Refusal
 from executor.agents.guard.shell import COMPUTED, Scope, commands_in
 
-# Each with its options that take a value, and how many operands come before the command.
+# These programs run the command that follows their own arguments. Each is listed with its options
+# that take a value, and the number of operands that come before the command.
 WRAPPERS = {
     "builtin": ("", 0),
     "busybox": ("", 0),
@@ -32,57 +30,29 @@ WRAPPERS = {
     "xargs": ("-a -d -E -I -L -n -P -s --arg-file --delimiter --max-args --max-procs", 0),
 }
 FIND_ACTIONS = {"-exec", "-execdir", "-ok", "-okdir"}
-
-
-def wrapped_commands(program: str, words: list[str]) -> list[list[str]]:
-    if program == "find":
-        return _find_actions(words)
-    valued, skipped = WRAPPERS[program]
-    arguments = Arguments(words, valued, mixed=False)
-    command = arguments.operands[skipped:]
-    if program == "command" and arguments.has("-v -V"):
-        return []
-    if program == "env" and (split := arguments.values("-S --split-string")):
-        return [["eval", *split, *command]]
-    if program == "flock" and command[:1] == ["-c"]:
-        return [["sh", *command]]
-    while command and "=" in command[0]:
-        del command[0]
-    return [command]
-
-
-def _find_actions(words: list[str]) -> list[list[str]]:
-    commands: list[list[str]] = []
-    inside = False
-    for word in words:
-        if inside and word in (";", "+"):
-            inside = False
-        elif inside:
-            commands[-1].append(word)
-        elif word in FIND_ACTIONS:
-            inside = True
-            commands.append([])
-    return commands
-
-
 SHELLS = {"sh", "ash", "bash", "dash", "ksh", "zsh"}
 
 
 class Inspector:
+    """Refuses a command that publishes, runs the executor or changes a protected file."""
+
     def __init__(self, protection: Protection, scope: Scope) -> None:
         self._protection, self._scope = protection, scope
 
     @classmethod
     def starting_in(cls, cwd: str, protection: Protection) -> "Inspector":
+        """Returns an inspector for a new shell in this folder."""
         return cls(protection, Scope(cwd, {"HOME": os.path.expanduser("~"), "PWD": cwd}))
 
     def check_script(self, script: str) -> None:
+        """Checks every command and redirection in a script."""
         for command in commands_in(script, self._scope.copy()):
             for name in command.redirected_to:
                 self._protection.check_write(name, command.scope.cwd)
             Inspector(self._protection, command.scope).check_command(command.words, command.stdin)
 
     def check_command(self, argv: list[str], stdin: str = "") -> None:
+        """Checks one command, given as much of its input as is known."""
         if not argv:
             return
         program, words = _program(argv[0]), argv[1:]
@@ -128,7 +98,10 @@ class Inspector:
 
 
 def _program(word: str) -> str:
-    """A computed name counts as the tool that it mentions last: $GIT, $(which gh)."""
+    """Returns the name of the program that a word runs.
+
+    A computed word, such as $GIT or $(which gh), counts as the last tool that it mentions.
+    """
     name = os.path.basename(word)
     if not name.startswith(COMPUTED):
         return name
@@ -138,9 +111,42 @@ def _program(word: str) -> str:
 
 
 def _script_of_shell(words: list[str], stdin: str) -> str:
+    """Returns the script that a shell would run, unless that lies in a file."""
     arguments = Arguments(words, "-o -O --rcfile --init-file", mixed=False)
     if arguments.has("-n"):
         return ""
     if arguments.has("-c"):
         return "".join(arguments.operands[:1])
     return stdin if arguments.has("-s") or not arguments.operands else ""
+
+
+def wrapped_commands(program: str, words: list[str]) -> list[list[str]]:
+    """Returns the commands that `find`, or one of the `WRAPPERS`, would run."""
+    if program == "find":
+        return _find_actions(words)
+    valued, skipped = WRAPPERS[program]
+    arguments = Arguments(words, valued, mixed=False)
+    command = arguments.operands[skipped:]
+    if program == "command" and arguments.has("-v -V"):
+        return []
+    if program == "env" and (split := arguments.values("-S --split-string")):
+        return [["eval", *split, *command]]
+    if program == "flock" and command[:1] == ["-c"]:
+        return [["sh", *command]]
+    while command and "=" in command[0]:
+        del command[0]
+    return [command]
+
+
+def _find_actions(words: list[str]) -> list[list[str]]:
+    commands: list[list[str]] = []
+    inside = False
+    for word in words:
+        if inside and word in (";", "+"):
+            inside = False
+        elif inside:
+            commands[-1].append(word)
+        elif word in FIND_ACTIONS:
+            inside = True
+            commands.append([])
+    return commands

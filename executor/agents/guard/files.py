@@ -1,7 +1,4 @@
-"""The files that a job may not change.
-
-The files that everyday commands plainly write or remove.
-"""
+"""This module knows which files a job may not change, and which files common commands change."""
 
 import os
 import re
@@ -18,24 +15,28 @@ SCRIPT = "-e -f --expression --file"
 
 
 class Protection:
+    """Raises `Refusal` for a change to a settings file, or at or below a protected path.
+
+    A relative path starts at the top of the repository. A settings file is protected in any folder.
+    """
+
     def __init__(
         self, cwd: str, protected: list[str], settings_files: list[str], patchers: list[str]
     ) -> None:
-        """An absolute entry is a path. Any other is a gitignore pattern, anchored by `./`."""
         self.patchers = patchers  # The names of the patch tools, which a shell can also run.
         self._settings_files = [POLICY_FILE, *settings_files]
         self._top = _repository_top(os.path.realpath(cwd))
-        self._paths = [os.path.realpath(entry) for entry in protected if os.path.isabs(entry)]
-        self._patterns = [entry for entry in protected if entry and not os.path.isabs(entry)]
+        self._paths = [os.path.realpath(os.path.join(self._top, path)) for path in protected]
 
     def check_write(self, name: str, cwd: str) -> None:
+        """Refuses a write to a protected file, whether directly or through a link."""
         path = os.path.join(cwd, os.path.expanduser(name))
-        if self._covers(_entry(path)) or self._covers(os.path.realpath(path)):
+        if self._covers(_resolve_folder(path)) or self._covers(os.path.realpath(path)):
             raise Refusal(PROTECTED.format(name))
 
     def check_removal(self, name: str, cwd: str) -> None:
-        """Removing a folder removes what is in it; removing a link spares what it names."""
-        path = _entry(os.path.join(cwd, os.path.expanduser(name)))
+        """Refuses to remove a protected file, or a folder with one. A link to one may go."""
+        path = _resolve_folder(os.path.join(cwd, os.path.expanduser(name)))
         if self._covers(path):
             raise Refusal(PROTECTED.format(name))
         if os.path.isdir(path):
@@ -44,6 +45,7 @@ class Protection:
                     raise Refusal(PROTECTED.format(existing))
 
     def check_patch(self, patch: str, cwd: str) -> None:
+        """Refuses a patch that adds, changes, deletes or moves to a protected file."""
         for name in re.findall(PATCHED_FILE, patch):
             self.check_write(name.strip(), cwd)
 
@@ -53,42 +55,23 @@ class Protection:
             # The repository may itself lie below a folder of that name.
             or SETTINGS_FOLDER in os.path.relpath(path, self._top).split("/")
             or any(_is_within(path, protected) for protected in self._paths)
-            or (_is_within(path, self._top) and self._matches(os.path.relpath(path, self._top)))
         )
 
-    def _matches(self, name: str) -> bool:
-        matching = [p for p in self._patterns if _leads_to(_pattern_parts(p), name.split("/"))]
-        return bool(matching) and not matching[-1].startswith("!")
-
     def _existing(self) -> list[str]:
+        """Returns the protected paths, and the settings files at the top of the repository."""
         from glob import glob
 
-        patterns = (*self._settings_files, SETTINGS_FOLDER, *self._patterns)
+        patterns = (*self._settings_files, SETTINGS_FOLDER)
         found = (name for pattern in patterns for name in glob(pattern, root_dir=self._top))
-        paths = (os.path.normpath(os.path.join(self._top, name)) for name in found)
-        return [*self._paths, *filter(self._covers, paths)]
-
-
-def _pattern_parts(pattern: str) -> list[str]:
-    body = pattern.removeprefix("!").rstrip("/")
-    return body.removeprefix("./").lstrip("/").split("/") if "/" in body else ["**", body]
-
-
-def _leads_to(pattern: list[str], parts: list[str]) -> bool:
-    """Whether the pattern names this path or a folder above it."""
-    if not pattern or not parts:
-        return not pattern
-    if pattern[0] == "**":
-        return _leads_to(pattern[1:], parts) or _leads_to(pattern, parts[1:])
-    return fnmatchcase(parts[0], pattern[0]) and _leads_to(pattern[1:], parts[1:])
+        return [*self._paths, *(os.path.join(self._top, name) for name in found)]
 
 
 def _ends_with(path: str, pattern: str) -> bool:
     return fnmatchcase("/".join(path.split("/")[-1 - pattern.count("/") :]), pattern)
 
 
-def _entry(path: str) -> str:
-    """The path with every link resolved but its last part."""
+def _resolve_folder(path: str) -> str:
+    """Resolves every link in a path except its last part."""
     folder, name = os.path.split(path)
     return os.path.normpath(os.path.join(os.path.realpath(folder), name))
 
@@ -107,6 +90,7 @@ def _repository_top(cwd: str) -> str:
 
 
 def check_writes(program: str, words: list[str], cwd: str, protection: Protection) -> None:
+    """Refuses a command whose arguments plainly write or remove a protected file."""
     for name in _expand(_removed(program, words), cwd):
         protection.check_removal(name, cwd)
     for name in _expand(_written(program, words, cwd), cwd):

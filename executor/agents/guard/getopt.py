@@ -1,9 +1,11 @@
-"""Tells a command's options from its operands, in the manner of getopt."""
+"""This module tells a command's options from its operands, in the manner of getopt."""
 
 
 class Arguments:
+    """Holds a command's options, as (name, value), and its operands."""
+
     def __init__(self, words: list[str], valued: str = "", *, mixed: bool = True) -> None:
-        """`valued` lists the options with a value. Unless `mixed`, an operand ends the options."""
+        """`valued` lists the options that take a value. Without `mixed`, options come first."""
         self.options: list[tuple[str, str]] = []
         self.operands: list[str] = []
         self._valued = valued.split()
@@ -22,10 +24,11 @@ class Arguments:
         self.operands += self._rest
 
     def values(self, names: str) -> list[str]:
-        """One for each use of any of these options; empty text where it takes no value."""
+        """Returns the value of each use of these options, or empty text if it takes none."""
         return [value for name, value in self.options if name in names.split()]
 
     def has(self, names: str) -> bool:
+        """Says whether any of these options, separated by spaces, was given."""
         return bool(self.values(names))
 
     def _read_long(self, word: str) -> None:

@@ -1,4 +1,8 @@
-"""The folder that goes first on a worker's PATH, so that its guard is this very build."""
+"""This module installs `executor-guard`, a script that runs this very build's guard.
+
+Its folder goes first on a worker's PATH. The script holds the agents' declarations as literals, so
+the guard need not import them.
+"""
 
 import os
 import shlex
@@ -19,7 +23,7 @@ _PARSER = ("tree_sitter", "tree_sitter_bash")
 
 @cache
 def ensure_launcher(home: Home) -> Path:
-    """The folder that holds `executor-guard`. Only a process's first call does any work."""
+    """Returns the folder that holds `executor-guard`. Only a process's first call does any work."""
     return _install(home.path.absolute())
 
 
@@ -40,7 +44,7 @@ def rules() -> tuple[object, list[str]]:
 
 
 def runtime_paths() -> list[Path]:
-    """What the guard must be able to read. Never a whole prefix, which may be `~/.local`."""
+    """Returns what the guard must read. That is never a whole prefix, which may be `~/.local`."""
     libraries = [Path(os.__file__).parent, *Path(sys.base_prefix, "lib").glob("libpython*.so*")]
     return list(dict.fromkeys([_INTERPRETER, *libraries, _PACKAGE, *_parser_folders()]))
 
@@ -62,7 +66,7 @@ def _install(home: Path) -> Path:
 
 
 def _script() -> str:
-    """With -I and -S, nothing in the environment or the working folder decides an import."""
+    """Returns the script. With -I and -S, no variable or working folder decides an import."""
     roots = dict.fromkeys(str(folder.parent) for folder in (_PACKAGE, *_parser_folders()))
     program = (
         f"import sys; sys.path += {list(roots)!a}; "

@@ -1,6 +1,6 @@
-"""Which git commands push.
+"""This module refuses what would publish, by way of git, a forge's client or an MCP tool.
 
-Forge clients and MCP tools: reading is fine, publishing is the executor's job.
+Reading is allowed. Publishing is the executor's job, once the work is verified.
 """
 
 import re
@@ -11,10 +11,23 @@ from executor.agents.guard.getopt import Arguments
 from executor.agents.guard.refusal import PULL_REQUEST, PUSH, Refusal
 
 GLOBAL_OPTIONS = "-C -c --git-dir --work-tree --namespace --config-env --attr-source"
+CLIENTS = {"gh", "glab", "hub", "tea"}
+REQUESTS = {"pr", "mr", "pull", "pulls"}
+READING = {
+    *("list", "ls", "view", "show", "status", "diff", "checks", "checkout", "co", "help"),
+    *("get", "read", "search", "fetch", "issues", "approvers", "review-comments"),
+}
+WRITING = {
+    *("create", "open", "new", "merge", "update", "edit", "close", "reopen", "approve", "accept"),
+    *("add", "submit", "delete", "write", "dismiss", "reply", "enable", "set", "mark"),
+}
+FIELDS = "-f -F --field --raw-field --input -d --data"
+VALUED = f"{FIELDS} -X --method -R --repo -r -H --header --hostname -q --jq -l --login --remote"
+LISTING = "--state -o --output --fields --limit --lm -p --page"
 
 
 def check_git(words: list[str], check_script: Callable[[str], None]) -> None:
-    """`check_script` judges the commands that git would run on the caller's behalf."""
+    """Refuses a push. `check_script` judges the commands that git would run for the caller."""
     arguments = Arguments(words, GLOBAL_OPTIONS, mixed=False)
     if arguments.has("--help") or arguments.operands[1:] in (["-h"], ["--help"]):
         return
@@ -43,22 +56,8 @@ def _check_alias(key: str, value: str, check_script: Callable[[str], None]) -> N
         check_script(value[1:] if value.startswith("!") else f"git {value}")
 
 
-CLIENTS = {"gh", "glab", "hub", "tea"}
-REQUESTS = {"pr", "mr", "pull", "pulls"}
-READING = {
-    *("list", "ls", "view", "show", "status", "diff", "checks", "checkout", "co", "help"),
-    *("get", "read", "search", "fetch", "issues", "approvers", "review-comments"),
-}
-WRITING = {
-    *("create", "open", "new", "merge", "update", "edit", "close", "reopen", "approve", "accept"),
-    *("add", "submit", "delete", "write", "dismiss", "reply", "enable", "set", "mark"),
-}
-FIELDS = "-f -F --field --raw-field --input -d --data"
-VALUED = f"{FIELDS} -X --method -R --repo -r -H --header --hostname -q --jq -l --login --remote"
-LISTING = "--state -o --output --fields --limit --lm -p --page"
-
-
 def check_client(program: str, words: list[str]) -> None:
+    """Refuses a call of one of the `CLIENTS` that would change something on the forge."""
     arguments = Arguments(words, f"{VALUED} {LISTING}")
     if not arguments.has("-h --help") and _publishes(program, arguments):
         raise Refusal(PULL_REQUEST)
@@ -89,7 +88,7 @@ def _api_call_writes(endpoint: list[str], arguments: Arguments) -> bool:
 
 
 def check_mcp_tool(tool: str) -> None:
-    """Only the name tells what such a tool does: mcp__SERVER__create_pull_request."""
+    """Refuses an MCP tool by its name alone, such as mcp__SERVER__create_pull_request."""
     server, _, name = tool.rpartition("__")
     words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     phrase = re.sub(r"\b(pull|merge) ?requests?\b", "pr", " ".join(words))

@@ -1,8 +1,8 @@
-"""What the agent is told. Each reason says what to do instead."""
+"""This module holds the reasons that the guard gives. Each tells the agent what to do instead."""
 
 
 class Refusal(Exception):
-    """The tool call must not run."""
+    """Says that the tool call must not run, and why."""
 
 
 PUSH = (

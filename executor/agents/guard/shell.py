@@ -1,8 +1,7 @@
-"""Reads a script as the simple commands that it would run, in order.
+"""This module reads a script as the simple commands that it would run, in order.
 
-What the shell makes of a word: quotes and escapes removed, known variables filled in.
-
-The bash grammar.
+It parses with tree-sitter's bash grammar, and then makes of each word what the shell would: quotes
+and escapes are removed, and known variables are filled in.
 """
 
 import os
@@ -12,92 +11,9 @@ from importlib.machinery import PathFinder
 
 from tree_sitter import Language, Node, Parser
 
-
-def _grammar() -> Language:
-    """The extension alone: its package's `__init__` takes longer to import than all the rest."""
-    package = PathFinder.find_spec("tree_sitter_bash")
-    assert package and package.origin, "tree-sitter-bash is not installed"
-    spec = PathFinder.find_spec("tree_sitter_bash._binding", [os.path.dirname(package.origin)])
-    assert spec and spec.loader, "tree-sitter-bash has no compiled grammar"
-    binding = spec.loader.create_module(spec)
-    assert binding
-    spec.loader.exec_module(binding)
-    return Language(binding.language())
-
-
-_PARSER = Parser(_grammar())
-
-
-def parse(script: str) -> Node:
-    return _PARSER.parse(script.encode(errors="replace")).root_node
-
-
-def text(node: Node) -> str:
-    return (node.text or b"").decode(errors="replace")
-
-
 COMPUTED = "\ufffd"  # Opens a value that is known only when the script runs.
 VARIABLES = {"simple_expansion", "expansion"}
 SUBSTITUTIONS = {"command_substitution", "process_substitution", "arithmetic_expansion"}
-
-
-def read_words(nodes: list[Node], variables: dict[str, str]) -> list[str]:
-    words: list[str] = []
-    end = -1
-    for node in nodes:
-        value = read_word(node, variables)
-        if words and _continues_word(node, end):
-            words[-1] += value
-        elif node.type in VARIABLES:
-            words += value.split()
-        else:
-            words.append(value)
-        end = node.end_byte
-    return words
-
-
-def _continues_word(node: Node, end: int) -> bool:
-    """The grammar splits a word at a line continuation, where the shell does not."""
-    return node.start_byte == end or (node.start_byte == end + 2 and node.start_point.column == 0)
-
-
-def read_word(node: Node, variables: dict[str, str]) -> str:
-    source = text(node)
-    match node.type:
-        case "raw_string":
-            return source[1:-1]
-        case "ansi_c_string":
-            escaped = source[2:-1].encode("latin-1", "backslashreplace")
-            return escaped.decode("unicode_escape", "replace").partition("\0")[0]
-        case "string":
-            return _read_string(node, variables)
-        case "concatenation":
-            return "".join(read_word(child, variables) for child in node.children)
-        case kind if kind in VARIABLES or kind in SUBSTITUTIONS:
-            known = variables.get(source.strip("${} ")) if kind in VARIABLES else None
-            return COMPUTED + "_".join(re.findall(r"\w+", source)) if known is None else known
-    return _unescape(source, r"(?s)\\(.)")
-
-
-def _read_string(node: Node, variables: dict[str, str]) -> str:
-    source, parts, position = node.text or b"", [], 1
-    for child in node.named_children:
-        if child.type != "string_content":
-            # The grammar counts the blanks before an expansion as part of it.
-            start = child.end_byte - node.start_byte - len((child.text or b"").lstrip())
-            parts += [_quoted(source[position:start]), read_word(child, variables)]
-            position = child.end_byte - node.start_byte
-    return "".join([*parts, _quoted(source[position:-1])])
-
-
-def _quoted(source: bytes) -> str:
-    return _unescape(source.decode(errors="replace"), r'\\([$`"\\\n])')
-
-
-def _unescape(source: str, escape: str) -> str:
-    return re.sub(escape, lambda found: found[1].strip("\n"), source) if "\\" in source else source
-
-
 SUBSHELLS = {"subshell", "command_substitution", "process_substitution"}
 CHAINS = {"list", "pipeline", "negated_command", "redirected_statement"}
 WRITING = {">", ">>", ">|", "&>", "&>>", ">&"}
@@ -106,7 +22,7 @@ ROUGH_TOKEN = r"""#.*|(?:"[^"]*"|'[^']*'|[^\s;&|()`])+|[;&|()`\n]"""
 
 
 class Scope:
-    """What one command leaves for the next."""
+    """Holds what one command leaves for the next: the working folder and the variables."""
 
     def __init__(self, cwd: str, variables: dict[str, str]) -> None:
         self.cwd, self.variables = cwd, dict(variables)
@@ -115,17 +31,20 @@ class Scope:
         return Scope(self.cwd, self.variables)
 
     def enter(self, folder: str) -> None:
+        """Changes the working folder, as `cd` does."""
         left, self.cwd = self.cwd, os.path.join(self.cwd, os.path.expanduser(folder))
         self.variables.update(OLDPWD=left, PWD=self.cwd)
 
 
 class SimpleCommand:
+    """Holds one command's words, its known input, and the files that its output goes to."""
+
     def __init__(self, scope: Scope, words: list[str], stdin: str = "") -> None:
         self.scope, self.words, self.stdin = scope, words, stdin
         self.redirected_to: list[str] = []
 
     def output(self) -> str:
-        """As far as the script spells it out."""
+        """Returns what the command prints, as far as the script spells that out."""
         match self.words:
             case ["echo" | "printf", *words]:
                 said = (word for word in words if word not in ("-e", "-n", "%s", r"%s\n"))
@@ -136,6 +55,7 @@ class SimpleCommand:
 
 
 def commands_in(script: str, outermost: Scope) -> Iterator[SimpleCommand]:
+    """Yields a script's commands, including those in subshells and substitutions."""
     # A stack, since a long chain of && is a tree deeper than Python recurses.
     pending: list[tuple[Node, Scope, list[Node]]] = [(parse(script), outermost, [])]
     output = stdin = ""
@@ -145,8 +65,8 @@ def commands_in(script: str, outermost: Scope) -> Iterator[SimpleCommand]:
             scope = scope.copy()
         if node.type != "heredoc_redirect":
             redirects = redirects + [c for c in node.children if c.type.endswith("_redirect")]
-        heir = _heir(node)
-        if node.type == "command" or (redirects and heir is None):
+        target = _redirected_child(node)
+        if node.type == "command" or (redirects and target is None):
             command = _read_command(node, scope, redirects, stdin)
             output, stdin = command.output(), ""
             yield command
@@ -156,11 +76,14 @@ def commands_in(script: str, outermost: Scope) -> Iterator[SimpleCommand]:
             _assign(node, scope)
         elif node.is_error:
             yield from _read_roughly(text(node), scope)
-        pending += ((c, scope, redirects if c == heir else []) for c in reversed(node.children))
+        pending += ((c, scope, redirects if c == target else []) for c in reversed(node.children))
 
 
-def _heir(node: Node) -> Node | None:
-    """The grammar hangs redirections on a whole chain; the shell gives them to its last command."""
+def _redirected_child(node: Node) -> Node | None:
+    """Returns the child to which a node's redirections apply.
+
+    The grammar hangs them on a whole chain, but the shell gives them to its last command.
+    """
     if node.type == "redirected_statement":
         return node.child_by_field_name("body")
     return node.children[-1] if node.type in CHAINS else None
@@ -197,7 +120,7 @@ def _assign(node: Node, scope: Scope) -> None:
 
 
 def _read_roughly(source: str, scope: Scope) -> Iterator[SimpleCommand]:
-    """The grammar stumbles on some valid shell, so that alone is no ground for a refusal."""
+    """Splits text that the grammar cannot parse. Some is valid shell, so it is not refused."""
     words: list[str] = []
     for token in [*re.findall(ROUGH_TOKEN, source), ";"]:
         if token[0] in "#;&|()`\n":
@@ -205,3 +128,87 @@ def _read_roughly(source: str, scope: Scope) -> Iterator[SimpleCommand]:
             words = []
         elif words or token not in KEYWORDS:
             words.append(token.strip("\"'"))
+
+
+def read_words(nodes: list[Node], variables: dict[str, str]) -> list[str]:
+    """Returns the arguments that these nodes become. An unquoted variable is split at spaces."""
+    words: list[str] = []
+    end = -1
+    for node in nodes:
+        value = read_word(node, variables)
+        if words and _continues_word(node, end):
+            words[-1] += value
+        elif node.type in VARIABLES:
+            words += value.split()
+        else:
+            words.append(value)
+        end = node.end_byte
+    return words
+
+
+def _continues_word(node: Node, end: int) -> bool:
+    """Says whether a node continues a word, which the grammar splits at a continued line."""
+    return node.start_byte == end or (node.start_byte == end + 2 and node.start_point.column == 0)
+
+
+def read_word(node: Node, variables: dict[str, str]) -> str:
+    """Returns a node's value, which starts with `COMPUTED` where only running could tell."""
+    source = text(node)
+    match node.type:
+        case "raw_string":
+            return source[1:-1]
+        case "ansi_c_string":
+            escaped = source[2:-1].encode("latin-1", "backslashreplace")
+            return escaped.decode("unicode_escape", "replace").partition("\0")[0]
+        case "string":
+            return _read_string(node, variables)
+        case "concatenation":
+            return "".join(read_word(child, variables) for child in node.children)
+        case kind if kind in VARIABLES or kind in SUBSTITUTIONS:
+            known = variables.get(source.strip("${} ")) if kind in VARIABLES else None
+            return COMPUTED + "_".join(re.findall(r"\w+", source)) if known is None else known
+    return _unescape(source, r"(?s)\\(.)")
+
+
+def _read_string(node: Node, variables: dict[str, str]) -> str:
+    source, parts, position = node.text or b"", [], 1
+    for child in node.named_children:
+        if child.type != "string_content":
+            # The grammar counts the blanks before an expansion as part of it.
+            start = child.end_byte - node.start_byte - len((child.text or b"").lstrip())
+            parts += [_quoted(source[position:start]), read_word(child, variables)]
+            position = child.end_byte - node.start_byte
+    return "".join([*parts, _quoted(source[position:-1])])
+
+
+def _quoted(source: bytes) -> str:
+    return _unescape(source.decode(errors="replace"), r'\\([$`"\\\n])')
+
+
+def _unescape(source: str, escape: str) -> str:
+    return re.sub(escape, lambda found: found[1].strip("\n"), source) if "\\" in source else source
+
+
+def _grammar() -> Language:
+    """Loads the compiled grammar alone. Its package is slower to import than the whole guard."""
+    package = PathFinder.find_spec("tree_sitter_bash")
+    assert package and package.origin, "tree-sitter-bash is not installed"
+    spec = PathFinder.find_spec("tree_sitter_bash._binding", [os.path.dirname(package.origin)])
+    assert spec and spec.loader, "tree-sitter-bash has no compiled grammar"
+    binding = spec.loader.create_module(spec)
+    assert binding
+    spec.loader.exec_module(binding)
+    return Language(binding.language())
+
+
+_PARSER = Parser(_grammar())
+
+
+def parse(script: str) -> Node:
+    """Returns the root of a script's syntax tree."""
+    return _PARSER.parse(script.encode(errors="replace")).root_node
+
+
+def text(node: Node) -> str:
+    """Returns a node's source."""
+    return (node.text or b"").decode(errors="replace")

@@ -1,7 +1,4 @@
-"""Gitea, as a token that may write but is no administrator's sees it.
-
-The reviews of a pull request on Gitea, and which of their authors may write.
-"""
+"""This module speaks to Gitea, with a token that may write but is no administrator's."""
 
 import itertools
 import re
@@ -46,12 +43,15 @@ MAY_YET_MERGE = re.compile(f"{CHECKING}|status checks|approvals|review", re.IGNO
 
 
 def connect(repo: RepoSettings, home: Home) -> "Gitea":
+    """Returns the repository's forge, without making a request."""
     address = locate(repo)
     root = f"{address.site}/api/v1/repos/{address.path}"
     return Gitea(Api(root, repo.forge_token_file or "", home), address)
 
 
 class Gitea(RestForge):
+    """Implements `Forge` for Gitea."""
+
     def __init__(self, api: Api, address: Address) -> None:
         super().__init__(api, address)
         self._unmergeable_since: dict[tuple[str, str], float] = {}
@@ -66,9 +66,10 @@ class Gitea(RestForge):
         )
 
     def pull(self, number: int) -> Pull:
-        """`mergeable` is false for a conflict, for any draft, and while Gitea is still checking.
+        """Returns a pull request, working out whether it really conflicts.
 
-        So it means a conflict only where the base has moved on, and only if it lasts.
+        Gitea's `mergeable` is false for a conflict, for any draft, and while it is still checking.
+        So that means a conflict only where the base has moved on, and only if it lasts.
         """
         data = self.api.get(f"/pulls/{number}")
         pull, base_head = self.read_pull(data), data["base"]["sha"]
@@ -109,19 +110,19 @@ class Gitea(RestForge):
         ]
 
     def checks(self, head: str) -> list[CiCheck]:
-        """From the history, as the pages of the combined status shift whenever one is posted."""
+        """Reads the history of statuses. The combined status shifts its pages as one is posted."""
         query = {"limit": str(PAGE), "sort": "leastindex"}
         history = self.api.pages(f"/commits/{segment(head)}/statuses", query)
         latest = {status["context"]: status for status in sorted(history, key=lambda s: s["id"])}
         return [self._check(head, status) for status in latest.values()]
 
     def required_checks(self, base: str) -> list[str]:
-        """The protection rules are for administrators, but a branch shows the one that applies."""
+        """Reads the branch, which shows its protection. Only administrators may read the rules."""
         branch = self.api.get(f"/branches/{quote(base, errors='surrogateescape')}")
         return list(branch["status_check_contexts"] or []) if branch["enable_status_check"] else []
 
     def failure_log(self, check: CiCheck) -> str | None:
-        """Only the list of runs leads from a status to its job, and only an owner may read it."""
+        """Finds a status's job through the list of runs, which only an owner may read."""
         page = urlsplit(check.url or "").path
         if "/actions/runs/" not in page:
             return None
@@ -133,7 +134,7 @@ class Gitea(RestForge):
         return None
 
     def rerun(self, head: str, checks: list[CiCheck]) -> list[str]:
-        """Gitea 1.25 re-runs a job only from its web page."""
+        """Starts nothing, since Gitea 1.25 re-runs a job only from its web page."""
         return []
 
     def merge(self, number: int, head: str, method: MergeMethod) -> Pull:
@@ -152,7 +153,7 @@ class Gitea(RestForge):
         raise _merge_refusal(pull, reply)
 
     def _pulls(self, state: str) -> Iterator[Pull]:
-        """Newest first."""
+        """Yields the pull requests in this state, newest first."""
         return map(self.read_pull, self.api.pages("/pulls", {"state": state, "limit": PAGE}))
 
     def _check(self, head: str, status: Json) -> CiCheck:
@@ -185,7 +186,7 @@ def _author(entry: Json) -> str:
 
 
 def _all_pages(api: Api, path: str) -> list[Json]:
-    """This list has no links, and its total counts unsubmitted reviews that it does not show."""
+    """Reads all reviews. The list has no links, and its total counts hidden, unsubmitted ones."""
     entries: list[Json] = []
     for page in range(1, MAX_PAGES):
         reply = api.send("GET", path, query={"page": page, "limit": PAGE})
@@ -206,7 +207,7 @@ def _comments(api: Api, path: str, review: Json) -> list[ReviewComment]:
 
 
 def _writers(api: Api, authors: set[str], official: set[str]) -> set[str]:
-    """Only an administrator may ask for another's permission."""
+    """Returns the authors who may write. Only an administrator may ask for another's permission."""
     writers = set()
     for author in authors:
         reply = api.send("GET", f"/collaborators/{segment(author)}/permission", allow=(403, 404))
@@ -218,9 +219,10 @@ def _writers(api: Api, authors: set[str], official: set[str]) -> set[str]:
 
 
 def _evident_writers(api: Api, official: set[str]) -> set[str]:
-    """A person's repository can assign its writers; an organisation's also teams that only read.
+    """Returns those whom any token can see to be writers.
 
-    There, a reviewer must also be one whose word Gitea itself counts.
+    A person's repository can assign only its writers. An organisation's can also assign teams that
+    only read, so there a reviewer must also have a review that Gitea marks official.
     """
     assignable = {user["login"] for user in api.get("/assignees")}
     owned_by_person = api.send("GET", "/teams", allow=(403, 404, 405)).status == 405

@@ -1,7 +1,4 @@
-"""GitHub and GitHub Enterprise, through the REST API.
-
-CI on GitHub: check runs, commit statuses, and which of them a branch requires.
-"""
+"""This module speaks to GitHub and GitHub Enterprise, through the REST API."""
 
 import functools
 from collections import defaultdict
@@ -39,12 +36,14 @@ LASTING_REFUSALS = ("not allowed", "merge queue", "can't be rebased")
 
 
 def connect(repo: RepoSettings, home: Home) -> "GitHub":
+    """Returns the repository's forge, without making a request."""
     address = locate(repo)
     root = f"{api_root(address.site)}/repos/{address.path}"
     return GitHub(Api(root, repo.forge_token_file or "", home, HEADERS), address)
 
 
 def api_root(site: str) -> str:
+    """Returns the URL of a site's API."""
     host = urlsplit(site).netloc
     if host == "github.com" or host.endswith(".github.com"):
         return "https://api.github.com"
@@ -54,8 +53,10 @@ def api_root(site: str) -> str:
 
 
 class GitHub(RestForge):
+    """Implements `Forge` for GitHub."""
+
     def may_push(self, repository: Json) -> bool:
-        """An app's token has no role: it is shown none, not even the reading that it just did."""
+        """Also accepts an app's token, which has no role and is not even shown as able to read."""
         role = repository.get("permissions", {})
         return bool(role.get("push") or not role.get("pull"))
 
@@ -67,7 +68,7 @@ class GitHub(RestForge):
         return best and self.pull(best.number)  # A list does not say what is mergeable.
 
     def create_pull(self, fields: Json, draft: bool) -> Json:
-        """Where the repository's plan has no drafts, the pull request is an ordinary one."""
+        """Opens a pull request. If the repository's plan has no drafts, it is an ordinary one."""
         title = bounded(fields["title"], MAX_TITLE)
         fields = fields | {"title": title, "draft": draft}
         reply = self.api.send("POST", "/pulls", fields, allow=[422] if draft else [])
@@ -106,12 +107,12 @@ class GitHub(RestForge):
         return by_review
 
     def _can_write(self, login: str) -> bool:
-        """`author_association` would not do: a member or collaborator may be only a reader."""
+        """Asks for a user's permission. `author_association` also covers those who only read."""
         reply = self.api.send("GET", f"/collaborators/{segment(login)}/permission", allow=[404])
         return reply.ok and reply.json()["permission"] in ("admin", "write")
 
     def checks(self, head: str) -> list[CiCheck]:
-        """Where two workflows, or a check run and a status, share a name, the worse counts."""
+        """Reads both check runs and statuses. Where two share a name, the worse counts."""
         commit = f"/commits/{segment(head)}"
         runs = self.api.pages(f"{commit}/check-runs", FULL_PAGES, key="check_runs")
         statuses = self.api.pages(f"{commit}/status", FULL_PAGES, key="statuses")
@@ -121,7 +122,7 @@ class GitHub(RestForge):
         return list({check.name: check for check in checks}.values())
 
     def required_checks(self, base: str) -> list[str]:
-        """Only administrators may read a branch's protection, but the branch shows a summary."""
+        """Reads the rulesets and the branch's summary. Only administrators see its protection."""
         branch = self.api.send("GET", f"/branches/{segment(base)}", allow=[404])
         protection = branch.json().get("protection", {}) if branch.ok else {}
         classic = protection.get("required_status_checks", {})
@@ -143,7 +144,7 @@ class GitHub(RestForge):
         return None
 
     def rerun(self, head: str, checks: list[CiCheck]) -> list[str]:
-        """Once for each workflow run. GitHub refuses one that is still going, or too old."""
+        """Re-runs each workflow run once. GitHub refuses one that is still going, or too old."""
         by_run = defaultdict(list)
         for check in checks:
             if run := self._workflow_run(head, check):
@@ -155,7 +156,7 @@ class GitHub(RestForge):
         return started
 
     def _workflow_run(self, head: str, check: CiCheck) -> int | None:
-        """None for a check run that a workflow made through the API, as test reporters do."""
+        """Returns the id of a check's run. One made through the API, as by a reporter, has none."""
         if not check.id.startswith(JOB):
             return None
         job = self.api.send("GET", f"/actions/jobs/{check.id.removeprefix(JOB)}", allow=[404])
@@ -185,7 +186,7 @@ def _merged_at(pull: Pull, head: str) -> bool:
 
 
 def _will_not_merge(pull: Json, message: str) -> bool:
-    """GitHub answers 405 both for what waiting cures and for what it does not."""
+    """Says whether a refusal is for good. GitHub also answers 405 for what waiting cures."""
     return (
         pull["state"] == "closed"
         or bool(pull.get("draft"))

@@ -1,3 +1,5 @@
+"""This program reads one request on stdin, carries it out as the admin, and prints the answer."""
+
 import sys
 
 import msgspec

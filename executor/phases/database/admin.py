@@ -1,7 +1,4 @@
-"""What is said to the server. The admin needs only CREATEROLE and CREATEDB.
-
-Reading the admin's URL, and making a job's from it.
-"""
+"""This module makes and drops jobs' databases. Its admin needs only CREATEROLE and CREATEDB."""
 
 import time
 from typing import LiteralString
@@ -21,42 +18,6 @@ MALFORMED = (
     "It must hold one URL, as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any @, / or % "
     "in the password percent-encoded."
 )
-
-
-def read_admin_url(file: str) -> str:
-    """A parser's complaint quotes the URL, so none is passed on."""
-    url = read_secret(file, "The admin's URL").strip()
-    try:
-        parts = conninfo_to_dict(url)
-    except (psycopg.Error, ValueError):
-        raise InputError(MALFORMED) from None
-    # A bare @ or / would move the rest of a password into these, which errors do quote.
-    spilled = any("@" in str(parts.get(key)) for key in ("host", "port", "dbname"))
-    if spilled or "\n" in url or not url.startswith(("postgresql://", "postgres://")):
-        raise InputError(MALFORMED)
-    return url
-
-
-def job_access(admin: psycopg.Connection, admin_url: str, name: str, password: str) -> Access:
-    """It names the very server that the admin reached, of however many the URL lists."""
-    given, host, port = conninfo_to_dict(admin_url), admin.info.host, admin.info.port
-    used = admin.info.get_parameters() | given
-    query = {key: str(used[key]) for key in SHARED_WITH_JOBS if key in used}
-    if "hostaddr" in given:
-        query["hostaddr"] = admin.info.hostaddr
-    if host.startswith(("/", "@")):
-        address, query = "", query | {"host": host, "port": str(port)}
-    else:
-        address = f"[{quote(host, safe=':')}]:{port}" if ":" in host else f"{host}:{port}"
-    url = f"postgresql://{name}:{password}@{address}/{name}?{urlencode(query, quote_via=quote)}"
-    return Access(
-        url=url.removesuffix("?"),
-        paths=[path for path in (host, query.get("sslrootcert", "")) if path.startswith("/")],
-        admin_password=admin.info.password,
-        admin_is_open=not (admin.pgconn.used_password or "sslcert" in given),
-    )
-
-
 CONNECT_TIMEOUT = 10
 # The server would go on with a statement whose client has been killed.
 STATEMENT_TIMEOUT = "50s"
@@ -64,6 +25,7 @@ POLL = 0.02
 
 
 def serve(request: Request) -> Answer:
+    """Carries out a request. A failure is answered with its cause and the remedy."""
     try:
         url = read_admin_url(request.admin_url_file)
         with _connect(url) as admin:
@@ -82,8 +44,45 @@ def serve(request: Request) -> Answer:
         return Answer(error=f"{_cause(error)}. Check that the server is up and the URL is right.")
 
 
+def read_admin_url(file: str) -> str:
+    """Returns the admin's URL. A parser's complaint would quote it, so none is passed on."""
+    url = read_secret(file, "The admin's URL").strip()
+    try:
+        parts = conninfo_to_dict(url)
+    except (psycopg.Error, ValueError):
+        raise InputError(MALFORMED) from None
+    # A bare @ or / would move the rest of a password into these, which errors do quote.
+    spilled = any("@" in str(parts.get(key)) for key in ("host", "port", "dbname"))
+    if spilled or "\n" in url or not url.startswith(("postgresql://", "postgres://")):
+        raise InputError(MALFORMED)
+    return url
+
+
+def job_access(admin: psycopg.Connection, admin_url: str, name: str, password: str) -> Access:
+    """Builds the job's URL. Of the servers that the admin's lists, it names the one reached."""
+    given, host, port = conninfo_to_dict(admin_url), admin.info.host, admin.info.port
+    used = admin.info.get_parameters() | given
+    query = {key: str(used[key]) for key in SHARED_WITH_JOBS if key in used}
+    if "hostaddr" in given:
+        query["hostaddr"] = admin.info.hostaddr
+    if host.startswith(("/", "@")):
+        address, query = "", query | {"host": host, "port": str(port)}
+    else:
+        address = f"[{quote(host, safe=':')}]:{port}" if ":" in host else f"{host}:{port}"
+    url = f"postgresql://{name}:{password}@{address}/{name}?{urlencode(query, quote_via=quote)}"
+    return Access(
+        url=url.removesuffix("?"),
+        paths=[path for path in (host, query.get("sslrootcert", "")) if path.startswith("/")],
+        admin_password=admin.info.password,
+        admin_is_open=not (admin.pgconn.used_password or "sslcert" in given),
+    )
+
+
 def _create(admin: psycopg.Connection, url: str, name: str, password: str) -> Access:
-    """The role comes first and goes last, so whatever is left is found by looking for roles."""
+    """Makes a role and its database, and proves that the role can log in.
+
+    The role is made first and dropped last, so looking for roles finds whatever a crash left.
+    """
     _drop(admin, url, name)  # A replaced queue gives out the same ids again.
     # Hashed here, so that the server's log cannot hold the password.
     hashed = admin.pgconn.encrypt_password(password.encode(), name.encode()).decode()
@@ -128,7 +127,7 @@ def _end_sessions(admin: psycopg.Connection, role: str) -> None:
 
 
 def _roll_back_prepared(admin: psycopg.Connection, url: str, role: str) -> None:
-    """These outlive their sessions, and not even FORCE drops a database that has one."""
+    """Ends prepared transactions. They outlive their sessions, and even stop a forced drop."""
     prepared = "SELECT database, gid FROM pg_prepared_xacts WHERE owner = %s"
     for database, gid in admin.execute(prepared, [role]).fetchall():
         with _connect(url, database) as there:
@@ -147,7 +146,7 @@ def _drop_database(admin: psycopg.Connection, name: str) -> None:
 
 
 def _connect(url: str, database: str | None = None) -> psycopg.Connection:
-    """A database's owner can set its search path, and so choose what a bare name would run."""
+    """Connects with a fixed search path, or a database's owner could choose what a name runs."""
     timeout = conninfo_to_dict(url).get("connect_timeout", CONNECT_TIMEOUT)
     connection = psycopg.connect(url, dbname=database, autocommit=True, connect_timeout=timeout)
     connection.execute(

@@ -1,7 +1,7 @@
-"""A PostgreSQL database and role that last for one attempt.
+"""This module provides a PostgreSQL database and role that last for one attempt.
 
 Their name follows from the attempt's record, so nothing more is written down to find them after a
-crash. The server is spoken to by a program of its own, which can be ended whatever it waits for.
+crash. A separate program speaks to the server, so it can be ended whatever it is waiting for.
 """
 
 import hashlib
@@ -27,11 +27,11 @@ from executor.process.clock import now
 
 USUAL_VARIABLE = "DATABASE_URL"
 NOWHERE = "postgresql://no-database-for-this-job.invalid/none"
-PATIENCE = 60.0
-PATIENCE_AFTER_STOP = 10.0
+TIMEOUT = 60.0
+TIMEOUT_AFTER_STOP = 10.0
 ADMIN = (sys.executable, "-P", "-m", "executor.phases.database")
 
-Transport = Callable[[bytes], bytes]  # Gives nothing where the program ran out of time.
+Transport = Callable[[bytes], bytes]  # Asks the admin's program. It returns b"" on a timeout.
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class _Dropper(Resource):
         """Drops the database. A failure here takes nothing from the job's result."""
         attempt, request = self.attempt, self.request
         try:
-            with attempt.scope.shielded(PATIENCE_AFTER_STOP):
+            with attempt.scope.shielded(TIMEOUT_AFTER_STOP):
                 _ask(request, partial(_under_scope, attempt))
         except (AttemptError, OSError) as error:
             attempt.log.note(f"housekeeping will drop any database {request.name}: {error}")
@@ -80,23 +80,29 @@ def provide_database(attempt: Attempt) -> Database:
 
 
 def drop_for(settings: Settings, record: Record) -> None:
-    """For an attempt that died, whether or not it had got as far as its database."""
+    """Drops the database of an attempt that died, if it had got as far as making one."""
     if database := record.repo and settings.repo(record.repo).database:
         drop(database.admin_url_file, Home(settings.home), str(record.lease))
 
 
 def drop(admin_url_file: str, home: Home, attempt: str) -> None:
+    """Drops one attempt's database and role. Raises `ConnectionError` if that fails."""
     _ask(Drop(admin_url_file, name_prefix(home) + _suffix(attempt)), _blocking)
 
 
 def attempts_with_one(admin_url_file: str, home: Home) -> list[str]:
+    """Returns the attempts of this home, as JOB.NUMBER, that still have a role on the server."""
     prefix = name_prefix(home)
     names = _ask(Find(admin_url_file, prefix), _blocking).names
     return [name.removeprefix(prefix).replace("_", ".") for name in names]
 
 
 def name_prefix(home: Home) -> str:
-    """Hosts that share a server may have the same path, and a copied home has the same id."""
+    """Returns how the names of this home's databases start.
+
+    It depends on both the home's id and its path: hosts that share a server may have the same path,
+    and a copied home has the same id.
+    """
     identity = home.host_id.read_bytes() + os.fsencode(home.path.resolve())
     return f"executor_{hashlib.sha256(identity).hexdigest()[:12]}_"
 
@@ -109,7 +115,7 @@ def _ask(request: Request, transport: Transport) -> Answer:
     try:
         answer = msgspec.json.decode(transport(msgspec.json.encode(request)), type=Answer)
     except msgspec.DecodeError:
-        answer = Answer(error=f"The server gave no answer within {PATIENCE:.0f}s. Check on it.")
+        answer = Answer(error=f"The server gave no answer within {TIMEOUT:.0f}s. Check on it.")
     if answer.error:
         raise ConnectionError(f"{request.admin_url_file}: {answer.error}")
     return answer
@@ -121,13 +127,13 @@ def _under_scope(attempt: Attempt, request: bytes) -> bytes:
     with Child(attempt.scope, command, output.extend, attempt.log.write) as child:
         child.send(request)
         child.close_stdin()
-        child.wait(now() + PATIENCE)
+        child.wait(now() + TIMEOUT)
     attempt.scope.raise_if_interrupted()
     return bytes(output)
 
 
 def _blocking(request: bytes) -> bytes:
     try:
-        return subprocess.run(ADMIN, input=request, stdout=subprocess.PIPE, timeout=PATIENCE).stdout
+        return subprocess.run(ADMIN, input=request, stdout=subprocess.PIPE, timeout=TIMEOUT).stdout
     except subprocess.TimeoutExpired:
         return b""

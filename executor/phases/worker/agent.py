@@ -1,4 +1,4 @@
-"""An agent as a worker: what it is given, and what its ending means."""
+"""This module runs an agent as a job's worker: it prepares the launch, and judges the ending."""
 
 import re
 import time
@@ -21,7 +21,7 @@ from executor.process import files
 from executor.process.child import Child
 from executor.sandbox.plan import Role
 
-# Where the agent does not say when to come back.
+# Seconds for which an agent is paused, where it does not say when to come back.
 PAUSES = {ErrorKind.NOT_LOGGED_IN: 300.0, ErrorKind.USAGE_LIMIT: 900.0}
 SHORTEST_PAUSE = 1.0
 LAST_WORDS = 2000
@@ -29,7 +29,7 @@ PIPE_SIZE = 2**16
 
 
 def admit_agent(attempt: Attempt) -> Agent:
-    """Refuse what the agent does not declare that it can do."""
+    """Returns the job's agent. Refuses a job that asks for what the agent cannot do."""
     job = attempt.job
     if not job.agent or job.agent not in attempt.settings.all_agents:
         raise AttemptError(ErrorKind.AGENT_MISSING, f"The settings have no [agents.{job.agent}].")
@@ -71,7 +71,8 @@ class AgentWorker(Resource):
         launch = self._agent.adapter.launch(self._request(worktree, config, earlier, instructions))
         self._ledger = Ledger(self._agent.adapter, self._run, attempt.job.optional_watchers)
         prompt += launch.prompt_suffix
-        # A shorter one is written whole or not at all, by who wins a race with the agent's exit.
+        # Only a prompt that overfills the pipe shows whether the agent read it. Whether a shorter
+        # one could be written depends on a race with the agent's exit.
         self._prompt_needs_reader = len(prompt.encode()) > PIPE_SIZE
         self._conversation = Conversation(attempt, self._agent, self._ledger, launch, prompt)
         self.program = Program(
@@ -89,6 +90,7 @@ class AgentWorker(Resource):
 
     @contextmanager
     def attending(self, child: Child) -> Iterator[None]:
+        """Holds the conversation with the agent for as long as it runs."""
         self._attempt.scope.watchers.append(self._conversation)
         try:
             self._conversation.begin(child)
@@ -98,9 +100,11 @@ class AgentWorker(Resource):
             files.remove(self._attempt.scratch.agent)  # Checks could read the keys in it.
 
     def refusal(self) -> AttemptError | None:
+        """Returns why we terminated the agent, if we did."""
         return self._pause_if_blocked(self._conversation.refusal)
 
     def failure(self, child: Child) -> AttemptError | None:
+        """Returns why the agent's own ending shows no finished work, or None if it does."""
         if self._run.mixed_conversations:
             self._attempt.log.note("this log holds more than one conversation")
         if self._prompt_needs_reader and not child.delivered_input and not child.exit_code:
@@ -119,7 +123,10 @@ class AgentWorker(Resource):
         return self._pause_if_blocked(AttemptError(kind, message))
 
     def _begin_run(self) -> tuple[AgentRun, AgentRun | None]:
-        """A retry or a resume has the same HOME, and with it the agent's own conversation."""
+        """Records this run, and returns it with the earlier one that it continues, if any.
+
+        A retry or a resume has the same HOME, and with it the agent's own conversation.
+        """
         attempt, agent, claim = self._attempt, self._agent, self._attempt.claim
         previous = claim.previous.outcome if claim.previous else None
         earlier = previous.evidence.agent if previous else None
@@ -180,6 +187,7 @@ class AgentWorker(Resource):
             self._conversation.hear(data)
 
     def _kind_by_pattern(self) -> ErrorKind | None:
+        """Returns the failure whose pattern in the settings matches the agent's last output."""
         settings = self._agent.settings
         patterns = {
             ErrorKind.USAGE_LIMIT: settings.usage_limit_pattern,
@@ -188,7 +196,7 @@ class AgentWorker(Resource):
         return next((k for k, p in patterns.items() if p and re.search(p, str(self._tail))), None)
 
     def _pause_if_blocked(self, error: AttemptError | None) -> AttemptError | None:
-        """Where other jobs would fare no better, the agent is paused before this one reports."""
+        """Returns the error, first pausing the agent if other jobs would fare no better."""
         if error is None or error.kind not in PAUSES:
             return error
         agent, until = self._agent, time.time() + PAUSES[error.kind]

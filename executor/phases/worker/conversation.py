@@ -1,4 +1,4 @@
-"""Attending to a running agent: its stdin, its timers, and what would make us stop it."""
+"""This module attends to a running agent: it writes its stdin, keeps its timers and stops it."""
 
 from collections.abc import Container
 
@@ -18,6 +18,8 @@ NEXT_TURN_TIMEOUT = 5.0
 
 
 class Conversation:
+    """Reacts to an agent's events. The attempt's scope calls it as a watcher, for the timers."""
+
     def __init__(
         self, attempt: Attempt, agent: Agent, ledger: Ledger, launch: Launch, prompt: str
     ) -> None:
@@ -31,6 +33,7 @@ class Conversation:
         self._winding_down = False
 
     def begin(self, child: Child) -> None:
+        """Sends the opening message or, if the agent has none, the prompt."""
         self._child = child
         child.farewell = self._agent.adapter.interrupt_message()
         if self._launch.opening:
@@ -39,6 +42,7 @@ class Conversation:
             self._send_prompt(child)
 
     def hear(self, data: bytes) -> None:
+        """Takes more of the agent's output, which also restarts the timer for silence."""
         self._heard_at = now()
         if self._child and Capability.EVENTS in self._agent.adapter.capabilities:
             for event in self._ledger.feed(data):
@@ -48,12 +52,14 @@ class Conversation:
         return ()
 
     def due(self) -> float:
+        """Returns when `attend` must next be called."""
         child = self._child
         if not child or child.exit_code is not None or child.termination.requested:
             return NEVER
         return min(self._timer()[0], self._wind_down_at())
 
     def attend(self, ready: Container[int]) -> None:
+        """Lets an agent that has finished exit, or ends one whose timer has run out."""
         child = self._child
         if not child or self.due() > now():
             return
@@ -101,13 +107,17 @@ class Conversation:
         return NEVER if ledger.required_tasks else self._idle_since + NEXT_TURN_TIMEOUT
 
     def _wind_down(self, child: Child) -> None:
+        """Stops the remaining background tasks and closes stdin, so that the agent exits."""
         self._winding_down, self._idle_since = True, now()
         for task_id in self._ledger.tasks:
             child.send(self._agent.adapter.stop_task_message(task_id))
         child.close_stdin()
 
     def _timer(self) -> tuple[float, AttemptError]:
-        """Exactly one applies at any time, so a quiet tool call is never taken for silence."""
+        """Returns when the current timer runs out, and the error for that.
+
+        Exactly one applies at any time, so a quiet tool call is never taken for silence.
+        """
         ledger, settings = self._ledger, self._agent.settings
         if self._called_at:
             id = min(self._called_at, key=self._called_at.__getitem__)

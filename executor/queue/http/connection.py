@@ -1,6 +1,6 @@
-"""The line to a server: where the token may go, how long a call may take, what a failure means.
+"""This module connects to a queue's server, for calls and for the long poll that brings news.
 
-A doorbell that a server rings, by answering a long poll.
+It decides where the token may go, how long a call may take, and what a failure means.
 """
 
 import ipaddress
@@ -31,6 +31,8 @@ INTRODUCTION = 0.5  # A poll that names no host is woken by everything, so give 
 
 
 class Line:
+    """Calls one server with the host's token, in clear text only on loopback or if allowed."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings, self.url = settings, (settings.queue or "").rstrip("/")
         nearby = _is_loopback(_host_of(self.url))
@@ -46,7 +48,11 @@ class Line:
         self._token = _token(settings)
 
     def call(self, path: str, body: bytes | None = None, deadline: float = DEADLINE) -> bytes:
-        """A POST where there is a body. A call that failed may still have had its effect."""
+        """Returns the answer to a GET or, with a body, a POST. `deadline` is in seconds.
+
+        A call that failed may still have had its effect. If the token is refused and its file has
+        changed, the call is made once more.
+        """
         response, content = self._send(path, body, deadline)
         if response.status_code == 401 and (token := _token(self._settings)) != self._token:
             self._token = token
@@ -80,6 +86,8 @@ class Line:
 
 
 class RemoteDoorbell:
+    """Makes `descriptor` readable whenever the server answers a long poll with news."""
+
     def __init__(self, line: Line, host_id: str | None) -> None:
         self.descriptor = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._line, self._host_id, self._cursor = line, host_id, ""
@@ -90,6 +98,7 @@ class RemoteDoorbell:
         threading.Thread(target=self._listen, daemon=True).start()
 
     def introduce(self, host_id: str) -> None:
+        """Names the host, so that later polls are answered only for news that concerns it."""
         if host_id != self._host_id:
             self._host_id, self._cursor = host_id, ""
             self._introduced.set()
@@ -111,7 +120,7 @@ class RemoteDoorbell:
             pause = 0.0 if news else min(max(2 * pause, FIRST_PAUSE), LONGEST_PAUSE)
 
     def _poll(self, wait: float) -> News | None:
-        """A failure is left for the host's next exchange to meet and report."""
+        """Polls once. A failure gives None, and is left for the host's next exchange to report."""
         body = msgspec.json.encode(Poll(self._host_id, self._cursor, wait))
         try:
             news = msgspec.json.decode(self._line.call("/news", body, wait + SLACK), type=News)
@@ -127,7 +136,7 @@ class RemoteDoorbell:
 
 
 def _host_of(url: str) -> str:
-    """Both parsers that `requests` uses must find the same host."""
+    """Returns a URL's host, refusing one on which the two parsers of `requests` could disagree."""
     with suppress(ValueError):
         parts = parse_url(url)
         host = (parts.host or "").strip("[]")
