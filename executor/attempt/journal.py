@@ -8,7 +8,7 @@ not read facts back from here.
 import os
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, cast
 
 from executor.attempt.link import Link
 from executor.attempt.protocol import Finished, Progress
@@ -16,7 +16,15 @@ from executor.attempt.record import Record
 from executor.config.home import Home
 from executor.model.ending import Asleep, Done, Ending, NotPushed, Published
 from executor.model.errors import AttemptError, ErrorKind, bounded
-from executor.model.evidence import AgentRun, Cleanup, Phase, Publication, PullSeen, Verification
+from executor.model.evidence import (
+    AgentRun,
+    Cleanup,
+    LeftOut,
+    Phase,
+    Publication,
+    PullSeen,
+    Verification,
+)
 from executor.model.outcome import Classification, Outcome
 from executor.process.cgroup import Cgroup
 from executor.process.clock import now
@@ -25,6 +33,7 @@ from executor.process.tree import ProcessId
 from executor.process.usage import Tracker
 from executor.secrets.redactor import Redactor
 
+MOST_PATHS = 200
 AGENT_TOTALS = ("cost_usd", "input_tokens", "output_tokens", "turns", "tool_calls", "denials")
 PROGRAM_FAILURES = (ErrorKind.WORKER_FAILED, ErrorKind.SETUP_FAILED, ErrorKind.CHECK_FAILED)
 
@@ -39,7 +48,14 @@ class Facts(TypedDict, total=False):
     verification: Verification
     publication: Publication
     pull: PullSeen
+
+
+class Paths(TypedDict, total=False):
+    """Lists the fields of the evidence to which each observation adds."""
+
     artifacts: list[str]
+    left_out: list[LeftOut]
+    edited_beyond_conflicts: list[str]
 
 
 class Journal:
@@ -57,7 +73,8 @@ class Journal:
 
     @property
     def outcome(self) -> Outcome:
-        """Returns the outcome so far, for the closing steps."""
+        """Returns the outcome so far, for the closing steps and a pull request's text."""
+        self._evidence.agent = self.agent
         return self._outcome
 
     @property
@@ -84,6 +101,12 @@ class Journal:
         """Adds facts to the evidence."""
         for name, value in facts.items():
             setattr(self._evidence, name, value)
+
+    def saw_paths(self, **paths: Unpack[Paths]) -> None:
+        """Adds to lists in the evidence, each of which is bounded and has no path twice."""
+        for name, more in paths.items():
+            known = dict.fromkeys([*getattr(self._evidence, name), *cast(list[object], more)])
+            setattr(self._evidence, name, list(known)[:MOST_PATHS])
 
     def saw_cleanup(self, cleanup: Cleanup) -> None:
         """Adds a sweep to the evidence. The worst verdict stands."""
@@ -184,6 +207,11 @@ def _redact(secrets: Redactor, outcome: Outcome) -> None:
     outcome.error_message = secrets.redact_json(outcome.error_message)
     outcome.waiting_for = secrets.redact_json(outcome.waiting_for)
     outcome.result = secrets.redact_json(outcome.result)
+    evidence, verification = outcome.evidence, outcome.evidence.verification
+    evidence.left_out = [
+        replace(each, path=secrets.redact(each.path)) for each in evidence.left_out
+    ]
+    verification.needs_approval = secrets.redact_json(verification.needs_approval)
     if run := outcome.evidence.agent:
         said = secrets.redact_json([run.version, run.model, run.conversation])
         run.version, run.model, run.conversation = said

@@ -94,15 +94,16 @@ def run_shell(
     *,
     code: Code = Code.WORKER,
     timeout: float | None = None,
+    until: float = NEVER,
     heading: str | None = None,
 ) -> Ended:
-    """Runs a shell command to its end, under a heading in the log."""
+    """Runs a shell command under a heading in the log, for `timeout` and no later than `until`."""
     heading, tail = heading or role.name.lower(), Tail(OUTPUT_TAIL)
     attempt.log.note(f"{heading}: {script}")
     argv, output = ["/bin/sh", "-c", script], attempt.log.stream(tail)
     program = Program(role=role, code=code, argv=argv, stdin=NO_INPUT, stdout=output)
     with running(attempt, place, program) as child:
-        child.wait(now() + timeout if timeout else NEVER)
+        child.wait(min(until, now() + (timeout or NEVER)))
     attempt.scope.raise_if_interrupted()
     ended = Ended(child.exit_code, child.timed_out, str(tail))
     if not ended.ok:
@@ -114,6 +115,18 @@ def sweep_own_helpers(attempt: Attempt) -> None:
     """Ends what our own git left, such as a credential cache, without counting it as the job's."""
     if (cleanup := sweep(attempt.scope)).survivors:
         attempt.journal.saw_cleanup(cleanup)
+
+
+def keep_artifacts(attempt: Attempt) -> None:
+    """Moves what the programs so far have left in `$EXECUTOR_ARTIFACTS` into the home."""
+    try:
+        kept, dropped = attempt.scratch.keep_artifacts(attempt.secrets)
+    except OSError as error:
+        attempt.log.note(f"artifacts could not be kept: {error}")
+        return
+    attempt.journal.saw_paths(artifacts=kept)
+    if dropped:
+        attempt.log.note(f"{dropped} artifacts were not kept: links, or over the limits")
 
 
 def _start(attempt: Attempt, place: Place, program: Program) -> Child:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from executor.attempt.attempt import Attempt
-from executor.attempt.programs import sweep_own_helpers
+from executor.attempt.programs import keep_artifacts, sweep_own_helpers
 from executor.model.ending import Ending
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Verdict, Verification
@@ -42,7 +42,7 @@ def _closing_steps(attempt: Attempt) -> Iterator[Callable[[], object]]:
     yield from (each.checkpoint for each in resources)
     yield from (partial(each.share, outcome) for each in resources)
     yield from (partial(each.attach_patch, outcome) for each in resources)
-    yield partial(_keep_artifacts, attempt)
+    yield partial(keep_artifacts, attempt)
     yield from (each.drop for each in resources)
     yield attempt.scratch.remove
     if attempt.cgroup:
@@ -76,17 +76,6 @@ def _admit(attempt: Attempt) -> None:
     attempt.scratch.create()
     if attempt.cgroup:
         attempt.cgroup.create(settings)
-
-
-def _keep_artifacts(attempt: Attempt) -> None:
-    try:
-        kept, dropped = attempt.scratch.keep_artifacts(attempt.secrets)
-    except OSError as error:
-        attempt.log.note(f"artifacts could not be kept: {error}")
-        return
-    attempt.journal.saw(artifacts=kept)
-    if dropped:
-        attempt.log.note(f"{dropped} artifacts were not kept: links, or over the limits")
 
 
 def _heed_stop(attempt: Attempt) -> None:

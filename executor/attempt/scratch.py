@@ -28,12 +28,18 @@ class Scratch:
         self.result = self.outputs / "result.json"
         self.work = self.root / "work"  # Where a job with no repository runs.
         self._kept = home.artifacts / str(lease)
+        self._room, self._count = MAX_ARTIFACT_BYTES, 0  # The limits are for the whole attempt.
 
     def create(self) -> None:
         """Makes the folder afresh, in place of any that was left there."""
         files.remove(self.root)
         for folder in (self.root, self.outputs, self.artifacts, self.work):
             folder.mkdir()
+
+    def renew_outputs(self) -> None:
+        """Empties the outputs folder, so that the next program finds nothing of the last one's."""
+        files.remove(self.outputs)
+        self.artifacts.mkdir(parents=True)
 
     def keep_artifacts(self, secrets: Redactor) -> tuple[list[str], int]:
         """Moves the artifacts to where they are kept, and redacts their names and contents.
@@ -42,18 +48,21 @@ class Scratch:
         number of those left out.
         """
         kept: list[str] = []
-        room, dropped = MAX_ARTIFACT_BYTES, 0
+        dropped = 0
         if not files.is_folder(self.artifacts):
             return kept, dropped
         for name, status in sorted(files.walk(self.artifacts)):
             if stat.S_ISDIR(status.st_mode):
                 continue
-            fits = status.st_size <= room and len(kept) < MAX_ARTIFACTS
-            if stat.S_ISREG(status.st_mode) and fits:
+            if (
+                stat.S_ISREG(status.st_mode)
+                and status.st_size <= self._room
+                and self._count < MAX_ARTIFACTS
+            ):
                 shown = self._free_name(secrets.redact(name))
                 _move(self.artifacts / name, self._kept / shown, secrets)
                 kept.append(os.fsencode(shown).decode(errors="replace"))
-                room -= status.st_size
+                self._room, self._count = self._room - status.st_size, self._count + 1
             else:
                 dropped += 1
         return kept, dropped

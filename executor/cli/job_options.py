@@ -67,7 +67,20 @@ _OPTIONS = [
         "--stack", is_flag=True, default=None, help="Start from the branch of the job in --after."
     ),
     click.option("--recurring", metavar="NAME", help="Keep one branch for every run of this name."),
-    click.option("--scope", help="What the job may touch, passed on to the worker."),
+    click.option("--scope", help="Advice to the worker on what to keep to. It is not enforced."),
+    click.option(
+        "--allowed-path",
+        "allowed_paths",
+        metavar="PATTERN",
+        multiple=True,
+        help="A change to any other path is refused. Repeats.",
+    ),
+    click.option(
+        "--allow-no-change", is_flag=True, default=None, help="Succeed if nothing needs changing."
+    ),
+    click.option(
+        "--resumable", is_flag=True, default=None, help="A retry runs ARGV on its earlier output."
+    ),
     click.argument("argv", metavar="[-- ARGV...]", nargs=-1),
 ]
 

@@ -52,3 +52,6 @@ class JobFields(TypedDict, total=False):
     until: str | None
     merge_commit: str | None
     stack: bool
+    resumable: bool
+    allow_no_change: bool
+    allowed_paths: Sequence[str]

@@ -37,7 +37,7 @@ def guess_policy(project: Project) -> Policy:
     parts = [part for guess in (_python, _node, _cargo, _go, _java) if (part := guess(project))]
     return Policy(
         setup=[command for part in parts for command in part.setup],
-        checks=[check for part in parts for check in part.checks] or _make_checks(project),
+        checks=[check for part in parts for check in part.checks or ()] or _make_checks(project),
         keep=list(dict.fromkeys(pattern for part in parts for pattern in part.keep)),
     )
 

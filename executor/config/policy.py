@@ -6,7 +6,7 @@ from unicodedata import normalize
 
 from executor.config.settings import RepoSettings
 from executor.config.text_files import decode, parse_toml, too_large
-from executor.model.fields import PathPattern, ShellCommands
+from executor.model.fields import Line, PathPattern, ShellCommands
 from executor.model.job import Checks
 
 POLICY_FILE = ".executor.toml"
@@ -19,13 +19,15 @@ class Policy:
 
     setup: ShellCommands = field(default_factory=list)
     fix: ShellCommands = field(default_factory=list)
-    checks: Checks = field(default_factory=list)
+    checks: Checks | None = None  # An empty list says that there are none on purpose.
     keep: list[PathPattern] = field(default_factory=list)  # Patterns are as in .gitignore.
     protected: list[PathPattern] = field(default_factory=list)
+    tests: list[PathPattern] = field(default_factory=list)  # More files that checks are made of.
+    optional_filters: list[Line] = field(default_factory=list)  # Git may store files without these.
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "keep", _in_both_forms(self.keep))
-        object.__setattr__(self, "protected", _in_both_forms(self.protected))
+        for name in ("keep", "protected", "tests"):
+            object.__setattr__(self, name, in_both_forms(getattr(self, name)))
 
     def overridden_by(self, repo: RepoSettings) -> "Policy":
         """Replaces each part of the policy that the host's settings give."""
@@ -33,7 +35,7 @@ class Policy:
         return replace(self, **{name: part for name, part in parts.items() if part is not None})
 
 
-def _in_both_forms(patterns: list[str]) -> list[str]:
+def in_both_forms(patterns: list[str]) -> list[str]:
     """Spells each pattern both ways, since an accent in a name may be one character or two."""
     composed = (pattern for pattern, _ in groupby(normalize("NFC", each) for each in patterns))
     return [form for each in composed for form in dict.fromkeys([each, normalize("NFD", each)])]

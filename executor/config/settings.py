@@ -202,6 +202,8 @@ class RepoSettings:
     checks: Checks | None = None
     keep: list[PathPattern] | None = None
     protected: list[PathPattern] | None = None
+    tests: list[PathPattern] | None = None
+    optional_filters: list[Line] | None = None
 
     def __post_init__(self) -> None:
         if self.forge not in (None, NO_FORGE) and not self.forge_token_file:

@@ -158,6 +158,6 @@ TYPE = JobType(
     worker=Worker.HANDED_ON,
     proof=Proof.PULL_SEEN,
     needs_forge=True,
-    fields=("checks",),
+    fields=("checks", "allowed_paths"),
     required=("repo", "until"),
 )

@@ -36,7 +36,7 @@ def run(attempt: phases.Attempt) -> Ending:
 
 
 def _gaps_in_base(branch: phases.Branch) -> Iterator[str]:
-    if not branch.checks:
+    if not branch.checks and branch.policy.checks is None:
         yield "No checks are declared, so nothing would be verified. Add some to .executor.toml."
     try:
         phases.verify_as_left(phases.check_out(branch, continuing=False))

@@ -31,6 +31,6 @@ TYPE = JobType(
     proof=Proof.WORKER,
     runs_checks=True,
     publishes=True,
-    fields=("recurring", "until", "stack"),
+    fields=("recurring", "until", "stack", "allow_no_change"),
     verbatim_prompt=True,
 )

@@ -128,7 +128,7 @@ class ErrorKind(OpenEnum):
         "The worker left the branch no different from the base.")
     PROTECTED_PATH = (
         "protected_path", Fault.WORKER, Next.RETRY,
-        "The worker changed a protected path or the repository's policy.")
+        "The worker changed a protected path, the policy, or a path outside `allowed_paths`.")
     SECRET_COMMITTED = (
         "secret_committed", Fault.WORKER, Next.RETRY,
         "A commit holds one of the host's known secrets, so nothing was published.")
@@ -151,6 +151,9 @@ class ErrorKind(OpenEnum):
         "unfetchable", Fault.WORKER, Next.RETRY,
         "The commit names a submodule commit or an LFS object that others could not fetch.")
 
+    UNSTORABLE = (
+        "unstorable", Fault.WORKER, Next.RETRY,
+        "Git cannot store a file under its name, or as the repository's attributes ask.")
     AGENT_ERROR = (
         "agent_error", Fault.AGENT, Next.RETRY,
         "The agent reported an error, whatever its exit status.")
@@ -187,7 +190,7 @@ class ErrorKind(OpenEnum):
 
     BASE_RED = (
         "base_red", Fault.REPOSITORY, Next.PARK,
-        "A check of the repository's fails on the base too.")
+        "A check of the repository's fails on the base too, or rewrites tracked files there.")
     MERGE_FAILED = (
         "merge_failed", Fault.REPOSITORY, Next.END,
         "Git could not merge or rebase, for a cause other than conflicts.")

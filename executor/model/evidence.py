@@ -55,17 +55,45 @@ class Verdict(OpenEnum):
     NOT_DECLARED = "not_declared"
 
 
+class Trial(OpenEnum):
+    """Says how the checks ended on a mix of the base's files and the change's."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    NOT_RUN = "not_run"
+
+
+class Omission(OpenEnum):
+    """Says why a file in the worktree is not in the commit as it lay."""
+
+    ENV_FILE = "env_file"
+    KEPT = "kept"
+    NESTED_REPOSITORY = "nested_repository"
+    REFUSED_NAME = "refused_name"
+    ATTRIBUTES = "attributes"
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Names a path that a plain `git add -A` would have stored otherwise, or failed on."""
+
+    path: str
+    why: Omission
+
+
 @dataclass(kw_only=True)
 class CheckResult:
     """Says how one declared check ended."""
 
     name: str
+    run: str | None = None
     from_repository: bool = False
     deferred: bool = False
     exit_code: int | None = None  # None until it has run; -N where signal N ended it.
     timed_out: bool = False
     seconds: float | None = None
     output_tail: str | None = None  # Kept only where it failed.
+    flaky: bool = False  # It passed, and had failed on the same files in the attempt before.
     passed_on_base: bool | None = None  # Tried only where an agent failed it.
 
     @property
@@ -85,6 +113,14 @@ class Verification:
     tested_head: str | None = None
     policy_digest: str | None = None  # Of the policy and checks that judged it.
     checks: list[CheckResult] = field(default_factory=list)
+    waived: bool = False  # There are no checks because the policy says `checks = []`.
+    changed_check_files: list[str] = field(default_factory=list)
+    base_tests_on_change: Trial = Trial.NOT_RUN
+    base_tests_output: str | None = None  # Kept only where they failed.
+    new_tests_on_base: Trial = Trial.NOT_RUN
+    needs_approval: str | None = (
+        None  # Why nothing may merge this head before a person approves it.
+    )
 
     @property
     def allows_success(self) -> bool:
@@ -171,6 +207,8 @@ class Evidence:
     start_head: str | None = None
     end_head: str | None = None
     checkpoint: str | None = None
+    left_out: list[LeftOut] = field(default_factory=list)
+    edited_beyond_conflicts: list[str] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     phases: dict[Phase, float] = field(default_factory=dict)  # Seconds spent in each.
     artifacts: list[str] = field(default_factory=list)

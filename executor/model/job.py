@@ -14,6 +14,7 @@ from executor.model.fields import (
     Integer,
     Line,
     Location,
+    PathPattern,
     Positive,
     Prompt,
     Rule,
@@ -114,6 +115,9 @@ class Job:
     until: Until | None = None
     merge_commit: CommitId | None = None
     stack: Flag = False
+    resumable: Flag = False  # A retry runs `argv` on its own earlier output.
+    allow_no_change: Flag = False
+    allowed_paths: list[PathPattern] = field(default_factory=list)
 
     @property
     def traits(self) -> JobType:
@@ -123,7 +127,14 @@ class Job:
     @property
     def no_push(self) -> tuple[NoPush, ...]:
         """Lists the reasons for which the job may succeed without a push."""
-        return (NoPush.NO_CHANGE,) if self.recurring else self.traits.no_push
+        return (
+            (NoPush.NO_CHANGE,) if self.recurring or self.allow_no_change else self.traits.no_push
+        )
+
+    @property
+    def restarts(self) -> bool:
+        """Says whether a retry starts where the job started. A codemod must not apply twice."""
+        return self.argv is not None and not self.resumable
 
     @property
     def issue(self) -> int | None:

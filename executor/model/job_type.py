@@ -83,10 +83,12 @@ class JobType:
             names.add("pr")
         if self.start is Start.PULL or self.publishes:
             names |= {"branch", "expected_head"}
+        if self.publishes:
+            names.add("allowed_paths")
         if self.runs_checks:
             names |= {"checks", "env"}
         if self.worker is not Worker.NONE:
-            names |= {"argv", "prompt", "env"}
+            names |= {"argv", "prompt", "env", "resumable"}
         if self.worker not in (Worker.NONE, Worker.ARGV):
             names |= {"agent", "ticket", "scope"}
         return frozenset(names)

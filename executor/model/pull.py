@@ -59,6 +59,7 @@ def follow_up(job: Job, type: str, pull: Pull, key: str) -> Job:
         until=job.until if is_follow else None,
         stack=job.stack and is_follow,
         recurring=None,
+        allow_no_change=False,
         after=[],
     )
 

@@ -5,17 +5,25 @@ All that users, tickets and workers wrote stays literal in it.
 
 import re
 import shlex
-import textwrap
 
-from executor.model.errors import bounded
-from executor.model.evidence import AgentRun, CheckResult, Verdict, Verification
+from executor.model.attention import CHECKS_CHANGED, attention_for
+from executor.model.errors import bounded, some_of
+from executor.model.evidence import AgentRun, CheckResult, Evidence, Trial, Verdict, Verification
 from executor.model.job import Job
 
 BEGIN, END = "<!-- executor: evidence -->", "<!-- executor: end of evidence -->"
 OUR_SECTION = re.compile(f"^{BEGIN}\r?$.*?^{END}\r?$", re.DOTALL | re.MULTILINE)
+WARNING_BEGIN, WARNING_END = "<!-- executor: warning -->", "<!-- executor: end of warning -->"
+OUR_WARNING = re.compile(rf"^{WARNING_BEGIN}\r?$.*?^{WARNING_END}\s*", re.DOTALL | re.MULTILINE)
 LONGEST_TASK, LONGEST_NAME, MOST_CHECKS = 4000, 200, 100
 # Forges look for references such as "closes #5" in the raw text of a title, and of some bodies.
-REFERENCE = re.compile(r"(?i)\b((?:clos|fix|resolv|reopen)\w*:?\s+\S*?[#!])(?=\d)")
+REFERENCE = re.compile(
+    r"(?i)\b((?:clos|fix|resolv|reopen)\w*:?\s+\S*?(?:[#!]|GH-|/(?:issues|pulls?)/))(?=\d)"
+)
+# With one of these in its message, CI services run nothing for a commit.
+SKIPS_CI = re.compile(
+    r"(?i)(\[(?=\s*(?:(?:skip|no)[\s_-]\w+|\w+[\s_-]skip)\s*\])|\bskip(?=-checks:)|\*NO(?=_CI\*))"
+)
 
 
 def fenced(text: str) -> str:
@@ -27,8 +35,9 @@ def fenced(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    """Puts a word joiner wherever the text would close an issue or pass for one of our markers."""
-    return REFERENCE.sub("\\1\u2060", text).replace("<!-- executor", "<!--\u2060 executor")
+    """Puts a word joiner wherever text would close an issue, skip CI or pass for our markers."""
+    text = SKIPS_CI.sub("\\1\u2060", REFERENCE.sub("\\1\u2060", text))
+    return text.replace("<!-- executor", "<!--\u2060 executor")
 
 
 def new_body(job: Job, section: str) -> str:
@@ -44,18 +53,53 @@ def with_section(body: str, section: str) -> str:
     return replaced if count else f"{body.rstrip()}\n\n{section}".lstrip()
 
 
-def evidence_section(
-    job_id: int, job: Job, verification: Verification, agent: AgentRun | None, spent: float
-) -> str:
+def with_warning(body: str, verification: Verification) -> str:
+    """Opens a body with why its head needs a person's approval, in place of any older reason."""
+    body = OUR_WARNING.sub("", body, count=1)
+    if not verification.needs_approval:
+        return body
+    output = verification.base_tests_output
+    lines = [
+        WARNING_BEGIN,
+        "**This change edits its own checks. The executor will not merge it until a person has "
+        "approved this commit.**",
+        fenced(inert(verification.needs_approval)),
+        *([fenced(inert(output))] if output else []),
+        WARNING_END,
+    ]
+    return "\n\n".join([*lines, body])
+
+
+def evidence_section(job_id: int, job: Job, evidence: Evidence, spent: float) -> str:
     """Writes our section of the body. `spent` is what the job's earlier attempts cost."""
+    verification = evidence.verification
     lines = [BEGIN, "### Evidence", ""]
-    if verification.verdict is Verdict.NOT_DECLARED:
+    if verification.waived:
+        lines += ["The repository's policy says that it has no checks.", ""]
+    elif verification.verdict is Verdict.NOT_DECLARED:
         lines += ["**No checks are declared, so nothing has tested this.**", ""]
     lines.append(f"- Commit: {verification.tested_head}, from job {job_id} (`{job.type}`)")
     lines += map(_check, verification.checks[:MOST_CHECKS])
-    if agent:
-        lines.append(_agent(agent, spent))
+    if changed := verification.changed_check_files:
+        lines.append(
+            f"- Changed files that checks are made of: {some_of(list(map(_code, changed)))}"
+        )
+        lines.append(
+            f"- The base's tests on this change: {_trial(verification.base_tests_on_change)}"
+        )
+    if verification.new_tests_on_base is not Trial.NOT_RUN:
+        lines.append(
+            f"- The new tests on the base's code: {_trial(verification.new_tests_on_base)}"
+        )
+    notes = (each for each in attention_for(evidence) if each.kind != CHECKS_CHANGED)
+    lines += (f"- Note: {_code(each.text, LONGEST_TASK)}" for each in notes)
+    if evidence.agent:
+        lines.append(_agent(evidence.agent, spent))
     return "\n".join([*lines, "", END])
+
+
+def _trial(trial: Trial) -> str:
+    return trial.replace("_", " ")
 
 
 def _check(check: CheckResult) -> str:
@@ -69,8 +113,8 @@ def _agent(run: AgentRun, spent: float) -> str:
     return f"- Agent: {who}{cost}"
 
 
-def _code(text: str) -> str:
-    line = inert(bounded(" ".join(text.split()), LONGEST_NAME))
+def _code(text: str, limit: int = LONGEST_NAME) -> str:
+    line = inert(bounded(" ".join(text.split()), limit))
     ticks = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
     return f"{ticks} {line} {ticks}" if len(ticks) > 1 else f"`{line}`"
 
@@ -89,8 +133,17 @@ def subject_of(job: Job) -> tuple[str, str]:
         else ": ".join(filter(None, [job.ticket, first_line.strip()]))
     )
     subject = named or "Apply the job's changes"
-    short = textwrap.shorten(subject[: 4 * SUBJECT_WIDTH], SUBJECT_WIDTH, placeholder="...")
+    short = _shortened(subject)
     return inert(short), inert(bounded(rest.strip() if short == subject else task, LONGEST_BODY))
+
+
+def _shortened(subject: str) -> str:
+    """Cuts a long subject at a space or, as in Japanese, wherever it must."""
+    subject = " ".join(subject[: 4 * SUBJECT_WIDTH].split())
+    if len(subject) <= SUBJECT_WIDTH:
+        return subject
+    words = subject[: SUBJECT_WIDTH - 2].rpartition(" ")[0]
+    return f"{words if len(words) > SUBJECT_WIDTH // 2 else subject[: SUBJECT_WIDTH - 3]}..."
 
 
 def _run(argv: list[str] | None) -> str:

@@ -1,22 +1,25 @@
 """This module takes a worktree through an attempt: it is locked, set up, worked in and saved."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from executor.attempt.attempt import Attempt, Resource
-from executor.attempt.programs import run_shell
+from executor.attempt.programs import keep_artifacts, run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
-from executor.model.evidence import CleanupVerdict, Phase
+from executor.model.evidence import CleanupVerdict, LeftOut, Phase
 from executor.model.job_type import Start
 from executor.model.outcome import Outcome
 from executor.model.patch import LARGEST_PATCH, Work, bounded_patch
-from executor.phases.database.provide import Database, provide_database
+from executor.phases.database.provide import Database
 from executor.phases.repository import Branch, require_expected_head
 from executor.phases.share_checkpoint import sharing_commits
 from executor.phases.worker.agent import AgentWorker
 from executor.phases.worker.launch import ArgvWorker, run_worker
-from executor.phases.worker.preamble import Origin, Preamble, compose_prompt
+from executor.phases.worker.preamble import EARLIER_TRY, Origin, Preamble, compose_prompt
 from executor.phases.worker.task import describe_task, instructions
 from executor.process import files
+from executor.process.clock import NEVER
+from executor.project.kinds import outdated_by
 from executor.sandbox.plan import Code, Place, Role, secrets_for
 from executor.secrets.known import read_secrets
 from executor.workspace import lfs
@@ -82,36 +85,46 @@ class Tree(Resource):
         with sharing_commits(branch, self.locked):
             run_worker(attempt, self.place, branch.worker_deadline, prompt, worker)
 
+    def snapshot(self) -> Snapshot:
+        """Reads the work into the mirror, and names whatever that leaves out."""
+        snapshot = self.locked.snapshot()
+        self._note_left_out(snapshot.left_out)
+        return snapshot
+
     def save(self, snapshot: Snapshot | None = None) -> Snapshot:
         """Checkpoints the work. Whatever happens to the files afterwards is not the worker's."""
         attempt = self.attempt
         attempt.journal.enter(Phase.CHECKPOINT)
         with attempt.scope.shielded(CHECKPOINT_ALLOWANCE):
-            snapshot = snapshot or self.locked.snapshot()
+            snapshot = snapshot or self.snapshot()
             checkpoint = self.locked.save(snapshot)
-        if snapshot.left_out:
-            attempt.log.note(f"not saved, as git refuses their names: {some_of(snapshot.left_out)}")
         attempt.journal.saw(checkpoint=checkpoint.commit, end_head=snapshot.head)
         attempt.journal.saw_processes([])
         return snapshot
 
     def reset_to(self, commit: str, head: str) -> None:
-        """Makes the files those of `commit`, with HEAD at `head`."""
+        """Makes the files those of `commit`, with HEAD at `head`.
+
+        Nothing else that earlier programs wrote is left for the next to find either.
+        """
         branch = self.branch
-        # What one commit's setup left in its HOME must not be found by another's checks.
         files.remove(self.attempt.scratch.home)
+        keep_artifacts(self.attempt)
+        self.attempt.scratch.renew_outputs()
+        self.database.renew()
         lfs.download(branch.mirror, commit, branch.base_head)
-        self.worktree.check_out(commit, branch.policy)
+        self.worktree.check_out(commit, branch.policy, self._outdated_by(commit))
         refs = branch.remote.refs | self.aside
         self.worktree.hand_over(head, branch.job.branch, refs, branch.author)
         branch.submodules.populate(self.worktree, branch.base_head, branch.policy.keep)
 
-    def set_up(self) -> None:
-        """Runs the policy's setup on the commit that is checked out."""
+    def set_up(self, until: float = NEVER) -> None:
+        """Runs the policy's setup on the commit that is checked out, and ends it at `until`."""
         code = Code.BASE if self.worktree.commit == self.branch.base_head else Code.WORKER
         for script in self.branch.policy.setup:
             self.attempt.journal.enter(Phase.SETUP)
-            if not (ended := run_shell(self.attempt, self.place, Role.SETUP, script, code=code)).ok:
+            ended = run_shell(self.attempt, self.place, Role.SETUP, script, code=code, until=until)
+            if not ended.ok:
                 message = f"The setup command `{script}` {ended}.{self._withheld(code)}"
                 raise AttemptError(
                     ErrorKind.SETUP_FAILED, f"{message}\n{ended.output_tail}".strip()
@@ -126,13 +139,15 @@ class Tree(Resource):
         self.set_up()
         self._prove_clean(base_head, after_setup=bool(policy.setup))
         if policy.setup and policy.keep:
-            self.worktree.keep.save(self.worktree.strays())
+            self.worktree.keep.save(self.worktree.strays(), base_head)
 
     def warm_up(self) -> None:
-        """Sets up the base first, if this worktree does not have the kept paths yet."""
+        """Sets up the base first, unless the kept paths were made from it."""
         policy = self.branch.policy
-        if policy.setup and policy.keep and not self.worktree.keep.is_warm(policy):
-            self.set_up_base()
+        if policy.setup and policy.keep:
+            keep = self.worktree.keep
+            if not keep.is_warm(policy) or keep.made_from != self.branch.base_head:
+                self.set_up_base()
 
     def set_up_work(self, commit: str) -> None:
         """Sets up a commit that holds work. If the work broke the setup, the worker may mend it."""
@@ -180,6 +195,23 @@ class Tree(Resource):
     def unlock(self, outcome: Outcome) -> None:
         self.locked.release(reusable=outcome.evidence.cleanup.verdict is CleanupVerdict.CONFIRMED)
 
+    def _note_left_out(self, left_out: list[LeftOut]) -> None:
+        self.attempt.journal.saw_paths(left_out=left_out)
+        if named := [f"{each.path} ({each.why})" for each in left_out]:
+            self.attempt.log.note(f"not saved as they lay: {some_of(named)}")
+
+    def _outdated_by(self, commit: str) -> Callable[[str], bool] | None:
+        """Makes the test for a kept path that may hold something which this commit has removed."""
+        branch, keep = self.branch, self.worktree.keep
+        if not keep.is_warm(branch.policy) or (made_from := keep.made_from) == commit:
+            return None
+        if made_from != branch.base_head and not branch.mirror.has(made_from):
+            return lambda kept: True
+        changes = branch.mirror.changes(made_from, commit)
+        inputs = branch.reach(branch.policy.setup, made_from).mentioned
+        deleted = any(not change.new.exists for change in changes.values())
+        return outdated_by(list(changes), inputs, any_deleted=deleted)
+
     def _withheld(self, code: Code) -> str:
         """Explains which secrets the setup of this code was not given, if any."""
         repo = self.branch.settings
@@ -209,9 +241,18 @@ def check_out(branch: Branch, *, continuing: bool = True) -> Tree:
     """Returns a worktree that is set up and proven clean, ready for the worker.
 
     It holds the job's checkpoint, else what was pushed for the job to build on, else the base.
-    Without `continuing`, any checkpoint is passed over.
+    A command that is not `resumable` finds its own checkpoint only set aside. Without
+    `continuing`, any checkpoint is passed over.
     """
-    job, saved = branch.job, find_checkpoint(branch) if continuing else None
+    job, latest = branch.job, find_checkpoint(branch) if continuing else None
+    saved = branch.checkpoints.inherited(latest) if latest and job.restarts else latest
+    if saved and job.traits.publishes and (dropped := branch.dropped_from_base(saved)):
+        raise AttemptError(
+            ErrorKind.BROKEN_LINEAGE,
+            f"The saved work builds on {dropped[:12]}, which is no longer on {branch.base}. "
+            "Publishing it would bring that commit back. Submit the job again, or take the work "
+            "with `executor-ctl checkout`.",
+        )
     if job.traits.start is Start.BASE:
         if not saved and not branch.builds_on:
             require_expected_head(job, branch.base, branch.base_head)
@@ -220,7 +261,7 @@ def check_out(branch: Branch, *, continuing: bool = True) -> Tree:
     elif not branch.builds_on:
         message = f"{job.branch} has no checkpoint on this host and is not on the remote."
         raise AttemptError(ErrorKind.NOTHING_TO_RESUME, message)
-    tree = lock_tree(branch, saved)
+    tree = lock_tree(branch, saved, latest if latest != saved else None)
     commit = saved.commit if saved else tree.head
     branch.attempt.journal.saw(start_head=tree.head)
     if commit == branch.base_head:
@@ -230,22 +271,30 @@ def check_out(branch: Branch, *, continuing: bool = True) -> Tree:
     return tree
 
 
-def lock_tree(branch: Branch, saved: Checkpoint | None) -> Tree:
-    """Locks a worktree until the attempt closes, and leaves its files as they are."""
+def lock_tree(
+    branch: Branch, saved: Checkpoint | None, set_aside: Checkpoint | None = None
+) -> Tree:
+    """Locks a worktree until the attempt closes, and leaves its files as they are.
+
+    The worker continues `saved`. `set_aside` is a later checkpoint, which it can only read.
+    """
     attempt = branch.attempt
     # A secret that only the checks need should be missed before the work, not after it.
     read_secrets(attempt.secrets, branch.settings.secrets)
-    database = provide_database(attempt)
     owner = Owner(
         attempt=str(attempt.claim.lease),
         work=branch.checkpoints.work,
-        checkpoint=saved.commit if saved else None,
+        base_head=branch.base_head,
+        checkpoint=previous.commit if (previous := set_aside or saved) else None,
     )
     aside = {SET_ASIDE + name: id for name, id in saved.aside.items()} if saved else {}
+    preamble = Preamble(_origin(branch, saved), list(aside))
+    if set_aside:
+        preamble, aside[EARLIER_TRY] = Preamble(Origin.AFRESH, list(aside)), set_aside.commit
     tree = Tree(
         branch=branch,
-        database=database,
-        preamble=Preamble(_origin(branch, saved), list(aside)),
+        database=attempt.hold(Database(attempt)),
+        preamble=preamble,
         head=saved.head if saved else branch.builds_on or branch.base_head,
         aside=aside,
         locked=Pool(branch.mirror).acquire(owner, sandboxed=attempt.sandboxed),
@@ -272,6 +321,8 @@ def find_checkpoint(branch: Branch) -> Checkpoint | None:
 def _origin(branch: Branch, saved: Checkpoint | None) -> Origin:
     if saved:
         return Origin.CHECKPOINT
-    if branch.attempt.claim.saved and not branch.published_head:
+    if not branch.job.traits.can_be_resumed and branch.job.traits.publishes:
+        return Origin.FRESH  # A conflict's worker is told of its merge by its task.
+    if branch.attempt.claim.saved and not branch.published_head and not branch.job.restarts:
         return Origin.CHECKPOINT_ELSEWHERE
     return Origin.FRESH if branch.builds_on in (None, branch.base_head) else Origin.PUSHED

@@ -28,7 +28,7 @@ def run_checks(
     repository_checks: Sequence[Check] = (),
     *,
     head: str | None = None,
-    policy_digest: str | None = None,
+    waived: bool = False,
     tree_state: TreeState = dict,
     before: Mapping[str, object] | None = None,
 ) -> Verification:
@@ -36,11 +36,14 @@ def run_checks(
     checks = [*repository_checks, *attempt.job.checks]
     results = [
         CheckResult(
-            name=c.name, from_repository=at < len(repository_checks), deferred=c.defer_to_ci
+            name=c.name,
+            run=c.run,
+            from_repository=at < len(repository_checks),
+            deferred=c.defer_to_ci,
         )
         for at, c in enumerate(checks)
     ]
-    verification = Verification(tested_head=head, policy_digest=policy_digest, checks=results)
+    verification = Verification(tested_head=head, checks=results, waived=waived and not checks)
     attempt.journal.saw(verification=verification)  # It is filled in below, check by check.
     here = [pair for pair in zip(checks, results, strict=True) if not pair[1].deferred]
     if not here:

@@ -1,23 +1,28 @@
 """This module turns what a worker left into the commit that is verified and then published."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 
 from pathspec import GitIgnoreSpec
 
 from executor.attempt.programs import run_shell
-from executor.config.policy import POLICY_FILE
+from executor.config.policy import POLICY_FILE, in_both_forms
 from executor.model.errors import AttemptError, ErrorKind, some_of
+from executor.model.evidence import Omission
 from executor.model.pull_text import subject_of
 from executor.phases.checkout import Tree
 from executor.phases.repository import Branch
-from executor.phases.secret_scan import find_leaks
+from executor.phases.secret_scan import refuse_leaks
 from executor.sandbox.plan import Role
 from executor.workspace import features, gitmodules, lfs
 from executor.workspace.commits import Committer
 from executor.workspace.worktree.snapshot import Snapshot
 
+UNSTORABLE = {
+    Omission.REFUSED_NAME: "Git refuses these names, so the work was saved without them",
+    Omission.ATTRIBUTES: "Git cannot convert these files as .gitattributes asks",
+}
 POLICY_PATHS = re.compile(rf"{re.escape(POLICY_FILE)}\Z|\.executor/")
 
 
@@ -28,6 +33,7 @@ def commit_work(tree: Tree) -> str:
     if snapshot.unfinished:
         message = f"The worker exited with a {snapshot.unfinished} half done."
         raise AttemptError(ErrorKind.WORKER_FAILED, message)
+    refuse_unstorable(snapshot)
     fork_point = _prove_lineage(tree, snapshot.head)
     if not (changed := mirror.changed_paths(fork_point, snapshot.tree)):
         raise AttemptError(ErrorKind.NO_CHANGE)
@@ -49,15 +55,18 @@ def commit_work(tree: Tree) -> str:
 def accept(branch: Branch, commit: str, fork_point: str) -> None:
     """Accepts a commit for verification.
 
-    Refuses it if it holds a secret, or needs objects that others could not fetch.
+    Refuses it if it would leak anything, or needs objects that others could not fetch.
     """
-    _refuse_unfetchable(branch, commit, fork_point)
-    if branch.attempt.secrets and (places := find_leaks(branch, commit)):
-        message = (
-            f"A secret is in {some_of(places)}. Take it out, and rewrite any commit that holds it: "
-            "a later commit that deletes it is not enough."
-        )
-        raise AttemptError(ErrorKind.SECRET_COMMITTED, message)
+    mirror, changes = branch.mirror, branch.mirror.changes(fork_point, commit)
+    filters = branch.filters
+    if any(path.endswith((features.ATTRIBUTES, gitmodules.FILE)) for path in changes):
+        filters = filters | features.notice(mirror, commit)
+    if gitmodules.FILE in changes or any(
+        c.new.mode == gitmodules.GITLINK for c in changes.values()
+    ):
+        branch.submodules.require_fetchable(mirror, commit, branch.base_head, fork_point)
+    lfs.require_objects(mirror, commit, branch.base_head)
+    refuse_leaks(branch, commit, filters)
     branch.checkpoints.keep_tested(commit)
     branch.attempt.journal.saw(end_head=commit)
 
@@ -69,14 +78,28 @@ def run_fixes(tree: Tree) -> None:
 
 
 def refuse_protected(
-    branch: Branch, paths: Iterable[str], fault: str = "were changed and must be put back"
+    branch: Branch, paths: Collection[str], fault: str = "were changed and must be put back"
 ) -> None:
-    """Raises if any of these paths is protected, or is part of the policy itself."""
+    """Raises if any of these paths is protected, is the policy's, or is outside `allowed_paths`."""
     spec = GitIgnoreSpec.from_lines(branch.policy.protected)
     if touched := sorted(p for p in paths if spec.match_file(p) or POLICY_PATHS.match(p)):
         raise AttemptError(
             ErrorKind.PROTECTED_PATH, f"Protected paths {fault}: {some_of(touched)}."
         )
+    if allowed := branch.job.allowed_paths:
+        spec = GitIgnoreSpec.from_lines(in_both_forms(allowed))
+        if outside := sorted(path for path in paths if not spec.match_file(path)):
+            message = (
+                f"Paths outside allowed_paths ({some_of(allowed)}) {fault}: {some_of(outside)}."
+            )
+            raise AttemptError(ErrorKind.PROTECTED_PATH, message)
+
+
+def refuse_unstorable(snapshot: Snapshot) -> None:
+    """Raises if git could not store a file, since the rest may mean nothing without it."""
+    for why, cause in UNSTORABLE.items():
+        if paths := [each.path for each in snapshot.left_out if each.why is why]:
+            raise AttemptError(ErrorKind.UNSTORABLE, f"{cause}: {some_of(paths)}.")
 
 
 def _message(branch: Branch) -> str:
@@ -91,7 +114,7 @@ def _fix_and_save(tree: Tree) -> Snapshot:
     branch = tree.branch
     if not branch.policy.fix:
         return tree.save()
-    untouched = tree.locked.snapshot()
+    untouched = tree.snapshot()
     fork_point = branch.mirror.merge_base(branch.base_head, untouched.head) or branch.base_head
     if untouched.unfinished or untouched.tree == branch.mirror.tree_of(fork_point):
         return tree.save(untouched)
@@ -111,12 +134,3 @@ def _prove_lineage(tree: Tree, head: str) -> str:
         return fork_point
     message = f"The worker's HEAD, {head}, does not build on {floor or base_head}."
     raise AttemptError(ErrorKind.BROKEN_LINEAGE, message)
-
-
-def _refuse_unfetchable(branch: Branch, commit: str, fork: str) -> None:
-    modes = branch.mirror.changed_modes(fork, commit)
-    if any(path.endswith((features.ATTRIBUTES, gitmodules.FILE)) for path in modes):
-        features.notice(branch.mirror, commit)
-    if gitmodules.FILE in modes or gitmodules.GITLINK in modes.values():
-        branch.submodules.require_fetchable(branch.mirror, commit, branch.base_head, fork)
-    lfs.require_objects(branch.mirror, commit, branch.base_head)

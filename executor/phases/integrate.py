@@ -9,10 +9,9 @@ from functools import cached_property
 
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.phases.checkout import Tree, find_checkpoint, lock_tree
-from executor.phases.commit import accept, refuse_protected, run_fixes
+from executor.phases.commit import accept, refuse_protected, refuse_unstorable, run_fixes
 from executor.phases.repository import Branch
 from executor.phases.verify import Verified, adopt, earlier_proof, verify
-from executor.phases.worker.preamble import EARLIER_TRY, Origin, Preamble
 from executor.workspace.commits import EXECUTOR, Commit, Committer, list_commits
 from executor.workspace.merging import Merge, Merger
 from executor.workspace.worktree.snapshot import Snapshot
@@ -28,9 +27,7 @@ def integrated_earlier(branch: Branch) -> Verified | None:
         return None
     if not (proof := earlier_proof(branch)) or not proof.holds_for(branch):
         return None
-    adopt(branch, proof)
-    branch.attempt.journal.saw(start_head=earlier.start_head)
-    return proof
+    return adopt(branch, proof)
 
 
 class Integration:
@@ -117,9 +114,14 @@ class Integration:
         tree.set_up_work(merged)
         tree.worktree.enter(merge)
         tree.work(conflicts=merge.conflicts, complaints=merge.complaints, **material)
-        snapshot = tree.locked.snapshot()
+        snapshot = tree.snapshot()
         _require_still_merging(merge, snapshot)
         _require_resolved(tree, merge, snapshot.tree)
+        edited = set(mirror.changed_paths(merge.tree, snapshot.tree))
+        branch.attempt.journal.saw_paths(
+            edited_beyond_conflicts=sorted(edited - {*merge.conflicts})
+        )
+        refuse_unstorable(snapshot)
         run_fixes(tree)
         resolved = tree.save(None if branch.policy.fix else snapshot).tree
         refuse_protected(branch, mirror.changed_paths(merge.tree, resolved))
@@ -128,11 +130,7 @@ class Integration:
     @cached_property
     def _tree(self) -> Tree:
         """Locks the worktree. Earlier edits were made to another merge, so they are set aside."""
-        saved = find_checkpoint(self._branch)
-        tree = lock_tree(self._branch, saved)
-        if not saved:
-            return replace(tree, preamble=Preamble())
-        return replace(tree, preamble=Preamble(Origin.AFRESH), aside={EARLIER_TRY: saved.commit})
+        return lock_tree(self._branch, None, set_aside=find_checkpoint(self._branch))
 
 
 def _require_resolvable(branch: Branch, merge: Merge) -> None:

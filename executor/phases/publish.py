@@ -77,22 +77,21 @@ def _write(
 ) -> Pull:
     attempt, job, verification = branch.attempt, branch.job, verified.verification
     claim, redact = attempt.claim, attempt.secrets.redact
-    section = redact(
-        pull_text.evidence_section(
-            claim.lease.job_id, job, verification, attempt.journal.agent, claim.spent
-        )
-    )
+    evidence = replace(attempt.journal.outcome.evidence, verification=verification)
+    section = redact(pull_text.evidence_section(claim.lease.job_id, job, evidence, claim.spent))
     if pull:
-        return forge.update_pull(pull.number, body=pull_text.with_section(pull.body, section))
+        body = pull_text.with_warning(pull_text.with_section(pull.body, section), verification)
+        return forge.update_pull(pull.number, body=body)
     job = replace(
         job, prompt=job.prompt and redact(job.prompt), ticket=job.ticket and redact(job.ticket)
     )
+    is_unchecked = verification.verdict is Verdict.NOT_DECLARED and not verification.waived
     return forge.open_pull(
         branch=publication.branch,
         base=publication.base,
         title=pull_text.subject_of(job)[0],
-        body=pull_text.new_body(job, section),
-        draft=verification.verdict is Verdict.NOT_DECLARED,
+        body=pull_text.with_warning(pull_text.new_body(job, section), verification),
+        draft=is_unchecked or bool(verification.needs_approval),
     )
 
 

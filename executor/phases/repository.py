@@ -1,9 +1,11 @@
 """This module fetches a job's repository, reads its policy, and reserves the job's branch."""
 
 import hashlib
+import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import msgspec
 
@@ -19,8 +21,9 @@ from executor.model.outcome import Outcome
 from executor.phases.forge import require_forge
 from executor.phases.worker.agent import admit_agent
 from executor.phases.worker.launch import worker_deadline
+from executor.project.commands import Reach
 from executor.workspace import features
-from executor.workspace.checkpoints import Checkpoints
+from executor.workspace.checkpoints import Checkpoint, Checkpoints
 from executor.workspace.commits import Author, configured_author
 from executor.workspace.git import git_credentials
 from executor.workspace.mirror import Mirror
@@ -48,11 +51,12 @@ class Branch:
     checkpoints: Checkpoints
     submodules: Submodules
     worker_deadline: float
+    filters: set[str]  # Those that the base or the pushed head names in its attributes.
 
     @property
     def checks(self) -> list[Check]:
         """Lists the repository's checks and then the job's."""
-        return [*self.policy.checks, *self.job.checks]
+        return [*(self.policy.checks or ()), *self.job.checks]
 
     @property
     def policy_digest(self) -> str:
@@ -82,8 +86,13 @@ class Branch:
     @property
     def builds_on(self) -> str | None:
         """Returns the pushed commit that the work must contain. None starts it from the base."""
-        replaces_branch = self.job.traits.start is Start.BASE and not self.pushed_by_this_job
-        return None if replaces_branch else self.pushed_head
+        is_from_base = self.job.traits.start is Start.BASE
+        if not self.pushed_by_this_job:
+            return None if is_from_base else self.pushed_head
+        if not self.job.restarts:
+            return self.pushed_head
+        # The job's own push is replaced, or its command would run on its own output.
+        return None if is_from_base or not self.earlier else self.earlier.start_head
 
     @cached_property
     def published_head(self) -> str | None:
@@ -97,6 +106,29 @@ class Branch:
         tested, pushed = evidence.verification.tested_head, self.pushed_head
         arrived = tested and pushed and mirror.has(tested) and mirror.descends(pushed, tested)
         return tested if arrived else None
+
+    def reach(self, commands: list[str], commit: str) -> Reach:
+        """Follows commands through the scripts of a commit."""
+        return Reach(commands, partial(self._read_script, commit))
+
+    @cached_property
+    def _read_script(self) -> Callable[[str, str], str | None]:
+        @cache
+        def read(commit: str, path: str) -> str | None:
+            content = None if "\n" in path else self.mirror.read_file(commit, path)
+            return None if content is None else os.fsdecode(content)
+
+        return read
+
+    def dropped_from_base(self, checkpoint: Checkpoint) -> str | None:
+        """Returns a commit that saved work builds on, if it has since been pushed off the base."""
+        fork, saved = checkpoint.fork, self.attempt.claim.saved
+        # A checkpoint of version 0.1.0 does not say, but the evidence of its attempt may.
+        old_base = saved.outcome.evidence.base_head if saved and saved.outcome else None
+        if not fork and old_base and self.mirror.has(old_base):
+            fork = self.mirror.merge_base(old_base, checkpoint.head)
+        heads = filter(None, [self.base_head, self.builds_on])
+        return fork if fork and not any(self.mirror.descends(h, fork) for h in heads) else None
 
     def require_built_on(self, work: str) -> None:
         """Refuses saved work that lacks commits which are on the remote's branch."""
@@ -141,9 +173,9 @@ def fetch_branch(attempt: Attempt, job: Job) -> Branch:
         message = f"{job.branch} is the base or the default branch. Work is published beside it."
         raise AttemptError(ErrorKind.INVALID_JOB, message)
     policy = _read_policy(mirror, base, base_head).overridden_by(settings)
-    features.notice(mirror, *filter(None, [base_head, pushed_head]))
+    filters = features.notice(mirror, *filter(None, [base_head, pushed_head]))
     author = configured_author(mirror, settings)
-    checks = [*policy.checks, *job.checks] if job.traits.runs_checks else []
+    checks = [*(policy.checks or ()), *job.checks] if job.traits.runs_checks else []
     return Branch(
         attempt=attempt,
         job=job,
@@ -157,6 +189,7 @@ def fetch_branch(attempt: Attempt, job: Job) -> Branch:
         author=author,
         submodules=Submodules(author),
         checkpoints=Checkpoints(mirror, attempt.claim.work_name),
+        filters=filters,
         worker_deadline=worker_deadline(attempt, checks),
     )
 

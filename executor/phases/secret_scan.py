@@ -1,4 +1,4 @@
-"""This module finds known secrets in all that a push would send, not just in its last tree."""
+"""This module keeps secrets out of all that a push would send, not just out of its last tree."""
 
 import mmap
 import os
@@ -6,12 +6,35 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.phases.repository import Branch
 from executor.secrets.finder import Finder
 from executor.workspace import lfs
+from executor.workspace.filters import find_unfiltered
 
 
-def find_leaks(branch: Branch, commit: str) -> list[str]:
+def refuse_leaks(branch: Branch, commit: str, filters: set[str]) -> None:
+    """Refuses a commit with a secret, or with a file that skipped one of these git filters."""
+    advice = "and rewrite any commit that holds it: a later commit that deletes it is not enough."
+    if branch.attempt.secrets and (places := _find_secrets(branch, commit)):
+        message = f"A secret is in {some_of(places)}. Take it out, {advice}"
+        raise AttemptError(ErrorKind.SECRET_COMMITTED, message)
+    optional = branch.policy.optional_filters
+    if not filters.difference(["lfs"], optional):
+        return
+    published = list(filter(None, [branch.base_head, branch.pushed_head]))
+    index = branch.attempt.scratch.root / "index"
+    if found := find_unfiltered(branch.mirror, commit, published, optional, index):
+        named = some_of([f"{path} (filter={name})" for path, name in sorted(found.items())])
+        raise AttemptError(
+            ErrorKind.UNSTORABLE,
+            f"The executor runs no git filter but LFS, so these would be stored unfiltered: "
+            f"{named}. Undo each change, {advice} A filter that may be skipped goes in the "
+            "policy's `optional_filters`.",
+        )
+
+
+def _find_secrets(branch: Branch, commit: str) -> list[str]:
     """Lists the places that hold a secret, unless the remote already has it at that path."""
     attempt = branch.attempt
     finder, git = attempt.secrets.finder(certain=True), branch.mirror.git

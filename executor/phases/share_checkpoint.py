@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from executor.attempt.attempt import Attempt, Resource
-from executor.model.errors import AttemptError, ErrorKind, some_of
+from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
 from executor.model.outcome import Outcome
 from executor.phases.repository import Branch
-from executor.phases.secret_scan import find_leaks
+from executor.phases.secret_scan import refuse_leaks
 from executor.process.clock import NEVER, now
-from executor.workspace import lfs
+from executor.workspace import features, lfs
 from executor.workspace.shared_checkpoints import SharedCheckpoint, peek_at_head
 from executor.workspace.worktree.pool import LockedWorktree
 from executor.workspace.worktree.snapshot import snapshot_of_commit
@@ -60,8 +60,7 @@ class _RemoteCopy(Resource):
 
     def put(self, commit: str) -> None:
         branch = self.branch
-        if branch.attempt.secrets and (leaks := find_leaks(branch, commit)):
-            raise AttemptError(ErrorKind.SECRET_COMMITTED, f"there is a secret in {some_of(leaks)}")
+        refuse_leaks(branch, commit, branch.filters | features.notice(branch.mirror, commit))
         lfs.upload(branch.mirror, commit, branch.base_head)
         self.shared.put(commit, branch.attempt.link.confirm_lease)
 
@@ -99,8 +98,8 @@ class _CommitWatcher:
 
     def _send(self, head: str) -> None:
         snapshot = snapshot_of_commit(self._locked.worktree, head)
-        checkpoints = self._copy.branch.checkpoints
-        self._copy.put(checkpoints.commit(snapshot, self._locked.owner.checkpoint))
+        checkpoints, owner = self._copy.branch.checkpoints, self._locked.owner
+        self._copy.put(checkpoints.commit(snapshot, owner.checkpoint, owner.base_head))
 
 
 def _shared(branch: Branch) -> SharedCheckpoint | None:

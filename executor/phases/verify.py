@@ -2,18 +2,20 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from executor.attempt.programs import run_shell
-from executor.model.errors import AttemptError, ErrorKind
+from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CheckResult, Phase, Verification
 from executor.model.job_type import Start
 from executor.phases.checkout import Tree, lock_tree
 from executor.phases.checks import ChecksFailed, run_checks
 from executor.phases.commit import accept, refuse_protected
+from executor.phases.cross_check import cross_check
 from executor.phases.repository import Branch
 from executor.sandbox.plan import Role
+from executor.workspace.checkpoints import Checkpoint
 from executor.workspace.worktree.tree import Worktree
 
 
@@ -35,17 +37,27 @@ class Verified:
 
 def verify(tree: Tree, commit: str) -> Verified:
     """Runs the checks. They see the commit and what setup makes of it, and no more of the work."""
+    branch = tree.branch
     tree.attempt.journal.enter(Phase.VERIFY)
-    if _any_runs_here(tree.branch):
+    if _any_runs_here(branch):
         tree.warm_up()
         tree.reset_to(commit, commit)
         tree.set_up()
     try:
-        return Verified(commit, _run_checks(tree, commit, before={"HEAD": commit}))
-    except ChecksFailed as failure:
-        if tree.branch.job.agent:
-            _blame_base_if_red(tree, failure.results)
+        verification = _run_checks(tree, commit, before={"HEAD": commit})
+    except AttemptError as error:
+        if branch.job.agent and isinstance(error, ChecksFailed):
+            _blame_base_if_red(tree, error.results)
+        elif branch.job.agent and error.kind is ErrorKind.STALE_EVIDENCE:
+            _blame_base_if_rewritten(tree)
         raise
+    _mark_flaky(branch, commit, verification.checks)
+    # The digest comes last, so that an attempt that ends before this point leaves no proof.
+    verification = replace(
+        cross_check(tree, commit, verification), policy_digest=branch.policy_digest
+    )
+    tree.attempt.journal.saw(verification=verification)
+    return Verified(commit, verification)
 
 
 def verify_as_left(tree: Tree) -> None:
@@ -79,8 +91,12 @@ def earlier_proof(branch: Branch) -> Verified | None:
         and claim.saved.outcome.note != claim.note
     ):
         return None
-    commit = earlier.verification.tested_head
-    return Verified(commit, earlier.verification) if commit and branch.mirror.has(commit) else None
+    if not (commit := earlier.verification.tested_head) or not branch.mirror.has(commit):
+        return None
+    # The attempt's own evidence says which base the commit was verified on.
+    if branch.dropped_from_base(Checkpoint(commit, commit, {})):
+        return None
+    return Verified(commit, earlier.verification)
 
 
 def adopt(branch: Branch, proof: Verified) -> Verified:
@@ -108,7 +124,9 @@ def _take_over_work(branch: Branch, commit: str) -> None:
     """Reports the checkpoint and the result of the attempt that did the work."""
     journal, saved = branch.attempt.journal, branch.attempt.claim.saved
     assert saved and saved.outcome
-    journal.saw(checkpoint=saved.outcome.evidence.checkpoint, start_head=commit, end_head=commit)
+    seen = saved.outcome.evidence
+    journal.saw(checkpoint=seen.checkpoint, start_head=seen.start_head, end_head=commit)
+    journal.saw_paths(left_out=seen.left_out, edited_beyond_conflicts=seen.edited_beyond_conflicts)
     journal.set_result(dict(saved.outcome.result))
 
 
@@ -116,9 +134,9 @@ def _run_checks(tree: Tree, head: str | None, before: dict[str, str] | None = No
     return run_checks(
         tree.attempt,
         tree.place,
-        tree.branch.policy.checks,
+        tree.branch.policy.checks or (),
         head=head,
-        policy_digest=tree.branch.policy_digest,
+        waived=tree.branch.policy.checks == [],
         tree_state=partial(_state, tree.worktree),
         before=before,
     )
@@ -145,7 +163,9 @@ def _blame_base_if_red(tree: Tree, results: list[CheckResult]) -> None:
     An agent would only spend its attempts on it. Each check is tried once for each base head.
     """
     branch = tree.branch
-    failed = [pair for pair in zip(branch.policy.checks, results, strict=False) if pair[1].failed]
+    failed = [
+        pair for pair in zip(branch.policy.checks or (), results, strict=False) if pair[1].failed
+    ]
     known_green = _green_on_this_base(branch)
     if any(check.name not in known_green for check, _ in failed):
         tree.reset_to(branch.base_head, branch.base_head)
@@ -162,6 +182,38 @@ def _blame_base_if_red(tree: Tree, results: list[CheckResult]) -> None:
                 f"The check `{check.name}` fails on {branch.base} too, at {branch.base_head[:12]}. "
                 "Mend it there and retry the job; its work is saved.",
             )
+
+
+def _blame_base_if_rewritten(tree: Tree) -> None:
+    """Parks the job if a check of the repository's rewrites tracked files on the base too."""
+    branch = tree.branch
+    if not (checks := [check for check in branch.policy.checks or () if not check.defer_to_ci]):
+        return
+    tree.reset_to(branch.base_head, branch.base_head)
+    tree.set_up()
+    heading = f"check on {branch.base}"
+    for check in checks:
+        run_shell(
+            tree.attempt, tree.place, Role.CHECK, check.run, timeout=check.timeout, heading=heading
+        )
+        if rewritten := tree.worktree.modified():
+            raise AttemptError(
+                ErrorKind.BASE_RED,
+                f"The check `{check.name}` rewrites {some_of(rewritten)} on {branch.base} too, "
+                "so no commit can be shown to pass it. Make it only report, or move it to `fix`, "
+                "and retry the job; its work is saved.",
+            )
+
+
+def _mark_flaky(branch: Branch, commit: str, results: list[CheckResult]) -> None:
+    """Marks each check that has now passed on the very files on which it last failed."""
+    before, mirror = branch.earlier and branch.earlier.verification, branch.mirror
+    if not before or not (failed := {check.run for check in before.checks if check.failed}):
+        return
+    head = before.tested_head
+    if head and mirror.has(head) and mirror.tree_of(head) == mirror.tree_of(commit):
+        for result in results:
+            result.flaky = result.passed and result.run in failed
 
 
 def _green_on_this_base(branch: Branch) -> set[str]:

@@ -10,16 +10,19 @@ from executor.workspace.mirror import Mirror
 ATTRIBUTES = ".gitattributes"
 
 
-def notice(mirror: Mirror, *commits: str) -> None:
-    """Makes the mirror's folder for each feature that any of these commits uses."""
+def notice(mirror: Mirror, *commits: str) -> set[str]:
+    """Makes the mirror's folder for each feature of these commits, and names their filters."""
     found = mirror.git(
-        *("grep", "-l", "-z", "-i", "-E", "--no-color", "--no-recurse-submodules"),
-        *("-e", r"^[^#]*[[:space:]]filter=lfs", "-e", r"^[[:space:]]*\[submodule", *commits),
-        *("--", gitmodules.FILE, f":(glob)**/{ATTRIBUTES}"),
+        *("grep", "-h", "-o", "-a", "-i", "-E", "--no-color", "--no-recurse-submodules"),
+        *("--no-line-number", "--no-column"),
+        *("-e", r"^[^#]*[[:space:]]filter=[^[:space:]]+", "-e", r"^[[:space:]]*\[submodule"),
+        *(*commits, "--", gitmodules.FILE, f":(glob)**/{ATTRIBUTES}"),
         ok=(0, 1),
-    ).fields
-    if any(name.endswith(gitmodules.FILE) for name in found):
+    ).text.split("\n")
+    filters = {line.rpartition("filter=")[2] for line in found if "filter=" in line}
+    if any(line and "filter=" not in line for line in found):
         mirror.modules.mkdir(exist_ok=True)
-    if any(name.endswith(ATTRIBUTES) for name in found):
+    if "lfs" in filters:
         lfs.require_installed()
         mirror.lfs_store.mkdir(exist_ok=True)
+    return filters

@@ -4,12 +4,14 @@ Work lives there, and only it meets keys.
 """
 
 import hashlib
+import os
 import re
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from executor.config.settings import repo_identity
 from executor.process import files
@@ -49,6 +51,36 @@ def folder_name(text: str) -> str:
     """Makes a name for a folder that is readable, short and unique to the text."""
     slug = re.sub(r"[^\w-]+", "-", text.rsplit("/", 1)[-1], flags=re.ASCII).strip("-")[:40]
     return f"{slug}-{hashlib.sha256(text.encode(errors='surrogateescape')).hexdigest()[:12]}"
+
+
+class Entry(NamedTuple):
+    """Holds what a tree has at one path."""
+
+    mode: str
+    id: str
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.mode.strip("0"))
+
+
+class Change(NamedTuple):
+    """Holds what two trees have at a path where they differ."""
+
+    old: Entry
+    new: Entry
+
+
+def parse_changes(fields: list[str]) -> Iterator[tuple[str, Change]]:
+    """Reads git's raw diff format, as printed with `-z --no-renames`."""
+    for row, path in zip(fields[::2], fields[1::2], strict=True):
+        old_mode, new_mode, old_id, new_id, _ = row.strip().removeprefix(":").split()
+        yield path, Change(Entry(old_mode, old_id), Entry(new_mode, new_id))
+
+
+def index_info(entries: Mapping[str, Entry]) -> bytes:
+    """Writes entries for `git update-index -z --index-info`. One that does not exist is removed."""
+    return os.fsencode("".join(f"{mode} {id}\t{path}\0" for path, (mode, id) in entries.items()))
 
 
 class Mirror:
@@ -120,20 +152,30 @@ class Mirror:
         return self.git("merge-base", one, other, ok=(0, 1)).text or None
 
     def changed_paths(self, old: str, new: str) -> list[str]:
-        return list(self.changed_modes(old, new))
+        return list(self.changes(old, new))
 
-    def changed_modes(self, old: str, new: str) -> dict[str, str]:
-        """Returns the new mode of each changed path."""
+    def changes(self, old: str, new: str) -> dict[str, Change]:
+        """Compares two commits or trees, by path."""
         diff = ("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none")
-        fields = self.git(*diff, old, new).fields
-        return {path: row.split()[1] for row, path in zip(fields[::2], fields[1::2], strict=True)}
+        return {} if old == new else dict(parse_changes(self.git(*diff, old, new).fields))
+
+    def tree_with(self, commit: str, entries: Mapping[str, Entry], index: Path) -> str:
+        """Makes the tree of a commit with these entries replaced. `index` is a scratch file."""
+        index.with_suffix(".lock").unlink(missing_ok=True)
+        git = self.git.using(GIT_INDEX_FILE=index)
+        git("read-tree", commit)
+        git("update-index", "-z", "--index-info", stdin=index_info(entries))
+        return git("write-tree").text
+
+    def write_blob(self, content: bytes) -> str:
+        return self.git("hash-object", "-w", "--no-filters", "--stdin", stdin=content).text
 
     def read_file(self, commit: str, path: str) -> bytes | None:
         """Reads a file of a commit, following links inside it. Returns None if there is none."""
-        request = f"{commit}:{path}\n".encode()
+        request = os.fsencode(f"{commit}:{path}\n")
         answer = self.git("cat-file", "--batch", "--follow-symlinks", stdin=request).data
         header, _, content = answer.partition(b"\n")
-        return None if header.endswith(b" missing") else content[:-1]
+        return None if header.endswith(b" missing") or b" tree " in header else content[:-1]
 
     def receive(self, pack: Path) -> None:
         """Takes in a pack of objects from a worktree. Each is hashed afresh and checked."""

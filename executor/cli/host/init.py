@@ -100,7 +100,7 @@ def _write_policy(root: Path) -> None:
     click.echo(f"Wrote {file}")
     for command in policy.setup:
         click.echo(f"  setup       {command}")
-    for check in policy.checks:
+    for check in policy.checks or ():
         click.echo(f"  check       {check.run}")
     if not policy.checks:
         click.echo("  No checks were found. Add yours, or work is pushed unchecked.")

@@ -43,7 +43,7 @@ setup = {setup}
 keep = {keep}
 
 # A commit is pushed only if all of these pass on it.
-checks = {checks}
+{checks}
 
 # Formatters, run before the executor commits.
 fix = []
@@ -66,8 +66,10 @@ def repo_table(name: str, url: str) -> str:
 
 def policy_text(policy: Policy) -> str:
     """Returns a `.executor.toml` with the policy's setup, kept paths and checks."""
-    checks = [check.run for check in policy.checks]
-    return POLICY.format(setup=_toml(policy.setup), keep=_toml(policy.keep), checks=_toml(checks))
+    checks = [check.run for check in policy.checks or ()]
+    # An empty list would say that the repository has no checks on purpose.
+    line = f"checks = {_toml(checks)}" if checks else '# checks = ["make test"]'
+    return POLICY.format(setup=_toml(policy.setup), keep=_toml(policy.keep), checks=line)
 
 
 def _toml(value: str | list[str]) -> str:

@@ -9,8 +9,7 @@ import os
 import secrets
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -34,49 +33,50 @@ ADMIN = (sys.executable, "-P", "-m", "executor.phases.database")
 Transport = Callable[[bytes], bytes]  # Asks the admin's program. It returns b"" on a timeout.
 
 
-@dataclass(frozen=True)
-class Database:
-    """Holds what a job's programs need in order to reach their database."""
+class Database(Resource):
+    """Gives an attempt its database. With none configured, the usual variable leads nowhere."""
 
-    variables: dict[str, str]
-    paths: Sequence[Path] = ()  # Of the host: the server's socket and certificate.
+    def __init__(self, attempt: Attempt) -> None:
+        self.variables = {} if USUAL_VARIABLE in attempt.job.env else {USUAL_VARIABLE: NOWHERE}
+        self.paths: list[Path] = []  # Of the host: the server's socket and certificate.
+        self._attempt, self._settings = attempt, attempt.repo.database
+        self._name = ""
 
-
-@dataclass(frozen=True)
-class _Dropper(Resource):
-    attempt: Attempt
-    request: Drop
+    def renew(self) -> None:
+        """Makes the database anew and empty, in place of any that the attempt has used so far."""
+        attempt, settings = self._attempt, self._settings
+        if settings is None:
+            return
+        is_first, password = not self._name, secrets.token_hex(24)
+        self._name = name_prefix(attempt.home) + _suffix(str(attempt.claim.lease))
+        attempt.secrets.add(password)
+        request = Create(settings.admin_url_file, self._name, password)
+        try:
+            access = _ask(request, partial(_under_scope, attempt)).access
+        except ConnectionError as error:
+            message = f"The job's database could not be made. {error}"
+            raise AttemptError(ErrorKind.DATABASE_UNAVAILABLE, message) from error
+        assert access
+        if access.admin_password:
+            attempt.secrets.add(access.admin_password)
+        if access.admin_is_open and is_first:
+            attempt.log.note(
+                "the database server asks its admin for no password, so nor would a job"
+            )
+        self.variables[settings.variable], self.paths = access.url, list(map(Path, access.paths))
 
     def drop(self) -> None:
         """Drops the database. A failure here takes nothing from the job's result."""
-        attempt, request = self.attempt, self.request
+        attempt = self._attempt
+        if not (self._settings and self._name):
+            return
         try:
             with attempt.scope.shielded(TIMEOUT_AFTER_STOP):
-                _ask(request, partial(_under_scope, attempt))
+                _ask(
+                    Drop(self._settings.admin_url_file, self._name), partial(_under_scope, attempt)
+                )
         except (AttemptError, OSError) as error:
-            attempt.log.note(f"housekeeping will drop any database {request.name}: {error}")
-
-
-def provide_database(attempt: Attempt) -> Database:
-    """Makes the attempt's database. With none configured, the usual variable leads nowhere."""
-    variables = {} if USUAL_VARIABLE in attempt.job.env else {USUAL_VARIABLE: NOWHERE}
-    if (database := attempt.repo.database) is None:
-        return Database(variables)
-    file, password = database.admin_url_file, secrets.token_hex(24)
-    name = name_prefix(attempt.home) + _suffix(str(attempt.claim.lease))
-    attempt.secrets.add(password)
-    attempt.hold(_Dropper(attempt, Drop(file, name)))
-    try:
-        access = _ask(Create(file, name, password), partial(_under_scope, attempt)).access
-    except ConnectionError as error:
-        message = f"The job's database could not be made. {error}"
-        raise AttemptError(ErrorKind.DATABASE_UNAVAILABLE, message) from error
-    assert access
-    if access.admin_password:
-        attempt.secrets.add(access.admin_password)
-    if access.admin_is_open:
-        attempt.log.note("the database server asks its admin for no password, so nor would a job")
-    return Database(variables | {database.variable: access.url}, list(map(Path, access.paths)))
+            attempt.log.note(f"housekeeping will drop any database {self._name}: {error}")
 
 
 def drop_for(settings: Settings, record: Record) -> None:

@@ -25,7 +25,7 @@ class Origin(Enum):
         "continuing from what was pushed."
     )
     AFRESH = (
-        "This merge was tried before, and has been started afresh. The files as that try left "
+        "This work was tried before, and has been started afresh. The files as that try left "
         f"them are in the commit {EARLIER_TRY}: take from it what is still right."
     )
 

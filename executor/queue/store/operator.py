@@ -55,6 +55,7 @@ def queue_follow_ups(tx: Transaction, parent_id: int, parent: Job, follow_ups: l
             parent,
             after=[],
             recurring=None,
+            allow_no_change=False,
             **{name: getattr(job, name) for name in HOST_MAY_CHOOSE},
         )
         for job in follow_ups[:MOST_FOLLOW_UPS]

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 
 import msgspec
@@ -30,11 +30,35 @@ class Keep:
         self._copy = root / "keep"
         self._manifest = root / "keep.manifest"
         self._recipe = root / "keep.recipe"
+        self._made_from = root / "keep.commit"
         self._patterns: list[str] = []
 
     def is_warm(self, policy: Policy) -> bool:
         """Says whether the copy was made by this policy's setup."""
-        return self._manifest.exists() and self._recipe.read_bytes() == _recipe(policy)
+        is_whole = self._manifest.exists() and self._made_from.exists()
+        return is_whole and self._recipe.read_bytes() == _recipe(policy)
+
+    @property
+    def made_from(self) -> str:
+        """Returns the commit that setup made a warm copy from."""
+        return self._made_from.read_text()
+
+    def select(self, is_outdated: Callable[[str], bool]) -> set[str]:
+        """Returns the entries at and below each kept path for which `is_outdated` holds."""
+        spec, selected = GitIgnoreSpec.from_lines(self._patterns), set[str]()
+        kept: dict[str, bool] = {}  # Whether each kept folder is outdated.
+        for name, fingerprint in sorted(self._read_manifest().items()):
+            verdict = kept.get(os.path.dirname(name))
+            if verdict is None and spec.match_file(f"{name}/" if fingerprint == FOLDER else name):
+                verdict = is_outdated(name)
+            if verdict is not None:
+                kept[name] = verdict
+            if verdict:
+                selected.add(name)
+        return selected
+
+    def made_by_setup(self) -> Container[str]:
+        return self._read_manifest()
 
     def follow(self, policy: Policy) -> None:
         """Forgets what another policy kept, which is then removed with the other strays."""
@@ -43,7 +67,7 @@ class Keep:
             self._manifest.unlink(missing_ok=True)
             self._recipe.write_bytes(_recipe(policy))
 
-    def save(self, strays: Iterable[str]) -> None:
+    def save(self, strays: Iterable[str], commit: str) -> None:
         """Copies the kept paths as they are now, and trusts them from here on."""
         known, current = self._take_manifest(), self._matching(self._list(strays))
         if not known:
@@ -55,23 +79,26 @@ class Keep:
         for name in sorted(current):
             if current[name] != known.get(name):
                 files.copy_entry(self._tree / name, self._copy / name)
+        self._made_from.write_text(commit)
         self._write_manifest(current)
 
-    def remove_all_else(self, strays: Iterable[str]) -> None:
-        """Removes every stray that is not kept, or that a job has touched."""
+    def remove_all_else(self, strays: Iterable[str], outdated: Container[str]) -> None:
+        """Removes every stray that is not kept, is outdated, or that a job has touched."""
         known = self._read_manifest()
         for stray in strays:
-            if stray not in known:
+            if stray not in known or stray in outdated:
                 files.remove(self._tree / stray)
                 continue
             for name, fingerprint in self._list([stray]).items():
-                if known.get(name) != fingerprint and self._is_reached_directly(name):
+                is_fit = known.get(name) == fingerprint and name not in outdated
+                if not is_fit and self._is_reached_directly(name):
                     files.remove(self._tree / name)
 
-    def restore(self) -> None:
+    def restore(self, outdated: Container[str]) -> None:
         """Puts back what is missing. A path that the commit itself holds is left to it."""
         known = self._read_manifest()
-        missing = [name for name in sorted(known) if not os.path.lexists(f"{self._tree}/{name}")]
+        wanted = (name for name in sorted(known) if name not in outdated)
+        missing = [name for name in wanted if not os.path.lexists(f"{self._tree}/{name}")]
         for name in missing:
             if self._is_reached_directly(name):
                 files.copy_entry(self._copy / name, self._tree / name)

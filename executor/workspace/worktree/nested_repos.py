@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from executor.workspace import gitmodules
@@ -38,17 +38,14 @@ def settle_gitlinks(
     ]
     entries += (f"{GITLINK} {commit}\t{path}" for path, commit in links.items())
     if entries:
-        git("update-index", "-z", "--index-info", stdin=_listed(entries))
-    assume_unchanged(git, list(links))
+        git("update-index", "-z", "--index-info", stdin=listed(entries))
+    if links:
+        git("update-index", "--assume-unchanged", "-z", "--stdin", stdin=listed(links))
     return links
 
 
-def assume_unchanged(git: Git, names: list[str]) -> None:
-    if names:
-        git("update-index", "--assume-unchanged", "-z", "--stdin", stdin=_listed(names))
-
-
-def _listed(entries: list[str]) -> bytes:
+def listed(entries: Iterable[str]) -> bytes:
+    """Joins entries as git reads them with `-z`."""
     return os.fsencode("".join(f"{entry}\0" for entry in entries))
 
 

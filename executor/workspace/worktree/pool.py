@@ -32,6 +32,7 @@ class Owner:
 
     attempt: str
     work: str
+    base_head: str | None = None
     unsaved_since: str | None = None  # The worker's first HEAD, from launch until the checkpoint.
     checkpoint: str | None = None  # The one that this attempt continues from, or has made.
 
@@ -55,7 +56,7 @@ class LockedWorktree:
     def save(self, snapshot: Snapshot) -> Checkpoint:
         """Makes a snapshot the job's checkpoint, and notes that the work is saved."""
         checkpoints = Checkpoints(self.worktree.mirror, self.owner.work)
-        saved = checkpoints.save(snapshot, self.owner.checkpoint)
+        saved = checkpoints.save(snapshot, self.owner.checkpoint, self.owner.base_head)
         self.record(replace(self.owner, unsaved_since=None, checkpoint=saved.commit), durably=True)
         return saved
 

@@ -5,20 +5,17 @@ import shutil
 import stat
 from dataclasses import dataclass, field
 
+from executor.model.evidence import LeftOut
 from executor.process import files
 from executor.workspace import lfs
 from executor.workspace.commits import EXECUTOR, Committer
 from executor.workspace.git import Git, GitError
-from executor.workspace.gitmodules import GITLINK
 from executor.workspace.worktree.gitdir import remove_traps
-from executor.workspace.worktree.nested_repos import assume_unchanged, settle_gitlinks
-from executor.workspace.worktree.tree import ENV_FILE, Worktree
+from executor.workspace.worktree.staging import stage_work
+from executor.workspace.worktree.tree import Worktree
 from executor.workspace.worktree.unfinished_work import find_loose_ends, undo_rebase
 
 EDITS_MESSAGE = "Uncommitted edits in a submodule\n"
-INVALID_PATH = re.compile(
-    r"error: invalid path '(.*?)'\nerror: unable to add '\1' to index\n", re.DOTALL
-)
 MALFORMED = re.compile(r"invalid path|fsck error")
 
 
@@ -30,7 +27,7 @@ class Snapshot:
     tree: str  # Every tracked and untracked file, committed or not.
     aside: dict[str, str] = field(default_factory=dict)  # Commits that `head` does not lead to.
     unfinished: str | None = None  # A merge or the like that was left half done.
-    left_out: list[str] = field(default_factory=list)  # Files whose names git refuses.
+    left_out: list[LeftOut] = field(default_factory=list)
 
 
 def take_snapshot(worktree: Worktree, start_head: str) -> Snapshot:
@@ -100,24 +97,13 @@ def _capture(worktree: Worktree, head: str) -> Snapshot:
     # What a merge brings in is tracked, even if it is ignored or named like `.env`.
     if head != worktree.commit and not worktree.is_merging:
         git("read-tree", "--reset", head)
-    _remove_uncommittable(worktree, git)
-    _spare_verbatim(worktree, git)
-    left_out = _add_all(git)
+    modules = {path: _save_module(module) for path, module in worktree.modules.items()}
+    left_out = stage_work(worktree, git, modules)
     lfs.collect(worktree.mirror, worktree.own_git)
     tree = git("write-tree").text
     _send(worktree, git, head, tree)
     files.remove(staging)
     return Snapshot(head, tree, left_out=left_out)
-
-
-def _add_all(git: Git) -> list[str]:
-    """Adds all files, and returns the names that git refuses as they could be taken for `.git`."""
-    added = git("add", "--all", "--ignore-errors", config={"core.protectHFS": "true"}, ok=(0, 1))
-    refused, rest = INVALID_PATH.findall(added.errors), INVALID_PATH.sub("", added.errors)
-    # Of a folder that it cannot enter, git only warns.
-    if "Permission denied" in rest or (added.code and ("error:" in rest or not refused)):
-        raise GitError("add", added.errors)
-    return refused
 
 
 def _send(worktree: Worktree, git: Git, *objects: str) -> None:
@@ -139,48 +125,6 @@ def _can_read(worktree: Worktree, head: str) -> bool:
     return not git(
         "rev-list", "--quiet", "--objects", head, f"^{worktree.commit}", ok=(0, 128)
     ).code
-
-
-def _remove_uncommittable(worktree: Worktree, git: Git) -> None:
-    """Removes untracked `.env` files, and the `.git` of any repository that is no submodule."""
-    staged, untracked = _list_files(git)
-    known = {path: _save_module(module) for path, module in worktree.modules.items()}
-    if settle_gitlinks(worktree, git, staged, known) or staged:
-        untracked = _list_files(git)[1]
-    seen: set[str] = set()
-    while True:
-        for name in filter(ENV_FILE.search, untracked):
-            files.remove(worktree.tree / name.rstrip("/"))
-        nested = {name for name in untracked if name.endswith("/")} - seen
-        if not nested:
-            return
-        seen |= nested
-        for name in nested:
-            files.remove(worktree.tree / name / ".git")
-        untracked = _list_files(git)[1]
-
-
-def _list_files(git: Git) -> tuple[dict[str, str], list[str]]:
-    """Returns the index's gitlinks, and what is untracked.
-
-    Git lists a repository in place of a tracked file only as "killed".
-    """
-    rows = git("ls-files", "-z", "-t", "-s", "-o", "-k", "--exclude-standard").fields
-    links = (
-        row.split("\t", 1) for row in rows if row[0] not in "?K" and row.startswith(GITLINK, 2)
-    )
-    untracked = [row[2:] for row in rows if row[0] in "?K"]
-    return {path: entry.split()[2] for entry, path in links}, untracked
-
-
-def _spare_verbatim(worktree: Worktree, git: Git) -> None:
-    """Keeps `git add` from converting the line endings of files that the worker never changed."""
-    fields = git("diff-files", "-z").fields
-    entries = zip(fields[1::2], (entry[1:].split() for entry in fields[::2]), strict=True)
-    # A file behind a link counts as deleted, whatever lies at the link's end.
-    touched = ((name, entry) for name, entry in entries if entry[-1] == "M")
-    same = [name for name, (mode, _, blob, *_) in touched if worktree.is_verbatim(name, mode, blob)]
-    assume_unchanged(git, same)
 
 
 def _make_readable(worktree: Worktree) -> None:

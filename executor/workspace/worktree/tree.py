@@ -26,7 +26,10 @@ from executor.workspace.worktree import gitdir
 from executor.workspace.worktree.gitdir import is_storable
 from executor.workspace.worktree.keep import Keep
 
-ENV_FILE = re.compile(r"(^|/)\.env(\.[^/]*)?\Z")
+# Templates, such as `.env.example`, hold no secrets and are work like any other file.
+ENV_FILE = re.compile(
+    r"(^|/)\.env(\.[^/]*)?(?<!\.example)(?<!\.sample)(?<!\.template)(?<!\.dist)\Z"
+)
 READ_TIMEOUT = 10.0  # A worker can leave a named pipe where git expects a file.
 
 
@@ -89,8 +92,10 @@ class Worktree:
         steps = (self.tree / step for step in (*reversed(path.parents), path))
         return ".." not in path.parts and all(map(files.is_folder, steps))
 
-    def check_out(self, commit: str, policy: Policy) -> None:
-        """Makes the tree exactly the commit, plus the kept paths as setup left them.
+    def check_out(
+        self, commit: str, policy: Policy, is_outdated: Callable[[str], bool] | None
+    ) -> None:
+        """Makes the tree exactly the commit, plus the kept paths that are not outdated.
 
         Nothing ever refreshes the index, so git rewrites every file that has been touched since it
         last wrote it, even one that would hash the same. Submodules are left empty.
@@ -103,9 +108,10 @@ class Worktree:
         files.remove(self.worker_git)
         files.remove(self._modules)
         self.keep.follow(policy)
-        self.keep.remove_all_else(self.strays())
+        outdated = self.keep.select(is_outdated) if is_outdated else ()
+        self.keep.remove_all_else(self.strays(), outdated)
         self._write_files(commit, policy.keep)
-        self.keep.restore()
+        self.keep.restore(outdated)
         self._marker.write_text(commit)
 
     def fill(self, commit: str, keep: list[str]) -> None:
@@ -150,8 +156,27 @@ class Worktree:
 
     def unmerged(self) -> set[str]:
         """Lists the paths that the worker's index has as unmerged."""
-        entries = self._ask_worker_git("ls-files", "-z", "-u").split("\0")[:-1]
+        entries = (self._ask_worker_git("ls-files", "-z", "-u") or "").split("\0")[:-1]
         return {entry.partition("\t")[2] for entry in entries}
+
+    def staged(self) -> dict[str, str] | None:
+        """Returns the paths in the worker's index, each with its tag from `git ls-files -t`.
+
+        Returns None where the worker has not touched its index, or has wrecked it.
+        """
+        try:
+            theirs, ours = (self.worker_git / "index").lstat(), self.index.lstat()
+        except OSError:
+            return None
+        if (theirs.st_mtime_ns, theirs.st_size) == (ours.st_mtime_ns, ours.st_size):
+            return None
+        listing = self._ask_worker_git("ls-files", "-z", "-t")
+        return None if listing is None else {row[2:]: row[0] for row in listing.split("\0")[:-1]}
+
+    @property
+    def keep_patterns(self) -> list[str]:
+        """Returns the `keep` patterns that the tree was checked out with."""
+        return os.fsdecode((self.own_git / "info/exclude").read_bytes()).split("\n")
 
     def worker_ref(self, name: str = "HEAD") -> str | None:
         """Reads a ref of the worker's, or returns None where its `.git` no longer says."""
@@ -161,7 +186,7 @@ class Worktree:
         listing = self._ask_worker_git(
             "for-each-ref", "--format=%(refname) %(objectname)", *patterns
         )
-        return dict(line.split(" ") for line in listing.split("\n") if line)
+        return dict(line.split(" ") for line in (listing or "").split("\n") if line)
 
     def reclaim(self) -> None:
         """Makes the tree a folder that we can enter, whatever a job has done to it."""
@@ -238,16 +263,16 @@ class Worktree:
     def _is_as_handed_over(self) -> bool:
         return self.worker_ref() == (self.own_git / "HANDED_OVER").read_text()
 
-    def _ask_worker_git(self, *args: str) -> str:
+    def _ask_worker_git(self, *args: str) -> str | None:
         self.reclaim()
         if not files.is_folder(self.worker_git):
-            return ""
+            return None
         files.open_up(self.worker_git, self.worker_git.lstat())
         try:
             with gitdir.disarmed(self.worker_git, self.commit, self.mirror):
                 return self.git.using(GIT_DIR=self.worker_git)(*args, timeout=READ_TIMEOUT).text
         except GitError:
-            return ""
+            return None
 
     def _can_update_to(self, commit: str) -> bool:
         """Says whether the index can be reused. A change of attributes may change every file."""

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 
 from executor.workspace.commits import EXECUTOR, Committer
-from executor.workspace.mirror import Mirror
 from executor.workspace.worktree.tree import Worktree
 
 SET_ASIDE = "refs/set-aside/"
@@ -48,22 +47,11 @@ def undo_rebase(worktree: Worktree, before: str, reached: str, tree: str) -> tup
 
     An edit is carried back unless the rebase had its file in another state than `before` has.
     """
-    mirror, index = worktree.mirror, worktree.own_git / "rebase-index"
+    mirror = worktree.mirror
     contested = set(mirror.changed_paths(reached, before))
-    edits = [line for path, line in _edits(mirror, reached, tree).items() if path not in contested]
-    index.with_suffix(".lock").unlink(missing_ok=True)
-    git = mirror.git.using(GIT_INDEX_FILE=index)
-    git("read-tree", before)
-    git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(edits)))
+    edits = {p: new for p, (_, new) in mirror.changes(reached, tree).items() if p not in contested}
     as_it_lay = Committer(mirror, EXECUTOR).commit(tree, [reached], "A half-done rebase\n")
-    return git("write-tree").text, as_it_lay
-
-
-def _edits(mirror: Mirror, old: str, new: str) -> dict[str, str]:
-    """Returns, for each changed path, the line of `--index-info` that makes the change."""
-    fields = mirror.git("diff-tree", "-r", "-z", "--no-renames", old, new).fields
-    changes = zip(fields[1::2], map(str.split, fields[::2]), strict=True)
-    return {path: f"{mode} {blob}\t{path}\0" for path, (_, mode, _, blob, _) in changes}
+    return mirror.tree_with(before, edits, worktree.own_git / "rebase-index"), as_it_lay
 
 
 def _named_in(worktree: Worktree, name: str) -> str | None:
