@@ -1,9 +1,23 @@
-"""An attempt's line to its supervisor. It stops the attempt if the supervisor or lease is lost."""
+"""The link is an attempt's line to its supervisor, attended whenever the attempt waits.
+
+It takes in orders and renewals of the lease, and it stops the attempt if the lease runs out or the
+supervisor dies. Only the supervisor holds the channel's other end, so its death closes the channel.
+"""
 
 import select
 from collections.abc import Callable, Container, Iterator
 
-from executor.attempt.protocol import ConfirmLease, LeaseTerms, Progress, Renewed, Stop
+from executor.attempt.protocol import (
+    ConfirmLease,
+    Hold,
+    Instruction,
+    LeaseTerms,
+    Order,
+    Progress,
+    Release,
+    Renewed,
+    Stop,
+)
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
 from executor.process.channel import Channel
@@ -15,7 +29,7 @@ SHORTEST_SUSPEND = 2.0
 
 
 class Link:
-    """Only the supervisor holds the channel's other end, so its death closes the channel."""
+    """Watches the channel and the lease for an attempt's scope."""
 
     def __init__(
         self,
@@ -29,7 +43,8 @@ class Link:
         self.grace = terms.grace  # As long as anything may go on once the lease is in doubt.
         self._scope, self._channel, self._terms, self._note = scope, channel, terms, note
         self._renewed_at = renewed_at
-        self.held = False  # As of the last renewal.
+        self.held = False  # Whether the job is on hold, as of the last renewal.
+        self._orders_obeyed = 0
         self._lapsed = False
         self._told = Phase.ADMIT
         self._progress: Progress | None = None
@@ -40,9 +55,10 @@ class Link:
             self._read()
 
     def report_progress(self, progress: Progress) -> None:
-        """A phase that is over in a moment is not worth waking the supervisor for.
+        """Tells the supervisor of a new phase, unless that phase is over in a moment.
 
-        But it spares an attempt that is saving work, so it hears of that at once, and of its end.
+        The start and end of a checkpoint are told at once, since the supervisor gives an attempt
+        more time while it saves work.
         """
         self._progress, self._progress_due = progress, min(self._progress_due, now() + BRIEF_PHASE)
         if Phase.CHECKPOINT in (progress.phase, self._told):
@@ -54,7 +70,7 @@ class Link:
             self._told, self._progress, self._progress_due = self._progress.phase, None, NEVER
 
     def confirm_lease(self) -> None:
-        """Return only once the queue has said, after this call began, that the job is ours."""
+        """Returns only once the queue has said, after this call began, that the job is ours."""
         asked_at = lease_now()
         self._tell_progress()
         self.send(ConfirmLease())
@@ -67,7 +83,8 @@ class Link:
 
     def descriptors(self) -> Iterator[tuple[int, int]]:
         if self._channel.connected:
-            yield self._channel.fd, select.POLLIN | select.POLLOUT * self._channel.backlogged
+            writing = select.POLLOUT if self._channel.backlogged else 0
+            yield self._channel.fd, select.POLLIN | writing
 
     def due(self) -> float:
         return min(self._progress_due, NEVER if self._lapsed else from_lease_clock(self._stop_at))
@@ -91,12 +108,22 @@ class Link:
         self._channel.flush()
         for message in self._channel.receive():
             match message:
-                case Renewed(as_of, held):
-                    self._renewed_at, self.held = as_of, held
-                case Stop(kind, text):
-                    self._scope.stop(AttemptError(kind, text))
+                case Renewed(as_of):
+                    self._renewed_at = as_of
+                case Order(number, instruction) if number > self._orders_obeyed:
+                    self._orders_obeyed = number
+                    self._obey(instruction)
         if not self._channel.connected:
             self._scope.stop(AttemptError(ErrorKind.SHUTDOWN, "The supervisor died."))
+
+    def _obey(self, instruction: Instruction) -> None:
+        match instruction:
+            case Stop(kind, text):
+                self._scope.stop(AttemptError(kind, text))
+            case Hold():
+                self.held = True
+            case Release():
+                self.held = False
 
     def _notice_suspend(self) -> None:
         suspended = lease_now() - now() - self._time_suspended

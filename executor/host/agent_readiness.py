@@ -1,38 +1,50 @@
-"""Which agents this host can offer. One is looked at only once a job has asked for it."""
+"""This module finds out whether the host can offer an agent: installed, logged in and not paused.
+
+A probe runs the agent's program and can take seconds. It has a thread of its own, so that the
+courier's heartbeats go on meanwhile.
+"""
 
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import date, datetime, time, timedelta
 
 from executor.agents.installed import Agent
+from executor.model.blocker import Blocker, BlockerKind
 from executor.model.errors import AttemptError
 from executor.process.clock import now
 
 RECHECK = 30.0
+LATEST_TIME = 2**37  # An agent may say anything of its limit, and a `datetime` ends in 9999.
 
 
 class AgentPreflight:
-    """A probe can take seconds, so it runs beside the heartbeats and calls `on_news` at its end."""
+    """Probes one agent, and calls `on_news` at the end of each probe."""
 
     def __init__(self, agent: Agent, on_news: Callable[[], None]) -> None:
-        self.probing = False
         self._agent, self._on_news = agent, on_news
-        self._probed: object = None  # The program and login that the last probe saw.
+        self._probing = False
+        self._probed: tuple[str, str | None] | None = None  # The login and program last probed.
         self._probed_at = 0.0
-        self._fault: str | None = None
+        self._failure: Blocker | None = None  # Of the last probe.
 
-    def obstacle(self) -> str | None:
-        """Why no job is claimed for it, with the remedy. Empty while that is being found out."""
-        login = self._agent.login_fingerprint()
-        current = (login, self._program())
-        overdue = self._fault and now() > self._probed_at + RECHECK
-        if not self.probing and (current != self._probed or overdue):
-            self.probing, self._probed = True, current
-            threading.Thread(target=self._probe).start()
-        if self.probing or self._fault:
-            return self._fault or ""
-        return self._pause(login) or self._spent()
+    def probe_if_due(self) -> bool:
+        """Starts a probe if the login or program has changed, or a failure has grown old.
+
+        Says whether a probe is under way.
+        """
+        if self._probing:
+            return True
+        current = (self._agent.login_fingerprint(), self._program())
+        if current == self._probed and not (self._failure and now() > self._probed_at + RECHECK):
+            return False
+        self._probing, self._probed = True, current
+        threading.Thread(target=self._probe).start()
+        return True
+
+    def blocker(self) -> Blocker | None:
+        """Returns the reason to claim no job for the agent, if one is known."""
+        return self._failure or self._pause() or self._daily_cap()
 
     def _program(self) -> str | None:
         with suppress(AttemptError, OSError):
@@ -42,22 +54,30 @@ class AgentPreflight:
     def _probe(self) -> None:
         try:
             self._agent.probe()
-            self._fault = None
+            self._failure = None
         except (AttemptError, OSError) as error:
-            self._fault = f"Jobs for {self._agent.name} wait: {error}"
+            text = f"Jobs for {self._agent.name} wait: {error}"
+            self._failure = Blocker(BlockerKind.AGENT, text, f"agent:{self._agent.name}")
         finally:
-            self.probing, self._probed_at = False, now()
+            self._probed_at, self._probing = now(), False
             self._on_news()
 
-    def _pause(self, login: str) -> str | None:
+    def _pause(self) -> Blocker | None:
         pause = self._agent.state.pause()
-        if not pause or pause.login != login:
+        if not pause or pause.login != self._agent.login_fingerprint():
             return None
-        until = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(pause.until))
-        return f"{self._agent.name} is paused until {until}: {pause.reason}"
+        until = datetime.fromtimestamp(int(min(pause.until, LATEST_TIME)))
+        return self._paused(BlockerKind.PAUSE, until, f"{until}: {pause.reason}")
 
-    def _spent(self) -> str | None:
+    def _daily_cap(self) -> Blocker | None:
         cap = self._agent.settings.max_daily_cost
         if cap is None or self._agent.state.spent_today() < cap:
             return None
-        return f"{self._agent.name} is paused until midnight: it has spent its daily cap, ${cap:g}."
+        midnight = datetime.combine(date.today() + timedelta(days=1), time())
+        words = f"midnight: it has spent its daily cap, ${cap:g}."
+        return self._paused(BlockerKind.DAILY_CAP, midnight, words)
+
+    def _paused(self, kind: BlockerKind, until: datetime, words: str) -> Blocker:
+        name = self._agent.name
+        text = f"{name} is paused until {words}"
+        return Blocker(kind, text, f"agent:{name}", until.astimezone().isoformat())

@@ -1,6 +1,7 @@
-"""Seeing that particular jobs get run, by whichever supervisor there is or by one started for them.
+"""This module sees to it that particular jobs get run, as `executor exec` needs.
 
-A supervisor started on demand claims only its patrons' jobs, and exits once idle with no patron.
+Its client asks whichever supervisor runs on the home, or starts one. A supervisor that was started
+on demand claims only its clients' jobs, and exits once it is idle and has no client.
 """
 
 import subprocess
@@ -15,7 +16,9 @@ START_TIMEOUT = 30.0
 LEAVING = ("draining", "stopping")
 
 
-class Patron:
+class OnDemandClient:
+    """Stays connected to a supervisor for as long as it waits for its jobs."""
+
     def __init__(self, home: Home, job_ids: list[int], start_argv: list[str]) -> None:
         self._home, self._job_ids, self._start_argv = home, job_ids, start_argv
         self._channel: Channel | None = None
@@ -25,6 +28,7 @@ class Patron:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Leaves, and waits for the supervisor's exit if that leaves it nothing to do."""
         if not self._channel:
             return
         answer = self._ask({"command": "leave"})
@@ -33,19 +37,21 @@ class Patron:
             await_exit(answer["pid"], ANSWER_TIMEOUT)
 
     def ensure(self) -> None:
+        """Makes sure that a supervisor knows of the jobs. Call it again in case that one dies."""
         if self._channel:
             self._channel.receive()
             if self._channel.connected:
                 return
             self._channel.close()
         give_up = time.monotonic() + START_TIMEOUT
-        while not self._enlist():
+        while not self._register():
             if time.monotonic() > give_up:
                 raise TimeoutError("no supervisor could be started")
             self._start_if_none()
             time.sleep(0.005)
 
-    def _enlist(self) -> bool:
+    def _register(self) -> bool:
+        """Tells a running supervisor of the jobs. Says whether one answered."""
         self._channel = connect(self._home)
         answer = self._channel and self._ask({"command": "serve", "jobs": self._job_ids})
         if not answer:
@@ -57,7 +63,7 @@ class Patron:
             and ours.pid != answer["pid"]
             and answer["state"] not in LEAVING
         ):
-            # It lost the race, and must find that out while the winner still holds the lock.
+            # Ours lost the race to start. It must find that out while the winner holds the lock.
             await_exit(ours.pid, START_TIMEOUT)
         return True
 
@@ -82,3 +88,6 @@ class Patron:
                     stderr=log,
                     start_new_session=True,
                 )
+
+
+Patron = OnDemandClient

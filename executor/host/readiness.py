@@ -1,17 +1,21 @@
-"""What this host can run just now. It claims nothing else."""
+"""This module finds out which needs of jobs the host can meet just now.
+
+The host offers those to the queue and claims nothing else, so a job waits for a missing program
+instead of failing on it. Trying the sandbox or an agent takes time, so each is tried only once
+a job has asked for it. All this runs in the courier, where it may block.
+"""
 
 import os
 import re
 import shutil
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from executor import jobs
 from executor.config.home import Home
 from executor.config.settings import SandboxUse, Settings
+from executor.model.blocker import Blocker, BlockerKind, unloadable
 from executor.process.clock import now
 
 if TYPE_CHECKING:
@@ -26,84 +30,94 @@ NAMESPACE_SYSCTLS = (
 )
 
 
-@dataclass(frozen=True)
-class Readiness:
-    offers: frozenset[str] = frozenset()
-    may_claim: bool = True
-    faults: list[str] = field(default_factory=list)  # Each with its remedy.
-    undecided: bool = False  # An agent is being probed. News of it will follow.
+class Readiness(NamedTuple):
+    """Holds what the host offers, and why it does not offer more."""
+
+    offers: frozenset[str]
+    blockers: list[Blocker]
+    probing: bool  # An agent is being probed. `on_news` is called when that ends.
+
+    @property
+    def may_claim(self) -> bool:
+        return all(blocker.need for blocker in self.blockers)
 
 
 class Preflight:
+    """Checks the host before each exchange with the queue."""
+
     def __init__(self, settings: Settings, on_news: Callable[[], None]) -> None:
         self._settings, self._home, self._on_news = settings, Home(settings.home), on_news
         self._tried_with: list[str | None] = []  # The sandbox's conditions at its last trial.
-        # What is wrong with each need of the host's that has been looked into.
-        self._faults = {"git": git_fault()}
+        # For git, and for the sandbox once it has been tried: what is wrong with it, or None.
+        self._tools = {"git": self._try("git")}
         if settings.sandbox is SandboxUse.ALL:
-            self._faults["sandbox"] = self._test("sandbox")
+            self._tools["sandbox"] = self._try("sandbox")
         self._checked_at = now()
         repos = settings.repo_spellings if settings.queue else ["*"]
-        self._fixed_offers = {
-            *(f"label:{label}" for label in settings.labels),
-            *(f"repo:{repo}" for repo in repos),
-            *(f"type:{type}" for type in jobs.NAMES),
-        }
+        self._fixed_offers = frozenset(
+            [*(f"label:{label}" for label in settings.labels), *(f"repo:{repo}" for repo in repos)]
+        )
         self._agents: dict[str, AgentPreflight] = {}  # By need.
+        self._unloadable: dict[str, Blocker] = {}  # Agents whose code failed to import.
 
     def check(self) -> Readiness:
+        """Returns the host's readiness. What was broken is tried again from time to time."""
         if now() > self._checked_at + RECHECK_FAULTS:
-            self._faults = {
-                need: fault and self._test(need) for need, fault in self._faults.items()
-            }
+            self._tools |= {need: self._try(need) for need, broken in self._tools.items() if broken}
             self._checked_at = now()
-        if "sandbox" in self._faults and sandbox_conditions() != self._tried_with:
-            self._faults["sandbox"] = self._test("sandbox")
-        obstacles = {need: agent.obstacle() for need, agent in self._agents.items()}
-        undecided = "" in obstacles.values()
-        obstacles |= self._faults
-        offers = {need for need, obstacle in obstacles.items() if obstacle is None}
-        offers |= self._fixed_offers
-        no_room = disk_fault(self._home, self._settings.min_free_disk)
-        faults = [fault for fault in (*obstacles.values(), no_room) if fault]
-        unconfined = self._settings.sandbox is SandboxUse.ALL and self._faults["sandbox"]
-        return Readiness(frozenset(offers), not (no_room or unconfined), faults, undecided)
+        if "sandbox" in self._tools and sandbox_conditions() != self._tried_with:
+            self._tools["sandbox"] = self._try("sandbox")
+        # Read before each agent's blocker, so that a probe that ends meanwhile is not missed.
+        probing = {need for need, agent in self._agents.items() if agent.probe_if_due()}
+        found = {need: agent.blocker() for need, agent in self._agents.items()} | self._tools
+        usable = {need for need, blocker in found.items() if not blocker}
+        blockers = [blocker for blocker in (found | self._unloadable).values() if blocker]
+        if no_room := disk_fault(self._home, self._settings.min_free_disk):
+            blockers.append(Blocker(BlockerKind.DISK, no_room))
+        return Readiness(self._fixed_offers | (usable - probing), blockers, bool(usable & probing))
 
     def look_into(self, unmet: list[str]) -> bool:
-        """Says whether the host may now, or soon, offer more."""
-        known = len(self._agents) + len(self._faults)
-        if "sandbox" in unmet and "sandbox" not in self._faults:
-            self._faults["sandbox"] = self._test("sandbox")
+        """Starts to check needs that jobs wait for. Says whether the host may soon offer more."""
+        new = set(unmet) - {*self._tools, *self._agents, *self._unloadable}
+        if "sandbox" in new:
+            self._tools["sandbox"] = self._try("sandbox")
             self._on_news()
-        for need in set(unmet) - self._agents.keys():
-            kind, _, name = need.partition(":")
-            if kind == "agent" and name in self._settings.all_agents:
-                self._watch_agent(need, name)
-        return len(self._agents) + len(self._faults) > known
+        agents = [name for name in self._settings.all_agents if f"agent:{name}" in new]
+        for name in agents:
+            self._watch_agent(f"agent:{name}", name)
+        return "sandbox" in new or bool(agents)
 
-    def _test(self, need: str) -> str | None:
+    def _try(self, need: str) -> Blocker | None:
+        if need == "git":
+            return Blocker(BlockerKind.GIT, fault, need) if (fault := git_fault()) else None
         from executor.sandbox.bwrap import sandbox_fault
 
-        if need == "git":
-            return git_fault()
-        self._tried_with = sandbox_conditions()
-        return None if self._settings.sandbox is SandboxUse.OFF else sandbox_fault()
+        self._tried_with, use = sandbox_conditions(), self._settings.sandbox
+        if use is SandboxUse.OFF or not (fault := sandbox_fault()):
+            return None
+        return Blocker(BlockerKind.SANDBOX, fault, None if use is SandboxUse.ALL else need)
 
     def _watch_agent(self, need: str, name: str) -> None:
-        from executor.agents.installed import Agent
-        from executor.host.agent_readiness import AgentPreflight
+        try:
+            from executor.agents.installed import Agent
+            from executor.host.agent_readiness import AgentPreflight
 
-        self._agents[need] = AgentPreflight(Agent(name, self._settings), self._on_news)
-        self._agents[need].obstacle()
+            self._agents[need] = AgentPreflight(Agent(name, self._settings), self._on_news)
+        except Exception as error:
+            self._unloadable[need] = unloadable(need, error)
+            self._on_news()
+        else:
+            self._agents[need].probe_if_due()
 
 
 def sandbox_conditions() -> list[str | None]:
-    """Cheap to look at before every claim, as a trial is not."""
+    """Returns what decides whether a sandbox can start. Unlike a trial, this is cheap to read."""
     sysctls = (Path("/proc/sys", name) for name in NAMESPACE_SYSCTLS)
     return [shutil.which("bwrap"), *(p.read_text() for p in sysctls if os.access(p, os.R_OK))]
 
 
 def git_fault() -> str | None:
+    """Says what is wrong with the git on PATH, if anything."""
     needed = f"Jobs on a repository wait for git {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or later on PATH"
     try:
         said = subprocess.run(["git", "--version"], capture_output=True, timeout=30).stdout.decode()
@@ -114,6 +128,7 @@ def git_fault() -> str | None:
 
 
 def disk_fault(home: Home, floor: int) -> str | None:
+    """Says what to do if fewer than `floor` bytes are free in the home."""
     if home.free_bytes() >= floor:
         return None
     return (

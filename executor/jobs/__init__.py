@@ -6,9 +6,6 @@ model, and reaches everything else through `executor.phases`, which loads at fir
 
 from collections.abc import Collection
 
-from executor import phases
-from executor.model.job import Job
-
 NAMES = (
     "smoke",
     "command",
@@ -31,10 +28,3 @@ def implied_type(fields: Collection[str]) -> str:
     """Returns the type of a job that names none, given which fields it has."""
     implies_branch = any(name in fields for name in ("branch", "ticket", "prompt", "recurring"))
     return "implement" if implies_branch else "command"
-
-
-def load(job: Job) -> None:
-    """Imports a job's code. A host that runs no git jobs forks without the weight of theirs."""
-    _ = job.traits
-    for name in dir(phases) if job.repo else ["run_in_empty_folder"]:
-        getattr(phases, name)

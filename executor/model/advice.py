@@ -1,9 +1,9 @@
-"""What the operator would do next about a job.
+"""This module advises the operator about a job: what to run next, and what it waits for.
 
-What a job that is ready waits for, which only the hosts can tell.
+The queue knows why a job is not ready. Why a ready job is not claimed depends on the hosts, so
+`explained` works that out from what they last said.
 """
 
-import re
 from dataclasses import replace
 
 from executor.model.errors import ErrorKind, Fault
@@ -21,9 +21,16 @@ MENDABLE = (
     *(ErrorKind.LAUNCH_FAILED, ErrorKind.DEPENDENCY_FAILED),
 )
 
+FREE_SLOT = "a free slot"
+NO_SUPERVISOR = "a supervisor: start one with `executor run`"
+# A host looks into these only once it has a slot for a job that needs them.
+PROBED = ("agent:", "sandbox")
+# Only a change of settings or of version can make a host offer these.
+FIXED = ("repo:", "label:", "type:")
+
 
 def next_command(record: JobRecord) -> str | None:
-    """A command line that can be run as it stands. None where there is nothing to do."""
+    """Returns a command line that can be run as it stands, or None if there is nothing to do."""
     words = _next_words(record)
     return words and f"executor-ctl {words}"
 
@@ -60,14 +67,8 @@ def _has_work(record: JobRecord) -> bool:
     return record.job.traits.publishes and Work.latest_of(record) is not None
 
 
-FREE_SLOT = "a free slot"
-NO_SUPERVISOR = "a supervisor: start one with `executor run`"
-# A host looks into these only once it has a slot for a job that needs them.
-PROBED = ("agent:", "sandbox")
-FAULT_WORDS = {"git": r"wait for git\b", "sandbox": r"(?i)sandbox|bubblewrap|bwrap"}
-
-
 def explained(record: JobRecord, hosts: list[HostRecord]) -> JobRecord:
+    """Returns the record with `waiting_for` filled in, where the job waits only for a host."""
     if not record.ready:
         return record
     obstacles = [_obstacle(record.job, host) for host in hosts if host.is_present]
@@ -78,32 +79,35 @@ def explained(record: JobRecord, hosts: list[HostRecord]) -> JobRecord:
 
 
 def _obstacle(job: Job, host: HostRecord) -> tuple[int, str]:
-    """With its rank: the host that is closest to taking the job speaks for all."""
-    missing = sorted(lacking(job.needs, host.offers))
-    faults = [fault for fault in host.faults if _bears_on(fault, missing)]
-    if never := [need for need in missing if need.startswith(("repo:", "label:", "type:"))]:
+    """Returns a rank, and why this host does not take the job. Rank 0 is closest to taking it."""
+    missing = sorted(lacking(job.needs, host.offers) - {each.need for each in host.blockers})
+    is_full = len(host.running) >= host.slots
+    if never := [need for need in missing if need.startswith(FIXED)]:
         return 5, _a_host_with(never)
     if host.state not in ("running", "paused"):
         return 4, f"a supervisor: the one on {host.name} is {host.state}"
-    if faults:
+    if faults := _faults_for(job, host, unexplained=bool(missing) or not is_full):
         return 3, f"{host.name}: {' '.join(faults)}"
     if host.state == "paused":
         return 1, f"`executor-ctl unpause` on {host.name}"
-    if len(host.running) >= host.slots:
+    if is_full:
         missing = [need for need in missing if not need.startswith(PROBED)]
     return (2, _a_host_with(missing)) if missing else (0, FREE_SLOT)
 
 
-def _bears_on(fault: str, missing: list[str]) -> bool:
-    agents = [re.escape(need[6:]) for need in missing if need.startswith("agent:")]
-    patterns = [
-        "^No job is claimed",
-        *(f"^(Jobs for {agent} wait|{agent} is paused)" for agent in agents),
-        *(FAULT_WORDS[need] for need in missing if need in FAULT_WORDS),
-    ]
-    return any(re.search(pattern, fault) for pattern in patterns)
+def _faults_for(job: Job, host: HostRecord, *, unexplained: bool) -> list[str]:
+    """Returns the texts of the host's blockers that hold this job up.
+
+    A host of version 0.1.0 sends only texts, and any of them may be the cause. So all are given,
+    unless a lack of slots explains the wait.
+    """
+    if host.blockers:
+        return [each.text for each in host.blockers if not each.need or each.need in job.needs]
+    return host.faults if unexplained else []
 
 
 def _a_host_with(needs: list[str]) -> str:
-    named = any(need.startswith("repo:") for need in needs)
-    return f"a host with {', '.join(needs)}" + named * ": add it to [repos] in a host's settings"
+    wanted = f"a host with {', '.join(needs)}"
+    if any(need.startswith("repo:") for need in needs):
+        return f"{wanted}: add it to [repos] in a host's settings"
+    return wanted

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from executor.model.blocker import Blocker
 from executor.model.evidence import Evidence, Phase
 from executor.model.job import Job
 from executor.model.outcome import AttemptRecord, JobRecord, Outcome
@@ -14,6 +15,8 @@ PROTOCOL = 2
 
 @dataclass(frozen=True, kw_only=True)
 class Host:
+    """Holds what a host says of itself in each request."""
+
     id: str  # Made once for each home, so it outlives restarts and changes of name.
     name: str
     boot_id: str
@@ -22,11 +25,14 @@ class Host:
     version: str = ""
     slots: int = 0
     state: str = "running"  # Or paused, draining, stopping, stopped.
-    faults: tuple[str, ...] = ()  # Why it claims less than it might.
+    blockers: tuple[Blocker, ...] = ()  # Why it claims less than it might.
+    faults: tuple[str, ...] = ()  # Their texts. Version 0.1.0 sends and reads only these.
 
 
 @dataclass(frozen=True, kw_only=True)
 class HostRecord:
+    """Holds what the queue knows of a host. Its fields are those of `hosts --json`."""
+
     id: str
     name: str
     version: str
@@ -35,10 +41,12 @@ class HostRecord:
     offers: list[str]
     faults: list[str]
     seen_at: float
-    running: list[int]  # Jobs.
+    running: list[int]  # The ids of its jobs.
+    blockers: list[Blocker] = field(default_factory=list)  # Version 0.1.0 sends only `faults`.
 
     @property
     def is_present(self) -> bool:
+        """Says whether its supervisor is thought to be running."""
         return self.state not in ("stopped", "silent")
 
 

@@ -1,9 +1,8 @@
-"""What a notification says. `summary` holds no word of a job's; `message` may.
+"""This module builds the events that notifications carry: a job has ended, or an agent is paused.
 
-The paused agents among the faults that hosts tell the queue.
+An event's `summary` holds no word that a job wrote, so it is safe to show. Its `message` may.
 """
 
-import re
 import time
 import uuid
 from collections.abc import Iterable, Iterator
@@ -11,13 +10,17 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from executor.config.settings import EventKind
+from executor.model.blocker import BlockerKind
+from executor.model.encoding import storable
 from executor.model.exchange import HostRecord
 from executor.model.outcome import JobRecord
 
-PAUSED = re.compile(r"(.+?) is paused until (midnight|[-0-9]+ [:0-9]+): ")
+Event = dict[str, Any]
 
 
 class AgentPause(NamedTuple):
+    """Says that an agent is paused on a host."""
+
     host: HostRecord
     agent: str
     until: str  # Tells one pause from the next.
@@ -25,16 +28,25 @@ class AgentPause(NamedTuple):
 
 
 def pauses(hosts: Iterable[HostRecord]) -> Iterator[AgentPause]:
+    """Lists the pauses among the hosts' blockers.
+
+    The queue stores `until` for each pause that it has told of, as version 0.1.0 did. Its form must
+    not change, or a pause that outlasts an upgrade would be told again.
+    """
     for host in hosts:
-        for found in filter(None, map(PAUSED.match, host.faults)):
-            until = time.strftime(found[2].replace("midnight", "%F"), time.localtime(host.seen_at))
-            yield AgentPause(host, found[1], until, found.string)
-
-
-Event = dict[str, Any]
+        for blocker in host.blockers:
+            if blocker.kind is BlockerKind.DAILY_CAP:
+                until = time.strftime("%F", time.localtime(host.seen_at))
+            elif blocker.kind is BlockerKind.PAUSE and blocker.until:
+                until = blocker.until[:19].replace("T", " ")  # The host's time, less its zone.
+            else:
+                continue
+            agent = (blocker.need or "").removeprefix("agent:")
+            yield AgentPause(host, storable(agent), storable(until), blocker.text)
 
 
 def of_ending(record: JobRecord) -> Event:
+    """Returns the event for a job that has ended."""
     cause = f": {record.error_kind}" if record.error_kind else ""
     summary = f"Job {record.id} ({record.job.type}) {record.state}{cause}"
     return _event(EventKind(record.state), record.finished_at or 0.0, summary) | {
@@ -51,10 +63,11 @@ def of_ending(record: JobRecord) -> Event:
 
 
 def of_pause(pause: AgentPause) -> Event:
+    """Returns the event for a pause."""
     event = _event(EventKind.AGENT_PAUSED, pause.host.seen_at, "An agent is paused")
     return event | {"message": pause.message, "host": pause.host.name, "agent": pause.agent}
 
 
 def _event(kind: EventKind, at: float, summary: str) -> Event:
-    time = datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")
-    return {"id": str(uuid.uuid4()), "event": kind, "time": time, "summary": summary}
+    when = datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")
+    return {"id": str(uuid.uuid4()), "event": kind, "time": when, "summary": summary}

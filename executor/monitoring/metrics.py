@@ -1,4 +1,8 @@
-"""The queue as Prometheus sees it. No label holds anything that a job wrote."""
+"""This module shows the queue to Prometheus.
+
+Every figure is read from the database at each scrape, so all servers of a queue agree. No label
+holds anything that a job wrote.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -22,12 +26,15 @@ HOST_STATES = ("running", "paused", "draining", "stopping", "stopped", "silent")
 
 
 def registry(store: Store) -> CollectorRegistry:
+    """Returns a registry that holds the queue's metrics and no others."""
     made = CollectorRegistry()
     made.register(QueueCollector(store))
     return made
 
 
 class QueueCollector:
+    """Reads the metrics from the store."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -44,6 +51,7 @@ class QueueCollector:
         yield from _of_attempts(totals)
 
     def _catch_up(self) -> None:
+        """Adds newly ended attempts to the totals. With none, it takes no write lock."""
         with self._store.transaction(write=False) as tx:
             behind = counters.is_behind(tx)
         if behind:

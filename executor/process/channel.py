@@ -1,4 +1,8 @@
-"""Whole messages over a stream socket, without ever blocking the sender."""
+"""A channel carries whole messages over a stream socket, and never blocks its sender.
+
+Each message goes as its length and then its bytes. What the socket cannot take yet waits in the
+channel, until its owner calls `flush` or `finish_sending`.
+"""
 
 import math
 import pickle
@@ -12,7 +16,10 @@ LENGTH = struct.Struct("!I")
 
 
 class Channel:
-    """Pickles by default, which suits the two ends of a fork and nothing else."""
+    """Is one end of a connection.
+
+    It pickles by default, which suits only a short-lived fork that returns a value to its parent.
+    """
 
     def __init__(
         self,
@@ -29,18 +36,22 @@ class Channel:
 
     @property
     def backlogged(self) -> bool:
+        """Says whether some of what was sent has yet to be written to the socket."""
         return bool(self._outgoing)
 
     @property
     def has_unread(self) -> bool:
+        """Says whether `receive` may have news that no poll of the socket will announce."""
         return bool(self._incoming) or not self.connected
 
     def send(self, message: object) -> None:
+        """Queues a message, and writes as much as the socket takes."""
         body = self._encode(message)
         self._outgoing += LENGTH.pack(len(body)) + body
         self.flush()
 
     def flush(self) -> None:
+        """Writes as much of the backlog as the socket takes. With no peer left, drops it."""
         try:
             while self._outgoing:
                 del self._outgoing[: self._socket.send(self._outgoing, socket.MSG_NOSIGNAL)]
@@ -50,11 +61,12 @@ class Channel:
             self._outgoing.clear()
 
     def finish_sending(self, timeout: float | None = None) -> None:
+        """Waits until the backlog is written, or the peer has taken nothing for `timeout`."""
         while self._outgoing and self._await(select.POLLOUT, timeout):
             self.flush()
 
     def receive(self, most: float = math.inf) -> list[Any]:
-        """The messages that have arrived whole. Any beyond `most` are kept for the next call."""
+        """Returns the messages that have arrived whole. Any beyond `most` wait for a later call."""
         try:
             while chunk := self._socket.recv(65536):
                 self._incoming += chunk
@@ -63,14 +75,16 @@ class Channel:
             pass
         except ConnectionError:
             self.connected = False
+        messages: list[Any] = []
         try:
-            return self._split(most)
-        except ValueError:
-            self.connected = False  # The other end does not speak our language.
-            return []
+            while len(messages) < most and (body := self._take_body()) is not None:
+                messages.append(self._decode(body))
+        except (ValueError, RecursionError):
+            self.connected = False  # The peer sends something other than our messages.
+        return messages
 
     def await_message(self, timeout: float | None = None) -> Any:
-        """The answer to a request. None where the other end left or stayed silent."""
+        """Waits for the next message. Returns None if the peer leaves or stays silent."""
         self.finish_sending(timeout)
         while self.connected and self._await(select.POLLIN, timeout):
             if messages := self.receive(most=1):
@@ -80,15 +94,15 @@ class Channel:
     def close(self) -> None:
         self._socket.close()
 
-    def _split(self, most: float) -> list[Any]:
-        messages: list[Any] = []
-        while len(self._incoming) >= LENGTH.size and len(messages) < most:
-            end = LENGTH.size + LENGTH.unpack_from(self._incoming)[0]
-            if len(self._incoming) < end:
-                break
-            messages.append(self._decode(bytes(self._incoming[LENGTH.size : end])))
-            del self._incoming[:end]
-        return messages
+    def _take_body(self) -> bytes | None:
+        if len(self._incoming) < LENGTH.size:
+            return None
+        end = LENGTH.size + LENGTH.unpack_from(self._incoming)[0]
+        if len(self._incoming) < end:
+            return None
+        body = bytes(self._incoming[LENGTH.size : end])
+        del self._incoming[:end]
+        return body
 
     def _await(self, event: int, timeout: float | None) -> bool:
         poller = select.poll()

@@ -1,4 +1,8 @@
-"""Forking a child that shares nothing with its parent but memory and one channel."""
+"""This module forks a child that shares nothing with its parent but memory and one channel.
+
+The child starts a session of its own and closes every other descriptor, so a signal or a socket
+of the parent's cannot reach it. The parent follows it by a pidfd.
+"""
 
 import gc
 import os
@@ -24,12 +28,19 @@ _context = multiprocess.get_context("fork")
 
 
 class Fork:
-    """The parent's handle. `main` starts with signals blocked; a `SignalInbox` lets them in."""
+    """Forks a child that runs `main`, and is the parent's handle on it.
 
-    def __init__(self, main: Callable[[Channel], None]) -> None:
+    `main` starts with signals blocked, so that none is lost. A `SignalInbox` lets them in.
+    """
+
+    def __init__(
+        self,
+        main: Callable[[Channel], None],
+        make_channel: Callable[[socket.socket], Channel] = Channel,
+    ) -> None:
         ours, theirs = socket.socketpair()
-        self.channel = Channel(ours)
-        self._process = _context.Process(target=_enter, args=(main, theirs))
+        self.channel = make_channel(ours)
+        self._process = _context.Process(target=_enter, args=(main, make_channel(theirs)))
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
         try:
             with theirs:
@@ -41,6 +52,7 @@ class Fork:
         self.pidfd = syscalls.pidfd_open(self.pid)
 
     def send_signal(self, number: signal.Signals) -> None:
+        """Signals the child, if it is still there. A stopped child is woken to act on SIGTERM."""
         try:
             syscalls.pidfd_send_signal(self.pidfd, number)
             if number is signal.SIGTERM:
@@ -49,12 +61,13 @@ class Fork:
             pass
 
     def await_exit(self, timeout: float) -> bool:
+        """Says whether the child has exited, waiting at most `timeout` for that."""
         poller = select.poll()
         poller.register(self.pidfd, select.POLLIN)
         return bool(poller.poll(timeout * 1000))
 
     def reap(self) -> int:
-        """Wait for the exit and release the handle. Gives -N for death by signal N."""
+        """Waits for the exit, closes the handle and returns the status: -N for signal N."""
         self._process.join()
         code: int = self._process.exitcode
         self._process.close()
@@ -64,12 +77,12 @@ class Fork:
 
 
 def call_in_child(function: Callable[[], T]) -> T:
-    """Call it in a child, so that what it imports does not weigh on every later fork."""
+    """Calls a function in a child, so that what it imports does not weigh on later forks."""
     return begin_in_child(function)()
 
 
 def begin_in_child(function: Callable[[], T]) -> Callable[[], T]:
-    """Gives the function that waits for the result."""
+    """Starts a call in a child, and returns the function that waits for its result."""
     # Where whoever started us ignores SIGCHLD, so do we, and the kernel drops every exit status.
     if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -92,16 +105,17 @@ def _result_of(child: Fork) -> Any:
     return result
 
 
-def _enter(main: Callable[[Channel], None], sock: socket.socket) -> NoReturn:
+def _enter(main: Callable[[Channel], None], channel: Channel) -> NoReturn:
+    """Runs in the child, and never returns into the parent's code."""
     code = 1
     try:
         # A collection would copy the parent's pages, and close descriptors that we have reused.
         gc.freeze()
         os.setsid()
         signal.set_wakeup_fd(-1)
-        syscalls.close_range(3, sock.fileno() - 1)
-        syscalls.close_range(sock.fileno() + 1, MAX_DESCRIPTOR)
-        main(Channel(sock))
+        syscalls.close_range(3, channel.fd - 1)
+        syscalls.close_range(channel.fd + 1, MAX_DESCRIPTOR)
+        main(channel)
         code = 0
     except BaseException:
         traceback.print_exc()

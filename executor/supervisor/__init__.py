@@ -1,1 +1,1 @@
-"""The parent process: it claims jobs, forks attempts and delivers their reports."""
+"""This package is the parent process, which claims jobs, forks attempts and reports on them."""

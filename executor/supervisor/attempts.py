@@ -1,34 +1,36 @@
-"""Forking attempts, and getting a report out of each however it ends."""
+"""This module starts attempts, and gets a report out of each, however it ends.
+
+An attempt that ends well sends its own report. If its process dies without one, the supervisor
+sweeps what it left running and forks another child to salvage its work. If that fails too, the
+supervisor writes the report itself. Each attempt has a `Slot`, which decides when it must stop.
+
+The code of `executor.attempt` is imported inside the functions, so that a run that finds no job
+never pays for it.
+"""
 
 import logging
 import os
-import signal
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from signal import Signals
 
-from executor.agents.guard.launcher import ensure_launcher
-from executor.attempt.attempt import Attempt
-from executor.attempt.journal import fail
-from executor.attempt.programs import describe_exit
-from executor.attempt.protocol import Finished
+from executor.attempt.protocol import Assignment, ConfirmLease, Finished, Progress, attempt_channel
 from executor.attempt.record import Record, read_record, record_path
-from executor.attempt.run import run_attempt
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Cleanup, CleanupVerdict
 from executor.model.exchange import Claim, Lease, Report
 from executor.model.outcome import Outcome
-from executor.process import marks, tree
-from executor.process.channel import Channel
-from executor.process.clock import NEVER, lease_now, now
+from executor.process import marks
+from executor.process.clock import lease_now, now
 from executor.process.fork import Fork
+from executor.supervisor.loading import Loader
 from executor.supervisor.loop import Loop
 from executor.supervisor.orphans import Orphans
-from executor.supervisor.prefork import Spares
+from executor.supervisor.prefork import IdleChildren
 from executor.supervisor.registry import Registry
-from executor.supervisor.slot import Slot
+from executor.supervisor.slot import Instant, Slot
 
 log = logging.getLogger(__name__)
 
@@ -36,126 +38,115 @@ MAX_SALVAGES = 3
 
 
 class Attempts:
+    """Holds the attempts that run on this host, and the reports of those that have ended."""
+
     def __init__(self, loop: Loop, home: Home, cgroups: Path | None) -> None:
         self.slots: Registry[Slot] = Registry()
         self.outbox: dict[str, Report] = {}  # By token, until the queue acknowledges them.
-        self.confirmation_wanted = False
-        self._loop, self._home, self._cgroups = loop, home, cgroups
-        ensure_launcher(home)
+        self.confirmation_wanted = False  # An attempt waits for a heartbeat before it goes on.
+        self.loader = Loader()
+        self.idle_children = IdleChildren(loop, home, cgroups)
+        self._loop, self._home = loop, home
         self._orphans = Orphans()
-        self.spares = Spares(loop, self._await_claim)
-        self._inherited: set[str] = set()
+        self._inherited: set[str] = set()  # Tokens of attempts that we did not start.
+        self._deferred: dict[Slot, Claim] = {}  # Waiting for an earlier attempt of the same job.
 
     @property
     def recovering(self) -> bool:
+        """Says whether an earlier supervisor's attempts may still have processes running."""
         return bool(self._inherited)
 
     def recover(self, settings: Settings) -> None:
-        """Take over what an earlier supervisor left on disk."""
+        """Takes over the records that an earlier supervisor left on disk."""
         for path in self._home.records.iterdir():
             if (record := read_record(path)) is None:
                 path.unlink()  # The queue still knows the claim, and will say so.
             elif record.finished:
-                self._post(record, record.outcome)
+                self._post(record.lease, record.outcome)
             else:
                 self._inherit(record, settings)
 
     def take_over(self, claim: Claim, settings: Settings) -> None:
-        """A claim that the queue holds for us, and that no process here has run."""
+        """Closes a claim that the queue holds for this host, unless it has a slot or a report."""
         if not self.slots.get(claim.lease.token) and claim.lease.token not in self.outbox:
             record = read_record(record_path(self._home, claim.lease))
             self._inherit(record or Record.blank(claim), settings)
 
     def start(self, claim: Claim, settings: Settings, claimed_at: float) -> None:
-        slot = Slot(Record.blank(claim), settings, claimed_at, now() + claim.job.timeout)
-        slot.needs = claim.job.needs
+        """Starts the attempt for a claim, or hands the claim back if it cannot be started."""
+        job, lease = claim.job, claim.lease
         if self.slots.shutdown:
-            # A fork could launch its worker before it heard of the stop, at the cost of an attempt.
-            self._hand_back(slot, self.slots.shutdown)
+            # A child could launch its worker before it heard of the stop, and so cost an attempt.
+            self._hand_back(lease, self.slots.shutdown)
             return
-        if earlier := self._slots_of(claim.lease.job_id):
+        if blocker := self.loader.load_for(job, settings):
+            self._hand_back(lease, AttemptError(ErrorKind.HOST_FAULT, blocker.text))
+            return
+        slot = Slot(
+            Record.blank(claim),
+            settings,
+            began=now(),
+            renewed_at=claimed_at,
+            timeout=job.timeout,
+            needs=job.needs,
+        )
+        if earlier := [each for each in self.slots if each.lease.job_id == lease.job_id]:
             # As after a suspend: the queue gave up on an attempt that has yet to wind up.
             earlier[0].terminate(AttemptError(ErrorKind.LEASE_LOST))
-            slot.deferred_start = partial(self.start, claim, settings)
-            self.slots.register(claim.lease.token, slot)
+            self._deferred[slot] = claim
+            self.slots.register(lease.token, slot)
             return
-        is_routine = claim.job.traits.follows and claim.lease.number > 1
-        _log(
-            logging.DEBUG if is_routine else logging.INFO, claim.lease, f"started: {claim.job.type}"
-        )
+        is_routine = job.traits.follows and lease.number > 1
+        _log(logging.DEBUG if is_routine else logging.INFO, lease, f"started: {job.type}")
         try:
-            self._attach(slot, self.spares.assign(claim, settings, claimed_at))
+            child = self.idle_children.assign(Assignment(claim, claimed_at), settings)
         except OSError as error:
             reason = AttemptError(ErrorKind.HOST_FAULT, f"The supervisor could not fork: {error}")
-            self._hand_back(slot, reason)
+            self._hand_back(lease, reason)
         else:
-            self.slots.register(claim.lease.token, slot)
+            slot.started(child.pid)
+            self._watch(slot, child)
+            self.slots.register(lease.token, slot)
 
-    def enforce(self, courier_pid: int | None) -> float:
-        """Gives the time at which to look again."""
-        due = min((slot.enforce() for slot in self.slots), default=NEVER)
-        return min(due, self._orphans.step(lambda: {courier_pid, *self._pids(), *self.spares.pids}))
+    def step(self) -> float:
+        """Carries out what each slot asks for. Returns the time at which to call this again."""
+        due = self._orphans.step(lambda: self._loop.children)
+        instant = Instant(now(), lease_now())
+        for slot in self.slots:
+            actions, slot_due = slot.step(instant)
+            due = min(due, slot_due)
+            for action in actions:
+                assert slot.pid
+                if isinstance(action, Signals):
+                    self._loop.children[slot.pid].send_signal(action)
+                else:
+                    self._loop.children[slot.pid].channel.send(action)
+        return due
 
-    def _hand_back(self, slot: Slot, reason: AttemptError) -> None:
-        outcome = Outcome()
-        fail(outcome, reason)
-        self._post(slot.record, outcome)
+    def _watch(self, slot: Slot, child: Fork) -> None:
+        self._loop.listen(child.channel, partial(self._hear, slot))
+        self._loop.on_exit(child, partial(self._exited, slot))
 
-    def _slots_of(self, job_id: int) -> list[Slot]:
-        return [slot for slot in self.slots if slot.lease.job_id == job_id]
+    def _hear(self, slot: Slot, message: object) -> None:
+        match message:
+            case Progress(phase, head):
+                slot.phase, slot.head = phase, head
+            case Finished(outcome):
+                slot.outcome = outcome
+            case ConfirmLease():
+                self.confirmation_wanted = True
 
-    def _start_deferred(self, job_id: int) -> None:
-        waiting = [(s, s.deferred_start) for s in self._slots_of(job_id) if s.deferred_start]
-        for slot, _ in waiting:
-            self.slots.deregister(slot.lease.token)
-        for slot, start in waiting:
-            if slot.reason:
-                self._hand_back(slot, slot.reason)
-            else:
-                start(slot.renewed_at)
-
-    def _pids(self) -> list[int]:
-        return [slot.process.pid for slot in self.slots if slot.process]
-
-    def _fork(self, slot: Slot, main: Callable[[Channel], None]) -> bool:
-        try:
-            process = Fork(main)
-        except OSError as error:
-            log.error("could not fork for %s: %s", slot, error)
-            return False
-        self._attach(slot, process)
-        return True
-
-    def _attach(self, slot: Slot, process: Fork) -> None:
-        slot.attach(process)
-        pump = self._loop.listen(process.channel, partial(slot.hear, confirm_lease=self._confirm))
-        self._loop.watch(process.pidfd, partial(self._exited, slot, process, pump))
-
-    def _await_claim(self, settings: Settings, channel: Channel) -> None:
-        """In the child."""
-        if assignment := channel.await_message():
-            # One that came while it waited was not meant for this job. Ours come with a message.
-            signal.sigtimedwait([signal.SIGTERM], 0)
-            claim, claimed_at = assignment
-            attempt = Attempt.begin(claim, settings, self._home, channel, claimed_at, self._cgroups)
-            run_attempt(attempt, claim.job.traits.run)
-            channel.finish_sending(settings.grace)
-
-    def _confirm(self) -> None:
-        self.confirmation_wanted = True
-
-    def _exited(self, slot: Slot, process: Fork, pump: Callable[[], None]) -> None:
-        pump()
-        self._loop.hang_up(process.channel)
-        self._loop.forget(process.pidfd)
-        code = slot.detach()
+    def _exited(self, slot: Slot, status: int) -> None:
+        slot.exited()
         if slot.outcome and not slot.outcome.evidence.cleanup.survivors:
             self._finish(slot, slot.outcome)
             return
+        from executor.attempt.programs import describe_exit
+
         if not slot.outcome:
-            log.warning("the process of %s %s, with no report", slot, describe_exit(code))
-        message = f"The attempt's process {describe_exit(code)}."
-        slot.reason = slot.reason or AttemptError(ErrorKind.ATTEMPT_LOST, message)
+            log.warning("the process of %s %s, with no report", slot, describe_exit(status))
+        message = f"The attempt's process {describe_exit(status)}."
+        slot.terminate(AttemptError(ErrorKind.ATTEMPT_LOST, message))
         self._orphans.sweep(then=partial(self._swept, slot))
 
     def _swept(self, slot: Slot, cleanup: Cleanup) -> None:
@@ -163,44 +154,71 @@ class Attempts:
             self._finish(slot, slot.outcome)
             return
         slot.record = read_record(record_path(self._home, slot.lease)) or slot.record
+        # The processes of an inherited attempt never fell to us, so our sweep proves nothing.
         self._salvage(slot, None if slot.lease.token in self._inherited else cleanup)
 
     def _inherit(self, record: Record, settings: Settings) -> None:
         log.warning("recovering attempt %s", record.lease)
-        slot = Slot(record, settings, lease_now(), NEVER)
-        slot.reason = AttemptError(ErrorKind.SHUTDOWN, "The supervisor died, or lost the claim.")
+        slot = Slot(record, settings, began=now(), renewed_at=lease_now())
+        slot.terminate(AttemptError(ErrorKind.SHUTDOWN, "The supervisor died, or lost the claim."))
         self._inherited.add(record.lease.token)
         self.slots.register(record.lease.token, slot)
         self._salvage(slot, None)
 
     def _salvage(self, slot: Slot, swept: Cleanup | None) -> None:
-        assert slot.reason
+        """Forks a child to finish for a dead attempt. Failing that, reports without its work."""
+        from executor.attempt.journal import fail
+        from executor.supervisor.children import salvage
+
         slot.salvages += 1
-        main = partial(_salvage, slot, swept, os.getpid())
-        if slot.salvages > MAX_SALVAGES or not self._fork(slot, main):
-            if not swept and slot.record.ownership_token:
-                marks.kill_bearers(slot.record.ownership_token)
-            outcome = slot.record.outcome
-            outcome.evidence.cleanup = swept or Cleanup(CleanupVerdict.UNCONFIRMED)
-            fail(outcome, slot.reason)
-            self._finish(slot, outcome)
+        if slot.salvages <= MAX_SALVAGES:
+            try:
+                child = Fork(partial(salvage, slot, swept, os.getpid()), attempt_channel)
+            except OSError as error:
+                log.error("could not fork for %s: %s", slot, error)
+            else:
+                slot.salvaging(child.pid)
+                self._watch(slot, child)
+                return
+        if not swept and slot.record.ownership_token:
+            marks.kill_bearers(slot.record.ownership_token)
+        outcome = slot.record.outcome
+        outcome.evidence.cleanup = swept or Cleanup(CleanupVerdict.UNCONFIRMED)
+        assert slot.reason
+        fail(outcome, slot.reason)
+        self._finish(slot, outcome)
 
     def _finish(self, slot: Slot, outcome: Outcome) -> None:
         self.slots.deregister(slot.lease.token)
         self._inherited.discard(slot.lease.token)
-        self._post(slot.record, outcome)
+        self._post(slot.lease, outcome)
         self._start_deferred(slot.lease.job_id)
 
-    def _post(self, record: Record, outcome: Outcome) -> None:
-        lease = record.lease
+    def _start_deferred(self, job_id: int) -> None:
+        waiting = [slot for slot in self._deferred if slot.lease.job_id == job_id]
+        # All of them leave first, or `start` would take each for an earlier attempt of the next.
+        for slot in waiting:
+            self.slots.deregister(slot.lease.token)
+        for slot in waiting:
+            claim = self._deferred.pop(slot)
+            if slot.reason:
+                self._hand_back(slot.lease, slot.reason)
+            else:
+                self.start(claim, slot.settings, slot.renewed_at)
+
+    def _hand_back(self, lease: Lease, reason: AttemptError) -> None:
+        """Reports on a claim for which nothing was started."""
+        from executor.attempt.journal import fail
+
+        outcome = Outcome()
+        fail(outcome, reason)
+        self._post(lease, outcome)
+
+    def _post(self, lease: Lease, outcome: Outcome) -> None:
         self.outbox[lease.token] = Report(lease=lease, outcome=outcome)
         if kind := outcome.error_kind:
-            _log(
-                logging.WARNING,
-                lease,
-                f"ended with {kind}: {outcome.error_message}",
-                error_kind=kind,
-            )
+            event = f"ended with {kind}: {outcome.error_message}"
+            _log(logging.WARNING, lease, event, error_kind=kind)
         elif outcome.wake_in is None:
             _log(logging.INFO, lease, "succeeded")
 
@@ -208,13 +226,3 @@ class Attempts:
 def _log(level: int, lease: Lease, event: str, **fields: str) -> None:
     extra = {"job_id": lease.job_id, "attempt": lease.number, **fields}
     log.log(level, "job %d: attempt %d %s", lease.job_id, lease.number, event, extra=extra)
-
-
-def _salvage(slot: Slot, swept: Cleanup | None, supervisor: int, channel: Channel) -> None:
-    # The next supervisor salvages afresh, and two must not be at one worktree.
-    tree.die_with(supervisor)
-    from executor.phases.recover import salvage
-
-    assert slot.reason
-    channel.send(Finished(salvage(slot.record, slot.settings, slot.reason, swept)))
-    channel.finish_sending(slot.settings.grace)

@@ -1,49 +1,51 @@
-"""When to go to the queue, what to ask of it, and what to do with its reply."""
+"""The dispatcher decides when to go to the queue, what to ask of it, and what to do with a reply.
+
+One exchange is in flight at a time. So under load, reports and claims gather into batches by
+themselves. The courier does the talking, and the dispatcher never waits for it.
+"""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from executor.attempt.protocol import LeaseTerms
 from executor.config.settings import Settings
-from executor.model.errors import AttemptError, ErrorKind
+from executor.model.blocker import Blocker
+from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.model.exchange import Answer, Host, Lease, Reply, Request
 from executor.process.clock import NEVER, lease_now, now
+from executor.queue.protocol import TokenRefused
 from executor.supervisor.attempts import Attempts
-from executor.supervisor.courier.handle import CourierLine
-from executor.supervisor.courier.process import Delivered, Doorbell, Refused, Undelivered
+from executor.supervisor.courier.handle import CourierHandle
+from executor.supervisor.courier.messages import Delivered, Doorbell, Refused, Undelivered
 from executor.supervisor.loop import Loop
 
 log = logging.getLogger(__name__)
 
 FIRST_RETRY = 0.1
-GATHERING = 0.04
-
-
-@dataclass
-class Appetite:
-    """What the supervisor is willing to claim, beyond having a free slot."""
-
-    open: bool = True
-    remaining: float = NEVER
-    only: list[int] | None = None
+BATCH_WINDOW = 0.04
 
 
 class Dispatcher:
-    """One exchange is in flight at a time, so under load reports and claims batch themselves."""
+    """Builds each request from the attempts' state, and applies each reply to it."""
 
     def __init__(self, loop: Loop, settings: Settings, host: Host, attempts: Attempts) -> None:
         self.settings = settings
-        self.appetite = Appetite()
-        self.courier = CourierLine(loop, settings, self._hear)
-        self.faults: list[str] = []  # Why the host claims less than it might.
-        self.state = "running"  # As the queue is told.
+        self.courier = CourierHandle(loop, settings, self._hear)
+        # The supervisor sets these three.
+        self.state = "running"  # As the queue is told. In any other, nothing is claimed.
+        self.claims_left = NEVER
+        self.only: list[int] | None = None  # Claim no other jobs than these.
+        # The answers to requests set these.
+        self.blockers: tuple[Blocker, ...] = ()
         self.asked_to_drain = False
-        self.undecided = False  # An agent is being probed for a job that is ready.
+        self.probing = False  # An agent is being probed for a job that is ready.
         self.outage: str | None = None
         self.failures = 0  # Exchanges in a row that did not reach the queue.
-        self.refusal: Exception | None = None
-        self._host, self._attempts = host, attempts
+        self.refusal: InputError | None = None
+
+        self._host, self._attempts, self._loader = host, attempts, attempts.loader
         self._in_flight: Request | None = None
+        # When the last request was made, by the lease clock, and under which settings.
         self._asked_at, self._asked_with = 0.0, settings
         self._news = True  # Something has happened that the queue or we should hear of.
         self._maybe_work = True  # The queue has not said since that nothing is ready.
@@ -56,18 +58,31 @@ class Dispatcher:
         return self._in_flight is not None
 
     @property
+    def claiming(self) -> bool:
+        """Says whether a free slot is to be filled."""
+        return self.state == "running"
+
+    @property
     def blocked(self) -> list[str]:
+        """Lists in words why the host claims less than it might."""
         outage = [f"The queue cannot be reached: {self.outage}"] if self.outage else []
-        return outage + self.faults
+        return outage + [blocker.text for blocker in self.blockers]
 
     @property
     def settled(self) -> bool:
-        """Nothing is in flight, owed to the queue, or thought to be waiting there."""
+        """Says whether nothing is in flight, owed to the queue, or thought to wait there."""
         owed = self._attempts.outbox or self._news
         return not (self._in_flight or owed or (self._maybe_work and self._wanted()))
 
     def look_for_work(self) -> None:
+        """Has the queue asked again as soon as possible."""
         self._news = self._maybe_work = True
+
+    def offer_job_types(self) -> None:
+        """Loads the job types and tells the queue of them, unless that has been done."""
+        if not self._loader.has_loaded_types:
+            self._loader.load_types()
+            self.look_for_work()
 
     def reconfigure(self, settings: Settings) -> None:
         self.settings, self._heartbeat_at = settings, 0.0
@@ -75,13 +90,13 @@ class Dispatcher:
         self.look_for_work()
 
     def step(self) -> float:
-        """Send a request if one is due. Gives the time at which to look again."""
+        """Sends a request if one is due. Returns the time at which to call this again."""
         if now() >= self._work_due_at:
             self._work_due_at, self._maybe_work = NEVER, True
         if not self._in_flight and not self.refusal and now() >= self._next_request_at():
             self._send()
         if self._in_flight:
-            return self.courier.enforce()
+            return self.courier.step()
         return NEVER if self.refusal else min(self._next_request_at(), self._work_due_at)
 
     def _next_request_at(self) -> float:
@@ -89,27 +104,29 @@ class Dispatcher:
             return self._retry_at
         if self.settled:
             return max(self._retry_at, self._heartbeat_at)
-        # While most slots are still at work, reports that come thick and fast share an exchange.
-        mostly_busy = 2 * len(self._attempts.slots) > self.settings.slots
-        return max(self._retry_at, self._sent_at + GATHERING * mostly_busy)
+        # While most slots are still at work, reports that come close together share an exchange.
+        if 2 * len(self._attempts.slots) > self.settings.slots:
+            return max(self._retry_at, self._sent_at + BATCH_WINDOW)
+        return self._retry_at
 
     def _wanted(self) -> int:
-        if not self.appetite.open or self._attempts.recovering:
+        if not self.claiming or self._attempts.recovering:
             return 0
         free = self.settings.slots - len(self._attempts.slots)
-        return int(max(0, min(free, self.appetite.remaining)))
+        return int(max(0, min(free, self.claims_left)))
 
     def _quotas(self) -> dict[str, int]:
+        """Returns how many more jobs may be claimed for each need that has a limit."""
         quotas = {
             f"agent:{n}": agent.max_concurrent for n, agent in self.settings.all_agents.items()
         }
         for slot in self._attempts.slots:
             for need in slot.needs.intersection(quotas):
                 quotas[need] -= 1
-        return quotas
+        return quotas | dict.fromkeys(self._loader.blockers, 0)
 
     def _terms(self) -> list[LeaseTerms]:
-        """Attempts keep their terms through a reload, and one exchange must honour them all."""
+        """Lists the terms that an exchange must honour. A reload leaves attempts their own."""
         return [LeaseTerms.of(self.settings), *(slot.terms for slot in self._attempts.slots)]
 
     def _heartbeat(self) -> float:
@@ -122,14 +139,20 @@ class Dispatcher:
             self._heartbeat_at, attempts.confirmation_wanted = now() + self._heartbeat(), False
         self._news, self._asked_at, self._asked_with = False, lease_now(), self.settings
         self._in_flight = Request(
-            host=replace(self._host, slots=self.settings.slots, state=self.state),
+            host=replace(
+                self._host,
+                slots=self.settings.slots,
+                state=self.state,
+                offers=self._loader.offers,
+                blockers=tuple(self._loader.blockers.values()),
+            ),
             lease_seconds=max(terms.length for terms in self._terms()),
             retry_delay=self.settings.retry_delay,
             reports=list(attempts.outbox.values()),
             heartbeats=[slot.heartbeat() for slot in attempts.slots] if beating else None,
             wanted=self._wanted(),
             quotas=self._quotas(),
-            only=self.appetite.only,
+            only=self.only,
         )
         self.courier.send(self._in_flight)
 
@@ -140,17 +163,17 @@ class Dispatcher:
         request, self._in_flight = self._in_flight, None
         assert request
         match message:
-            case Delivered(reply, reports, faults, undecided):
-                self.undecided = undecided
-                self._note_health(faults)
-                self._strike_off(reports, reply)
+            case Delivered(reply, reports, blockers, probing):
+                self.probing = probing
+                self._note_health(blockers)
+                self._drop_delivered(reports, reply)
                 self._apply(request, reply)
             case Undelivered(cause):
                 self._back_off(cause)
-            case Refused(error):
-                self.refusal = error
+            case Refused(cause, for_token):
+                self.refusal = TokenRefused(cause) if for_token else InputError(cause)
 
-    def _strike_off(self, reports: list[Lease], reply: Reply) -> None:
+    def _drop_delivered(self, reports: list[Lease], reply: Reply) -> None:
         for lease in reports:
             del self._attempts.outbox[lease.token]
             if reply.answers.get(lease.token) is Answer.STALE:
@@ -164,7 +187,9 @@ class Dispatcher:
             attempts.take_over(claim, self.settings)
         for claim in reply.claims:
             attempts.start(claim, self._asked_with, self._asked_at)
-        self.appetite.remaining -= len(reply.claims)
+        self.claims_left -= len(reply.claims)
+        if reply.unmet:
+            self.offer_job_types()
         self._maybe_work = self._news or len(reply.claims) >= request.wanted
         self._work_due_at = NEVER if reply.ready_in is None else now() + reply.ready_in
 
@@ -182,13 +207,13 @@ class Dispatcher:
             if token in beaten:
                 slot.renew(self._asked_at, token in reply.held)
 
-    def _note_health(self, faults: list[str]) -> None:
+    def _note_health(self, blockers: tuple[Blocker, ...]) -> None:
         if self.outage:
             log.warning("the queue answers again")
-        for fault in faults:
-            if fault not in self.faults:
-                log.warning("%s", fault)
-        self.faults, self.outage, self.failures = faults, None, 0
+        for blocker in blockers:
+            if blocker not in self.blockers:
+                log.warning("%s", blocker.text)
+        self.blockers, self.outage, self.failures = blockers, None, 0
 
     def _back_off(self, cause: str) -> None:
         if cause != self.outage:

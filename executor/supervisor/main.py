@@ -1,9 +1,9 @@
-"""Starting a supervisor on a home, and its exit code."""
+"""This module starts a supervisor on a home, and decides how its process ends."""
 
 import gc
 import logging
 import os
-import resource
+import select
 import socket
 import sys
 from collections.abc import Callable
@@ -18,11 +18,10 @@ from executor.model.errors import InputError
 from executor.model.exchange import Host
 from executor.process import cgroup, files
 from executor.process.tree import boot_id
-from executor.supervisor.supervisor import Mode, Supervisor, warn_of_idle_limits
+from executor.supervisor.limits import fit_to_host
+from executor.supervisor.supervisor import Mode, Supervisor
 
 log = logging.getLogger(__name__)
-
-DESCRIPTORS_PER_CHILD, OTHER_DESCRIPTORS = 4, 200
 
 
 def supervise(
@@ -33,8 +32,10 @@ def supervise(
     max_jobs: int | None = None,
     on_demand: bool = False,
 ) -> int:
+    """Runs a supervisor to its end, and returns the exit code. `load` reads the settings again."""
     mode = Mode.ONCE if once else Mode.ON_DEMAND if on_demand else Mode.SERVICE
     start_logging(settings.log_format, only_problems=once and not sys.stderr.isatty())
+    logging.root.handlers[0].addFilter(_DropWhileUnread())
     home = Home(settings.home)
     _refuse_foreign(home)
     home.create()
@@ -42,31 +43,46 @@ def supervise(
         level = logging.ERROR if mode is Mode.SERVICE else logging.INFO
         log.log(level, "a supervisor (pid %s) already runs on %s", supervisor_pid(home), home.path)
         return int(mode is Mode.SERVICE)
-    _allow_descriptors_for(settings.slots)
-    supervisor = Supervisor(settings, load, _host(home, settings), mode, _cgroups(settings))
+    cgroups = _cgroups(settings)
+    settings = fit_to_host(settings, cgroups)
+    supervisor = Supervisor(settings, load, _host(home, settings), mode, cgroups)
     dispatcher = supervisor.dispatcher
     if max_jobs is not None:
-        dispatcher.appetite.remaining = max_jobs
+        dispatcher.claims_left = max_jobs
     log.info("supervising %s with %d slots", home.path, settings.slots)
     # Each child would reopen stdin, and each collection would copy pages that they share with us.
     sys.stdin = None
     gc.freeze()
-    supervisor.run()
+    try:
+        supervisor.run()
+    except BaseException:
+        log.exception("the supervisor failed, and exits")
+        # An ordinary exit would wait for every child, holding the lock and renewing no lease.
+        # This way each attempt sees its channel close, saves its work and leaves its report.
+        os._exit(1)
     if dispatcher.refusal:
         raise dispatcher.refusal
     log.info("stopped")
     return int(once and dispatcher.outage is not None)
 
 
-def _allow_descriptors_for(slots: int) -> None:
-    """Only as many as are needed, since every job inherits the limit."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    needed = DESCRIPTORS_PER_CHILD * slots + OTHER_DESCRIPTORS
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(max(soft, needed), hard), hard))
+class _DropWhileUnread(logging.Filter):
+    """Drops lines while standard error is full, since writing one would block the loop."""
+
+    dropped = 0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not select.select([], [sys.stderr], [], 0)[1]:
+            self.dropped += 1
+            return False
+        if self.dropped:
+            record.msg = f"({self.dropped} lines of this log were dropped, unread) {record.msg}"
+            self.dropped = 0
+        return True
 
 
 def _refuse_foreign(home: Home) -> None:
-    """Root finds a service's home too, and must not run that user's jobs with its own rights."""
+    """Refuses another user's home. Root can find one, and must not run its jobs as root."""
     if home.path.is_dir() and (owner := home.path.stat().st_uid) != os.geteuid():
         raise InputError(
             f"home: {home.path} belongs to uid {owner}: run the supervisor as that user"
@@ -74,13 +90,12 @@ def _refuse_foreign(home: Home) -> None:
 
 
 def _cgroups(settings: Settings) -> Path | None:
+    """Returns the cgroup under which each attempt gets its own, if one was delegated to us."""
     try:
-        root = cgroup.adopt_delegation(settings.cgroup)
+        return cgroup.adopt_delegation(settings.cgroup)
     except OSError as error:
-        root = None
         log.warning("going on without cgroups: %s", error)
-    warn_of_idle_limits(root, settings)
-    return root
+        return None
 
 
 def _host(home: Home, settings: Settings) -> Host:

@@ -1,4 +1,7 @@
-"""The attempts of one supervisor run, and the shutdown that none of them can miss."""
+"""The registry holds a supervisor's attempts, and makes sure that none misses a shutdown.
+
+A shutdown is sticky: whatever registers after it is terminated on the spot.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -10,6 +13,8 @@ log = logging.getLogger(__name__)
 
 
 class Terminable(Protocol):
+    """Can be asked to end."""
+
     def terminate(self, reason: AttemptError) -> None: ...
 
 
@@ -17,7 +22,7 @@ T = TypeVar("T", bound=Terminable)
 
 
 class Registry(Generic[T]):
-    """Shutdown is sticky: whatever registers after it is terminated on the spot."""
+    """Holds members by their lease's token. It may be changed while it is iterated over."""
 
     def __init__(self) -> None:
         self.shutdown: AttemptError | None = None
@@ -33,21 +38,23 @@ class Registry(Generic[T]):
         return self._members.get(token)
 
     def register(self, token: str, member: T) -> None:
+        """Adds a member, and terminates it if the shutdown has begun."""
         self._members[token] = member
         if self.shutdown:
-            _ask(member, self.shutdown)
+            _terminate(member, self.shutdown)
 
     def deregister(self, token: str) -> None:
         del self._members[token]
 
     def shut_down(self, reason: AttemptError) -> None:
+        """Terminates every member, even if one fails to. Only the first call counts."""
         if self.shutdown is None:
             self.shutdown = reason
             for member in self:
-                _ask(member, reason)
+                _terminate(member, reason)
 
 
-def _ask(member: Terminable, reason: AttemptError) -> None:
+def _terminate(member: Terminable, reason: AttemptError) -> None:
     try:
         member.terminate(reason)
     except Exception:

@@ -1,111 +1,151 @@
-"""The supervisor's side of one attempt. It enforces a second time what the attempt should do."""
+"""A slot is the supervisor's side of one attempt, from the claim to the outcome.
 
-from collections.abc import Callable
+An attempt watches its own deadline and lease. Its slot enforces both a second time, in case the
+attempt hangs. The slot is a state machine that does no I/O and reads no clock: its methods note
+what has happened, and `step` returns what the supervisor must do about it.
 
-from executor.attempt.protocol import Finished, LeaseTerms, Progress, Renewed, Stop
+    RUNNING ──> STOPPING ──> KILLED        the attempt's process; it may exit in any of the three
+       EXITED <──> SALVAGING               where it left no report, another process finishes for it
+    WAITING                                stands in until an earlier attempt of the job is gone
+"""
+
+from enum import Enum, auto
+from signal import Signals
+from typing import NamedTuple
+
+from executor.attempt.protocol import Hold, Instruction, LeaseTerms, Order, Release, Renewed, Stop
 from executor.attempt.record import Record
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
 from executor.model.exchange import Heartbeat
 from executor.model.outcome import Outcome
-from executor.process.child import KILL_PATIENCE, Termination
-from executor.process.clock import NEVER, from_lease_clock, now
-from executor.process.fork import Fork
+from executor.process.child import KILL_PATIENCE
+from executor.process.clock import NEVER
 
-# How long the attempt has to notice its own deadline, and to wind up once its worker is dead.
-DEADLINE_SLACK = 2.0
-WIND_UP = KILL_PATIENCE + 3.0
+DEADLINE_SLACK = 2.0  # How long the attempt has to notice its own deadline.
+WIND_UP = KILL_PATIENCE + 3.0  # How long it has to report once its worker's grace is over.
 LONGEST_CHECKPOINT = 330.0
+
+Action = Order | Renewed | Signals  # To be sent to the slot's process.
+
+
+class Instant(NamedTuple):
+    """Holds one moment by both clocks. Only the lease clock runs on through a suspend."""
+
+    time: float
+    lease_time: float
+
+
+class State(Enum):
+    """Says what the slot's process is doing, if it has one."""
+
+    WAITING = auto()  # None has been started.
+    RUNNING = auto()
+    STOPPING = auto()  # It has been told to stop.
+    KILLED = auto()  # It did not stop in time.
+    EXITED = auto()  # It is gone, and what it left is being swept.
+    SALVAGING = auto()  # It is saving the work of an attempt that died, and is never told to stop.
 
 
 class Slot:
-    """Lives from the claim to the outcome, through the attempt's process and any that salvage."""
+    """Follows one attempt through its own process and any that salvage it."""
 
     def __init__(
-        self, record: Record, settings: Settings, renewed_at: float, deadline: float
+        self,
+        record: Record,
+        settings: Settings,
+        *,
+        began: float,
+        renewed_at: float,
+        timeout: float = NEVER,
+        needs: frozenset[str] = frozenset(),
     ) -> None:
+        self.state = State.WAITING
         self.record = record  # As known before the fork. The attempt keeps its own on disk.
-        self.lease = record.lease
-        self.settings = settings
-        self.began = now()
+        self.lease, self.settings, self.terms = record.lease, settings, LeaseTerms.of(settings)
+        self.began, self.needs = began, needs
+        self.renewed_at = renewed_at  # By the lease clock.
+        self.pid: int | None = None
         self.phase = Phase.ADMIT
         self.head: str | None = None
         self.outcome: Outcome | None = None
-        self.reason: AttemptError | None = None
+        self.reason: AttemptError | None = None  # The first that was given for ending it.
         self.salvages = 0
-        self.needs = frozenset[str]()  # Its job's.
-        self.process: Fork | None = None
-        # Set while an earlier attempt of the job is still here. Takes the time of the last renewal.
-        self.deferred_start: Callable[[float], None] | None = None
-        self.terms = LeaseTerms.of(settings)
-        self.renewed_at, self._deadline = renewed_at, deadline + DEADLINE_SLACK
-        self._stopped_at = NEVER
-        self._termination: Termination | None = None
+        self._deadline = began + timeout + DEADLINE_SLACK
+        self._stopped_at = NEVER  # The first step in STOPPING or SALVAGING.
+        self._held = False
+        self._orders_given = 0
+        self._actions: list[Action] = []
 
     def __str__(self) -> str:
         return f"attempt {self.lease}"
 
-    def attach(self, process: Fork) -> None:
-        self.process, self._termination = process, Termination(process.send_signal)
-        if self.salvages:
-            self.phase, self._stopped_at = Phase.CHECKPOINT, now()
+    def started(self, pid: int) -> None:
+        """Notes that the attempt's own process has its claim."""
+        self.state, self.pid = State.RUNNING, pid
 
-    def detach(self) -> int:
-        assert self.process and self._termination
-        self._termination.release()
-        process, self.process, self._termination = self.process, None, None
-        return process.reap()
+    def salvaging(self, pid: int) -> None:
+        """Notes that a process was forked to finish for the attempt."""
+        self.state, self.pid, self.phase = State.SALVAGING, pid, Phase.CHECKPOINT
+        self._stopped_at = NEVER
 
-    def hear(self, message: object, confirm_lease: Callable[[], None]) -> None:
-        match message:
-            case Progress(phase, head):
-                self.phase, self.head = phase, head
-            case Finished(outcome):
-                self.outcome = outcome
-            case _:
-                confirm_lease()
-
-    def heartbeat(self) -> Heartbeat:
-        pid = self.process.pid if self.process else None
-        return Heartbeat(lease=self.lease, phase=self.phase, head=self.head, pid=pid)
+    def exited(self) -> None:
+        """Notes that the process is gone, and drops whatever was still to be sent to it."""
+        self.state, self.pid, self._actions = State.EXITED, None, []
 
     def renew(self, as_of: float, held: bool) -> None:
+        """Notes the queue's answer to a heartbeat."""
         self.renewed_at = as_of
-        if self.process:
-            self.process.channel.send(Renewed(as_of, held))
+        if self.state not in (State.RUNNING, State.STOPPING):
+            return
+        # A hold goes first, or an attempt that waits for this renewal would publish.
+        if held != self._held:
+            self._held = held
+            self._order(Hold() if held else Release())
+        self._actions.append(Renewed(as_of))
 
     def terminate(self, reason: AttemptError) -> None:
-        if self.deferred_start:
-            self.reason = self.reason or reason
-        if self.reason or self.salvages or not self.process or not self._termination:
-            return
-        self.reason, self._stopped_at = reason, now()
-        self.process.channel.send(Stop(reason.kind, reason.message))
-        self._termination.request(NEVER)
+        """Ends the attempt. However many causes ask, its process gets one order and one SIGTERM."""
+        self.reason = self.reason or reason
+        if self.state is State.RUNNING:
+            self.state = State.STOPPING
+            self._order(Stop(reason.kind, reason.message))
+            self._actions.append(Signals.SIGTERM)
 
-    def enforce(self) -> float:
-        """Gives the time at which to look again."""
-        if not self._termination:
-            return NEVER
-        lease_stop = from_lease_clock(self.renewed_at + self.terms.stop_after)
-        if now() >= lease_stop:
+    def heartbeat(self) -> Heartbeat:
+        return Heartbeat(lease=self.lease, phase=self.phase, head=self.head, pid=self.pid)
+
+    def step(self, now: Instant) -> tuple[list[Action], float]:
+        """Returns what to send to the process, in order, and the time of the next step."""
+        renewed = now.time - (now.lease_time - self.renewed_at)
+        due = NEVER
+        if self.state is State.RUNNING:
+            due = self._stop_if_overdue(now.time, renewed + self.terms.stop_after)
+        if self.state in (State.STOPPING, State.SALVAGING):
+            self._stopped_at = min(self._stopped_at, now.time)
+            due = self._kill_at(renewed + self.terms.kill_after)
+            if now.time >= due:
+                self.state, due = State.KILLED, NEVER
+                self._actions.append(Signals.SIGKILL)
+        actions, self._actions = self._actions, []
+        return actions, due
+
+    def _order(self, instruction: Instruction) -> None:
+        self._orders_given += 1
+        self._actions.append(Order(self._orders_given, instruction))
+
+    def _stop_if_overdue(self, now: float, lease_stop: float) -> float:
+        if now >= lease_stop:
             self.terminate(AttemptError(ErrorKind.LEASE_LOST, "The lease could not be renewed."))
-        elif now() >= self._deadline:
+        elif now >= self._deadline:
             self.terminate(AttemptError(ErrorKind.TIMEOUT))
-        if self._stopped_at == NEVER:
-            return min(lease_stop, self._deadline)
-        if now() < (kill_at := self._kill_at()):
-            return kill_at
-        self._termination.request(kill_at)
-        self._termination.enforce()
-        return NEVER
+        return min(lease_stop, self._deadline)
 
-    def _kill_at(self) -> float:
+    def _kill_at(self, lease_kill: float) -> float:
         wound_up = self._stopped_at + self.settings.grace + WIND_UP
         if self.phase is Phase.CHECKPOINT:
             return wound_up + LONGEST_CHECKPOINT  # No program of the job's runs in this phase.
-        lease_kill = from_lease_clock(self.renewed_at + self.terms.kill_after)
-        # After a suspend that moment is long past, and the attempt has had no chance to act.
+        # After a suspend, `lease_kill` is long past, yet the attempt has had no chance to act.
         fair_chance = self._stopped_at + self.terms.kill_after - self.terms.stop_after
         return min(wound_up, max(lease_kill, fair_chance))

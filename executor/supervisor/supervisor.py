@@ -1,97 +1,54 @@
-"""The supervisor's loop, and what signals and commands do to it.
+"""The supervisor is one thread in one loop, which `Supervisor.run` shows whole.
 
-The supervisor's end of the control socket.
+Each turn lets every part act on what has happened, and then waits for the next event or for the
+earliest time that a part asked for. No part may block: whatever can stall is done by a child.
+This module also says what signals and the commands of `executor-ctl` do.
 """
 
 import logging
 import os
 import signal
-import socket
 import time
 from collections.abc import Callable
-from enum import Enum
+from contextlib import closing
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
 from executor.config.home import Home
 from executor.config.settings import Settings
-from executor.host.control import json_channel, socket_address
 from executor.host.systemd.sd_notify import Notifier
-from executor.model.errors import AttemptError, ErrorKind, InputError
+from executor.model.errors import AttemptError, ErrorKind
 from executor.model.exchange import Host
-from executor.process import cgroup
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, now
-from executor.process.fork import call_in_child
 from executor.process.scope import SignalInbox
 from executor.supervisor.attempts import Attempts
+from executor.supervisor.control_server import ControlServer
 from executor.supervisor.dispatcher import Dispatcher
+from executor.supervisor.limits import fit_to_host
 from executor.supervisor.loop import Loop
+from executor.supervisor.reload import SettingsReader
 
 log = logging.getLogger(__name__)
-
-Handler = Callable[[Channel, dict[str, Any]], dict[str, Any]]
-
-
-class ControlServer:
-    """Only the home's owner can reach the socket, since only they can enter the home."""
-
-    def __init__(self, loop: Loop, home: Home, handle: Handler) -> None:
-        self._loop, self._home, self._handle = loop, home, handle
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.setblocking(False)
-        home.control_socket.unlink(missing_ok=True)
-        with socket_address(home) as address:
-            self._listener.bind(address)
-        self._listener.listen(socket.SOMAXCONN)
-        loop.watch(self._listener.fileno(), self._accept)
-
-    def close(self) -> None:
-        self._home.control_socket.unlink(missing_ok=True)
-        self._listener.close()
-
-    def _accept(self) -> None:
-        try:
-            channel = json_channel(self._listener.accept()[0])
-        except OSError as error:
-            log.warning("could not accept a control connection: %s", error)
-            return
-        self._loop.listen(channel, lambda request: self._answer(channel, request), owned=True)
-
-    def _answer(self, channel: Channel, request: Any) -> None:
-        try:
-            channel.send(self._handle(channel, request))
-        except (KeyError, TypeError, ValueError) as error:
-            channel.send({"error": f"the supervisor does not understand this request: {error!r}"})
-
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 LAST_TRIES = 4  # At reaching the queue before exit. Reports that are still owed stay on disk.
 FIXED_FOR_A_RUN = ("home", "queue", "token", "token_file", "ca_file", "name")
-FIRST_PATRON_WAIT = 10.0
+FIRST_CLIENT_WAIT = 10.0  # How long a supervisor that was started on demand waits to be asked.
 
 
 class Mode(Enum):
-    SERVICE = "service"
-    ONCE = "once"
-    ON_DEMAND = "on demand"
+    """Says how long a supervisor runs."""
 
-
-def warn_of_idle_limits(cgroups: Path | None, settings: Settings) -> None:
-    if missing := cgroup.unenforceable(cgroups, settings):
-        log.warning(
-            "the %s limits are not in force: they need a cgroup v2 delegated with those "
-            "controllers, as by `executor install-service`",
-            ", ".join(missing),
-        )
-
-
-def warn_of_idle_monitoring(settings: Settings) -> None:
-    if settings.queue and (settings.notify or settings.metrics):
-        log.warning("notify and metrics do nothing on a host with a queue: its server has both")
+    SERVICE = auto()  # Until it is stopped.
+    ONCE = auto()  # Until no job is ready for it.
+    ON_DEMAND = auto()  # While a client waits for jobs. It claims only those.
 
 
 class Supervisor:
+    """Runs the loop, and holds what the operator has asked of it."""
+
     def __init__(
         self,
         settings: Settings,
@@ -100,83 +57,91 @@ class Supervisor:
         mode: Mode,
         cgroups: Path | None,
     ) -> None:
-        self._load, self._host, self._mode, self._cgroups = load, host, mode, cgroups
+        self._host, self._mode, self._cgroups = host, mode, cgroups
         self._home = Home(settings.home)
         self._loop = Loop()
         self._signals = SignalInbox((*STOP_SIGNALS, signal.SIGHUP))
         self._loop.watch(self._signals.fd, self._obey_signals)
         self._attempts = Attempts(self._loop, self._home, cgroups)
-        self._notifier = Notifier()
+        self._systemd = Notifier()
         self.dispatcher = Dispatcher(self._loop, settings, host, self._attempts)
+        self._settings_reader = SettingsReader(self._loop, load, self._finish_reload)
+        self._awaiting_reload: list[Channel] = []
         self._started_at = time.time()
         self._draining = self._paused = False
         self._terminate_at = NEVER
-        self._patrons: dict[Channel, list[int]] = {}
-        self._patron_due = now() + FIRST_PATRON_WAIT
+        self._clients: dict[Channel, list[int]] = {}  # On demand: the jobs that each waits for.
+        self._first_client_due = now() + FIRST_CLIENT_WAIT
 
     def run(self) -> None:
-        control = ControlServer(self._loop, self._home, self._obey_command)
-        try:
+        """Runs until there is nothing more to do. After an exception, the caller must exit."""
+        with closing(ControlServer(self._loop, self._home, self._obey_command)):
             self._attempts.recover(self.dispatcher.settings)
-            self._notifier.ready()
-            warn_of_idle_monitoring(self.dispatcher.settings)
+            if self._mode is not Mode.ONCE:  # A run from cron first asks whether any job is ready.
+                self.dispatcher.offer_job_types()
+            self._systemd.ready()
             while True:
                 due = min(
-                    self._decide_appetite(),
-                    self._attempts.enforce(self.dispatcher.courier.pid),
+                    self._settings_reader.step(),
+                    self._update_state(),
+                    self._attempts.step(),
                     self.dispatcher.step(),
-                    self._attempts.spares.step(self._settings_for_spares()),
-                    self._notifier.step(self._headline()),
+                    self._prefork(),
+                    self._systemd.step(self._headline()),
                 )
                 if self._done():
-                    return
+                    break
                 self._loop.run_once(due)
-        finally:
-            control.close()
-            self._attempts.spares.dismiss()
-            self.dispatcher.courier.close()
+        self._attempts.idle_children.dismiss()
+        self.dispatcher.courier.close()
+        self._loop.close()
 
-    def _settings_for_spares(self) -> Settings | None:
-        """A run from cron that finds nothing to do forks no attempt."""
-        expects_claims = (
-            self._mode is Mode.SERVICE or len(self._attempts.slots) or self._attempts.outbox
-        )
-        return (
-            self.dispatcher.settings if expects_claims and self.dispatcher.appetite.open else None
-        )
+    def _update_state(self) -> float:
+        """Acts on stops and drains that are due, and tells the dispatcher what it may claim.
 
-    def _done(self) -> bool:
-        dispatcher = self.dispatcher
-        if len(self._attempts.slots) or dispatcher.in_flight:
-            return False
-        leaving = self._draining or self._mode is Mode.ONCE or not dispatcher.appetite.remaining
-        if dispatcher.undecided and dispatcher.appetite.open and not dispatcher.outage:
-            return False
-        hopeless = dispatcher.refusal or dispatcher.failures >= LAST_TRIES
-        return bool(leaving and (dispatcher.settled or hopeless))
-
-    def _decide_appetite(self) -> float:
-        """Gives the time at which this must be decided again."""
-        due = NEVER
+        Returns the time at which to call this again.
+        """
         if self.dispatcher.refusal or now() >= self._terminate_at:
             self._terminate("The supervisor was stopped.")
         if self.dispatcher.asked_to_drain:
             self._drain(None)
-        if self._mode is Mode.ON_DEMAND:
-            due = self._follow_patrons()
-        self.dispatcher.appetite.open = not (self._draining or self._paused)
+        due = self._serve_clients() if self._mode is Mode.ON_DEMAND else NEVER
         self.dispatcher.state = self._state()
         return min(due, self._terminate_at)
 
-    def _follow_patrons(self) -> float:
-        self._patrons = {line: jobs for line, jobs in self._patrons.items() if line.connected}
-        self.dispatcher.appetite.only = [job for jobs in self._patrons.values() for job in jobs]
-        # A drain cannot be undone, and would keep the next patron waiting for an abandoned job.
-        if not self._patrons and not len(self._attempts.slots) and now() >= self._patron_due:
+    def _serve_clients(self) -> float:
+        """Limits claims to the jobs that clients wait for, and drains once all have left."""
+        self._clients = {line: jobs for line, jobs in self._clients.items() if line.connected}
+        self.dispatcher.only = [job for jobs in self._clients.values() for job in jobs]
+        if now() < self._first_client_due:
+            return self._first_client_due
+        # Not while a job runs: a drain cannot be undone, so the next client would have to wait
+        # for the end of a job that its own client has abandoned.
+        if not self._clients and not self._attempts.slots:
             self._draining = True
-        return self._patron_due if now() < self._patron_due else NEVER
+        return NEVER
+
+    def _prefork(self) -> float:
+        """Keeps a child forked while a claim is to be expected."""
+        attempts = self._attempts
+        expected = self._mode is Mode.SERVICE or attempts.slots or attempts.outbox
+        if expected and self.dispatcher.claiming and attempts.loader.offers:
+            return attempts.idle_children.refill(self.dispatcher.settings)
+        attempts.idle_children.dismiss()
+        return NEVER
+
+    def _done(self) -> bool:
+        dispatcher = self.dispatcher
+        if self._attempts.slots or dispatcher.in_flight:
+            return False
+        if dispatcher.probing and dispatcher.claiming and not dispatcher.outage:
+            return False
+        leaving = self._draining or self._mode is Mode.ONCE or not dispatcher.claims_left
+        hopeless = dispatcher.refusal or dispatcher.failures >= LAST_TRIES
+        return bool(leaving and (dispatcher.settled or hopeless))
 
     def _drain(self, timeout: float | None) -> None:
+        """Stops claiming for good. Attempts that outlast the timeout are terminated."""
         if not self._draining:
             log.info("draining: %d running", len(self._attempts.slots))
         self._draining = True
@@ -184,60 +149,63 @@ class Supervisor:
             self._terminate_at = min(self._terminate_at, now() + timeout)
 
     def _terminate(self, why: str) -> None:
+        """Stops claiming for good, and terminates every attempt."""
         self._draining, self._terminate_at = True, NEVER
         self._attempts.slots.shut_down(AttemptError(ErrorKind.SHUTDOWN, why))
 
-    def _reload(self) -> str | None:
-        """Gives the reason, where the old settings stay. Running attempts keep theirs."""
-        try:
-            settings = call_in_child(self._load)
-            for name in FIXED_FOR_A_RUN:
-                if getattr(settings, name) != getattr(self.dispatcher.settings, name):
-                    raise InputError(f"{name}: changing it takes a restart")
-        except (InputError, OSError) as error:
+    def _finish_reload(self, result: Settings | str) -> None:
+        """Takes on new settings, or says why the old ones stay. Running attempts keep theirs."""
+        error = result if isinstance(result, str) else self._reconfigure(result)
+        if error:
             log.error("keeping the old settings: %s", error)
-            return str(error)
-        self.dispatcher.reconfigure(settings)
+        while self._awaiting_reload:
+            self._awaiting_reload.pop().send({"error": error} if error else self._status())
+
+    def _reconfigure(self, settings: Settings) -> str | None:
+        """Takes on new settings, or returns the reason for refusing them."""
+        for name in FIXED_FOR_A_RUN:
+            if getattr(settings, name) != getattr(self.dispatcher.settings, name):
+                return f"{name}: changing it takes a restart"
         log.info("settings reloaded")
-        warn_of_idle_limits(self._cgroups, settings)
-        warn_of_idle_monitoring(settings)
+        self._attempts.loader.load_types()
+        self.dispatcher.reconfigure(fit_to_host(settings, self._cgroups))
         return None
 
     def _obey_signals(self) -> None:
-        for number in self._signals.take():
-            if number == signal.SIGHUP:
-                self._reload()
+        for number in map(signal.Signals, self._signals.take()):
+            if number is signal.SIGHUP:
+                self._settings_reader.start()
             else:
-                log.info(
-                    "%s: terminating %d running",
-                    signal.Signals(number).name,
-                    len(self._attempts.slots),
-                )
-                self._terminate(f"The supervisor got {signal.Signals(number).name}.")
+                log.info("%s: terminating %d running", number.name, len(self._attempts.slots))
+                self._terminate(f"The supervisor got {number.name}.")
 
-    def _obey_command(self, line: Channel, request: dict[str, Any]) -> dict[str, Any]:
+    def _obey_command(self, line: Channel, request: dict[str, Any]) -> None:
         match request["command"]:
             case "stop":
                 self._drain(0 if request.get("now") else request.get("timeout"))
-            case "pause" | "unpause":
-                self._paused = request["command"] == "pause"
-                if not self._paused:
-                    self._end_agents_pauses()
+            case "pause":
+                self._paused = True
+                self.dispatcher.look_for_work()
+            case "unpause":
+                self._paused = False
+                self._end_agents_pauses()
                 self.dispatcher.look_for_work()
             case "reload":
-                if error := self._reload():
-                    return {"error": error}
+                self._awaiting_reload.append(line)
+                self._settings_reader.start()
+                return
             case "serve":
-                self._patrons[line], self._patron_due = list(request["jobs"]), 0.0
+                self._clients[line] = [int(job_id) for job_id in request["jobs"]]
+                self._first_client_due = 0.0
                 self.dispatcher.look_for_work()
             case "leave":
-                self._patrons.pop(line, None)
+                self._clients.pop(line, None)
             case "status":
                 pass
             case unknown:
                 raise ValueError(unknown)
-        self._decide_appetite()
-        return self._status()
+        self._update_state()
+        line.send(self._status())
 
     def _end_agents_pauses(self) -> None:
         from executor.agents.state import AgentState
@@ -259,7 +227,7 @@ class Supervisor:
                 {
                     "job_id": slot.lease.job_id,
                     "attempt": slot.lease.number,
-                    "pid": slot.process.pid if slot.process else None,
+                    "pid": slot.pid,
                     "phase": slot.phase,
                     "seconds": round(now() - slot.began, 1),
                 }
@@ -268,10 +236,13 @@ class Supervisor:
         }
 
     def _headline(self) -> str:
+        """Returns the line that `systemctl status` shows."""
         use = f"{len(self._attempts.slots)} of {self.dispatcher.settings.slots} slots in use."
         return " ".join([f"{self._state().capitalize()}: {use}", *self.dispatcher.blocked])
 
     def _state(self) -> str:
         if self._attempts.slots.shutdown:
             return "stopping"
-        return "draining" if self._draining else "paused" if self._paused else "running"
+        if self._draining:
+            return "draining"
+        return "paused" if self._paused else "running"

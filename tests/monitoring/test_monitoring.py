@@ -14,11 +14,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from executor.agents.installed import Agent
 from executor.agents.state import Pause
 from executor.config.settings import Settings
-from executor.host.agent_readiness import AgentPreflight
+from executor.model.blocker import Blocker, BlockerKind
 from executor.model.errors import InputError
 from executor.model.exchange import Host, Report, Request
 from executor.monitoring import metrics, webhook
-from executor.monitoring.events import PAUSED
+from executor.queue.store import notices
 from executor.queue.store.opening import open_store
 from tests.queue.backends import emptied_database
 from tests.queue.cast import FakeHost, failure, job
@@ -107,15 +107,33 @@ def test_a_killed_courier_takes_its_command_with_it(host):
     until(lambda: not sleeper.is_running())
 
 
-def test_a_pause_is_recognised_in_the_words_that_a_host_uses(host):
-    host.configure("[agents.claude]\nmax_daily_cost = 1\n")
-    host.home.create()
-    agent = Agent("claude", host.settings)
-    agent.state.add_spending(2)
-    agent.state.begin_pause(Pause(time.time() + 600, "usage limit", "login"))
-    preflight = AgentPreflight(agent, print)
-    for fault in (preflight._pause("login"), preflight._spent()):
-        assert PAUSED.match(fault)[1] == "claude"
+@pytest.mark.parametrize("kind", ["pause", "daily_cap"])
+def test_a_pause_that_the_release_told_of_is_not_told_again_but_the_next_is(
+    host, remote, receiver, kind
+):
+    agent_table = '[agents.a]\nargv = ["true"]\nmax_daily_cost = 1\n'
+    host.configure(f'{agent_table}[[notify]]\nurl = "{receiver.url}"\nevents = ["agent_paused"]\n')
+    host.env["TZ"] = "EAST-5:45"
+    host.once()
+    agent = Agent("a", host.settings)
+    if kind == "pause":
+        agent.state.begin_pause(Pause(4102444800.9, "usage limit", agent.login_fingerprint()))
+        as_released = "2100-01-01 05:45:00"
+    else:
+        agent.state.add_spending(2)
+        del host.env["TZ"]
+        as_released = time.strftime("%F")
+    with closing(open_store(host.settings)) as store, store.transaction(write=True) as tx:
+        notices.note_pause(tx, host.home.host_id.read_text(), "a", as_released)
+    host.submit(repo=remote.url, agent="a", prompt="Do the work.")
+
+    assert "a is paused until" in host.once().stderr
+    assert receiver.taken == []
+
+    agent.state.begin_pause(Pause(1e15, "a later limit", agent.login_fingerprint()))
+    host.once()
+    [event] = (json.loads(body) for _, body in receiver.taken)
+    assert (event["agent"], event["message"][-13:]) == ("a", "a later limit")
 
 
 @pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
@@ -125,9 +143,9 @@ def test_two_servers_tell_once_of_a_cancel_a_lapsed_lease_and_a_pause(
     url = emptied_database(request.getfixturevalue("postgres")) if backend != "sqlite" else None
     config = f'[[notify]]\nurl = "{receiver.url}"\n'
     with Server(tmp_path, url, config=config) as one, Server(tmp_path, url, config=config) as two:
-        fault = "claude is paused until midnight: it has spent its daily cap, $5."
+        pause = Blocker(BlockerKind.DAILY_CAP, "Any words.", "agent:claude")
         offers = frozenset({"type:*", "type:smoke"})
-        worker = Host(id="a", name="a", boot_id="b", offers=offers, faults=(fault,))
+        worker = Host(id="a", name="a", boot_id="b", offers=offers, blockers=(pause,))
         job = {"type": "smoke", "max_attempts": 1}
         assert ask(one, "POST", "/v1/jobs", one.token("submit"), json=job).ok
         with closing(open_store(one.settings)) as store:

@@ -2,6 +2,7 @@ from collections import Counter
 from dataclasses import replace
 
 from executor.model.advice import explained, next_command
+from executor.model.blocker import Blocker, BlockerKind
 from executor.model.errors import ErrorKind
 from executor.model.job import JobState
 from executor.queue.store.counters import FOLD_EVERY
@@ -56,8 +57,30 @@ def test_the_next_command_retries_a_job_with_the_one_that_it_failed_for(queue, h
 
 def test_a_ready_job_is_told_only_of_the_faults_that_hold_it_up(queue, host):
     queue.submit([on_branch(argv=None, agent="claude", prompt="Mend it."), job()])
-    paused = "claude is paused until noon: usage limit"
-    host.identity = replace(host.identity, faults=(paused, "Jobs for codex wait: gone"), slots=1)
+    paused = "It rests."
+    blockers = (
+        Blocker(BlockerKind.PAUSE, paused, "agent:claude"),
+        Blocker(BlockerKind.AGENT, "claude, sandbox and git are only words here.", "agent:codex"),
+    )
+    host.identity = replace(host.identity, blockers=blockers, slots=1)
     host.exchange()
     reasons = [explained(record, queue.hosts()).waiting_for for record in queue.jobs()]
     assert reasons == [f"alpha: {paused}", "a free slot"]
+
+
+def test_a_released_hosts_faults_are_told_unless_a_lack_of_slots_explains_the_wait(queue, host):
+    _, second = queue.submit([job(), job()])
+    host.identity = replace(host.identity, faults=("The disk is full.",), slots=1)
+    host.exchange()
+    assert explained(queue.get(second), queue.hosts()).waiting_for == "alpha: The disk is full."
+    host.claim()
+    assert explained(queue.get(second), queue.hosts()).waiting_for == "a free slot"
+
+
+def test_a_blocker_of_a_kind_that_only_a_newer_host_knows_is_carried_and_told(queue, host):
+    [job_id] = queue.submit([job()])
+    blocker = Blocker(BlockerKind("overheated"), "Too hot.")
+    host.identity = replace(host.identity, blockers=(blocker,), slots=1)
+    host.exchange()
+    assert queue.hosts()[0].blockers == [blocker]
+    assert explained(queue.get(job_id), queue.hosts()).waiting_for == "alpha: Too hot."

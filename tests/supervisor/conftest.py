@@ -32,3 +32,16 @@ def courier(host):
         return pid and alive(pid) and psutil.Process(pid)
 
     return lambda: until(find, what="the courier")
+
+
+@pytest.fixture
+def inject(host):
+    """Have each command that the host starts from now on run some Python before its own."""
+
+    def write(code):
+        folder = host.folder / "injected"
+        folder.mkdir(exist_ok=True)
+        (folder / "sitecustomize.py").write_text(code)
+        host.env["PYTHONPATH"] = str(folder)
+
+    return write

@@ -1,26 +1,34 @@
-"""The hosts that have been heard from, and the operator's wish that one should drain."""
+"""This module stores what each host last said of itself, and the operator's wish that it drain.
+
+A host's row is written only when something in it changes or it has grown old, so the heartbeats of
+an idle host cost no writes.
+"""
 
 import math
 
 import msgspec
 
+from executor.model.blocker import Blocker
+from executor.model.encoding import encode
 from executor.model.errors import InputError
 from executor.model.exchange import HostRecord, Request
 from executor.queue.db.protocol import Transaction
 from executor.queue.store.columns import decode_needs, storable
 
-# An idle host's heartbeats would otherwise each cost a write.
-SEEN_WITHIN = 30.0
+SEEN_WITHIN = 30.0  # How old `seen_at` may grow while a host is heard from.
 LONGEST_REPRIEVE = 60.0
 
 
 def note_host(tx: Transaction, request: Request) -> bool:
-    """Says whether the host is to drain. That wish is for one run of its supervisor."""
+    """Stores what a host says of itself. Says whether this run of its supervisor is to drain."""
     host = request.host
-    offers, faults = (msgspec.json.encode(sorted(of)).decode() for of in (host.offers, host.faults))
-    facts = (storable(host.name), host.run, host.version, host.slots, host.state, offers, faults)
+    lists = (sorted(host.offers), sorted(host.faults), host.blockers)
+    facts = (
+        *(storable(host.name), host.run, host.version, host.slots, host.state),
+        *(encode(each).decode() for each in lists),
+    )
     rows = tx.rows(
-        """SELECT name, run, version, slots, state, offers, faults, seen_at, draining_run
+        """SELECT name, run, version, slots, state, offers, faults, blockers, seen_at, draining_run
            FROM hosts WHERE id = ?""",
         host.id,
     )
@@ -29,15 +37,18 @@ def note_host(tx: Transaction, request: Request) -> bool:
         _reprieve_after_outage(tx, request)
     if silence > min(SEEN_WITHIN, request.lease_seconds / 4) or rows[0][:-2] != facts:
         tx.change(
-            """INSERT INTO hosts (id, name, run, version, slots, state, offers, faults, seen_at)
-               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+            """INSERT INTO hosts
+                   (id, name, run, version, slots, state, offers, faults, blockers, seen_at)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
                ON CONFLICT (id) DO UPDATE SET
                    name = excluded.name, run = excluded.run, version = excluded.version,
                    slots = excluded.slots, state = excluded.state, offers = excluded.offers,
-                   faults = excluded.faults, seen_at = excluded.seen_at""",
+                   faults = excluded.faults, blockers = excluded.blockers,
+                   seen_at = excluded.seen_at""",
             *(host.id, *facts, tx.now),
         )
         if host.state != "running" and rows and rows[0][4] == "running":
+            # Jobs that were kept for this host may now go to any other.
             tx.change(
                 "UPDATE jobs SET kept_until = 0 WHERE state = 'queued' AND kept_for = ?", host.id
             )
@@ -45,9 +56,10 @@ def note_host(tx: Transaction, request: Request) -> bool:
 
 
 def _reprieve_after_outage(tx: Transaction, request: Request) -> None:
-    """Where no host at all was heard, the fault was likely the queue's. Give the others time.
+    """Extends the other hosts' leases, once, if no host at all has been heard for a while.
 
-    The first one back would otherwise take their jobs just before they deliver their results.
+    The fault was then likely the queue's. The first host back would otherwise take the others' jobs
+    just before they deliver their results.
     """
     [(heard_at,)] = tx.rows("SELECT max(seen_at) FROM hosts")
     if heard_at is not None and tx.now - heard_at > request.lease_seconds / 2:
@@ -62,11 +74,13 @@ def _reprieve_after_outage(tx: Transaction, request: Request) -> None:
 
 
 def hosts(tx: Transaction) -> list[HostRecord]:
+    """Returns every host that has been heard from, by name."""
     running: dict[str, list[int]] = {}
     for host_id, job_id in tx.rows("SELECT host_id, job_id FROM attempts WHERE status = 'running'"):
         running.setdefault(host_id, []).append(job_id)
     rows = tx.rows(
-        """SELECT id, name, version, slots, state, offers, faults, seen_at, draining_run = run
+        """SELECT id, name, version, slots, state, offers, faults, blockers, seen_at,
+                  draining_run = run
            FROM hosts ORDER BY name, id"""
     )
     return [
@@ -78,16 +92,18 @@ def hosts(tx: Transaction) -> list[HostRecord]:
             state=_state(state, tx.now - seen_at, bool(asked)),
             offers=sorted(decode_needs(offers)),
             faults=sorted(decode_needs(faults)),
+            blockers=msgspec.json.decode(blockers, type=list[Blocker]),
             seen_at=seen_at,
             running=sorted(running.get(id, [])),
         )
-        for id, name, version, slots, state, offers, faults, seen_at, asked in rows
+        for id, name, version, slots, state, offers, faults, blockers, seen_at, asked in rows
     ]
 
 
 def drain(tx: Transaction, name: str) -> None:
+    """Asks the host with this name or id to drain. Refuses an ambiguous name."""
     named = [host for host in hosts(tx) if name in (host.id, host.name)]
-    present = [host for host in named if host.state not in ("stopped", "silent")] or named[:1]
+    present = [host for host in named if host.is_present] or named[:1]
     if not present:
         raise InputError(f"no host is named {name!r}: see `executor-ctl hosts`")
     if len(present) > 1:

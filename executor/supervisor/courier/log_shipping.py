@@ -1,4 +1,7 @@
-"""Sending attempts' logs to a server as they grow, and whole before their reports."""
+"""This module sends attempts' logs to a server as they grow, and whole before their reports.
+
+The server says in each reply how much it has, so nothing here needs to outlive the courier.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,7 +17,7 @@ LARGEST_BATCH = 2 * LARGEST_READ
 
 
 class LogShipper:
-    """The server says how much it has, so nothing here needs to outlive the courier."""
+    """Remembers how much of each running attempt's log the server has."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -22,18 +25,20 @@ class LogShipper:
 
     @property
     def active(self) -> bool:
+        """Says whether any log is being followed."""
         return bool(self._sent)
 
     def follow(self, leases: Iterable[Lease]) -> None:
+        """Starts to ship these attempts' logs."""
         for lease in leases:
             self._sent.setdefault(lease, 0)
 
     def news(self, among: Iterable[Lease] | None = None) -> tuple[list[LogPiece], set[Lease]]:
-        """The next pieces, and the attempts whose logs may go on beyond them."""
+        """Returns the next pieces, and the attempts whose logs may go on beyond them."""
         pieces: list[LogPiece] = []
         size, unfinished = 0, set()
         leases = self._sent.keys() if among is None else self._sent.keys() & among
-        # The least served first, so that one torrent does not starve the other logs.
+        # The least served first, so that one huge log does not starve the other logs.
         for lease in sorted(leases, key=self._sent.__getitem__):
             offset = self._sent[lease]
             if size >= LARGEST_BATCH:
@@ -46,9 +51,10 @@ class LogShipper:
         return pieces, unfinished
 
     def load(self, request: Request) -> Request:
-        """Add its reports' logs. A follower stops at a report, so none may overtake its log.
+        """Returns the request with its reports' logs added.
 
-        One that must wait goes as a heartbeat, and a long log holds up no other attempt's lease.
+        Whoever follows a log stops at the report, so no report may overtake its log. One that must
+        wait goes as a heartbeat instead. That way a long log holds up no other attempt's lease.
         """
         ended = [report.lease for report in request.reports]
         self.follow([*ended, *(beat.lease for beat in request.heartbeats or ())])
@@ -62,6 +68,7 @@ class LogShipper:
         )
 
     def heard(self, request: Request, reply: Reply) -> None:
+        """Notes from a reply how much the server has, and which attempts ended or began."""
         for piece in request.logs:
             self._sent[piece.lease] = reply.log_sizes.get(piece.lease.token, REFUSED)
         for report in request.reports:

@@ -1,6 +1,7 @@
-"""A lone supervisor's metrics and notifications.
+"""This module gives metrics and notifications to a supervisor that has no server.
 
-They live in threads of the courier, from which no attempt is forked, on a connection of their own.
+They run in threads of the courier, since no attempt is forked from there, and they have a
+connection of their own to the queue.
 """
 
 import logging
@@ -20,35 +21,39 @@ TIME_TO_FINISH = 3.0  # At exit. The supervisor kills a courier that takes five 
 
 
 class Monitor:
+    """Runs the notifier and the metrics listener that the settings ask for."""
+
     def __init__(self, settings: Settings) -> None:
         self._store = open_store(settings)
         self._entries: list[NotifySettings] = []
-        self._herald: Herald | None = None
+        self._notifier: Herald | None = None
         self._address: str | None = None
         self._refused: str | None = None
         self._listener: WSGIServer | None = None
         self._leave_by = 0.0
 
     def follow(self, settings: Settings) -> None:
+        """Starts, replaces or stops each of the two, where its settings have changed."""
         if settings.notify != self._entries:
             self.close()
-            self._herald = Herald(self._store, settings.notify) if settings.notify else None
+            self._notifier = Herald(self._store, settings.notify) if settings.notify else None
             self._entries = settings.notify
         if settings.metrics != self._address:
             self._listen(settings.metrics)
 
     def wind_up(self) -> None:
+        """Starts the last round of notifications, which `close` waits for."""
         self._leave_by = now() + TIME_TO_FINISH
-        if self._herald:
-            self._herald.wind_up()
+        if self._notifier:
+            self._notifier.wind_up()
 
     def close(self) -> None:
-        if self._herald:
-            self._herald.close(self._leave_by)
-        self._herald, self._entries = None, []
+        if self._notifier:
+            self._notifier.close(self._leave_by)
+        self._notifier, self._entries = None, []
 
     def _listen(self, address: str | None) -> None:
-        """An address that is taken stops no job, and is tried again with each exchange."""
+        """Serves metrics. An address in use stops no job, and is tried again at each exchange."""
         from prometheus_client import start_http_server
 
         from executor.monitoring.metrics import registry

@@ -1,4 +1,8 @@
-"""The courier: the helper process that owns the queue's connection, and may block on it."""
+"""The courier is the process that holds the connection to the queue, and may block on it.
+
+It does for the supervisor whatever can stall: it checks the host's readiness, carries each
+exchange, ships logs, makes undelivered reports durable and starts housekeeping.
+"""
 
 import os
 import select
@@ -6,7 +10,7 @@ import signal
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from executor.attempt.record import record_path, retire
 from executor.config.home import Home
@@ -19,35 +23,24 @@ from executor.process import files
 from executor.process.channel import Channel
 from executor.process.clock import now
 from executor.queue import open_queue
-from executor.queue.protocol import Queue, QueueError
+from executor.queue.protocol import Queue, QueueError, TokenRefused
 from executor.supervisor.courier.log_shipping import INTERVAL, LogShipper
+from executor.supervisor.courier.messages import (
+    Delivered,
+    Doorbell,
+    Exchange,
+    Reconfigure,
+    Refused,
+    Undelivered,
+)
 
 if TYPE_CHECKING:
     from executor.supervisor.courier.monitoring import Monitor
 
 
-class Delivered(NamedTuple):
-    reply: Reply
-    reports: list[Lease]  # Those that went. The others wait for their logs.
-    faults: list[str]
-    undecided: bool  # The host may soon offer more.
-
-
-class Undelivered(NamedTuple):
-    cause: str
-
-
-class Refused(NamedTuple):
-    """Trying again cannot help."""
-
-    error: Exception
-
-
-class Doorbell(NamedTuple):
-    """The queue may have news."""
-
-
 class Courier:
+    """Runs in the forked courier, and answers the supervisor's messages."""
+
     def __init__(self, settings: Settings, channel: Channel) -> None:
         self._settings, self._channel = settings, channel
         self._home = Home(settings.home)
@@ -59,13 +52,15 @@ class Courier:
         self._short_of_space = False
         self._logs = LogShipper(self._home)
         self._logs_due = 0.0
-        self._bare: Request | None = None  # The last that was delivered, less all that it carried.
+        # The last request, emptied, for exchanges of our own. It is None during an outage.
+        self._empty_request: Request | None = None
         self._poller = select.poll()
         self._poller.register(channel.fd, select.POLLIN)
         self._poller.register(self._news, select.POLLIN)
 
     def serve(self) -> None:
-        """Until the supervisor hangs up. A signal to its whole service must not cut reports off."""
+        """Serves until the supervisor hangs up, and then ends this process."""
+        # A signal to the whole service must not cut off the last reports.
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -95,41 +90,53 @@ class Courier:
 
     def _attend_supervisor(self) -> None:
         for message in self._channel.receive():
-            if isinstance(message, Settings):
-                self._settings, self._preflight = message, Preflight(message, self._ring)
-                continue
-            answer = self._exchange(message)
-            self._channel.send(answer)
-            self._channel.finish_sending()
-            self._settle_outbox(message, answer.reports if isinstance(answer, Delivered) else [])
+            match message:
+                case Reconfigure():
+                    self._settings = message.settings()
+                    self._preflight = Preflight(self._settings, self._ring)
+                case Exchange(request):
+                    answer = self._exchange(request)
+                    self._channel.send(answer)
+                    self._channel.finish_sending()
+                    delivered = answer.reports if isinstance(answer, Delivered) else []
+                    self._settle_outbox(request, delivered)
 
     def _exchange(self, request: Request) -> Delivered | Undelivered | Refused:
         try:
             ready = self._preflight.check()
             self._short_of_space = not ready.may_claim
-            host = replace(request.host, offers=ready.offers, faults=tuple(ready.faults))
+            blockers = (*request.host.blockers, *ready.blockers)
+            host = replace(
+                request.host,
+                offers=request.host.offers | ready.offers,
+                blockers=blockers,
+                faults=tuple(blocker.text for blocker in blockers),
+            )
             wanted = request.wanted if ready.may_claim else 0
             request = replace(request, host=host, wanted=wanted)
             request = self._logs.load(request) if self._settings.queue else request
             reply = self._deliver(request)
         except (QueueError, OSError) as error:
-            self._bare = None
+            self._empty_request = None
             return Undelivered(str(error))
         except InputError as error:
-            return Refused(error)
-        undecided = self._preflight.look_into(reply.unmet) or ready.undecided
-        return Delivered(reply, [each.lease for each in request.reports], ready.faults, undecided)
+            return Refused(str(error), isinstance(error, TokenRefused))
+        probing = self._preflight.look_into(reply.unmet) or ready.probing
+        return Delivered(reply, [each.lease for each in request.reports], blockers, probing)
 
     def _deliver(self, request: Request) -> Reply:
         queue = self._open()
         self._attend_monitor()
-        self._bare = Request(
+        self._empty_request = Request(
             host=request.host, lease_seconds=request.lease_seconds, retry_delay=request.retry_delay
         )
         return self._send(queue, request) if self._settings.queue else queue.exchange(request)
 
     def _attend_monitor(self) -> None:
-        """Before the exchange, so that no job that it ends counts as history."""
+        """Starts or updates metrics and notifications.
+
+        This comes before the exchange, since a job that ended before they began is never told of.
+        """
         settings = self._settings
         if not self._monitor and (settings.notify or settings.metrics) and not settings.queue:
             from executor.supervisor.courier.monitoring import Monitor
@@ -144,19 +151,23 @@ class Courier:
         return reply
 
     def _ship_logs_if_due(self) -> None:
-        """Not during an outage, when it would only keep the heartbeats waiting."""
-        if self._queue and self._bare and self._logs.active and now() >= self._logs_due:
+        """Sends what the logs have gained, except in an outage: that would delay heartbeats."""
+        if self._queue and self._empty_request and self._logs.active and now() >= self._logs_due:
             self._logs_due = now() + INTERVAL
             try:
                 if pieces := self._logs.news()[0]:
-                    self._send(self._queue, replace(self._bare, logs=pieces))
+                    self._send(self._queue, replace(self._empty_request, logs=pieces))
             except (QueueError, OSError, InputError):
-                self._bare = None
+                self._empty_request = None
 
     def _say_goodbye(self, queue: Queue) -> None:
         with suppress(QueueError, OSError, InputError), closing(queue):
-            if self._bare:
-                queue.exchange(replace(self._bare, host=replace(self._bare.host, state="stopped")))
+            if self._empty_request:
+                queue.exchange(
+                    replace(
+                        self._empty_request, host=replace(self._empty_request.host, state="stopped")
+                    )
+                )
 
     def _open(self) -> Queue:
         if self._queue is None:
@@ -165,7 +176,7 @@ class Courier:
         return self._queue
 
     def _settle_outbox(self, request: Request, acknowledged: list[Lease]) -> None:
-        """A report that the queue does not have yet must outlast a power cut here."""
+        """Removes the records of delivered reports, and syncs the rest to outlast a power cut."""
         for report in request.reports:
             with suppress(OSError):
                 if report.lease in acknowledged:

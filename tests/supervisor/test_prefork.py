@@ -7,7 +7,7 @@ import pytest
 from tests.support.waiting import until
 
 
-def spare_of(host):
+def idle_child_of(host):
     status = host.status()
     others = [c for c in psutil.Process(status["pid"]).children() if c.pid != status["courier_pid"]]
     return status["courier_pid"] and others and others[0]
@@ -16,10 +16,10 @@ def spare_of(host):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
 def test_what_befalls_a_waiting_child_costs_the_next_job_nothing(host, number):
     host.start()
-    spare = until(lambda: spare_of(host))
-    spare.send_signal(number)
+    child = until(lambda: idle_child_of(host))
+    child.send_signal(number)
     if number is signal.SIGKILL:
-        until(lambda: not spare.is_running())
+        until(lambda: not child.is_running())
 
     job = host.finish("true", timeout="20s")
 
