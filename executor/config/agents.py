@@ -76,10 +76,3 @@ def built_in_agents() -> dict[str, AgentSettings]:
 def kind_of(name: str, settings: AgentSettings) -> str:
     """Returns the kind of the agent whose table has this name."""
     return settings.kind or (name if name in agent_kinds() else ANY_PROGRAM)
-
-
-def __getattr__(name: str) -> dict[str, AgentSettings]:
-    """Keeps `BUILT_IN` working until its last user calls `built_in_agents`."""
-    if name == "BUILT_IN":
-        return built_in_agents()
-    raise AttributeError(name)

@@ -82,7 +82,6 @@ class NotifySettings:
 
 
 DAY = 86400.0
-GITHUB_URL = re.compile(r"(\w+://)?([^/@]+@)?github\.com[:/]", re.IGNORECASE)
 
 
 def _author(value: object) -> str:

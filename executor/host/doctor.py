@@ -10,7 +10,8 @@ from pathlib import Path
 
 from executor.agents.installed import Agent
 from executor.config.home import Home
-from executor.config.settings import GITHUB_URL, RepoSettings, SandboxUse, Settings
+from executor.config.kinds import forge_at
+from executor.config.settings import RepoSettings, SandboxUse, Settings
 from executor.forge import open_forge
 from executor.host.readiness import disk_fault, git_fault
 from executor.model.errors import AttemptError, ErrorKind, InputError
@@ -136,7 +137,7 @@ def _forge(subject: str, repo: RepoSettings, home: Home) -> Iterator[Finding]:
         if forge := open_forge(repo, home):
             forge.check_access()
             yield Finding(subject, Health.OK, f"{repo.forge_kind} accepts the token")
-        elif GITHUB_URL.match(repo.url) and not repo.forge:
+        elif forge_at(repo.url) and not repo.forge:
             yield Finding(subject, Health.NOTE, "For pull requests, give it a forge_token_file.")
     except AttemptError as error:
         yield Finding(subject, Health.FAULT, f"{error} {REMEDIES.get(error.kind, '')}".strip())

@@ -49,9 +49,8 @@ INSTALLATION_PARTS = ("bin", "sbin", "lib", "lib64", "libexec", "include", "shar
 # An installation that holds one of these is nothing else, and is shown whole: conda, a JDK, Go.
 WHOLE_INSTALLATION_MARKS = ("conda-meta", "lib/jvm.cfg", "pkg/tool")
 
-# Folders that hold one self-contained program, or its versions, in each of their subfolders.
+# Folders that hold one self-contained program in each of their subfolders.
 COLLECTIONS = ("/opt", "~/.local/opt")
-VERSION_FOLDERS = ("~/.local/share/claude/versions",)
 
 # Variables that name an installation, and those that name trusted certificates.
 INSTALLATION_VARIABLES = ("JAVA_HOME", "GOROOT")
@@ -88,8 +87,6 @@ SHARED_FOLDERS = (
     "~/.config",
     "~/.cache",
     "~/.cargo",
-    "~/.claude",
-    "~/.codex",
 )
 
 # Nothing in these is ever shown.

@@ -5,6 +5,8 @@ import os
 import re
 from pathlib import Path
 
+from executor.config.kinds import agent_kinds
+
 SOFTWARE = (
     "/usr",
     "/bin",
@@ -28,7 +30,6 @@ _NAMES_IN_ETC = """
     localtime timezone locale.alias locale.conf mime.types magic terminfo inputrc fonts
     bash.bashrc bashrc
     java java-* jvm python3 python3.* perl R texmf ImageMagick-* php mono groff xml sgml
-    claude-code codex
 """
 _ALLOWED_IN_ETC = re.compile("|".join(map(fnmatch.translate, _NAMES_IN_ETC.split())))
 
@@ -50,4 +51,5 @@ def system_paths() -> list[Path]:
     settings = [
         f"/etc/{name}" for name in sorted(os.listdir("/etc")) if _ALLOWED_IN_ETC.match(name)
     ]
+    settings += (path for kind in agent_kinds().values() for path in kind.system_settings)
     return [Path(path) for path in (*SOFTWARE, *settings, *_OTHERS.split()) if os.path.exists(path)]

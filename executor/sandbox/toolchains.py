@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from executor.config.kinds import agent_kinds
 from executor.sandbox import layouts
 from executor.sandbox.hidden_logins import credentials_in, names_only_versions
 from executor.sandbox.system_files import SOFTWARE, system_paths
@@ -128,7 +129,8 @@ class _Search:
         for collection in map(self._view.expand, layouts.COLLECTIONS):
             if folder.startswith(f"{collection}/"):
                 return f"{collection}/{folder[len(collection) :].split('/')[1]}"
-        versions = map(self._view.expand, layouts.VERSION_FOLDERS)
+        declared = (path for kind in agent_kinds().values() for path in kind.version_folders)
+        versions = map(self._view.expand, declared)
         return next((root for root in versions if _within(folder, root)), None)
 
     def _add_installation(self, folder: str) -> bool:
@@ -202,7 +204,8 @@ class _View:
 
     def __init__(self, home: str) -> None:
         self._home = home
-        self._shared = self._spellings("~", *layouts.SHARED_FOLDERS)
+        agents = (f"~/{kind.config_folder}" for kind in agent_kinds().values())
+        self._shared = self._spellings("~", *layouts.SHARED_FOLDERS, *agents)
         self._private = self._spellings(*layouts.PRIVATE_FOLDERS)
         self._shown: set[str] = set()
 

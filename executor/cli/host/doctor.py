@@ -13,7 +13,7 @@ import click
 from executor.cli.app import EXIT_BAD_INPUT, EXIT_FAILED, App, pass_app
 from executor.cli.output import print_json
 from executor.cli.params import json_option
-from executor.config.agents import BUILT_IN
+from executor.config.agents import built_in_agents
 from executor.model.errors import InputError
 from executor.model.fields import printable
 
@@ -77,7 +77,7 @@ def _as_the_service(as_json: bool) -> int:
             raise InputError(f"--service: it runs as {account.pw_name}, so use sudo")
         groups = os.getgrouplist(account.pw_name, account.pw_gid)
         become = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
-    options = [f"--expect-agent={name}" for name in BUILT_IN if shutil.which(name)]
+    options = [f"--expect-agent={name}" for name in built_in_agents() if shutil.which(name)]
     if as_json:
         options.append("--json")
     argv = [sys.executable, "-P", "-m", "executor.cli.host", "doctor", *options]
