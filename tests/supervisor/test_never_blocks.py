@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from executor.host.control import supervisor_pid
+from executor.host.control import ask, supervisor_pid
 from tests.support.children import SLEEPER, ending, gated, ready
 from tests.support.processes import alive
 from tests.support.waiting import until
@@ -90,6 +90,15 @@ def test_a_stalled_reload_holds_up_neither_the_next_one_nor_the_exit(host):
     with await_reader():
         supervisor.terminate()
         assert supervisor.wait(10) == 0
+
+
+def test_a_reload_that_stalls_for_too_long_fails_and_keeps_the_old_settings(host, inject):
+    inject("from executor.supervisor import reload; reload.RELOAD_TIMEOUT = 0.2")
+    host.start()
+    stall_settings(host)
+
+    assert "could not be read within" in ask(host.home, "reload")["error"]
+    assert host.status()["slots"] == 4
 
 
 def limit_descriptors(soft, hard=None):

@@ -8,7 +8,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from executor.config.settings import NotifySettings, Settings, host_and_port
-from executor.monitoring.notifier import Herald
+from executor.monitoring.notifier import Notifier
 from executor.process.clock import now
 from executor.queue.store.opening import open_store
 
@@ -26,7 +26,7 @@ class Monitor:
     def __init__(self, settings: Settings) -> None:
         self._store = open_store(settings)
         self._entries: list[NotifySettings] = []
-        self._notifier: Herald | None = None
+        self._notifier: Notifier | None = None
         self._address: str | None = None
         self._refused: str | None = None
         self._listener: WSGIServer | None = None
@@ -36,7 +36,7 @@ class Monitor:
         """Starts, replaces or stops each of the two, where its settings have changed."""
         if settings.notify != self._entries:
             self.close()
-            self._notifier = Herald(self._store, settings.notify) if settings.notify else None
+            self._notifier = Notifier(self._store, settings.notify) if settings.notify else None
             self._entries = settings.notify
         if settings.metrics != self._address:
             self._listen(settings.metrics)
