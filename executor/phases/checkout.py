@@ -24,6 +24,7 @@ from executor.sandbox.plan import Code, Place, Role, secrets_for
 from executor.secrets.known import read_secrets
 from executor.workspace import lfs
 from executor.workspace.checkpoints import Checkpoint
+from executor.workspace.gitmodules import GITLINK
 from executor.workspace.worktree.pool import LockedWorktree, Owner, Pool
 from executor.workspace.worktree.snapshot import Snapshot
 from executor.workspace.worktree.tree import Worktree
@@ -32,6 +33,7 @@ from executor.workspace.worktree.unfinished_work import SET_ASIDE
 # Seconds for which each may go on after the attempt was told to stop.
 CHECKPOINT_ALLOWANCE = 300.0
 PATCH_ALLOWANCE = 20.0
+LINK = "120000"  # The mode of a symbolic link.
 MENDABLE = (ErrorKind.SETUP_FAILED, ErrorKind.DIRTY_WORKTREE)
 
 
@@ -209,7 +211,11 @@ class Tree(Resource):
             return lambda kept: True
         changes = branch.mirror.changes(made_from, commit)
         inputs = branch.reach(branch.policy.setup, made_from).mentioned
-        deleted = any(not change.new.exists for change in changes.values())
+        # A submodule's new commit, or a link in a file's place, may take a source away too.
+        deleted = any(
+            not new.exists or old.mode == GITLINK or (old.exists and new.mode == LINK)
+            for old, new in changes.values()
+        )
         return outdated_by(list(changes), inputs, any_deleted=deleted)
 
     def _withheld(self, code: Code) -> str:

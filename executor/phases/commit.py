@@ -20,7 +20,7 @@ from executor.workspace.commits import Committer
 from executor.workspace.worktree.snapshot import Snapshot
 
 UNSTORABLE = {
-    Omission.REFUSED_NAME: "Git refuses these names, so the work was saved without them",
+    Omission.REFUSED_NAME: "These paths are too long or git refuses them, so the work lacks them",
     Omission.ATTRIBUTES: "Git cannot convert these files as .gitattributes asks",
 }
 POLICY_PATHS = re.compile(rf"{re.escape(POLICY_FILE)}\Z|\.executor/")

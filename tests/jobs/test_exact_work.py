@@ -29,6 +29,47 @@ def test_what_the_worker_staged_is_published_even_if_it_is_ignored(host, make_re
     assert left_out(job) == {}
 
 
+def test_what_was_added_by_force_is_still_work_in_the_next_attempt(host, make_remote):
+    remote = make_remote({".gitignore": "dist/\n*.lock\n", "dist/a": "a"})
+    script = """test $EXECUTOR_ATTEMPT = 1 || exit 0
+                git mv dist/a dist/b; touch deps.lock junk.lock; git add -f deps.lock; exit 1"""
+
+    publish(host, remote, script, max_attempts=2, resumable=True)
+
+    assert remote.files("b") == {".gitignore", "dist/b", "deps.lock"}
+
+
+@pytest.mark.parametrize(
+    ("script", "name", "text"),
+    [("git mv dos moved", "moved", "1\r\n2"), ("git add --renormalize .", "dos", "1\n2")],
+)
+def test_line_endings_are_as_the_worker_staged_them(host, make_remote, script, name, text):
+    remote = make_remote({"dos": "1\r\n2"})
+    remote.commit({".gitattributes": "* text=auto\n"})
+
+    publish(host, remote, script)
+
+    assert remote.read("b", name) == text
+
+
+def test_a_file_whose_staged_content_is_gone_is_read_from_the_disk(host, remote):
+    publish(host, remote, "echo 1 > new; git add new; rm -r .git/objects/??")
+
+    assert remote.read("b", "new") == "1"
+
+
+def test_an_edit_that_leaves_a_files_size_and_second_as_they_were_is_published(host, make_remote):
+    remote = make_remote({"VERSION": "1\n"})
+    script = """echo 2 > VERSION; touch new; git add new; second=$(date +%s)
+                until [ $(date +%s) != $second ]; do sleep 0.05; done"""
+    for branch in "abc":  # The edit nearly always falls in the second of the checkout.
+        host.submit(script, repo=remote.url, branch=branch)
+
+    host.once()
+
+    assert [remote.read(branch, "VERSION") for branch in "abc"] == ["2"] * 3
+
+
 def test_a_sparse_checkout_deletes_nothing(host, make_remote):
     remote = make_remote({"a/1": "1", "b/2": "2"})
 
@@ -61,6 +102,16 @@ def test_a_kept_folder_with_tracked_files_keeps_only_what_setup_made(host, make_
     assert remote.changed("b") == {".yarn/releases/new", ".yarn/patches/p", "pkg/mod.py"}
     kept = [".yarn/cache/", ".yarn/state", "modules/", "pkg/__pycache__/"]
     assert left_out(job) == dict.fromkeys(kept, "kept")
+
+
+def test_a_kept_folder_takes_new_work_after_its_last_tracked_file_is_gone(host, make_remote):
+    remote = make_remote({".executor.toml": 'keep = [".yarn/"]', ".yarn/releases/old": ""})
+    script = """git rm -q .yarn/releases/old; git commit -qm Remove
+                mkdir -p .yarn/releases; touch .yarn/releases/new"""
+
+    publish(host, remote, script)
+
+    assert remote.files("b") == {".executor.toml", ".yarn/releases/new"}
 
 
 @pytest.mark.parametrize(

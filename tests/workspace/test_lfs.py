@@ -34,7 +34,9 @@ def test_lfs_objects_travel_with_checkpoints_and_pushes(host, make_remote):
                   printf first > a.bin; git commit -qam a; printf second > a.bin; exit 1
                 fi; grep -x second a.bin; printf new > b.bin"""
     checks = ["grep -x second a.bin && grep -x new b.bin"]
-    job = host.submit(script, repo=remote.url, branch="b", max_attempts=2, checks=checks)
+    job = host.submit(
+        script, repo=remote.url, branch="b", max_attempts=2, checks=checks, resumable=True
+    )
     dangling = host.submit(f"printf '{pointer('lost')}' > c.bin", repo=remote.url, branch="c")
     begun = host.submit("git lfs track '*.bin'; printf x > x.bin", repo=plain.url, branch="b")
 
@@ -48,6 +50,17 @@ def test_lfs_objects_travel_with_checkpoints_and_pushes(host, make_remote):
     assert not remote.head("c")
     assert host.show(begun)["state"] == "succeeded", host.show(begun)["error_message"]
     assert stored(plain, "x").read_text() == "x"
+
+
+def test_a_file_that_lfs_begins_to_track_becomes_a_pointer(host, make_remote):
+    require("git-lfs")
+    remote = make_remote({"a.bin": "old"})
+
+    job = host.finish("git lfs track '*.bin'", repo=remote.url, branch="b")
+
+    assert job["state"] == "succeeded", job["error_message"]
+    assert remote.read("b", "a.bin") == pointer("old").strip()
+    assert stored(remote, "old").read_text() == "old"
 
 
 class LfsServer(BaseHTTPRequestHandler):

@@ -37,6 +37,29 @@ def test_nested_submodules_are_filled_bumped_and_clean_for_the_next_job(host, ma
     assert top.git("rev-parse", "bump:lib") == newer
 
 
+def test_what_is_left_out_inside_a_submodule_is_named(host, make_remote):
+    top = make_remote()
+    link(top, "lib", make_remote())
+
+    job = host.finish("touch new lib/.env", repo=top.url, branch="b")
+
+    assert top.changed("b") == {"new"}
+    assert job["attempts"][0]["evidence"]["left_out"] == [{"path": "lib/.env", "why": "env_file"}]
+
+
+def test_nothing_kept_stands_in_for_a_source_that_a_submodule_removed(host, make_remote):
+    policy = """setup = ["mkdir -p build; cp lib/* build"]
+                keep = ["build/"]
+                checks = ["test -e build/source"]"""
+    top, lib = make_remote({".executor.toml": policy}), make_remote({"source": "", "other": ""})
+    link(top, "lib", lib)
+    newer = lib.commit({"source": None})
+
+    job = host.finish(f"git -C lib checkout -q {newer}", repo=top.url, branch="b", max_attempts=1)
+
+    assert job["error_kind"] == "check_failed"
+
+
 def test_only_gitlinks_that_others_can_fetch_are_published(host, make_remote):
     top, lib, other = make_remote(), make_remote(), make_remote()
     link(top, "lib", lib)
@@ -53,7 +76,9 @@ def test_only_gitlinks_that_others_can_fetch_are_published(host, make_remote):
         "redirected": "git config -f .gitmodules submodule.lib.url -- -oops",
     }
     jobs = {
-        name: host.submit(script, repo=top.url, branch=name, max_attempts=1 + (name == "mended"))
+        name: host.submit(
+            script, repo=top.url, branch=name, max_attempts=1 + (name == "mended"), resumable=True
+        )
         for name, script in scripts.items()
     }
 

@@ -89,7 +89,12 @@ class Keep:
             if stray not in known or stray in outdated:
                 files.remove(self._tree / stray)
                 continue
-            for name, fingerprint in self._list([stray]).items():
+            try:
+                listing = self._list([stray])
+            except OSError:  # A job can nest folders deeper than a path can name.
+                files.remove(self._tree / stray)
+                continue
+            for name, fingerprint in listing.items():
                 is_fit = known.get(name) == fingerprint and name not in outdated
                 if not is_fit and self._is_reached_directly(name):
                     files.remove(self._tree / name)

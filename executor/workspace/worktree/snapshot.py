@@ -3,7 +3,7 @@
 import re
 import shutil
 import stat
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from executor.model.evidence import LeftOut
 from executor.process import files
@@ -46,8 +46,8 @@ def take_snapshot(worktree: Worktree, start_head: str) -> Snapshot:
     return Snapshot(head, tree, aside, ends.unfinished, found.left_out)
 
 
-def _save_module(module: Worktree) -> str:
-    """Saves a submodule, and returns the commit for its gitlink.
+def _save_module(module: Worktree) -> tuple[str, list[LeftOut]]:
+    """Saves a submodule, and returns the commit for its gitlink and what that leaves out.
 
     Edits make a commit of their own.
     """
@@ -58,7 +58,7 @@ def _save_module(module: Worktree) -> str:
     for saved in {commit, *found.aside.values()} - {module.commit}:
         with mirror.changing():
             mirror.set_own_ref(f"refs/executor/saved/{saved}", saved)
-    return commit
+    return commit, found.left_out
 
 
 def snapshot_of_commit(worktree: Worktree, head: str) -> Snapshot:
@@ -94,11 +94,17 @@ def _capture(worktree: Worktree, head: str) -> Snapshot:
     git = _with_workers_objects(worktree).using(
         GIT_INDEX_FILE=staging / "index", GIT_OBJECT_DIRECTORY=staging / "objects"
     )
+    # On writing the index, git marks the files that changed in the second of their checkout. Some
+    # commands look for those from where they run, and anywhere else would take them as unchanged.
+    git = replace(git, cwd=worktree.tree)
     # What a merge brings in is tracked, even if it is ignored or named like `.env`.
     if head != worktree.commit and not worktree.is_merging:
         git("read-tree", "--reset", head)
-    modules = {path: _save_module(module) for path, module in worktree.modules.items()}
-    left_out = stage_work(worktree, git, modules)
+    modules, left_out = {}, list[LeftOut]()
+    for path, module in worktree.modules.items():
+        modules[path], inner = _save_module(module)
+        left_out += (LeftOut(f"{path}/{each.path}", each.why) for each in inner)
+    left_out += stage_work(worktree, git, modules)
     lfs.collect(worktree.mirror, worktree.own_git)
     tree = git("write-tree").text
     _send(worktree, git, head, tree)

@@ -1,6 +1,6 @@
 """This module fills the executor's index as `git add -A` would have filled the worker's.
 
-The worker's index says only which paths it tracks. What they hold is always read from the disk.
+The worker's index says what it staged, but never what is on disk, which is always read afresh.
 Wherever the result differs from plain git's, the path is returned with the reason.
 """
 
@@ -23,9 +23,9 @@ from executor.workspace.gitmodules import GITLINK
 from executor.workspace.mirror import Entry, index_info, parse_changes
 from executor.workspace.remote import HOST_FAULTS
 from executor.workspace.worktree.nested_repos import listed, settle_gitlinks
-from executor.workspace.worktree.tree import ENV_FILE, Worktree
+from executor.workspace.worktree.tree import ENV_FILE, Staged, Worktree
 
-SKIP_WORKTREE = "S"  # The tag of a path that a sparse checkout has left off the disk.
+PORTABLE_NAMES = {"core.protectHFS": "true"}
 UNLISTED_FOLDER = re.compile(r"(?m)^warning: could not open directory '(.*)'")
 
 
@@ -42,14 +42,24 @@ def stage_work(worktree: Worktree, git: Git, modules: Mapping[str, str]) -> list
     """
     listing, staged = _list_files(git), worktree.staged()
     at_head = listing.tracked
-    links = {path: entry.id for path, entry in at_head.items() if entry.mode == GITLINK}
-    dropped = [] if staged is None else [p for p in at_head if p not in staged and p not in links]
+    wanted = at_head if staged is None else {path: each.entry for path, each in staged.items()}
+    links = {p: e.id for each in (at_head, wanted) for p, e in each.items() if e.mode == GITLINK}
+    too_deep = {path for path in {*at_head, *wanted} if worktree.is_too_deep(path)}
+    dropped = [p for p in at_head if (p not in wanted and p not in links) or p in too_deep]
     _remove(git, dropped)
-    if settle_gitlinks(worktree, git, links, modules) or links or dropped:
+    restaged = {
+        path: entry
+        for path, entry in wanted.items()
+        if at_head.get(path) != entry and path not in too_deep and _is_file(worktree, path)
+    }
+    _start_from(git, {p: e for p, e in restaged.items() if p in at_head or not ENV_FILE.search(p)})
+    if settle_gitlinks(worktree, git, links, modules) or links or dropped or restaged:
         listing = _list_files(git)
     new, left_out = _new_files(worktree, git, listing, at_head)
-    forced = (path for path in staged or () if path not in listing.tracked)
-    new.update(path for path in forced if _is_file(worktree, path))
+    new.update(restaged.keys() - listing.tracked.keys())
+    too_deep.update(filter(worktree.is_too_deep, new))
+    new -= too_deep
+    left_out += (LeftOut(path, Omission.REFUSED_NAME) for path in sorted(too_deep))
     edited, deleted = _edits(worktree, git, staged or {})
     gone = [*deleted.values(), *(at_head[path] for path in dropped)]
     for path in sorted(filter(ENV_FILE.search, new - at_head.keys())):
@@ -60,6 +70,23 @@ def stage_work(worktree: Worktree, git: Git, modules: Mapping[str, str]) -> list
             left_out.append(LeftOut(path, Omission.ENV_FILE))
     _remove(git, deleted)
     return left_out + list(_add(worktree, git, sorted([*edited, *new])))
+
+
+def _start_from(git: Git, entries: Mapping[str, Entry]) -> None:
+    """Enters what the worker staged, with no stamps, so each is then compared with the disk.
+
+    How git converts line endings depends on what the index holds, as after `git mv` or
+    `git add --renormalize`. An entry whose content is missing is passed over.
+    """
+    if entries:
+        ids = "".join(f"{entry.id}\n" for entry in entries.values()).encode()
+        kinds = git("cat-file", "--batch-check=%(objecttype)", stdin=ids).text.split("\n")
+        whole = {
+            path: entry
+            for (path, entry), kind in zip(entries.items(), kinds, strict=True)
+            if kind == "blob" and entry.mode != GITLINK
+        }
+        git("update-index", "-z", "--index-info", stdin=index_info(whole), config=PORTABLE_NAMES)
 
 
 def _list_files(git: Git) -> _Listing:
@@ -84,7 +111,11 @@ def _new_files(
     """Finds the untracked files that are work. A repository that is no submodule becomes files."""
     kept_under, flattened = _kept_paths(worktree, at_head), set[str]()
     while (
-        nested := {p for p in listing.untracked if p.endswith("/") and not kept_under(p)}
+        nested := {
+            path
+            for path in listing.untracked
+            if path.endswith("/") and not (kept_under(path) or worktree.is_too_deep(path))
+        }
         - flattened
     ):
         flattened |= nested
@@ -101,7 +132,7 @@ def _new_files(
             if not kept_under(name)
         ),
     ]
-    return {path for path, top in tops.items() if not top and not path.endswith("/")}, left_out
+    return {path for path, top in tops.items() if not top and path not in flattened}, left_out
 
 
 def _kept_paths(worktree: Worktree, tracked: Iterable[str]) -> Callable[[str], str | None]:
@@ -115,7 +146,9 @@ def _kept_paths(worktree: Worktree, tracked: Iterable[str]) -> Callable[[str], s
 
     @cache
     def tracked_folders() -> set[str]:
-        folders = {path.rpartition("/")[0] for path in tracked}
+        # A folder still counts after the worker has committed the removal of its last file.
+        checked_out = worktree.git("ls-files", "-z").fields
+        folders = {path.rpartition("/")[0] for path in (*tracked, *checked_out)}
         return {f"{step}/" for folder in folders for step in _steps(folder)}
 
     def kept_under(path: str) -> str | None:
@@ -145,18 +178,18 @@ def _is_file(worktree: Worktree, path: str) -> bool:
 
 
 def _edits(
-    worktree: Worktree, git: Git, staged: Mapping[str, str]
+    worktree: Worktree, git: Git, staged: Mapping[str, Staged]
 ) -> tuple[list[str], dict[str, Entry]]:
     """Returns the tracked files that may have changed, and those that were deleted."""
-    edited, deleted = [], {}
+    edited, verbatim, deleted = list[str](), list[str](), {}
     for path, (old, new) in parse_changes(git("diff-files", "-z").fields):
         if new.exists:
-            # Adding would convert the line endings of a file that the worker never changed.
-            if not worktree.is_verbatim(path, *old):
-                edited.append(path)
-        elif staged.get(path) != SKIP_WORKTREE:
+            (verbatim if worktree.is_verbatim(path, *old) else edited).append(path)
+        elif not (path in staged and staged[path].is_sparse):
             deleted[path] = old
-    return edited, deleted
+    # Adding converts a file even if its bytes are the same. That is wanted where the worker touched
+    # it, as `git lfs track` does, and would change the line endings of any other unasked.
+    return [*edited, *worktree.unstaged(verbatim)], deleted
 
 
 def _remove(git: Git, paths: Collection[str]) -> None:
@@ -170,7 +203,7 @@ def _add(worktree: Worktree, git: Git, paths: list[str]) -> Iterator[LeftOut]:
         return
     add = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
     try:
-        added = git(*add, stdin=listed(paths), config={"core.protectHFS": "true"})
+        added = git(*add, stdin=listed(paths), config=PORTABLE_NAMES)
     except GitError as error:
         if HOST_FAULTS.search(error.detail) or "Permission denied" in error.detail:
             raise

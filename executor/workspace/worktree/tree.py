@@ -9,9 +9,10 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -21,7 +22,7 @@ from executor.sandbox.bwrap import Sandbox
 from executor.workspace.commits import Author
 from executor.workspace.git import Git, GitError, bare_environment, without_credentials
 from executor.workspace.merging import Merge
-from executor.workspace.mirror import Mirror, folder_name
+from executor.workspace.mirror import Entry, Mirror, folder_name
 from executor.workspace.worktree import gitdir
 from executor.workspace.worktree.gitdir import is_storable
 from executor.workspace.worktree.keep import Keep
@@ -31,6 +32,13 @@ ENV_FILE = re.compile(
     r"(^|/)\.env(\.[^/]*)?(?<!\.example)(?<!\.sample)(?<!\.template)(?<!\.dist)\Z"
 )
 READ_TIMEOUT = 10.0  # A worker can leave a named pipe where git expects a file.
+
+
+class Staged(NamedTuple):
+    """Holds what the worker's index says of one path."""
+
+    entry: Entry
+    is_sparse: bool  # A sparse checkout has left it off the disk.
 
 
 class Worktree:
@@ -92,6 +100,11 @@ class Worktree:
         steps = (self.tree / step for step in (*reversed(path.parents), path))
         return ".." not in path.parts and all(map(files.is_folder, steps))
 
+    def is_too_deep(self, name: str) -> bool:
+        """Says whether a file lies so deep that it or its neighbours may have no absolute path."""
+        folder = f"{self.tree}/{name}".rpartition("/")[0]
+        return len(os.fsencode(folder)) > files.LONGEST_FOLDER_PATH
+
     def check_out(
         self, commit: str, policy: Policy, is_outdated: Callable[[str], bool] | None
     ) -> None:
@@ -137,7 +150,12 @@ class Worktree:
         shutil.copy2(self.index, self.worker_git / "index")
         (self.own_git / "HANDED_OVER").write_text(head)
         if head != self.commit:
-            self.git.using(GIT_DIR=self.worker_git)("read-tree", "--reset", head)
+            git = self.git.using(GIT_DIR=self.worker_git)
+            git("read-tree", "--reset", head)
+            # An ignored file that was added by force counts as work only while it is staged.
+            forced = self.git("ls-files", "-z", "-s", "-c", "-i", "--exclude-standard").data
+            if forced:
+                git("update-index", "-z", "--index-info", stdin=forced)
 
     def enter(self, merge: Merge) -> None:
         """Makes the worker's `.git` look as if git had stopped in this merge, whose tree is out."""
@@ -159,8 +177,8 @@ class Worktree:
         entries = (self._ask_worker_git("ls-files", "-z", "-u") or "").split("\0")[:-1]
         return {entry.partition("\t")[2] for entry in entries}
 
-    def staged(self) -> dict[str, str] | None:
-        """Returns the paths in the worker's index, each with its tag from `git ls-files -t`.
+    def staged(self) -> dict[str, Staged] | None:
+        """Returns the entries of the worker's index, by path.
 
         Returns None where the worker has not touched its index, or has wrecked it.
         """
@@ -170,8 +188,17 @@ class Worktree:
             return None
         if (theirs.st_mtime_ns, theirs.st_size) == (ours.st_mtime_ns, ours.st_size):
             return None
-        listing = self._ask_worker_git("ls-files", "-z", "-t")
-        return None if listing is None else {row[2:]: row[0] for row in listing.split("\0")[:-1]}
+        if (listing := self._ask_worker_git("ls-files", "-z", "-t", "-s")) is None:
+            return None
+        rows = (row.split("\t", 1) for row in listing.split("\0")[:-1])
+        return {path: Staged(Entry(*row.split()[1:3]), row[0] == "S") for row, path in rows}
+
+    def unstaged(self, paths: Iterable[str]) -> set[str]:
+        """Selects the files that were written since the checkout, and since they were staged."""
+        checked_out = self.index.stat().st_mtime_ns
+        written = {path for path in paths if (self.tree / path).stat().st_mtime_ns > checked_out}
+        ask = ("diff-files", "-z", "--name-only", "--ignore-submodules")
+        return written and written.intersection((self._ask_worker_git(*ask) or "").split("\0"))
 
     @property
     def keep_patterns(self) -> list[str]:
