@@ -47,6 +47,7 @@ def _job(key: str, seconds: float, journals: Path, remote: str) -> Job:
         job |= {
             "repo": remote,
             "branch": key,
+            "resumable": True,
             "env": env,
             "checks": ['"$WORKER" "$JOURNALS" check'],
         }

@@ -48,6 +48,7 @@ def test_a_job_killed_at_its_timeout_continues_with_every_edit(host, remote):
         repo=remote.url,
         branch="b",
         timeout="4s",
+        resumable=True,
     )
 
     assert [a["classification"] for a in job["attempts"]] == ["timeout", "clean_exit"]

@@ -25,7 +25,9 @@ def test_a_host_cut_off_stops_its_worker_in_time_and_later_brings_only_its_verdi
             echo a > by; git add by; git commit -qm Late; exec sleep 600
         fi
         if [ -e /proc/$(cat {pid}) ]; then echo overlap > by; else echo b > by; fi"""
-    job = desk.submit(script, type="implement", repo="app", branch="work", prompt="Work.")
+    job = desk.submit(
+        script, type="implement", repo="app", branch="work", prompt="Work.", resumable=True
+    )
     first.start()
     first.await_output(job, "working")
     first.wire.fault = fault

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.waiting import until
 
-JOB = {"type": "implement", "repo": "app", "branch": "work", "prompt": "Work."}
+JOB = {"type": "implement", "repo": "app", "branch": "work", "prompt": "Work.", "resumable": True}
 COMMIT = "git add -A; git commit -qm Step"
 
 
@@ -74,7 +74,7 @@ def test_work_that_holds_a_known_secret_stays_on_its_host(fleet, remote):
     script = f"grep ^token {host.config} > leak; {COMMIT}; git rm -q leak; {COMMIT}; exec sleep 600"
     job = desk.submit(script, **JOB)
     host.start()
-    host.await_output(job, "there is a secret in leak")
+    host.await_output(job, "A secret is in leak")
     desk.ctl("cancel", job)
     assert desk.wait(job)["attempts"][0]["evidence"]["checkpoint"]
     assert remote.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"

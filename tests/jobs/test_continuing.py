@@ -8,8 +8,9 @@ from tests.support.waiting import until
 
 def test_a_retry_is_told_why_the_last_attempt_ended(host, remote):
     check = "test -e 2 || { echo missing$?; false; }"
+    on = {"repo": remote.url, "branch": "b", "resumable": True}
 
-    job = host.finish("cat; touch $EXECUTOR_ATTEMPT", repo=remote.url, branch="b", checks=[check])
+    job = host.finish("cat; touch $EXECUTOR_ATTEMPT", checks=[check], **on)
 
     assert "check_failed" in host.log(job["id"], 2)
     assert "ends:\nmissing1" in host.log(job["id"], 2)
@@ -61,7 +62,7 @@ def cancelled_after_push(host, remote):
     """Its push arrived, but was cut off before the attempt could see so."""
     remote.hook("post-receive", "rm hooks/post-receive; exec sleep 600")
     script = "cat; touch $EXECUTOR_ATTEMPT; test $EXECUTOR_ATTEMPT != 2"
-    job = host.submit(script, repo=remote.url, branch="b")
+    job = host.submit(script, repo=remote.url, branch="b", resumable=True)
     host.start()
     until(lambda: not (remote.path / "hooks/post-receive").exists())
     host.ctl("cancel", job)

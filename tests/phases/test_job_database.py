@@ -112,6 +112,22 @@ def test_setup_worker_and_checks_share_it_and_other_repositories_get_none(
     assert host.log(own) == "mine\n"
 
 
+def test_a_table_made_by_hand_does_not_pass_for_a_migration(host, make_remote, postgres, admin_url):
+    psql = f'{postgres.programs}/psql -v ON_ERROR_STOP=1 "$DATABASE_URL"'
+    remote = make_remote({".executor.toml": f"setup = ['{psql} -f up.sql']", "up.sql": ""})
+    configure(host, remote, admin_url)
+    work = f"{psql} -c 'CREATE TABLE t ()'; touch code"
+    on = {"repo": "app", "max_attempts": 1, "checks": [f"{psql} -c 'TABLE t'"]}
+    by_hand = host.submit(work, branch="by-hand", **on)
+    migrated = host.submit(f"{work}; echo 'CREATE TABLE t ()' > up.sql", branch="migrated", **on)
+
+    host.once()
+
+    assert (host.show(by_hand)["error_kind"], remote.head("by-hand")) == ("check_failed", None)
+    assert 'relation "t" does not exist' in host.log(by_hand)
+    assert host.show(migrated)["state"] == "succeeded", host.log(migrated)
+
+
 def test_recovery_drops_it_after_sigkill(host, remote, postgres, admin_url):
     configure(host, remote, admin_url)
     job = submit(host, max_attempts=1)

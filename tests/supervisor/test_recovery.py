@@ -47,7 +47,9 @@ def test_a_job_killed_with_its_supervisor_mid_edit_continues_with_every_edit(hos
         touch "$(git rev-parse --git-dir)/index.lock"
     """
     supervisor = host.start()
-    job_id = host.submit(script + SLEEPER, repo=remote.url, branch="work", max_attempts=1)
+    job_id = host.submit(
+        script + SLEEPER, repo=remote.url, branch="work", max_attempts=1, resumable=True
+    )
     worker = ready(host, job_id)
     kill_together(supervisor, host.attempt_pid(job_id))
     assert alive(worker)

@@ -70,7 +70,7 @@ def test_terminating_ends_the_worker_and_reports_it(host, how):
 def test_a_shutdown_costs_a_resumable_job_no_attempt(host, remote):
     supervisor = host.start()
     script = f"[ $EXECUTOR_ATTEMPT = 1 ] || exit 0; touch half-done; {SLEEPER}"
-    job_id = host.submit(script, repo=remote.url, branch="work", max_attempts=1)
+    job_id = host.submit(script, repo=remote.url, branch="work", max_attempts=1, resumable=True)
     ready(host, job_id)
     supervisor.terminate()
     supervisor.wait()

@@ -15,7 +15,7 @@ def heed_file_modes():
 def interrupt(host, remote, branch, first, then="true"):
     script = f"""{COMMIT}if [ $EXECUTOR_ATTEMPT = 1 ]; then {first}\necho done$?; exit 1; fi
                  cat; git status; {then}"""
-    return host.submit(script, repo=remote.url, branch=branch, max_attempts=2)
+    return host.submit(script, repo=remote.url, branch=branch, max_attempts=2, resumable=True)
 
 
 def test_no_damage_to_the_worktree_loses_an_edit(host, remote):
