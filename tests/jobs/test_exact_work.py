@@ -52,6 +52,16 @@ def test_line_endings_are_as_the_worker_staged_them(host, make_remote, script, n
     assert remote.read("b", name) == text
 
 
+def test_a_change_of_line_endings_alone_is_still_work_in_the_next_attempt(host, make_remote):
+    remote = make_remote({"dos": "1\r\n2"})
+    script = """test $EXECUTOR_ATTEMPT = 1 || exit 0
+                echo 'dos eol=crlf' > .gitattributes; git add --renormalize dos; exit 1"""
+
+    publish(host, remote, script, max_attempts=2, resumable=True)
+
+    assert remote.read("b", "dos") == "1\n2"
+
+
 def test_a_file_whose_staged_content_is_gone_is_read_from_the_disk(host, remote):
     publish(host, remote, "echo 1 > new; git add new; rm -r .git/objects/??")
 

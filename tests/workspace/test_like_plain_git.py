@@ -27,6 +27,15 @@ EXCUSES = {
 }
 
 
+def submit(host, remote, seed, script):
+    """Queues a worker. Every third fails at its end, and a retry that does nothing goes on."""
+    job = {"repo": remote.url, "branch": f"seed-{seed}", "checks": ["test -e witness"]}
+    if seed % 3:
+        return host.submit(argv=["bash", "-c", script], max_attempts=1, **job)
+    argv = ["bash", "-c", f"[ $EXECUTOR_ATTEMPT = 1 ] || exit 0\n{script}\nexit 1"]
+    return host.submit(argv=argv, max_attempts=2, resumable=True, **job)
+
+
 def entries(folder, tree):
     rows = (row.split("\t", 1) for row in git(folder, "ls-tree", "-rz", tree).split("\0")[:-1])
     return {path: entry for entry, path in rows}
@@ -63,7 +72,8 @@ def judge(host, remote, job, script, clone):
     evidence = job["attempts"][-1]["evidence"]
     assert evidence["checkpoint"], job["error_message"]
     # A report shows each byte that is not UTF-8 as a question mark.
-    left_out = {each["path"].replace("??", NOT_UTF_8): each["why"] for each in evidence["left_out"]}
+    named = job["attempts"][0]["evidence"]["left_out"]
+    left_out = {each["path"].replace("??", NOT_UTF_8): each["why"] for each in named}
     for path, why in left_out.items():
         assert re.fullmatch(EXCUSES[why], path, re.DOTALL), (why, path)
     [mirror] = host.home.repos.glob("*/mirror.git")
@@ -75,12 +85,12 @@ def judge(host, remote, job, script, clone):
     differences = {path for path, _ in saved.items() ^ expected.items()}
     unnamed = {p: (saved.get(p), expected.get(p)) for p in differences if not is_under(p, left_out)}
     assert not unnamed, f"saved and expected: {unnamed}"
-    if {"refused_name", "attributes"} & set(left_out.values()):
+    if {"refused_name", "attributes"} & {each["why"] for each in evidence["left_out"]}:
         assert (job["error_kind"], remote.head(job["branch"])) == ("unstorable", None)
         return "refused by name"
     assert job["state"] == "succeeded", job["error_message"]
     assert entries(remote.path, job["branch"]) == saved
-    return "differs as named" if differences else "equal"
+    return "equal but for what is named" if set(left_out.values()) - {"kept"} else "equal"
 
 
 @pytest.mark.timeout(120 + 3 * len(SEEDS))
@@ -96,11 +106,7 @@ def test_the_published_tree_is_plain_gits_or_the_job_names_each_difference(
     host.configure(sandbox=sandbox, slots=2)
     variant = VARIANTS.index((sandbox, attributes))
     scripts = {seed: Worker(seed).script() for seed in SEEDS if seed % len(VARIANTS) == variant}
-    on = {"repo": remote.url, "max_attempts": 1, "checks": ["test -e witness"]}
-    jobs = {
-        seed: host.submit(argv=["bash", "-c", script], branch=f"seed-{seed}", **on)
-        for seed, script in scripts.items()
-    }
+    jobs = {seed: submit(host, remote, seed, script) for seed, script in scripts.items()}
 
     host.once()
 

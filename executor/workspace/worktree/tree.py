@@ -22,7 +22,7 @@ from executor.sandbox.bwrap import Sandbox
 from executor.workspace.commits import Author
 from executor.workspace.git import Git, GitError, bare_environment, without_credentials
 from executor.workspace.merging import Merge
-from executor.workspace.mirror import Entry, Mirror, folder_name
+from executor.workspace.mirror import Entry, Mirror, folder_name, index_info
 from executor.workspace.worktree import gitdir
 from executor.workspace.worktree.gitdir import is_storable
 from executor.workspace.worktree.keep import Keep
@@ -152,10 +152,20 @@ class Worktree:
         if head != self.commit:
             git = self.git.using(GIT_DIR=self.worker_git)
             git("read-tree", "--reset", head)
-            # An ignored file that was added by force counts as work only while it is staged.
-            forced = self.git("ls-files", "-z", "-s", "-c", "-i", "--exclude-standard").data
-            if forced:
-                git("update-index", "-z", "--index-info", stdin=forced)
+            if entries := self._only_staged(head):
+                git("update-index", "-z", "--index-info", stdin=index_info(entries))
+
+    def _only_staged(self, head: str) -> dict[str, Entry]:
+        """Returns the changes since `head` that would be lost if they were not staged.
+
+        Those are files that were added by force, or whose conversion alone has changed.
+        """
+        ignored = set(self.git("ls-files", "-z", "-c", "-i", "--exclude-standard").fields)
+        return {
+            path: new
+            for path, (old, new) in self.mirror.changes(head, self.commit).items()
+            if new.exists and (path in ignored or self.is_verbatim(path, *old))
+        }
 
     def enter(self, merge: Merge) -> None:
         """Makes the worker's `.git` look as if git had stopped in this merge, whose tree is out."""
