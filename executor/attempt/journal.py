@@ -20,6 +20,7 @@ from executor.model.evidence import (
     AgentRun,
     Cleanup,
     LeftOut,
+    NetworkSeen,
     Phase,
     Publication,
     PullSeen,
@@ -107,6 +108,13 @@ class Journal:
         for name, more in paths.items():
             known = dict.fromkeys([*getattr(self._evidence, name), *cast(list[object], more)])
             setattr(self._evidence, name, list(known)[:MOST_PATHS])
+
+    def saw_refusal(self, target: str) -> bool:
+        """Adds a target that the gateway refused. Says whether it is new to the evidence."""
+        known = self._evidence.network.refused
+        if is_new := target not in known and len(known) < MOST_PATHS:
+            self._evidence.network = NetworkSeen((*known, target))
+        return is_new
 
     def saw_cleanup(self, cleanup: Cleanup) -> None:
         """Adds a sweep to the evidence. The worst verdict stands."""

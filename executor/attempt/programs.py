@@ -3,9 +3,10 @@
 import os
 import signal
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from executor.agents.guard.launcher import ensure_launcher, runtime_paths
 from executor.attempt.attempt import Attempt
@@ -20,13 +21,17 @@ from executor.sandbox.child import ConfinedChild
 from executor.sandbox.plan import Code, Needs, Place, Plan, Role, plan_program
 from executor.secrets.known import read_secrets
 
+if TYPE_CHECKING:
+    from executor.gateway.handle import Gateway
+    from executor.gateway.service import Service
+
 OUTPUT_TAIL = 4000
 NO_INPUT = Path(os.devnull)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Program:
-    """Describes a program to run. The last four fields matter only in a sandbox."""
+    """Describes a program to run. The fields from `home` on matter only in a sandbox."""
 
     role: Role
     code: Code = Code.WORKER
@@ -35,10 +40,12 @@ class Program:
     stdout: Sink
     stderr: Sink | None = None  # None joins stdout.
     env: Mapping[str, str] = field(default_factory=dict)  # For this program alone.
+    service: "Service | None" = None  # A port for this program alone. See `gateway/__init__.py`.
     home: Path | None = None  # The job's own, for a worker.
     programs: Sequence[str] = ()  # Of the host, which it starts.
     visible: Sequence[Path] = ()  # Of the host, which it reads.
     read_only: Sequence[Path] = ()  # In the attempt's scratch folder.
+    reaches: Sequence[str] = ()  # URLs that the operator has named for it. They may be private.
 
 
 @dataclass(frozen=True)
@@ -70,12 +77,20 @@ def describe_exit(code: int | None) -> str:
 def running(attempt: Attempt, place: Place, program: Program) -> Iterator[Child]:
     """Starts a program. However the block ends, it and all that it started are swept."""
     sweep_own_helpers(attempt)
-    with _start(attempt, place, program) as child:
+    plan = _plan(attempt, place, program)
+    gateway = _gateway(attempt, place, program, plan)
+    with ExitStack() as network:
+        if gateway:
+            network.callback(gateway.close)
+        child = _start(attempt, place, program, plan, gateway)
+        network = network.pop_all()
+    with child:
         try:
             if process := ProcessId.of(child.pid):
                 attempt.journal.saw_processes([process])
             yield child
         finally:
+            network.close()  # The gateway is our child too, and no leftover of the job's.
             cleanup = sweep(attempt.scope, after=child)
             attempt.log.end_streams()
             attempt.journal.saw_cleanup(cleanup)
@@ -84,6 +99,8 @@ def running(attempt: Attempt, place: Place, program: Program) -> Iterator[Child]
         attempt.log.note(f"ended {cleanup.killed} leftover {noun}")
     if cleanup.survivors:
         raise AttemptError(ErrorKind.SURVIVORS, f"{cleanup.survivors} outlived SIGKILL.")
+    if gateway and gateway.failure:
+        raise gateway.failure
 
 
 def run_shell(
@@ -129,9 +146,9 @@ def keep_artifacts(attempt: Attempt) -> None:
         attempt.log.note(f"{dropped} artifacts were not kept: links, or over the limits")
 
 
-def _start(attempt: Attempt, place: Place, program: Program) -> Child:
+def _plan(attempt: Attempt, place: Place, program: Program) -> Plan:
     needs = _needs(attempt, program) if attempt.sandboxed else None
-    plan = plan_program(
+    return plan_program(
         program.role,
         program.code,
         place,
@@ -140,16 +157,32 @@ def _start(attempt: Attempt, place: Place, program: Program) -> Child:
         attempt.repo,
         attempt.scratch.root,
     )
+
+
+def _gateway(attempt: Attempt, place: Place, program: Program, plan: Plan) -> "Gateway | None":
+    if not (plan.network or program.service):
+        return None
+    # The supervisor has loaded this, but only if a job could need it.
+    from executor.attempt.network import open_gateway
+
+    role, reaches = program.role, program.reaches
+    return open_gateway(attempt, place, role, plan.network, reaches, program.service)
+
+
+def _start(
+    attempt: Attempt, place: Place, program: Program, plan: Plan, gateway: "Gateway | None"
+) -> Child:
     command = Command(
         argv=program.argv,
         cwd=place.cwd,
-        env=_environment(attempt, place, program, plan),
+        env=_environment(attempt, place, program, plan) | (gateway.variables if gateway else {}),
         stdin=program.stdin,
         cgroup=attempt.cgroup,
     )
     outputs = program.stdout, program.stderr
     if plan.sandbox:
-        return ConfinedChild(attempt.scope, command, plan.sandbox, attempt.marks, *outputs)
+        sandbox = plan.sandbox.with_files(gateway.files if gateway else {})
+        return ConfinedChild(attempt.scope, command, sandbox, attempt.marks, *outputs, gateway)
     return Child(attempt.scope, command, *outputs)
 
 

@@ -11,6 +11,7 @@ from typing import Annotated
 
 from executor.config.agents import AgentSettings, built_in_agents
 from executor.config.kinds import NO_FORGE, ForgeKindName, forge_at, names_in
+from executor.config.network import AllowedHost, NetworkUse, Port
 from executor.model.fields import (
     MAX_LOCATION,
     Argument,
@@ -195,6 +196,9 @@ class RepoSettings:
     follow_patience: Duration = 3 * DAY
     mounts: list[Line] = field(default_factory=list)
     writable_mounts: list[Line] = field(default_factory=list)
+    network: NetworkUse | None = None  # By default the host's. The two lists add to the host's.
+    allow_hosts: list[AllowedHost] = field(default_factory=list)
+    forward_ports: list[Port] = field(default_factory=list)
     # Each of these, where given, replaces its part of the repository's policy.
     setup: ShellCommands | None = None
     fix: ShellCommands | None = None
@@ -243,6 +247,9 @@ class Settings:
     retry_delay: Delay = 10.0
     pass_env: list[VariableName] = field(default_factory=list)
     sandbox: SandboxUse = SandboxUse.AGENTS
+    network: NetworkUse = NetworkUse.REGISTRIES
+    allow_hosts: list[AllowedHost] = field(default_factory=list)
+    forward_ports: list[Port] = field(default_factory=list)
     labels: list[Line] = field(default_factory=list)
     min_free_disk: Size = 512 * 2**20  # Sizes are bytes; users may write "512MB" or "2GiB".
     max_log_size: Size = 64 * 2**20

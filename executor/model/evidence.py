@@ -193,6 +193,13 @@ class AgentRun:
     mixed_conversations: bool = False
 
 
+@dataclass(frozen=True)
+class NetworkSeen:
+    """Holds what the sandbox's gateway observed."""
+
+    refused: tuple[str, ...] = ()  # Each as "name:port", in the order of first refusal.
+
+
 @dataclass(kw_only=True)
 class Evidence:
     """Holds all that was observed in one attempt."""
@@ -203,6 +210,7 @@ class Evidence:
     pull: PullSeen | None = None
     agent: AgentRun | None = None
     sandboxed: bool = False
+    network: NetworkSeen = NetworkSeen()
     base_head: str | None = None
     start_head: str | None = None
     end_head: str | None = None

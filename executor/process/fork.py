@@ -10,8 +10,9 @@ import select
 import signal
 import socket
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import pairwise
 from typing import Any, NoReturn, TypeVar
 
 import multiprocess
@@ -40,7 +41,7 @@ class Fork:
     ) -> None:
         ours, theirs = socket.socketpair()
         self.channel = make_channel(ours)
-        self._process = _context.Process(target=_enter, args=(main, make_channel(theirs)))
+        self._process = _context.Process(target=enter_child, args=(main, make_channel(theirs)))
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
         try:
             with theirs:
@@ -105,16 +106,18 @@ def _result_of(child: Fork) -> Any:
     return result
 
 
-def _enter(main: Callable[[Channel], None], channel: Channel) -> NoReturn:
-    """Runs in the child, and never returns into the parent's code."""
+def enter_child(
+    main: Callable[[Channel], None], channel: Channel, kept: Iterable[int] = ()
+) -> NoReturn:
+    """Runs in a child, which keeps the descriptors `kept`, and never returns to its caller."""
     code = 1
     try:
         # A collection would copy the parent's pages, and close descriptors that we have reused.
         gc.freeze()
         os.setsid()
         signal.set_wakeup_fd(-1)
-        syscalls.close_range(3, channel.fd - 1)
-        syscalls.close_range(channel.fd + 1, MAX_DESCRIPTOR)
+        for below, above in pairwise(sorted([2, channel.fd, *kept, MAX_DESCRIPTOR])):
+            syscalls.close_range(below + 1, above - 1)
         main(channel)
         code = 0
     except BaseException:

@@ -7,14 +7,14 @@ start a sandbox at all. `plan.py` decides what goes on the list.
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from executor.sandbox.system_files import system_paths
 
 BWRAP = "bwrap"
-# The network is shared. Nested user namespaces stay possible, since Codex's own sandbox is one.
+# Nested user namespaces stay possible, since Codex's own sandbox is one.
 ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--die-with-parent", "--cap-drop", "ALL"),
@@ -36,28 +36,38 @@ class Sandbox:
     system: Sequence[Path] = field(default_factory=system_paths)
     visible: Sequence[Path] = ()  # Of the host, read-only.
     shared: Sequence[Path] = ()  # Of the host, writable.
-    passwd: Path | None = None  # Stands in for /etc/passwd.
+    stand_ins: Mapping[str, Path] = field(default_factory=dict)  # For system files, by path.
     hidden: Sequence[Path] = ()  # Masked wherever the paths above would show them.
     home: Path | None = None  # The executor's, of which only the two lists below show.
     read_only: Sequence[Path] = ()
     writable: Sequence[Path] = ()
+    own_network: bool = True  # It has only a loopback, unless a gateway listens there.
 
     def argv(self, cwd: Path) -> list[str]:
         """Returns the bubblewrap command, to which the program and its arguments are added."""
         user = ("--uid", UID, "--gid", GID)
-        words = [shutil.which(BWRAP) or BWRAP, *ISOLATION, *user, *self._mounts(), "--chdir", cwd]
+        isolation = [*ISOLATION, "--unshare-net"] if self.own_network else ISOLATION
+        words = [shutil.which(BWRAP) or BWRAP, *isolation, *user, *self._mounts(), "--chdir", cwd]
         return list(map(str, words))
+
+    def with_files(self, texts: Mapping[str, str]) -> "Sandbox":
+        """Returns a sandbox in which these texts stand in for system files. It needs a `tmp`."""
+        assert self.tmp
+        written = {path: self.tmp.with_suffix(f".{Path(path).name}") for path in texts}
+        for path, file in written.items():
+            file.write_text(texts[path], encoding="utf-8")
+        return replace(self, stand_ins={**self.stand_ins, **written})
 
     def _mounts(self) -> Iterator[str | Path]:
         yield from ("--bind", self.tmp, "/tmp") if self.tmp else ("--tmpfs", "/tmp")
         if self.home:
             # A mount may show the link that the home lies behind, which then needs its target.
             yield from ("--dir", os.path.realpath(self.home))
-        for path in self.system:
+        for path in (path for path in self.system if str(path) not in self.stand_ins):
             is_top_link = path.is_symlink() and path.parent == Path("/")
             yield from ("--symlink", os.readlink(path), path) if is_top_link else _bind(path)
-        if self.passwd:
-            yield from ("--ro-bind", self.passwd, "/etc/passwd")
+        for inside, stand_in in self.stand_ins.items():
+            yield from ("--ro-bind", stand_in, inside)
         yield from ("--proc", "/proc", "--dev", "/dev")
         shown = {*self.system, *self.visible, *self.shared}
         needed = (path for path in self.visible if self._needs_own_mount(path, shown))

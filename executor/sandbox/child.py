@@ -11,10 +11,11 @@ import select
 import signal
 import socket
 import sys
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process import tree
@@ -25,6 +26,18 @@ from executor.sandbox.bwrap import Sandbox
 INIT_SCRIPT = Path(__file__).resolve().with_name("init.py")
 INIT = [os.path.realpath(sys.executable), "-I", "-S", str(INIT_SCRIPT)]
 LONGEST_MESSAGE = 100
+MOST_SOCKETS = 253  # The kernel passes no more in one message.
+
+
+class Listeners(Protocol):
+    """Describes what listens in a sandbox's network, from outside."""
+
+    @property
+    def socket_kinds(self) -> list[tuple[int, int]]:
+        """Lists the family and type of each socket that it needs."""
+
+    def adopt(self, sockets: Sequence[socket.socket]) -> None:
+        """Takes the sockets, before the program starts. Raises `OSError` if they do not serve."""
 
 
 class ConfinedChild(Child):
@@ -38,11 +51,14 @@ class ConfinedChild(Child):
         marks: Mapping[str, str],
         stdout: Sink,
         stderr: Sink | None = None,
+        listeners: Listeners | None = None,
     ) -> None:
+        self._listeners, kinds = listeners, listeners.socket_kinds if listeners else []
+        self._network_fault = ""
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(False)
         # bubblewrap runs outside, so a job's variables, such as LD_PRELOAD, must not be its own.
-        self._request = marshal.dumps((list(command.argv), dict(command.env)))
+        self._request = marshal.dumps((list(command.argv), dict(command.env), kinds))
         self._partial_line = b""
         self._listening, self._started = True, False
         self._failure: int | None = None
@@ -87,8 +103,8 @@ class ConfinedChild(Child):
         self._scope.raise_if_interrupted()
         if self._failure:
             raise OSError(self._failure, os.strerror(self._failure), program)
-        said = output.decode(errors="replace").strip()
-        advice = "Check the repository's mounts in the settings, and run `executor doctor`."
+        said = self._network_fault or output.decode(errors="replace").strip()
+        advice = "Check its mounts and network in the settings, and run `executor doctor`."
         raise AttemptError(ErrorKind.SANDBOX_FAILED, f"The sandbox did not start: {said}. {advice}")
 
     def _exchange(self) -> None:
@@ -96,7 +112,7 @@ class ConfinedChild(Child):
         with suppress(BlockingIOError, ConnectionError):
             self._request = self._request[self._socket.send(self._request, socket.MSG_NOSIGNAL) :]
         try:
-            data = self._socket.recv(LONGEST_MESSAGE)
+            data = self._socket.recv(LONGEST_MESSAGE) if self._started else self._receive_sockets()
         except BlockingIOError:
             return
         except ConnectionError:
@@ -107,6 +123,19 @@ class ConfinedChild(Child):
         for line in lines:
             with suppress(ValueError):
                 self._take_message(line.decode().split())
+
+    def _receive_sockets(self) -> bytes:
+        """Reads from the init before the program runs, and hands on any sockets that come too."""
+        data, numbers, *_ = socket.recv_fds(self._socket, LONGEST_MESSAGE, MOST_SOCKETS)
+        for number in numbers:
+            os.set_inheritable(number, False)
+        if numbers and self._listeners:
+            try:
+                self._listeners.adopt([socket.socket(fileno=number) for number in numbers])
+            except OSError as error:
+                self._network_fault = f"its network could not be set up: {error}"
+            self._order(b"T" if self._network_fault else b"G")
+        return data
 
     def _take_message(self, words: list[str]) -> None:
         match words:

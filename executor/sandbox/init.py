@@ -3,10 +3,14 @@
 bubblewrap alone would kill a program with no grace, report a signal as an exit status, and hide
 how many processes were left. So this starts the program, and talks over the socket in argv[1]:
 
-    in     a marshalled argv and environment; then T to terminate the program, A for all processes
+    in     a marshalled argv, environment and list of sockets to make
+    out    "sockets", with those sockets, if any were asked for
+    in     G to go on, once they are bound
     out    "started" or "failed ERRNO"; then "exited CODE LEFTOVERS"
+    in     T to terminate the program, A for all processes
 """
 
+import _socket  # `socket` takes several times as long to load.
 import marshal
 import os
 import select
@@ -21,7 +25,11 @@ def main() -> None:
     channel = int(sys.argv[1])
     os.set_inheritable(channel, False)
     with open(channel, "rb", closefd=False) as request:
-        argv, env = marshal.load(request)
+        argv, env, socket_kinds = marshal.load(request)
+    if socket_kinds:
+        pass_out_sockets(channel, socket_kinds)
+        if os.read(channel, 1) != b"G":
+            return
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -38,6 +46,15 @@ def main() -> None:
     os.close(0)
     os.write(channel, b"started\n")
     supervise(channel, woken, program)
+
+
+def pass_out_sockets(channel: int, kinds: list[tuple[int, int]]) -> None:
+    """Makes sockets in the sandbox's network for the gateway to listen on, and keeps none."""
+    link, made = _socket.socket(fileno=os.dup(channel)), [_socket.socket(*kind) for kind in kinds]
+    numbers = b"".join(each.fileno().to_bytes(4, sys.byteorder) for each in made)
+    link.sendmsg([b"sockets\n"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, numbers)])
+    for each in (link, *made):
+        each.close()
 
 
 def supervise(channel: int, woken: int, program: int) -> None:

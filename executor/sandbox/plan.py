@@ -1,4 +1,4 @@
-"""A plan says what one program is trusted with: what it sees, and which secrets it is given.
+"""A plan says what one program is trusted with: what it sees and reaches, and its secrets.
 
 It follows from the program's role, from who wrote the code that the program runs, and from the
 place where it runs. Nothing that ran earlier in the attempt has any say.
@@ -17,6 +17,7 @@ from enum import Enum, auto
 from functools import cache
 from pathlib import Path
 
+from executor.config.network import NetworkUse
 from executor.config.settings import RepoSettings, Secret, SecretPhase, Settings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.sandbox.bwrap import GID, UID, Sandbox
@@ -66,12 +67,22 @@ class Needs:
     writable: Sequence[Path] = ()  # In the executor's home.
 
 
+@dataclass(frozen=True)
+class Network:
+    """Says what a sandboxed program may reach."""
+
+    use: NetworkUse
+    allow_hosts: Sequence[str] = ()
+    ports: Sequence[int] = ()  # Of the host's loopback.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     """Holds all that a program is trusted with."""
 
     secrets: Mapping[str, Secret]  # By the variable that gets each.
     sandbox: Sandbox | None = None  # None runs it with the user's own rights.
+    network: Network | None = None  # None where it has no sandbox.
     variables: Mapping[str, str] = field(default_factory=dict)  # These make tools at home in it.
 
 
@@ -83,6 +94,15 @@ def secrets_for(role: Role, code: Code, repo: RepoSettings) -> dict[str, Secret]
         if role.value in secret.phases
         and (code is Code.BASE or set(secret.phases) != {SecretPhase.SETUP})
     }
+
+
+def network_for(role: Role, code: Code, settings: Settings, repo: RepoSettings) -> Network:
+    """Decides a program's network. Setup on the base is the repository's own, and goes further."""
+    use = repo.network or settings.network
+    if use is NetworkUse.REGISTRIES and role is Role.SETUP and code is Code.BASE:
+        use = NetworkUse.PUBLIC
+    hosts = [*settings.allow_hosts, *repo.allow_hosts]
+    return Network(use, hosts, [*settings.forward_ports, *repo.forward_ports])
 
 
 def plan_program(
@@ -109,11 +129,13 @@ def plan_program(
         _require_mountable(path, shared)
     # Within another mount, a link stays a link, and needs its target.
     mounts += [path.resolve() for path in mounts]
+    network = network_for(role, code, settings, repo)
     sandbox = Sandbox(
+        own_network=network.use is not NetworkUse.HOST,
         tmp=tmp,
         visible=[*tools.paths, *needs.visible, *mounts, *place.visible],
         shared=shared,
-        passwd=_write_passwd(tmp.with_suffix(".passwd"), needs.home),
+        stand_ins={"/etc/passwd": _write_passwd(tmp.with_suffix(".passwd"), needs.home)},
         hidden=[*tools.hidden, *settings.private_files],
         home=settings.home,
         read_only=[*needs.read_only, *place.borrowed],
@@ -121,11 +143,11 @@ def plan_program(
     )
     variables = tools.variables | (cache_variables(place.cache) if place.cache else {})
     variables |= {"HOME": str(needs.home), "TMPDIR": "/tmp"}
-    return Plan(secrets=secrets, sandbox=sandbox, variables=variables)
+    return Plan(secrets=secrets, sandbox=sandbox, network=network, variables=variables)
 
 
 def plan_git(tree: Path, git_dir: Path, borrowed: Sequence[Path]) -> Sandbox:
-    """Plans the executor's own git in a sandboxed worktree. It is given no secret."""
+    """Plans the executor's own git in a sandboxed worktree. It has no secret and no network."""
     system, visible = _git_paths()
     return Sandbox(system=system, visible=visible, read_only=borrowed, writable=[tree, git_dir])
 

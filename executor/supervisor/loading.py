@@ -19,8 +19,10 @@ from executor.model.job import Job
 # Each is a module, or `module:name`.
 FOR_EVERY_JOB = ("executor.supervisor.children", "executor.phases:run_in_empty_folder")
 FOR_SECRETS = ("executor.secrets.encodings", "executor.secrets.finder")
+FOR_SANDBOX = ("executor.attempt.network",)
 FOR_GIT = (
     *FOR_SECRETS,
+    *FOR_SANDBOX,
     "executor.phases.recover",
     "executor.config.validate",
     # Our code and our libraries import these only at their first use.
@@ -58,6 +60,8 @@ class Loader:
         with self._blocking_on_failure(f"type:{job.type}"):
             if _has_secrets(settings):
                 _import(*FOR_SECRETS)
+            if settings.sandbox.covers(job):
+                _import(*FOR_SANDBOX)
         if job.repo:
             with self._blocking_on_failure("git"):
                 phases = dir(resolve_name("executor.phases:"))

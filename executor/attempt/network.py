@@ -1,0 +1,83 @@
+"""This module gathers what one of a job's programs may reach, and makes its gateway."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from urllib.parse import parse_qsl, urlsplit
+
+from executor.attempt.attempt import Attempt
+from executor.config.network import HostPattern, NetworkUse
+from executor.gateway.handle import Gateway
+from executor.gateway.listeners import LOOPBACK
+from executor.gateway.rules import Reach, Rules, Target
+from executor.gateway.service import Service
+from executor.process import environment
+from executor.sandbox.plan import Network, Place, Role
+
+
+def open_gateway(
+    attempt: Attempt,
+    place: Place,
+    role: Role,
+    network: Network | None,
+    reaches: Iterable[str],
+    service: Service | None,
+) -> Gateway:
+    """Makes the gateway for a program. `network` is None where it has no sandbox."""
+    on_refused = partial(_note_refusal, attempt)
+    if network and network.use is not NetworkUse.HOST:
+        urls = [*reaches, *_agent_urls(attempt, role)]
+        return Gateway(attempt.scope, _rules(attempt, place, network, urls), service, on_refused)
+    gateway = Gateway(attempt.scope, None, service, on_refused)
+    if network and environment.proxy_has_login():
+        gateway.stand_in_for_proxy()
+    return gateway
+
+
+def _rules(attempt: Attempt, place: Place, network: Network, urls: list[str]) -> Rules:
+    named = [*map(HostPattern.parse, network.allow_hosts), *_patterns(urls)]
+    listed: list[HostPattern] = []
+    forwarded = [Target(host, port) for port in network.ports for host in (LOOPBACK, "localhost")]
+    abstract_sockets = []
+    if database := _database(attempt, place):
+        if database.host.startswith("@"):
+            abstract_sockets.append(f"{database.host[1:]}/.s.PGSQL.{database.port}")
+        elif not database.host.startswith("/"):  # A socket's folder is mounted.
+            forwarded.append(Target.of(*database))
+    return Rules(
+        anyone=Reach.PUBLIC if network.use is NetworkUse.PUBLIC else Reach.NOWHERE,
+        listed=listed,
+        named=named,
+        forwarded=forwarded,
+        abstract_sockets=abstract_sockets,
+    )
+
+
+def _patterns(urls: Iterable[str]) -> list[HostPattern]:
+    return [HostPattern(*target) for target in map(Target.in_url, urls) if target]
+
+
+def _database(attempt: Attempt, place: Place) -> Target | None:
+    """Returns where the job's database listens. Its host may be a socket's folder or name."""
+    settings = attempt.repo.database
+    if not (url := settings and place.variables.get(settings.variable)):
+        return None
+    parts = urlsplit(url)
+    query = dict(parse_qsl(parts.query))
+    host = query.get("hostaddr") or query.get("host") or parts.hostname
+    return Target(host, int(query.get("port") or parts.port or 5432)) if host else None
+
+
+def _agent_urls(attempt: Attempt, role: Role) -> Iterator[str]:
+    """Yields the addresses that the settings give the job's agent."""
+    agent = attempt.settings.all_agents.get(attempt.job.agent or "")
+    if agent and role is Role.WORKER:
+        yield from (server.url for server in agent.mcp.values() if server.url)
+        # The agent calls its model by itself.
+        yield from re.findall(r"https?://[^\s\"']+", " ".join([*agent.argv, *agent.env.values()]))
+
+
+def _note_refusal(attempt: Attempt, target: str) -> None:
+    # A name can be made of anything that the program knows.
+    if attempt.journal.saw_refusal(target := attempt.secrets.redact(target)):
+        attempt.log.note(f"the sandbox may not reach {target}")

@@ -1,0 +1,50 @@
+"""This module defines the settings that say what a sandboxed program may reach."""
+
+import re
+from enum import StrEnum
+from typing import Annotated, NamedTuple
+
+from executor.model.fields import Rule, integer, line, shown
+
+_LABEL = r"[a-z0-9_][a-z0-9_-]{0,62}"
+HOST_NAME = rf"(?=.{{1,253}}(?::|\Z)){_LABEL}(?:\.{_LABEL})*"
+_PATTERN = rf"(?:\[([0-9a-f.]*:[0-9a-f:.]+)]|((?:\*\.)?{HOST_NAME}))(?::([0-9]{{1,5}}))?"
+
+
+class NetworkUse(StrEnum):
+    REGISTRIES = "registries"
+    NONE = "none"
+    PUBLIC = "public"
+    HOST = "host"
+
+
+class HostPattern(NamedTuple):
+    """Names a host, or with `*.` all hosts below a domain. With no port it means 80 and 443."""
+
+    host: str
+    port: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "HostPattern":
+        found = re.fullmatch(_PATTERN, text.strip().lower())
+        if not found or (found[3] and not 0 < int(found[3]) < 2**16):
+            raise ValueError(
+                'must read as "cdn.example.com", "*.example.com" or "example.com:8443", '
+                f"not {shown(text)}"
+            )
+        return cls(found[1] or found[2], int(found[3]) if found[3] else None)
+
+
+def _host(value: object) -> str:
+    HostPattern.parse(text := line(value))
+    return text
+
+
+def _port(value: object) -> int:
+    if (port := integer(value, least=1)) >= 2**16:
+        raise ValueError(f"must be a port, at most 65535, not {port}")
+    return port
+
+
+AllowedHost = Annotated[str, Rule(_host)]
+Port = Annotated[int, Rule(_port)]
