@@ -20,6 +20,7 @@ from executor.phases.worker.task import describe_task, instructions
 from executor.process import files
 from executor.process.clock import NEVER
 from executor.project.kinds import outdated_by
+from executor.sandbox.overlay import PackageCache
 from executor.sandbox.plan import Code, Place, Role, secrets_for
 from executor.secrets.known import read_secrets
 from executor.workspace import lfs
@@ -44,6 +45,7 @@ class Tree(Resource):
     branch: Branch
     locked: LockedWorktree
     database: Database
+    cache: PackageCache
     preamble: Preamble
     head: str  # Where the worker's HEAD starts.
     aside: dict[str, str]  # Refs to earlier work that is not on the branch.
@@ -69,7 +71,7 @@ class Tree(Resource):
             variables=names | self.database.variables,
             borrowed=branch.mirror.shared_paths,
             visible=self.database.paths,
-            cache=branch.mirror.root / "cache",
+            cache=self.cache,
         )
 
     def work(self, **material: object) -> None:
@@ -86,6 +88,7 @@ class Tree(Resource):
         self.locked.begin_work(self.head)
         with sharing_commits(branch, self.locked):
             run_worker(attempt, self.place, branch.worker_deadline, prompt, worker)
+        self.cache.discard_writes()
 
     def snapshot(self) -> Snapshot:
         """Reads the work into the mirror, and names whatever that leaves out."""
@@ -114,6 +117,7 @@ class Tree(Resource):
         keep_artifacts(self.attempt)
         self.attempt.scratch.renew_outputs()
         self.database.renew()
+        self.cache.reset()
         lfs.download(branch.mirror, commit, branch.base_head)
         self.worktree.check_out(commit, branch.policy, self._outdated_by(commit))
         refs = branch.remote.refs | self.aside
@@ -133,6 +137,8 @@ class Tree(Resource):
                 )
         if self.branch.policy.setup:
             self.remove_env_files()
+            recipe = f"{self.worktree.commit} {self.branch.policy.setup}"
+            self.cache.end_setup(recipe if code is Code.BASE else None)
 
     def set_up_base(self) -> None:
         """Sets up the base, and keeps what that made. No other commit is trusted to fill `keep`."""
@@ -195,6 +201,7 @@ class Tree(Resource):
             attempt.journal.set_patch(bounded_patch(bytes(patch)))
 
     def unlock(self, outcome: Outcome) -> None:
+        self.cache.close()
         self.locked.release(reusable=outcome.evidence.cleanup.verdict is CleanupVerdict.CONFIRMED)
 
     def _note_left_out(self, left_out: list[LeftOut]) -> None:
@@ -300,6 +307,7 @@ def lock_tree(
     tree = Tree(
         branch=branch,
         database=attempt.hold(Database(attempt)),
+        cache=PackageCache(branch.mirror.root, attempt.scratch.root),
         preamble=preamble,
         head=saved.head if saved else branch.builds_on or branch.base_head,
         aside=aside,

@@ -10,8 +10,12 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from executor.sandbox.system_files import system_paths
+
+if TYPE_CHECKING:
+    from executor.sandbox.overlay import Overlay
 
 BWRAP = "bwrap"
 # Nested user namespaces stay possible, since Codex's own sandbox is one.
@@ -42,6 +46,7 @@ class Sandbox:
     read_only: Sequence[Path] = ()
     writable: Sequence[Path] = ()
     own_network: bool = True  # It has only a loopback, unless a gateway listens there.
+    overlay: "Overlay | None" = None  # The package cache.
 
     def argv(self, cwd: Path) -> list[str]:
         """Returns the bubblewrap command, to which the program and its arguments are added."""
@@ -49,6 +54,8 @@ class Sandbox:
         isolation = [*ISOLATION, "--unshare-net"] if self.own_network else ISOLATION
         words = [shutil.which(BWRAP) or BWRAP, *isolation, *user, *self._mounts(), "--chdir", cwd]
         return list(map(str, words))
+        words = [shutil.which(BWRAP) or BWRAP, *ISOLATION, *user, *self._mounts(), "--chdir", cwd]
+        return [*(self.overlay.wrapper if self.overlay else ()), *map(str, words)]
 
     def with_files(self, texts: Mapping[str, str]) -> "Sandbox":
         """Returns a sandbox in which these texts stand in for system files. It needs a `tmp`."""
@@ -85,6 +92,8 @@ class Sandbox:
             yield from ("--tmpfs", folder)
         for path in sorted({*self.read_only, *self.writable}):
             yield from _bind(path, writable=path in self.writable)
+        if self.overlay:
+            yield from ("--bind", self.overlay.source, self.overlay.target)
         for folder in (*folders, Path("/")):
             yield from ("--remount-ro", folder)
 

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from executor.config.network import NetworkUse
 from executor.config.settings import RepoSettings, Secret, SecretPhase, Settings
@@ -24,6 +25,9 @@ from executor.sandbox.bwrap import GID, UID, Sandbox
 from executor.sandbox.layouts import cache_variables
 from executor.sandbox.system_files import system_paths
 from executor.sandbox.toolchains import find_toolchains
+
+if TYPE_CHECKING:
+    from executor.sandbox.overlay import PackageCache
 
 SANDBOXES_OWN = ("/", "/proc", "/dev", "/tmp")
 UNUSED_BY_GIT = re.compile(r"/(sys|var)/|/etc/(?!ld[.-]|alternatives|passwd)")
@@ -41,7 +45,7 @@ class Role(Enum):
 class Code(Enum):
     """Says who wrote the code in the folder where a program runs."""
 
-    BASE = auto()  # It is the base branch, untouched.
+    BASE = auto()  # It is the base, untouched, and no sandboxed worker's unmerged commit is in it.
     WORKER = auto()  # A worker may have changed it.
 
 
@@ -53,7 +57,7 @@ class Place:
     variables: Mapping[str, str] = field(default_factory=dict)
     borrowed: Sequence[Path] = ()  # In the executor's home: what the worktree's git reads.
     visible: Sequence[Path] = ()  # Of the host, read-only.
-    cache: Path | None = None
+    cache: "PackageCache | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,9 +123,8 @@ def plan_program(
     if needs is None:
         return Plan(secrets=secrets)
     tmp = Path(tempfile.mkdtemp(prefix="tmp-", dir=scratch))
-    caches = [place.cache] if place.cache else []
-    for folder in (needs.home, *caches):
-        folder.mkdir(parents=True, exist_ok=True)
+    overlay = place.cache.overlay() if place.cache else None
+    needs.home.mkdir(parents=True, exist_ok=True)
     os.utime(needs.home)
     tools = find_toolchains(os.environ, [*needs.programs, sys.executable])
     mounts, shared = list(map(Path, repo.mounts)), list(map(Path, repo.writable_mounts))
@@ -139,9 +142,10 @@ def plan_program(
         hidden=[*tools.hidden, *settings.private_files],
         home=settings.home,
         read_only=[*needs.read_only, *place.borrowed],
-        writable=[place.cwd, needs.home, *needs.writable, *caches],
+        writable=[place.cwd, needs.home, *needs.writable],
+        overlay=overlay,
     )
-    variables = tools.variables | (cache_variables(place.cache) if place.cache else {})
+    variables = tools.variables | (cache_variables(overlay.target) if overlay else {})
     variables |= {"HOME": str(needs.home), "TMPDIR": "/tmp"}
     return Plan(secrets=secrets, sandbox=sandbox, network=network, variables=variables)
 

@@ -173,13 +173,13 @@ def test_a_repository_has_its_own_mounts_and_package_cache(host, user, make_remo
     host.configure(
         f"[repos.given]\nurl = '{make_remote().url}'\n"
         f"mounts = ['~/data']\nwritable_mounts = ['{results}']\n"
+        """setup = ['mkdir -p "$PIP_CACHE_DIR"; touch "$PIP_CACHE_DIR/wheel"']\n"""
         f"[repos.other]\nurl = '{make_remote().url}'\n",
         sandbox="all",
     )
     cached = '"$PIP_CACHE_DIR/wheel"'
     first = host.finish(
-        f"cp '{data}/input' '{results}/new'; touch '{data}/planted' || :;"
-        f'mkdir -p "$PIP_CACHE_DIR"; touch {cached}',
+        f"cp '{data}/input' '{results}/new'; touch '{data}/planted' || :",
         repo="given",
     )
     again = host.submit(f"test -e {cached}", repo="given")

@@ -15,6 +15,7 @@ from executor.host.gc.round import Account, Round, age
 from executor.model.errors import InputError
 from executor.phases.database import provide
 from executor.queue.protocol import Fate
+from executor.sandbox.generations import Generations
 
 BATCH = 200  # Jobs in one transaction, which an exchange may have to wait for.
 
@@ -92,14 +93,27 @@ def databases(round: Round) -> None:
 
 
 def package_cache(round: Round, mirror: StoredMirror) -> None:
-    """Removes a repository's package cache with its last worktree, or it would grow for ever."""
-    cache = mirror.root / "cache"
-    if cache.exists() and not any(path.is_dir() for path in mirror.worktrees.glob("*")):
-        round.remove("package caches", cache)
+    """Removes the cache's unused layers, and all of it with the repository's last worktree."""
+    generations = Generations(mirror.root)
+    if (mirror.root / "cache").exists():  # Version 0.1.0 let workers write this one.
+        round.remove("package caches", mirror.root / "cache")
+    if not round.dry_run and not any(path.is_dir() for path in mirror.worktrees.glob("*")):
+        generations.forget()
+    for layer in generations.unused():
+        round.remove("package caches", layer)
+
+
+def unflushed_cache(round: Round, mirror: StoredMirror) -> None:
+    """Flushes the package cache, which a reboot would otherwise cost."""
+    if not round.dry_run:
+        Generations(mirror.root).flush()
 
 
 IN_THE_HOME = (scratch, logs_and_artifacts, job_homes, jobs, unpublished_work, databases)
-IN_EACH_MIRROR = (repos.worktrees, package_cache, repos.branch_locks, repos.job_refs, repos.objects)
+IN_EACH_MIRROR = (
+    *(repos.worktrees, package_cache, repos.branch_locks, repos.job_refs, repos.objects),
+    unflushed_cache,
+)
 
 
 def _of_ended_attempts(round: Round, folder: Path) -> list[Path]:

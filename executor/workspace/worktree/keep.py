@@ -152,7 +152,8 @@ class Keep:
 
 
 def _recipe(policy: Policy) -> bytes:
-    return msgspec.json.encode([policy.setup, policy.keep])
+    # Version 0.1.0 wrote a list here, and may have kept what a worker's code made.
+    return msgspec.json.encode({"setup": policy.setup, "keep": policy.keep})
 
 
 def _fingerprint(status: os.stat_result) -> Fingerprint:
