@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from executor.cli.output import brief, labelled, table
 from executor.model.advice import next_command
-from executor.model.errors import bounded
-from executor.model.evidence import AgentRun, CheckResult, Evidence
+from executor.model.errors import bounded, some_of
+from executor.model.evidence import AgentRun, CheckResult, Evidence, Trial, Verification
 from executor.model.job import Job, JobState
 from executor.model.outcome import AttemptRecord, JobRecord, Outcome
 from executor.model.quantities import format_duration
@@ -26,6 +26,8 @@ def _job_row(record: JobRecord) -> tuple[object, ...]:
     job, submitted = record.job, local_time(record.submitted_at)
     what = brief(subject(job), 40)
     said = reason(detail(record)) if record.ready else brief(detail(record), 60)
+    if kinds := dict.fromkeys(each.kind for each in record.attention):
+        said = f"[{', '.join(kinds)}] {said}"
     return record.id, record.state, job.type, len(record.attempts), submitted, what, said
 
 
@@ -50,6 +52,8 @@ def detail(record: JobRecord) -> str:
         return f"waits for {record.waiting_for}" if record.waiting_for else ""
     if record.state is JobState.RUNNING:
         return "stopping" if record.stop_requested else (latest and latest.phase) or ""
+    if record.judgement:
+        return f"verdict {record.judgement}"
     published = _published(latest.outcome.evidence) if latest and latest.outcome else None
     return _cause(record) or published or ""
 
@@ -110,7 +114,8 @@ def local_time(epoch: float) -> str:
 
 def job_details(record: JobRecord) -> list[str]:
     """Returns the lines of `show`."""
-    lines = labelled([*_status(record), *_request(record.job)])
+    attention = [("attention", each.text) for each in record.attention]
+    lines = labelled([*attention, *_status(record), *_request(record.job)])
     for attempt in record.attempts:
         lines += ["", f"Attempt {attempt.number}", *labelled(_attempt(attempt), indent="  ")]
     ending = labelled(_ending(record))
@@ -130,6 +135,7 @@ def _ending(record: JobRecord) -> Pairs:
     """Yields the outcome and the next step. They are printed last, to stay on the screen."""
     yield "waiting for", record.waiting_for
     yield "cause", _cause(record)
+    yield "verdict", record.judgement
     yield "pull request", record.pr_url
     yield "followed by", ", ".join(f"job {child}" for child in record.children)
     yield "total cost", dollars(record.cost)
@@ -143,6 +149,7 @@ def _request(job: Job) -> Pairs:
     yield "model", job.model
     yield "prompt", job.prompt and brief(job.prompt, 200)
     yield "scope", job.scope and brief(job.scope, 200)
+    yield "allowed paths", ", ".join(job.allowed_paths)
     yield "env", ", ".join(job.env)
     yield "checks", "\n".join(brief(check.name, 200) for check in job.checks)
     yield "timeout", format_duration(job.timeout)
@@ -182,14 +189,33 @@ def _evidence(evidence: Evidence) -> Pairs:
     if memory := evidence.usage.peak_memory:
         cpu = format_duration(evidence.usage.cpu_seconds)
         yield "used", f"{size(memory)} at most, {cpu} of CPU"
-    yield "verification", verification.verdict
+    yield (
+        "verification",
+        "none, as the policy says" if verification.waived else verification.verdict,
+    )
     yield "tested head", verification.tested_head
     for check in verification.checks:
         yield "check", f"{brief(check.name, 200)}: {_check_result(check)}"
         yield "", check.output_tail
+    yield from _crossed_runs(verification)
+    yield "left out", "\n".join(f"{each.path} ({each.why})" for each in evidence.left_out)
+    yield "also edited", some_of(evidence.edited_beyond_conflicts)
     yield "checkpoint", evidence.checkpoint
     yield "published", _published(evidence)
     yield "artifacts", "\n".join(evidence.artifacts)
+
+
+def _crossed_runs(verification: Verification) -> Pairs:
+    """Yields both crossed runs, unless the change gave cause for neither."""
+    changed, new_tests = verification.changed_check_files, verification.new_tests_on_base
+    if changed or new_tests is not Trial.NOT_RUN:
+        yield "check files", some_of(changed)
+        yield (
+            "base's tests",
+            f"{verification.base_tests_on_change.replace('_', ' ')} on this change",
+        )
+        yield "", verification.base_tests_output
+        yield "new tests", f"{new_tests.replace('_', ' ')} on the base's code"
 
 
 def _agent(run: AgentRun) -> Pairs:
@@ -207,4 +233,6 @@ def _check_result(check: CheckResult) -> str:
         return "timed out"
     if check.exit_code is None:
         return "not run"
+    if check.flaky:
+        return "passed, but flaky: it failed on the same files before"
     return "passed" if check.passed else f"failed with exit code {check.exit_code}"

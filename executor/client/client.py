@@ -166,17 +166,17 @@ class Client:
             return (event for event in self.events(record, attempt) if isinstance(event, bytes))
         return log_parts(self.queue, job_id, chosen.number) if chosen else iter(())
 
-    def diff(self, job_id: int) -> Patch:
-        """Returns a job's latest work, published or not, as a patch for `git apply`."""
+    def diff(self, job_id: int, *, attempt: int | None = None) -> Patch:
+        """Returns a job's latest work or one attempt's, published or not, as a patch."""
         from executor.client.patch import Patch
 
-        work = self.saved_work(job_id)
+        work = self.saved_work(job_id, attempt)
         lines, is_cut = work.patch(binary=True)
         return Patch(work.commit, b"".join(lines), is_cut)
 
-    def checkout(self, job_id: int, folder: Location) -> None:
-        """Clones a job's latest work into a new or empty folder."""
-        self.saved_work(job_id).clone(Path(folder), "folder")
+    def checkout(self, job_id: int, folder: Location, *, attempt: int | None = None) -> None:
+        """Clones a job's latest work, or one attempt's, into a new or empty folder."""
+        self.saved_work(job_id, attempt).clone(Path(folder), "folder")
 
     def hosts(self) -> builtins.list[HostRecord]:
         """Returns the hosts that have worked on this queue."""
@@ -229,11 +229,16 @@ class Client:
 
         return follow_job(self.retried_reads(), record, only_attempt)
 
-    def saved_work(self, job_id: int) -> SavedWork:
-        """Finds a job's latest work. Refuses a job that has none."""
+    def saved_work(
+        self, job_id: int, attempt: int | None = None, argument: str = "attempt"
+    ) -> SavedWork:
+        """Finds a job's latest work or one attempt's. An error about that names `argument`."""
+        from executor.client.logs import find_attempt
         from executor.client.saved_work import SavedWork
 
-        return SavedWork(self.settings, self.queue, self.queue.get(_job_id(job_id)))
+        record, number = self.queue.get(_job_id(job_id)), _optional(argument, _positive, attempt)
+        chosen = find_attempt(record, number, argument) if number else None
+        return SavedWork(self.settings, self.queue, record, chosen)
 
     def retried_reads(self, timeout: float | None = None) -> Queue:
         """Returns the queue for reading through an outage, until `timeout` from now at most."""

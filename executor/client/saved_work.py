@@ -5,6 +5,7 @@ clone from the remote.
 """
 
 import io
+import os
 import subprocess
 import tempfile
 from collections.abc import Iterable
@@ -15,13 +16,15 @@ from pathlib import Path
 from executor.config.home import Home
 from executor.config.settings import Settings, repo_identity
 from executor.model.errors import AttemptError, InputError
-from executor.model.outcome import JobRecord
+from executor.model.outcome import AttemptRecord, JobRecord
 from executor.model.patch import Work, is_cut
 from executor.process import files
 from executor.queue.protocol import Queue
+from executor.workspace.checkpoints import ASIDE_TRAILER
 from executor.workspace.git import git_credentials, host_environment, without_credentials
 from executor.workspace.mirror import folder_name
 from executor.workspace.remote import BRANCHES, FETCH, SHA256_LENGTH, TAGS, TRACKING
+from executor.workspace.worktree.unfinished_work import SET_ASIDE
 
 WORK_REF = "refs/executor/work"  # Earlier checkpoints and what was set aside are reachable too.
 
@@ -29,13 +32,26 @@ WORK_REF = "refs/executor/work"  # Earlier checkpoints and what was set aside ar
 class SavedWork:
     """Gives the commit that a job last published or checkpointed, as a patch or as a clone."""
 
-    def __init__(self, settings: Settings, queue: Queue, record: JobRecord) -> None:
-        if not (work := Work.latest_of(record)):
+    def __init__(
+        self,
+        settings: Settings,
+        queue: Queue,
+        record: JobRecord,
+        attempt: AttemptRecord | None = None,
+    ) -> None:
+        """Takes the work of `attempt` instead, where one is given."""
+        work = Work.latest_of(record)
+        if attempt:
+            work = Work.shown_by(attempt.outcome.evidence) if attempt.outcome else None
+            if not work:
+                raise InputError(f"attempt {attempt.number} of job {record.id} has saved no work")
+        if not work:
             yet = "" if record.state.ended else f" yet: it is {record.state}"
             raise InputError(f"job {record.id} has saved no work in a repository{yet}")
         self.commit, self.is_checkpoint = work.commit, work.is_checkpoint
         self.branch = record.job.branch or f"job-{record.id}"
         self._queue, self._record, self._work = queue, record, work
+        self._host = (attempt or record.attempts[-1]).host
         self._repo = settings.repo(record.job.repo or "")
         name = folder_name(without_credentials(repo_identity(self._repo.url)))
         self._mirror = Home(settings.home).repos / name / "mirror.git"
@@ -45,10 +61,10 @@ class SavedWork:
         """Returns the lines of the patch, and whether it is cut, as the queue's copy may be."""
         if self._is_here:
             return self._diff_in_mirror(binary), False
-        job_id = self._record.id
-        if (stored := self._queue.diff(job_id)) is not None:
+        job_id, host = self._record.id, self._host
+        is_latest = self._work == Work.latest_of(self._record)  # The queue keeps no other patch.
+        if is_latest and (stored := self._queue.diff(job_id)) is not None:
             return io.BytesIO(stored.encode()), is_cut(stored)
-        host = self._record.attempts[-1].host
         raise InputError(f"job {job_id}: neither this home nor the queue has its work; try {host}")
 
     def clone(self, folder: Path, argument: str) -> None:
@@ -64,6 +80,7 @@ class SavedWork:
         try:
             self._fetch(folder)
             self._check_out(folder, self.branch)
+            self._bring_set_aside(folder)
         except BaseException:
             for path in list(folder.iterdir()) if existed else [folder]:
                 files.remove(path)
@@ -71,9 +88,12 @@ class SavedWork:
 
     @cached_property
     def _is_here(self) -> bool:
+        return self._mirror_has(self.commit)
+
+    def _mirror_has(self, commit: str) -> bool:
         if not self._mirror.is_dir():
             return False
-        argv = [*self._in_mirror, "cat-file", "-e", "--end-of-options", self.commit]
+        argv = [*self._in_mirror, "cat-file", "-e", "--end-of-options", commit]
         return subprocess.run(argv, env=host_environment(), capture_output=True).returncode == 0
 
     def _diff_in_mirror(self, binary: bool) -> Iterable[bytes]:
@@ -115,12 +135,26 @@ class SavedWork:
             with suppress(OSError):
                 _git(folder, "update-ref", TRACKING + branch, WORK_REF, "")
 
+    def _bring_set_aside(self, folder: Path) -> None:
+        """Makes a ref for each commit that the work's checkpoint names as set aside."""
+        checkpoint = self._work.checkpoint
+        if not self.is_checkpoint:  # A published commit does not lead to its checkpoint.
+            if not (checkpoint and self._mirror_has(checkpoint)):
+                return
+            fetch = ("-c", "protocol.version=2", *FETCH, "--update-shallow")
+            _git(folder, *fetch, "--", str(self._mirror), checkpoint)
+        for line in _git(folder, "cat-file", "commit", checkpoint or self.commit).split("\n"):
+            if line.startswith(ASIDE_TRAILER):
+                name, commit = line.removeprefix(ASIDE_TRAILER).split(" ")
+                _git(folder, "update-ref", "--", SET_ASIDE + name, commit)
 
-def _git(folder: Path, /, *arguments: str, **variables: str) -> None:
+
+def _git(folder: Path, /, *arguments: str, **variables: str) -> str:
     env = host_environment() | variables
     done = subprocess.run(["git", *arguments], cwd=folder, env=env, capture_output=True)
     if done.returncode:
         raise OSError(f"git failed: {_one_line(done.stderr)}")
+    return os.fsdecode(done.stdout)
 
 
 def _one_line(said: bytes) -> str:

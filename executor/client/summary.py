@@ -5,9 +5,11 @@ from functools import cache
 
 from executor.client.client import Client
 from executor.model.advice import next_command
+from executor.model.attention import CHECKS_CHANGED, Attention
 from executor.model.errors import InputError
 from executor.model.job import JobState
 from executor.model.outcome import JobRecord, Totals
+from executor.model.pull import PullState
 from executor.queue.protocol import Queue
 
 BY_URGENCY = (
@@ -34,6 +36,28 @@ class Family:
         return [self.root, *self.follow_ups]
 
     @property
+    def attention(self) -> list[Attention]:
+        """Lists what its jobs call attention to, less the flags on heads since replaced."""
+        publishers = [each for each in self.members if _has_published(each)]
+        found = (
+            item
+            for each in self.members
+            for item in each.attention
+            if item.kind != CHECKS_CHANGED or not publishers or each.id >= publishers[-1].id
+        )
+        return sorted(dict.fromkeys(found), key=lambda item: not item.needs_person)
+
+    @property
+    def needs_person(self) -> bool:
+        """Says whether it is stuck, or has work that a person must look at before it is merged."""
+        if self.lead.state in (JobState.PARKED, JobState.FAILED):
+            return True
+        outcome = self.lead.attempts[-1].outcome if self.lead.attempts else None
+        pull = outcome and outcome.evidence.pull
+        is_merged = pull and pull.state == PullState.MERGED
+        return not is_merged and any(each.needs_person for each in self.attention)
+
+    @property
     def cost(self) -> float | None:
         costs = [each.cost for each in self.members if each.cost is not None]
         return round(sum(costs), 6) if costs else None
@@ -55,6 +79,10 @@ def summarize(client: Client, start: float, limit: int | None) -> tuple[Totals, 
     return totals, families, max(0, sum(totals.jobs.values()) - shown)
 
 
+def _has_published(record: JobRecord) -> bool:
+    return any(each.outcome and each.outcome.evidence.publication for each in record.attempts)
+
+
 def _is_recent(record: JobRecord, start: float) -> bool:
     return record.state is JobState.PARKED or (record.finished_at or start) >= start
 
@@ -63,6 +91,9 @@ def _families(queue: Queue, totals: Totals, start: float, limit: int | None) -> 
     """Returns the families of the `limit` most urgent jobs, the most urgent first."""
     known: dict[int, JobRecord] = {}
     for state in BY_URGENCY:
+        if state is JobState.RUNNING:  # These come next, however many have succeeded after them.
+            flagged = queue.flagged(start)[: limit and limit - len(known)]
+            known |= {job_id: queue.get(job_id) for job_id in flagged}
         room = limit and limit - len(known)
         if totals.jobs[state] and room != 0:
             known |= {each.id: each for each in queue.jobs(state=state, since=start, limit=room)}
@@ -83,7 +114,9 @@ def _families(queue: Queue, totals: Totals, start: float, limit: int | None) -> 
 
     roots = {each.id: each for each in map(root, known.values())}
     families = [Family(each, follow_ups(each)) for each in roots.values()]
-    return sorted(families, key=lambda f: (BY_URGENCY.index(f.lead.state), f.root.id))
+    return sorted(
+        families, key=lambda f: (not f.needs_person, BY_URGENCY.index(f.lead.state), f.root.id)
+    )
 
 
 def _with_reasons(client: Client, families: list[Family]) -> list[Family]:

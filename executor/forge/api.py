@@ -80,6 +80,10 @@ class Api:
             Request(method, self._url(path, query), body), allow, now() + self._deadline
         )
 
+    def post_to(self, url: str, body: object) -> Reply:
+        """Posts to an address of the API that is not below the repository's."""
+        return self._call(Request("POST", url, body), (), now() + self._deadline)
+
     def pages(
         self,
         path: str,

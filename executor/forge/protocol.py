@@ -31,6 +31,10 @@ class Forge(Protocol):
     def update_pull(self, number: int, *, body: str | None = None, base: str | None = None) -> Pull:
         """Changes whichever of the body and the base is given."""
 
+    def make_draft(self, number: int) -> Pull:
+        """Turns an open pull request into a draft. By default it is left as it is."""
+        return self.pull(number)
+
     def reviews(self, number: int) -> list[Review]:
         """Returns the reviews, oldest first, without dismissed and unsubmitted ones."""
 

@@ -1,17 +1,18 @@
 """This module holds what the APIs of GitHub and Gitea have in common."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any
 
 from executor.forge.address import Address
 from executor.forge.api import Api
+from executor.forge.protocol import Forge
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.pull import Issue, Pull, PullState
 
 Json = dict[str, Any]
 
 
-class RestForge(ABC):
+class RestForge(Forge):
     """Implements the part of `Forge` that is the same for every API shaped like GitHub's."""
 
     def __init__(self, api: Api, address: Address) -> None:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from executor.config.home import Home
 from executor.config.settings import SandboxUse, Settings
 from executor.model.blocker import Blocker, BlockerKind, unloadable
+from executor.model.job import CURRENT_HOST
 from executor.process.clock import now
 
 if TYPE_CHECKING:
@@ -54,9 +55,8 @@ class Preflight:
             self._tools["sandbox"] = self._try("sandbox")
         self._checked_at = now()
         repos = settings.repo_spellings if settings.queue else ["*"]
-        self._fixed_offers = frozenset(
-            [*(f"label:{label}" for label in settings.labels), *(f"repo:{repo}" for repo in repos)]
-        )
+        labels = (f"label:{label}" for label in settings.labels)
+        self._fixed_offers = frozenset([CURRENT_HOST, *labels, *(f"repo:{repo}" for repo in repos)])
         self._agents: dict[str, AgentPreflight] = {}  # By need.
         self._unloadable: dict[str, Blocker] = {}  # Agents whose code failed to import.
 

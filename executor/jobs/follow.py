@@ -11,8 +11,10 @@ from dataclasses import replace
 
 from executor import phases
 from executor.jobs import follow_steps as steps
+from executor.model.approval import awaited_approval
 from executor.model.ending import Asleep, Done, Ending
 from executor.model.errors import AttemptError, ErrorKind
+from executor.model.evidence import Verification
 from executor.model.job import Until
 from executor.model.job_type import JobType, Proof, Start, Worker
 from executor.model.outcome import FollowMemory, JobRecord
@@ -42,7 +44,10 @@ def run(attempt: phases.Attempt) -> Ending:
             return _sleep(attempt, "the forge to show the branch's head", memory)
     memory = _at_stage(attempt, memory, pull.head)
     memory = replace(memory, first_head=memory.first_head or job.expected_head or pull.head)
-    return _take_step(branch, _survey(branch, pull, memory), memory)
+    situation = _survey(branch, pull, memory)
+    # Whoever waits for the pull request gets this job's record, so its attention must tell too.
+    attempt.journal.saw(verification=Verification(needs_approval=situation.needs_approval))
+    return _take_step(branch, situation, memory)
 
 
 def _take_step(branch: phases.Branch, situation: steps.Situation, memory: FollowMemory) -> Ending:
@@ -94,10 +99,13 @@ def _survey(branch: phases.Branch, pull: Pull, memory: FollowMemory) -> steps.Si
     conflicts, overlaps = _against_base(branch, branch.pushed_head or branch.base_head)
     assert memory.first_head
     verified = phases.verified_heads(attempt)
+    ci = phases.read_ci(attempt, pull, phases.deferred_checks(branch))
+    reviews = phases.require_forge(attempt).reviews(pull.number)
     return steps.Situation(
         pull=pull,
-        ci=phases.read_ci(attempt, pull, phases.deferred_checks(branch)),
-        reviews=phases.require_forge(attempt).reviews(pull.number),
+        ci=ci,
+        reviews=reviews,
+        needs_approval=awaited_approval(pull, attempt.claim.published, reviews),
         # Where the executor has published the branch, only a head that it published will do.
         verified=pull.head in verified if verified else pull.head.startswith(memory.first_head),
         conflicts=conflicts,

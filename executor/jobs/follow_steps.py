@@ -40,6 +40,7 @@ class Situation:
     ci: Ci
     reviews: list[Review] = field(default_factory=list)
     verified: bool = True  # Its head is one that the executor checked, or that the operator named.
+    needs_approval: str | None = None  # Why its head is flagged, until a writer approves that head.
     conflicts: bool = False
     overlap: str | None = None  # The base's head, if the base has since changed the same files.
     below: Pull | None = None  # The pull request that this one is stacked on.
@@ -151,6 +152,8 @@ def _approach(now: Situation, terms: Terms) -> Step:
         return Park(f"{now.below.url}, which it is stacked on, was closed without a merge.")
     if now.below:
         return Wait(f"{now.below.url}, which it is stacked on, to be merged")
+    if now.needs_approval:
+        return Wait(f"a writer to approve {now.pull.head[:12]}: {now.needs_approval.rstrip('.')}")
     if now.pull.draft:
         return Wait("a person to mark the draft as ready")
     if requests := current_reviews(now.reviews, ReviewVerdict.CHANGES_REQUESTED):

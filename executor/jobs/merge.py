@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from executor import phases
+from executor.model.approval import awaited_approval
 from executor.model.ending import Done, Ending
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.job import Job
@@ -80,9 +81,12 @@ def _require_pinned(subject: str, head: str | None, pin: str) -> None:
 
 
 def _require_no_objection(attempt: phases.Attempt, pull: Pull) -> None:
+    reviews = phases.require_forge(attempt).reviews(pull.number)
+    if why := awaited_approval(pull, attempt.claim.published, reviews):
+        message = f"#{pull.number} needs a writer's approval of {pull.head[:12]}: {why}"
+        raise AttemptError(ErrorKind.MERGE_REFUSED, message)
     if pull.draft:
         raise AttemptError(ErrorKind.MERGE_REFUSED, f"#{pull.number} is a draft.")
-    reviews = phases.require_forge(attempt).reviews(pull.number)
     if requests := current_reviews(reviews, ReviewVerdict.CHANGES_REQUESTED):
         people = some_of([review.author for review in requests])
         raise AttemptError(ErrorKind.MERGE_REFUSED, f"Changes are requested by {people}.")

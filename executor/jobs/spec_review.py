@@ -9,9 +9,10 @@ import msgspec
 from executor import phases
 from executor.model.ending import Done, Ending
 from executor.model.job_type import JobType, Proof, Start, Worker
+from executor.model.judgement import Judgement, Ruling
 
 
-class Judgement(msgspec.Struct):
+class Verdict(msgspec.Struct):
     """Holds what the worker writes to its result file."""
 
     verdict: Literal["approve", "revise", "reject"]
@@ -21,7 +22,9 @@ class Judgement(msgspec.Struct):
 
 def run(attempt: phases.Attempt) -> Ending:
     phases.check_out(phases.open_branch(attempt), continuing=False).work()
-    return Done(msgspec.to_builtins(phases.read_result(attempt, Judgement)))
+    given = phases.read_result(attempt, Verdict)
+    judgement = Judgement(Ruling(given.verdict), attempt.secrets.redact(given.summary))
+    return Done(msgspec.to_builtins(given), judgement)
 
 
 TYPE = JobType(

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from executor.model.errors import ErrorKind, Fault
 from executor.model.exchange import HostRecord
-from executor.model.job import Job, JobState, lacking
+from executor.model.job import CURRENT_HOST, Job, JobState, lacking
 from executor.model.outcome import JobRecord
 from executor.model.patch import Work
 from executor.model.quantities import format_duration
@@ -54,6 +54,8 @@ def _remedy(record: JobRecord) -> str | None:
         return f"release {record.id}"
     if kind in (ErrorKind.TIMEOUT, ErrorKind.NO_TIME):
         return f"retry {record.id} --timeout {format_duration(2 * job.timeout)}"
+    if record.turned_down:
+        return f"show {record.failed_by}"
     if kind is ErrorKind.DEPENDENCY_FAILED and record.failed_by:
         return f"retry {record.failed_by} {record.id}"
     if kind in FINAL or (kind and kind.fault is Fault.JOB and kind not in MENDABLE):
@@ -73,6 +75,10 @@ def explained(record: JobRecord, hosts: list[HostRecord]) -> JobRecord:
         return record
     obstacles = [_obstacle(record.job, host) for host in hosts if host.is_present]
     reason = min(obstacles)[1] if obstacles else NO_SUPERVISOR
+    if record.needs_current_host and obstacles:
+        able = [host for host in hosts if host.is_present and CURRENT_HOST in host.offers]
+        newer = (5, "a host that is newer than 0.1.0")
+        reason = min((_obstacle(record.job, host) for host in able), default=newer)[1]
     if reason == FREE_SLOT and record.job.traits.follows:
         return record  # It is about to look again at what it waits for.
     return replace(record, waiting_for=reason)

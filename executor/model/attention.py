@@ -5,8 +5,11 @@ from typing import NamedTuple
 
 from executor.model.errors import some_of
 from executor.model.evidence import Evidence, Omission
+from executor.model.judgement import Judgement
 
 CHECKS_CHANGED = "checks_changed"
+EDITED_BEYOND_CONFLICTS = "edited_beyond_conflicts"
+NOT_APPROVED = "not_approved"
 
 
 class Attention(NamedTuple):
@@ -15,15 +18,22 @@ class Attention(NamedTuple):
     kind: str
     text: str
 
+    @property
+    def needs_person(self) -> bool:
+        """Says whether a person must look at the job, even though it has succeeded."""
+        return self.kind in (CHECKS_CHANGED, EDITED_BEYOND_CONFLICTS, NOT_APPROVED)
 
-def attention_for(evidence: Evidence) -> Iterator[Attention]:
-    """Yields what one attempt's evidence calls attention to, the gravest first."""
+
+def attention_for(evidence: Evidence, judgement: Judgement | None = None) -> Iterator[Attention]:
+    """Yields what one attempt calls attention to, the gravest first."""
+    if judgement and not judgement.approves:
+        yield Attention(NOT_APPROVED, f"The review's verdict is {judgement}")
     verification = evidence.verification
     if verification.needs_approval:
         yield Attention(CHECKS_CHANGED, verification.needs_approval)
     if edited := evidence.edited_beyond_conflicts:
-        text = f"While resolving conflicts, the worker also edited {some_of(edited)}."
-        yield Attention("edited_beyond_conflicts", text)
+        text = f"{some_of(edited)} had no conflict, yet the worker edited there too."
+        yield Attention(EDITED_BEYOND_CONFLICTS, text)
     for check in verification.checks:
         if check.flaky:
             text = f"The check {check.name} is flaky: it failed and then passed on the same files."

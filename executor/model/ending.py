@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from executor.model.evidence import Publication
 from executor.model.job import Job
 from executor.model.job_type import NoPush
+from executor.model.judgement import Judgement
 from executor.model.outcome import FollowMemory
 
 
@@ -12,6 +13,7 @@ class Done(NamedTuple):
     """The job has done what it was for. `result` is shown to users, and nothing acts on it."""
 
     result: dict[str, Any] | None = None
+    judgement: Judgement | None = None  # Unless it approves, no job runs after this one.
 
 
 class Published(NamedTuple):

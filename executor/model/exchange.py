@@ -11,6 +11,7 @@ from executor.model.outcome import AttemptRecord, JobRecord, Outcome
 # A host names its protocol in the route of each exchange, so a server that would drop part of a
 # report never takes one. Raise it, and add a route, when a request gains a field that matters.
 PROTOCOL = 2
+PROTOCOL_HEADER = "Executor-Protocol"  # Every request names it here too, but for those of 0.1.0.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """A job is what a user asks the queue for."""
 
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Annotated
 
@@ -25,6 +25,9 @@ from executor.model.fields import (
 )
 from executor.model.job_type import JobType, NoPush, declared, registry
 from executor.model.quantities import Duration
+
+# Hosts of version 0.1.0 do not offer this need, so they never claim a job that has it.
+CURRENT_HOST = "protocol:2"
 
 
 def _type_name(value: object) -> str:
@@ -115,6 +118,7 @@ class Job:
     until: Until | None = None
     merge_commit: CommitId | None = None
     stack: Flag = False
+    # Version 0.1.0 knows no field from here on. Each is false or empty by default.
     resumable: Flag = False  # A retry runs `argv` on its own earlier output.
     allow_no_change: Flag = False
     allowed_paths: list[PathPattern] = field(default_factory=list)
@@ -149,6 +153,11 @@ class Job:
         return self.argv is None and self.repo is not None and not self.traits.forge_only
 
     @property
+    def newer_fields(self) -> list[str]:
+        """Names the fields in use that version 0.1.0 would drop in silence."""
+        return [name for name in _NEWER_FIELDS if getattr(self, name)]
+
+    @property
     def needs(self) -> frozenset[str]:
         """Lists what a host must offer before it may claim this job."""
         needs = {f"type:{self.type}", *(f"label:{label}" for label in self.requires)}
@@ -158,7 +167,13 @@ class Job:
             needs |= {"git", f"repo:{self.repo}"}
         if self.is_untrusted:
             needs.add("sandbox")
+        if self.newer_fields not in ([], ["resumable"]):  # Version 0.1.0 always resumes.
+            needs.add(CURRENT_HOST)
         return frozenset(needs)
+
+
+_FIELDS = [each.name for each in fields(Job)]
+_NEWER_FIELDS = _FIELDS[_FIELDS.index("stack") + 1 :]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from executor.model.advice import next_command
+from executor.model.attention import Attention
 from executor.model.outcome import AttemptRecord, JobRecord, Outcome
 
-INTERNAL = ("diff", "no_push", "waiting_for", "memory", "version")
+INTERNAL = ("diff", "no_push", "waiting_for", "memory", "judgement", "version")
 OUTCOME_FIELDS = [field.name for field in fields(Outcome) if field.name not in INTERNAL]
 
 
@@ -16,6 +17,7 @@ def job_view(record: JobRecord) -> dict[str, Any]:
     return {
         "id": record.id,
         "state": record.state,
+        "attention": attention_view(record.attention),
         **_plain(record.job),
         "error_kind": record.error_kind,
         "error_message": record.error_message,
@@ -30,6 +32,11 @@ def job_view(record: JobRecord) -> dict[str, Any]:
         "finished_at": rfc3339(record.finished_at),
         "attempts": [_attempt_view(attempt) for attempt in record.attempts],
     }
+
+
+def attention_view(attention: list[Attention]) -> list[dict[str, str]]:
+    """Returns attention as JSON objects, each with its `kind` and `text`."""
+    return [each._asdict() for each in attention]
 
 
 def _attempt_view(attempt: AttemptRecord) -> dict[str, Any]:

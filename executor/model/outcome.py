@@ -4,11 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from executor.model.attention import Attention, attention_for
 from executor.model.encoding import OpenEnum
 from executor.model.errors import ErrorKind
 from executor.model.evidence import Evidence, Phase
 from executor.model.job import Job, JobState
 from executor.model.job_type import NoPush
+from executor.model.judgement import Judgement, Ruling
 
 
 class Classification(OpenEnum):
@@ -41,6 +43,7 @@ class Outcome:
     error_message: str | None = None
     result: dict[str, Any] = field(default_factory=dict)  # For users alone.
     no_push: NoPush | None = None
+    judgement: Judgement | None = None
     note: str | None = None  # What the operator had asked of this attempt.
     wake_in: float | None = None  # Seconds. With no error, the job is merely not over yet.
     waiting_for: str | None = None  # What a job that is not over yet sleeps on, in words.
@@ -56,12 +59,19 @@ class Outcome:
             return
         self.version, result = 2, self.result
         self.no_push = self.no_push or next((why for why in NoPush if result.get(why)), None)
+        if result and result.get("verdict") in list(Ruling):  # Only a review's had this key.
+            self.judgement = Judgement(Ruling(result["verdict"]), str(result.get("summary", "")))
         if self.wake_in is not None and "waiting_for" in result:
             self.waiting_for = str(result["waiting_for"])
             import msgspec  # Not at the top, since commands that never decode import this module.
 
             with suppress(msgspec.ValidationError):
                 self.memory = msgspec.convert(result, FollowMemory)
+
+    @property
+    def attention(self) -> list[Attention]:
+        """Lists what a person should know about this attempt, the gravest first."""
+        return list(attention_for(self.evidence, self.judgement))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,8 +105,26 @@ class JobRecord:
     held: bool = False
     parent: int | None = None  # The job whose report queued this one.
     failed_by: int | None = None  # The job in `after` that it failed for.
+    turned_down: bool = False  # That job is a review that did not approve, so no retry helps.
+    needs_current_host: bool = False  # No host of version 0.1.0 may claim it.
     children: list[int] = field(default_factory=list)
     attempts: list[AttemptRecord] = field(default_factory=list)
+
+    @property
+    def attention(self) -> list[Attention]:
+        """Lists what a person should know about the job's work, the gravest first.
+
+        That is the work that it last published or, with none, that of its last ended attempt.
+        """
+        outcomes = [each.outcome for each in self.attempts if each.outcome]
+        published = [outcome for outcome in outcomes if outcome.evidence.publication]
+        return (published or outcomes)[-1].attention if outcomes else []
+
+    @property
+    def judgement(self) -> Judgement | None:
+        """Returns the verdict of a review job that has succeeded."""
+        outcome = self.attempts[-1].outcome if self.attempts else None
+        return outcome.judgement if outcome and self.state is JobState.SUCCEEDED else None
 
     @property
     def pr_url(self) -> str | None:

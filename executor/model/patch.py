@@ -18,6 +18,7 @@ class Work:
     commit: str
     base_head: str
     is_checkpoint: bool  # Then its first parent is the last commit, and its tree has the edits.
+    checkpoint: str | None = None  # It names what was set aside, even if the work is published.
 
     @classmethod
     def shown_by(cls, evidence: Evidence) -> Self | None:
@@ -26,7 +27,7 @@ class Work:
         commit = published or evidence.checkpoint
         if not commit or not evidence.base_head:
             return None
-        return cls(commit, evidence.base_head, is_checkpoint=not published)
+        return cls(commit, evidence.base_head, not published, evidence.checkpoint)
 
     @classmethod
     def latest_of(cls, record: JobRecord) -> Self | None:

@@ -70,6 +70,17 @@ def with_warning(body: str, verification: Verification) -> str:
     return "\n\n".join([*lines, body])
 
 
+def warning_in(body: str) -> str:
+    """Returns our warning in a body, which is empty where it has none."""
+    found = OUR_WARNING.search(body)
+    return found[0].replace("\r\n", "\n") if found else ""
+
+
+def warns_of(body: str, reason: str) -> bool:
+    """Says whether a body's warning already gives this very reason."""
+    return fenced(inert(reason)) in warning_in(body)
+
+
 def evidence_section(job_id: int, job: Job, evidence: Evidence, spent: float) -> str:
     """Writes our section of the body. `spent` is what the job's earlier attempts cost."""
     verification = evidence.verification

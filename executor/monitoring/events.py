@@ -57,6 +57,7 @@ def of_ending(record: JobRecord) -> Event:
         "key": record.job.key,
         "branch": record.job.branch,
         "error_kind": record.error_kind,
+        "attention": [each._asdict() for each in record.attention],
         "attempts": len(record.attempts),
         "cost_usd": record.cost,
     }

@@ -39,7 +39,8 @@ def post(entry: NotifySettings, event: Event) -> str | None:
 
 def _for_slack(event: Event) -> Event:
     """Returns the fields that Slack shows. They are plain text, or it would link every address."""
-    lines = (event["summary"], event.get("branch"), event["host"], event["message"])
+    attention = (each["text"] for each in event.get("attention", ()))
+    lines = (event["summary"], *attention, event.get("branch"), event["host"], event["message"])
     detail = html.escape("\n".join(filter(None, lines))[:LONGEST_DETAIL], quote=False)
     section = {"type": "section", "text": {"type": "plain_text", "text": detail, "emoji": False}}
     return {"text": event["summary"], "blocks": [section]}

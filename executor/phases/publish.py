@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from executor.forge.protocol import Forge
 from executor.model import pull_text
+from executor.model.approval import flag_on
 from executor.model.ending import Published
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase, Publication, Verdict
-from executor.model.job_type import registry
+from executor.model.job_type import Worker, registry
 from executor.model.pull import Pull, PullState, follow_up
 from executor.phases.forge import current_pull, observe, reach_forge
 from executor.phases.repository import Branch
@@ -23,6 +24,7 @@ def publish(branch: Branch, verified: Verified) -> Published:
     if not isinstance(verified, Verified) or not verified.holds_for(branch):
         raise TypeError("only a commit that was verified under this branch's policy is published")
     attempt, job = branch.attempt, branch.job
+    verified = _with_inherited_flag(branch, verified)
     publication = _push(branch, verified.commit)
     if not (pull := _publish_pull(branch, verified, publication)):
         return Published(publication, [])
@@ -32,6 +34,20 @@ def publish(branch: Branch, verified: Verified) -> Published:
     key = f"follow:{attempt.claim.work_name}"
     follow_ups = [follow_up(job, registry().FOLLOWER, pull, key)] if job.until else []
     return Published(publication, follow_ups)
+
+
+def _with_inherited_flag(branch: Branch, verified: Verified) -> Verified:
+    """Flags a rebase or merge of a flagged head, since it carries the same work.
+
+    Its own verification cannot see that an earlier repair bent a test which only the branch has.
+    """
+    is_integration = branch.job.traits.worker is Worker.FOR_CONFLICTS
+    if verified.verification.needs_approval or not (is_integration and branch.pushed_head):
+        return verified
+    flag = flag_on(branch.pushed_head, branch.attempt.claim.published)
+    verification = replace(verified.verification, needs_approval=flag)
+    branch.attempt.journal.saw(verification=verification)
+    return replace(verified, verification=verification)
 
 
 def _push(branch: Branch, head: str) -> Publication:
@@ -80,6 +96,7 @@ def _write(
     evidence = replace(attempt.journal.outcome.evidence, verification=verification)
     section = redact(pull_text.evidence_section(claim.lease.job_id, job, evidence, claim.spent))
     if pull:
+        _draft_if_newly_flagged(branch, forge, pull, verification.needs_approval)
         body = pull_text.with_warning(pull_text.with_section(pull.body, section), verification)
         return forge.update_pull(pull.number, body=body)
     job = replace(
@@ -93,6 +110,23 @@ def _write(
         body=pull_text.with_warning(pull_text.new_body(job, section), verification),
         draft=is_unchecked or bool(verification.needs_approval),
     )
+
+
+def _draft_if_newly_flagged(branch: Branch, forge: Forge, pull: Pull, reason: str | None) -> None:
+    """Turns a pull request into a draft, unless a person has made it ready despite this reason.
+
+    The body tells which reason they saw, so it must be rewritten only after this.
+    """
+    is_ready = pull.state is PullState.OPEN and not pull.draft
+    if not (reason and is_ready) or pull_text.warns_of(pull.body, reason):
+        return
+    try:
+        forge.make_draft(pull.number)
+    except AttemptError as error:
+        # Some plans have no drafts. The warning must still be written, and the merge still waits.
+        if error.kind is not ErrorKind.FORGE_REFUSED:
+            raise
+        branch.attempt.log.note(f"{pull.url} could not be made a draft: {error.message}")
 
 
 def _confirm(branch: Branch, forge: Forge, pull: Pull, publication: Publication) -> Pull:

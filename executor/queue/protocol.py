@@ -61,6 +61,9 @@ class Queue(Protocol):
     def totals(self, since: float) -> Totals:
         """Counts the jobs that `jobs` would return for this `since`, and sums the cost since."""
 
+    def flagged(self, since: float) -> list[int]:
+        """Returns the jobs that have succeeded since then and yet need a person, newest first."""
+
     def diff(self, job_id: int) -> str | None:
         """Returns the job's latest work as a patch. `model.patch.is_cut` says if it was cut."""
 

@@ -20,11 +20,13 @@ from starlette.concurrency import run_in_threadpool
 from executor.config.settings import Settings
 from executor.model.encoding import encode
 from executor.model.errors import InputError
+from executor.model.exchange import PROTOCOL, PROTOCOL_HEADER
 from executor.queue.store.store import Store
 from executor.queue.store.tokens import Role, Token
 from executor.server.access import TokenChecker, bearer_digest
 from executor.server.dashboard import sessions
 from executor.server.long_poll import LongPolls
+from executor.server.released_peers import for_released_peer
 
 SMALL_BODY = 2**20
 LARGE_BODY = 64 * 2**20
@@ -98,11 +100,10 @@ class Route:
         services = request.app.state.services
         call = Call(services, services.store, request, self._admit(request))
         answer = self.handler(call, **self._arguments(request, body))
-        return (
-            answer
-            if isinstance(answer, Response) or inspect.iscoroutine(answer)
-            else _response(answer)
-        )
+        if isinstance(answer, Response) or inspect.iscoroutine(answer):
+            return answer
+        names_protocol = PROTOCOL_HEADER in request.headers or self.path.endswith(f"/{PROTOCOL}")
+        return _response(answer if names_protocol else for_released_peer(answer))
 
     def _arguments(self, request: Request, body: bytes) -> dict[str, Any]:
         given = dict(request.query_params)

@@ -8,11 +8,14 @@ from executor.config.submissions import received
 from executor.model.errors import ErrorKind
 from executor.model.evidence import AgentRun, Evidence
 from executor.model.exchange import LogPiece, Report
+from executor.model.judgement import Judgement, Ruling
 from executor.model.outcome import Outcome
+from executor.monitoring.events import of_ending
 from executor.queue.store.opening import open_store
 from executor.server.dashboard.pages import LOG_BYTES
 from executor.server.dashboard.rendering import linked
 from tests.dashboard.conftest import Visitor
+from tests.queue.cast import FakeHost, job, success
 from tests.server.conftest import request
 from tests.support.server import Server
 
@@ -85,3 +88,17 @@ def test_a_diff_hides_nothing_behind_control_characters(server, host, remote):
     host.once()
     page = Visitor(server, server.token("read")).get(f"/jobs/{job}").text
     assert '"added">+\t' + r"a = \x1b]; hidden()\r-b\u202e</span>" in page
+
+
+def test_attention_is_shown_as_text_in_the_list_the_page_and_the_event(site):
+    visitor, store, _ = site
+    [job_id] = store.submit([job("spec_review", repo="app", argv=["true"])])
+    host = FakeHost(store, "a")
+    outcome = success(claim := host.claim())
+    outcome.judgement = Judgement(Ruling.REJECT, "<b>No</b>")
+    host.report(claim, outcome)
+
+    for path in ("/", f"/jobs/{job_id}"):
+        assert "verdict is reject: &lt;b&gt;No" in visitor.get(path).text
+    text = "The review's verdict is reject: <b>No</b>"
+    assert of_ending(store.get(job_id))["attention"] == [{"kind": "not_approved", "text": text}]

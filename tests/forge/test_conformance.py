@@ -60,6 +60,19 @@ def test_a_pull_request_is_opened_once_and_found_by_its_branch(world, forge):
     assert forge.find_pull("fix") is None
 
 
+def test_a_writer_turns_a_pull_request_into_a_draft_and_changes_nothing_else(
+    world, connect, forge, pull
+):
+    reader = connect(forge_token_file=world.token_file("read"))
+    assert failure(reader.make_draft, pull.number) is ErrorKind.FORGE_REFUSED
+    assert not forge.pull(pull.number).draft
+    for _ in range(2):
+        assert forge.make_draft(pull.number).draft
+    draft = forge.pull(pull.number)
+    assert (draft.draft, draft.title, draft.body) == (True, pull.title, pull.body)
+    assert failure(forge.make_draft, 999) is ErrorKind.NOT_FOUND
+
+
 def test_the_open_pull_request_is_found_before_the_latest_closed_one(world, forge, pull):
     world.close_pull(pull.number)
     assert forge.find_pull("work").state is PullState.CLOSED

@@ -9,7 +9,7 @@ from pathlib import Path
 from executor.model.errors import ErrorKind
 from executor.model.evidence import Evidence, Phase, Publication, Verdict, Verification
 from executor.model.exchange import Heartbeat, Host, Report, Request
-from executor.model.job import Job, Submission, Until
+from executor.model.job import CURRENT_HOST, Job, Submission, Until
 from executor.model.outcome import Classification, Outcome
 from tests.queue.backends import connect
 
@@ -48,13 +48,13 @@ def refusal(kind=ErrorKind.BUSY):
 
 
 class FakeHost:
-    def __init__(self, queue, name, offers=("git", "sandbox")):
+    def __init__(self, queue, name, offers=("git", "sandbox"), *, released=False):
         self.queue = queue
         self.identity = Host(
             id=f"id-{name}",
             name=name,
             boot_id="boot",
-            offers=frozenset([*offers, "type:*", "repo:*"]),
+            offers=frozenset([*offers, *([] if released else [CURRENT_HOST]), "type:*", "repo:*"]),
         )
 
     def exchange(self, *, lease_seconds=600.0, retry_delay=0.0, **fields):

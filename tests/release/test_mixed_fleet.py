@@ -14,6 +14,7 @@ from tests.release.machines import (
     require_release,
     sh,
 )
+from tests.support.remote import Remote
 from tests.support.waiting import until
 
 UPGRADE_FIRST = "upgrade the server first"
@@ -84,6 +85,47 @@ def test_a_released_host_follows_a_pull_request_to_its_merge_through_todays_serv
     assert gitea.git("rev-parse", "main^2") == head
     assert "+++ b/a\n" in desk.json("diff", opener)["diff"]
     assert host.records() == []
+
+
+def test_released_peers_read_a_job_that_failed_with_a_newer_kind(server, tmp_path):
+    server.upgrade()
+    remote = Remote(tmp_path / "remote", {".gitattributes": "vault filter=git-crypt\n"})
+    settings = f'{HOST_SETTINGS}[repos.app]\nurl = "{remote.url}"\n'
+    new, old = (
+        server.client(tmp_path / n, p, "host", settings)
+        for n, p in (("new", TODAY), ("old", RELEASE))
+    )
+    desk = server.client(tmp_path / "desk", RELEASE, "submit", settings)
+    script = 'if [ "$EXECUTOR_ATTEMPT" = 1 ]; then echo 1 > vault; else rm -f vault; touch a; fi'
+    job = {"repo": "app", "argv": sh(script), "max_attempts": 1}
+    [job_id] = desk.submit(job=job | {"branch": "b"}).values()
+    new.run("executor", "run", "--once")
+
+    told = desk.show(job_id)
+    assert (new.show(job_id)["error_kind"], told["error_kind"]) == ("unstorable", "worker_failed")
+    assert told["error_message"].startswith("unstorable: ")
+
+    desk.ctl("retry", job_id)
+    [fenced] = (
+        server.client(tmp_path / "todays-desk", TODAY, "submit", settings)
+        .submit(fenced=job | {"branch": "c", "allowed_paths": ["docs/"]})
+        .values()
+    )
+    old.run("executor", "run", "--once")
+    assert desk.show(job_id)["state"] == "succeeded"
+    assert desk.show(fenced)["attempts"] == []
+
+
+def test_todays_desk_refuses_to_have_a_field_dropped_by_the_released_server(server, tmp_path):
+    server.start()
+    desk = server.client(tmp_path / "desk", TODAY, "submit")
+    job = ["--repo", "/app", "--branch", "b", "--allowed-path", "docs/", "--", "true"]
+
+    said = desk.ctl("submit", *job, code=2).stderr
+
+    assert "allowed_paths" in said
+    assert UPGRADE_FIRST in said
+    assert desk.json("summary")["jobs"] == []
 
 
 def test_the_released_server_gives_todays_host_no_claim(server, tmp_path):

@@ -49,12 +49,11 @@ def ending(job):
     return job["state"], [attempt["error_kind"] for attempt in job["attempts"]]
 
 
-def assert_continued(remote, branch):
-    """Check that the second attempt began with the first's commit and its uncommitted edits."""
-    assert remote.read(branch, "found").splitlines() == ["First part", " M README", "?? untracked"]
-    assert remote.changed(branch) == {"README", "committed", "untracked", "found"}
-    assert remote.read(branch, "README") == "hello\nedited"
-    assert remote.git("log", "--format=%s", f"main..{branch}").splitlines()[1:] == ["First part"]
+def assert_restarted(remote, branch):
+    """Check that the second attempt began afresh, with all the first's work set aside."""
+    found = remote.read(branch, "found").splitlines()
+    assert found == ["First part", "README", "committed", "untracked"]
+    assert remote.changed(branch) == {"found"}
 
 
 def test_the_release_left_a_job_in_every_state(upgrade):
@@ -141,17 +140,17 @@ def test_the_worker_of_a_killed_attempt_is_ended(upgrade):
     assert not upgrade.worker_survived
 
 
-def test_a_killed_attempt_is_continued_with_every_edit_at_no_cost(upgrade):
+def test_a_killed_command_restarts_with_every_edit_set_aside_at_no_cost(upgrade):
     job = upgrade.new("killed")
 
     assert ending(job) == ("succeeded", ["shutdown", None])
     assert not job["attempts"][0]["charged"]
-    assert_continued(upgrade.plain, "killed")
+    assert_restarted(upgrade.plain, "killed")
 
 
-def test_a_retry_continues_the_checkpoint(upgrade):
+def test_a_retried_command_restarts_with_its_checkpoint_set_aside(upgrade):
     assert ending(upgrade.new("checkpointed")) == ("succeeded", ["worker_failed", None])
-    assert_continued(upgrade.plain, "checkpointed")
+    assert_restarted(upgrade.plain, "checkpointed")
 
 
 def test_a_held_job_opens_its_pull_request_with_no_second_run(upgrade):

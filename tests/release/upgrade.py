@@ -92,10 +92,12 @@ elif [ "$EXECUTOR_ATTEMPT" = 1 ]; then echo out of quota; exit 1
 else echo "$STYLE" > style
 fi"""
 POLICY = '[[checks]]\nname = "readme"\nrun = "test -s README"\n'
-# The second attempt changes nothing of the first's. It writes down how it found the worktree.
+# The second attempt writes down how it found the worktree, and what is set aside.
 HALF_DONE = """
 if [ "$EXECUTOR_ATTEMPT" = 2 ]; then
-    found=$(git log -1 --format=%s; git status --porcelain); echo "$found" > found; exit
+    found=$(git status --porcelain; git log -1 --format=%s set-aside/earlier-try^
+            git diff --name-only HEAD set-aside/earlier-try)
+    echo "$found" > found; exit
 fi
 echo one > committed; git add committed; git commit -qm 'First part'
 echo edited >> README; echo one > untracked; echo half done

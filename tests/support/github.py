@@ -115,11 +115,14 @@ class GitHubWorld:
 
     def _validated(self, request):
         url = urlsplit(request.path)
+        user = request.headers.get("Authorization", "").removeprefix("Bearer token-of-")
+        if (request.command, url.path) == ("POST", "/api/graphql"):
+            return Answer(200, self.repository.graphql(user, **request.body))
         assert url.path.startswith("/api/v3/")
         path, query = url.path.removeprefix("/api/v3"), dict(parse_qsl(url.query))
         operation = find_operation(request.command, path)
         call = Call(**operation.read_request(path, query, request.body), body=request.body)
-        call.user = request.headers.get("Authorization", "").removeprefix("Bearer token-of-")
+        call.user = user
         call.has_more = False
         self.calls.append(operation.name)
         mishaps = self.mishaps[operation.name]

@@ -170,6 +170,16 @@ class Repository:
         pull.closed_at_head, pull.merge_commit = head, commit
         return {"sha": commit, "merged": True, "message": "Pull Request successfully merged"}
 
+    def graphql(self, user, query, variables):
+        """Serves the one mutation in use, which the OpenAPI description does not cover."""
+        assert "convertPullRequestToDraft(input: {pullRequestId: $id})" in query
+        pull = self.pulls[int(variables["id"].removeprefix("PR_"))]
+        if ROLES[user] != "write" or not self.has_paid_plan:
+            error = {"type": "FORBIDDEN", "message": "It cannot be converted to a draft."}
+            return {"data": {"convertPullRequestToDraft": None}, "errors": [error]}
+        pull.draft = True
+        return {"data": {"convertPullRequestToDraft": {"pullRequest": {"isDraft": True}}}}
+
     def head_of(self, pull):
         return pull.closed_at_head or self.remote.head(pull.branch)
 
@@ -180,6 +190,7 @@ class Repository:
         source = {"id": 2 if pull.from_fork else 1}
         return {
             "number": pull.number,
+            "node_id": f"PR_{pull.number}",
             "html_url": f"{self.url}/pull/{pull.number}",
             "state": "closed" if pull.closed_at_head else "open",
             "title": pull.title,

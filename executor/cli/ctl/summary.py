@@ -11,12 +11,10 @@ from executor.cli.output import brief, print_json, print_lines
 from executor.cli.params import DURATION, LIMIT, json_option
 from executor.client.summary import Family, summarize
 from executor.model.job import JobState
-from executor.model.json_view import rfc3339
+from executor.model.json_view import attention_view, rfc3339
 from executor.model.outcome import JobRecord
 
 HEADINGS = {
-    JobState.PARKED: "Needs you",
-    JobState.FAILED: "Needs you",
     JobState.RUNNING: "Under way",
     JobState.QUEUED: "Under way",
     JobState.SUCCEEDED: "Done",
@@ -52,6 +50,8 @@ def _document(family: Family) -> dict[str, object]:
         "id": family.root.id,
         "type": family.root.job.type,
         "what": subject(family.root.job),
+        "needs_you": family.needs_person,
+        "attention": attention_view(family.attention),
         "pr_url": family.pr_url,
         "cost_usd": family.cost,
         "next_command": family.next_command,
@@ -69,8 +69,9 @@ def _sections(families: list[Family]) -> Iterator[str]:
     width = max((len(str(family.root.id)) for family in families), default=0)
     heading = None
     for family in families:
-        if heading != HEADINGS[family.lead.state]:
-            heading = HEADINGS[family.lead.state]
+        section = "Needs you" if family.needs_person else HEADINGS[family.lead.state]
+        if heading != section:
+            heading = section
             yield from ("", heading)
         what = [brief(subject(family.root.job), 60), dollars(family.cost)]
         yield f"{family.root.id:<{width}}  {family.lead.state:<9}  {'  '.join(filter(None, what))}"
@@ -79,7 +80,9 @@ def _sections(families: list[Family]) -> Iterator[str]:
 
 def _details(family: Family) -> Iterator[str | None]:
     """Yields the lines under a job's own. The caller drops the empty ones."""
-    said = detail(family.lead)
+    yield from (reason(each.text) for each in family.attention)
+    # A verdict that does not approve has just been given.
+    said = "" if family.lead.judgement and family.needs_person else detail(family.lead)
     yield None if family.pr_url and family.pr_url in said else family.pr_url
     yield f"phase: {said}" if said and family.lead.state is JobState.RUNNING else reason(said)
     others = [each for each in family.follow_ups if each is not family.lead]

@@ -15,17 +15,20 @@ from executor.cli.output import (
     say,
     uses_colour,
 )
-from executor.cli.params import job_argument, json_option
+from executor.cli.params import POSITIVE, job_argument, json_option
 from executor.model.patch import legible
+
+attempt_option = click.option("--attempt", type=POSITIVE, help="The work as this attempt left it.")
 
 
 @click.command()
 @job_argument
+@attempt_option
 @json_option
 @pass_app
-def diff(app: App, job_id: int, as_json: bool) -> None:
+def diff(app: App, job_id: int, attempt: int | None, as_json: bool) -> None:
     """Print a job's latest work as a patch, against where it left the base."""
-    work, on_terminal = app.client.saved_work(job_id), sys.stdout.isatty()
+    work, on_terminal = app.client.saved_work(job_id, attempt, "--attempt"), sys.stdout.isatty()
     lines, cut = work.patch(binary=not on_terminal)
     if as_json:
         text = b"".join(lines).decode(errors="replace")
@@ -51,13 +54,15 @@ def _print_patch(lines: Iterable[bytes], on_terminal: bool) -> bool:
 @click.command()
 @job_argument
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, file_okay=False))
+@attempt_option
 @pass_app
-def checkout(app: App, job_id: int, folder: Path) -> None:
+def checkout(app: App, job_id: int, folder: Path, attempt: int | None) -> None:
     """Clone a job's latest work into a new or empty folder.
 
-    Edits that the worker had not committed are uncommitted there too.
+    Edits that the worker had not committed are uncommitted there too. What was set aside, such
+    as a command's earlier try, is under refs/set-aside/.
     """
-    work = app.client.saved_work(job_id)
+    work = app.client.saved_work(job_id, attempt, "--attempt")
     work.clone(folder, "DIR")
     what = "unpublished" if work.is_checkpoint else "published"
     say(f"The {what} work of job {job_id} is in {folder}, on the branch {work.branch}.")

@@ -12,6 +12,7 @@ from executor.cli.app import EXIT_FAILED, App, exit_code_for, pass_app
 from executor.cli.describe import attempt_ending, job_ending
 from executor.cli.job_options import JobCommand, job_options, raw_job
 from executor.cli.output import discard_stdout, print_bytes, say
+from executor.cli.wait import tell_attention
 from executor.client.waiting import follow_of, with_dependencies
 from executor.host.control import ask
 from executor.model.job import JobState
@@ -60,6 +61,7 @@ def _see_through(app: App, job_id: int, watch: "_Watch") -> JobRecord:
                     patron.ensure()
             except BrokenPipeError:  # The reader has gone, which is no reason to drop the job.
                 discard_stdout()
+    tell_attention(app.client.queue, record)
     say(job_ending(record))
     return record
 

@@ -88,6 +88,13 @@ class Gitea(RestForge):
         title = DRAFT_PREFIX + fields["title"] if draft else fields["title"]
         return dict(self.api.send("POST", "/pulls", fields | {"title": title}).json())
 
+    def make_draft(self, number: int) -> Pull:
+        """Puts the prefix before the title, which is all that makes a draft on Gitea."""
+        if (pull := self.pull(number)).draft:
+            return pull
+        fields = {"title": DRAFT_PREFIX + pull.title}
+        return self.read_pull(self.api.send("PATCH", f"/pulls/{number}", fields).json())
+
     def reviews(self, number: int) -> list[Review]:
         path = f"/pulls/{number}/reviews"
         entries = [entry for entry in _all_pages(self.api, path) if entry["user"]]

@@ -1,4 +1,4 @@
-"""This module speaks to GitHub and GitHub Enterprise, through the REST API."""
+"""This module speaks to GitHub and GitHub Enterprise, through REST wherever that can do it."""
 
 import functools
 from collections import defaultdict
@@ -33,6 +33,9 @@ HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "202
 MAX_TITLE = 256
 VERDICTS = {verdict.upper(): verdict for verdict in ReviewVerdict}
 LASTING_REFUSALS = ("not allowed", "merge queue", "can't be rebased")
+MAKE_DRAFT = """mutation($id: ID!) {
+  convertPullRequestToDraft(input: {pullRequestId: $id}) { pullRequest { isDraft } }
+}"""
 
 
 def connect(repo: RepoSettings, home: Home) -> "GitHub":
@@ -77,6 +80,19 @@ class GitHub(RestForge):
         if "draft pull requests are not supported" in reply.message.lower():
             return self.create_pull(fields, draft=False)
         raise refusal(reply, "Opening the pull request")
+
+    def make_draft(self, number: int) -> Pull:
+        """Converts it through GraphQL, since REST cannot. A refusal there has the status 200."""
+        data = self.api.get(f"/pulls/{number}")
+        if data.get("draft"):
+            return self.read_pull(data)
+        url = f"{api_root(self.address.site).removesuffix('/v3')}/graphql"
+        reply = self.api.post_to(url, {"query": MAKE_DRAFT, "variables": {"id": data["node_id"]}})
+        if errors := reply.json().get("errors"):
+            may_pass = errors[0].get("type") == "RATE_LIMITED"
+            kind = ErrorKind.FORGE_UNAVAILABLE if may_pass else ErrorKind.FORGE_REFUSED
+            raise AttemptError(kind, f"Making #{number} a draft: {errors[0].get('message')}")
+        return self.pull(number)
 
     def reviews(self, number: int) -> list[Review]:
         listed = self.api.pages(f"/pulls/{number}/reviews", FULL_PAGES)

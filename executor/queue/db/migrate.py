@@ -61,8 +61,11 @@ def _number(script: Path) -> int:
 
 
 def _apply(tx: Transaction, script: Path) -> None:
-    """Runs one migration. In its file, a statement ends with a semicolon at the end of a line."""
+    """Runs one migration.
+
+    In its file, a statement ends with a semicolon at the end of a line, and `?` is the time now.
+    """
     for statement in script.read_text(encoding="utf-8").split(";\n"):
         if statement.strip():
-            tx.change(statement)
+            tx.change(statement, *[tx.now] * statement.count("?"))
     tx.change("INSERT INTO migrations VALUES (?)", _number(script))

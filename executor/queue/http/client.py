@@ -24,6 +24,10 @@ SUBMIT_DEADLINE = 600.0
 NO_SUCH_ROUTE = "Not Found"  # What the servers of every version answer for a route that they lack.
 
 
+class _ServerTooOld(QueueError):
+    """The server lacks a route that this version calls."""
+
+
 class HttpQueue:
     """Implements `Queue` with one HTTP request for each method."""
 
@@ -34,7 +38,13 @@ class HttpQueue:
 
     def submit(self, submissions: Sequence[Submission]) -> list[int]:
         body = _encode(list(submissions))
-        return self._decode(self._call("/submissions", body, SUBMIT_DEADLINE), list[int])
+        newer = sorted({name for each in submissions for name in each.job.newer_fields})
+        # A server of 0.1.0 would drop these fields in silence, and it lacks this route.
+        path = f"/submissions/{PROTOCOL}" if newer else "/submissions"
+        try:
+            return self._decode(self._call(path, body, SUBMIT_DEADLINE), list[int])
+        except _ServerTooOld as error:
+            raise InputError(f"{', '.join(newer)}: {error}") from None
 
     def exchange(self, request: Request) -> Reply:
         self._host_id = request.host.id
@@ -64,6 +74,12 @@ class HttpQueue:
 
     def totals(self, since: float) -> Totals:
         return self._get("/totals", Totals, since=since)
+
+    def flagged(self, since: float) -> list[int]:
+        try:
+            return self._get("/flagged", list[int], since=since)
+        except _ServerTooOld:  # It flags nothing.
+            return []
 
     def diff(self, job_id: int) -> str | None:
         return self._get(f"/jobs/{job_id}/diff", Patch).diff
@@ -126,7 +142,7 @@ class HttpQueue:
         except InputError as error:
             if str(error) != NO_SUCH_ROUTE:
                 raise
-        raise QueueError(
+        raise _ServerTooOld(
             f"The server at {self._line.url} is older than this executor ({__version__}), and has "
             f"no route /v1{path.partition('?')[0]}: upgrade the server first."
         )

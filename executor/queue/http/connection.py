@@ -18,6 +18,7 @@ from urllib3.util import parse_url
 from executor.config.settings import Settings
 from executor.http_request import Session
 from executor.model.errors import InputError
+from executor.model.exchange import PROTOCOL, PROTOCOL_HEADER
 from executor.process.clock import now
 from executor.queue.http.messages import LONGEST_POLL, News, Poll, Problem
 from executor.queue.protocol import QueueError, TokenRefused
@@ -67,6 +68,7 @@ class Line:
     def _send(self, path: str, body: bytes | None, seconds: float) -> tuple[Response, bytes]:
         method, url = "GET" if body is None else "POST", f"{self.url}/v1{path}"
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        headers[PROTOCOL_HEADER] = str(PROTOCOL)
         try:
             return self._session.fetch(method, url, now() + seconds, data=body, headers=headers)
         except OSError as error:

@@ -26,9 +26,9 @@ def encode_job(job: Job) -> str:
     return msgspec.json.encode(job).decode()
 
 
-def encode_needs(job: Job) -> str:
+def encode_needs(job: Job, *more: str) -> str:
     """Returns a text that is equal for jobs that the same hosts can run, and never empty."""
-    return msgspec.json.encode(sorted(job.needs)).decode()
+    return msgspec.json.encode(sorted(job.needs.union(more))).decode()
 
 
 def encode_outcome(outcome: Outcome) -> str:

@@ -12,7 +12,7 @@ from typing import TypeVar
 from executor.model.errors import InputError
 from executor.model.evidence import Evidence
 from executor.model.exchange import Answer, Claim, Heartbeat, Lease, Reply, Request
-from executor.model.job import Job, lacking
+from executor.model.job import CURRENT_HOST, Job, lacking
 from executor.model.job_type import Start
 from executor.model.outcome import AttemptRecord
 from executor.queue.db.protocol import Row, Transaction, rows_among
@@ -22,6 +22,7 @@ from executor.queue.store.columns import (
     attempt_record,
     decode_job,
     decode_needs,
+    encode_needs,
     possible_ids,
 )
 from executor.queue.store.report import expire_leases, take_report
@@ -162,6 +163,8 @@ def _claim(tx: Transaction, request: Request) -> tuple[list[Claim], list[str]]:
     found = (
         _best(tx, request, can_run) if request.only is None else _among(tx, request.only, can_run)
     )
+    if CURRENT_HOST not in request.host.offers and _keep_from_released_hosts(tx, found):
+        return _claim(tx, request)
     claims: list[Claim] = []
     quotas = dict(request.quotas)
     for _, job_id, last, needs in sorted(found, key=lambda row: (-row[0], row[1])):
@@ -176,6 +179,26 @@ def _claim(tx: Transaction, request: Request) -> tuple[list[Claim], list[str]]:
     # Another host may have passed over the jobs that were locked here and then left.
     tx.has_news |= tx.locks_rows and 0 < len(claims) < len(found)
     return claims, sorted(unmet)
+
+
+def _keep_from_released_hosts(tx: Transaction, found: list[Row]) -> bool:
+    """Makes those jobs need a current host whose branch is flagged. Says whether there were any.
+
+    A host of 0.1.0 would merge a flagged head, or publish on top of it with no flag. This is
+    decided only at the claim, since a branch can be flagged while its next job is in the queue.
+    """
+    query = """SELECT j.id, j.repo, s.spec FROM jobs j JOIN specs s ON s.job_id = j.id
+               WHERE j.id IN (...) AND j.repo IS NOT NULL"""
+    kept = []
+    unmarked = [job_id for _, job_id, _, needs in found if CURRENT_HOST not in decode_needs(needs)]
+    for job_id, repo, spec in rows_among(tx, query, unmarked):
+        job = decode_job(spec)
+        if any(each.verification.needs_approval for each in _publications(tx, repo, job)):
+            kept.append((encode_needs(job, CURRENT_HOST), job_id))
+    if kept:
+        tx.change_each("UPDATE jobs SET needs = ? WHERE id = ?", kept)
+        tx.has_news = True
+    return bool(kept)
 
 
 def _describe(tx: Transaction, lease: Lease) -> Claim:

@@ -2,7 +2,7 @@
 
 A job passes its gates in this order:
 
-    after   until every job in its `after` has succeeded
+    after   until every job in its `after` has succeeded, and every review among them has approved
     lane    until it has the turn on its repository and branch, which it keeps until it ends
     time    until its retry is due
     open    until a host claims it
@@ -12,15 +12,20 @@ A lane is the line of jobs for one branch of one repository.
 
 from collections.abc import Iterable
 
+from executor.model.encoding import storable
 from executor.model.errors import ErrorKind
 from executor.model.job import JobState
 from executor.queue.db.protocol import Transaction
+from executor.queue.store.columns import ATTEMPT, attempt_record
 
 RESERVED_FOR = 120.0  # Seconds for which only the host with a job's checkpoint may claim it.
 DEAD_ENDS = (JobState.FAILED, JobState.CANCELLED)
 
 # The condition of the index `one_turn_per_lane`, word for word, so that queries can use it.
 HAS_TURN = "(state = 'running' OR gate IN ('time', 'open'))"
+
+# A job's state as its dependents see it. To them, a review that did not approve has failed.
+STATE_FOR_DEPENDENTS = "CASE WHEN objects = 1 THEN 'failed' ELSE state END"
 
 FIRST_GATE = "CASE WHEN unmet > 0 THEN 'after' WHEN lane IS NOT NULL THEN 'lane' ELSE 'open' END"
 
@@ -135,13 +140,22 @@ def revive_dependents(tx: Transaction, job_id: int) -> None:
 
 
 def dead_dependencies(tx: Transaction, job_id: int) -> list[tuple[int, JobState]]:
-    """Returns the jobs in this job's `after` that failed or were cancelled."""
+    """Returns the jobs in this job's `after` that failed, were cancelled or did not approve."""
     rows = tx.rows(
-        """SELECT after_id, (SELECT state FROM jobs WHERE id = after_id) FROM dependencies
-           WHERE job_id = ? ORDER BY after_id""",
+        f"""SELECT after_id, (SELECT {STATE_FOR_DEPENDENTS} FROM jobs WHERE id = after_id)
+            FROM dependencies WHERE job_id = ? ORDER BY after_id""",
         job_id,
     )
     return [(after_id, JobState(state)) for after_id, state in rows if state in DEAD_ENDS]
+
+
+def objection(tx: Transaction, job_id: int) -> str | None:
+    """Returns the end of a sentence on a review that did not approve. Any other job gives None."""
+    query = f"""SELECT {ATTEMPT} FROM jobs j
+                JOIN attempts a ON a.job_id = j.id AND a.number = j.last_attempt
+                WHERE j.id = ? AND j.objects = 1"""
+    outcomes = (attempt_record(row).outcome for row in tx.rows(query, job_id))
+    return next((storable(f"gave the verdict {each.judgement}") for each in outcomes if each), None)
 
 
 def ended_as(state: JobState) -> str:
@@ -149,13 +163,14 @@ def ended_as(state: JobState) -> str:
 
 
 def _fail(tx: Transaction, job_id: int, cause: int, state: JobState) -> None:
+    ending = objection(tx, cause) or f"{ended_as(state)}."
     tx.change(
         """UPDATE jobs SET state = 'failed', gate = NULL, finished_at = coalesce(finished_at, ?),
                            error_kind = ?, error_message = ?, failed_by = ?
            WHERE id = ? AND (gate = 'after' OR failed_by IS NOT NULL)""",
         tx.now,
         ErrorKind.DEPENDENCY_FAILED.value,
-        f"It was to run after job {cause}, which {ended_as(state)}.",
+        f"It was to run after job {cause}, which {ending}",
         cause,
         job_id,
     )

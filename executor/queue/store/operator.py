@@ -153,7 +153,7 @@ def _earlier_states(tx: Transaction, batch: Batch, by_key: dict[str, int]) -> di
     """
     named = {job_id for new in batch.values() for job_id in new.job.after}
     named |= {by_key[key] for new in batch.values() for key in new.after_keys if key in by_key}
-    query = "SELECT id, state FROM jobs WHERE id IN (...) {for_update}"
+    query = f"SELECT id, {gates.STATE_FOR_DEPENDENTS} FROM jobs WHERE id IN (...) {{for_update}}"
     rows = rows_among(tx, query, possible_ids(sorted(named)))
     return {job_id: JobState(state) for job_id, state in rows}
 
@@ -265,6 +265,11 @@ def _refuse_pointless_retry(tx: Transaction, job_id: int, retried: dict[int, Job
             f"job {job_id} {stands}: only a failed, cancelled or parked job is retried"
         )
     for after, ending in gates.dead_dependencies(tx, job_id):
+        if objection := gates.objection(tx, after):
+            raise InputError(
+                f"job {job_id} is not retried, and must be submitted anew: it runs after job "
+                f"{after}, which {objection}"
+            )
         if after not in retried:
             raise InputError(
                 f"job {job_id} runs after job {after}, which {gates.ended_as(ending)}: "

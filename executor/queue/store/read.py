@@ -11,7 +11,7 @@ import msgspec
 
 from executor.model.advice import FREE_SLOT
 from executor.model.errors import ErrorKind, InputError, some_of
-from executor.model.job import Job, JobState
+from executor.model.job import CURRENT_HOST, Job, JobState
 from executor.model.outcome import AttemptRecord, JobRecord, Totals
 from executor.queue.db.protocol import Transaction, rows_among
 from executor.queue.store.columns import (
@@ -56,12 +56,15 @@ class _JobRow(NamedTuple):
     parent: int | None
     waiting_for: str | None
     failed_by: int | None
+    needs: str
+    turned_down: int | None
     blocker: int | None
 
 
 JOBS = f"""
     SELECT j.id, s.spec, j.state, j.submitted_at, j.finished_at, j.error_kind, j.error_message,
            j.stop_requested, j.gate, j.not_before, j.held, j.parent, j.waiting_for, j.failed_by,
+           j.needs, (SELECT objects FROM jobs WHERE id = j.failed_by),
            CASE j.gate
                WHEN 'after' THEN (
                    SELECT min(d.after_id) FROM dependencies d JOIN jobs b ON b.id = d.after_id
@@ -106,6 +109,12 @@ def jobs(
     if state is None:
         return _records(tx, "j.id < ?", [below], limit)
     return _records(tx, "j.state = ? AND j.id < ?", [state.value, below], limit)
+
+
+def flagged(tx: Transaction, since: float) -> list[int]:
+    """Returns the jobs that have succeeded since that time and yet need a person, newest first."""
+    query = "SELECT id FROM jobs WHERE state = 'succeeded' AND finished_at >= ? AND flagged = 1"
+    return sorted((job_id for (job_id,) in tx.rows(query, since)), reverse=True)
 
 
 def search(
@@ -216,6 +225,8 @@ def _record(
         held=bool(row.held),
         parent=row.parent,
         failed_by=row.failed_by,
+        turned_down=bool(row.turned_down),
+        needs_current_host=CURRENT_HOST in decode_needs(row.needs),
         children=children,
         attempts=attempts,
     )

@@ -130,8 +130,10 @@ def _settle(
     if _store(tx, attempt, status, outcome, decision.charged) and _decision_applies(
         attempt, decision
     ):
-        _move_job(tx, attempt, decision, outcome.waiting_for if decision.waits else None)
-        _move_others(tx, attempt, decision.state)
+        _move_job(tx, attempt, decision, outcome)
+        _move_others(
+            tx, attempt, JobState.FAILED if _objects(decision, outcome) else decision.state
+        )
         if outcome.evidence.checkpoint and outcome.error_kind not in (None, ErrorKind.SHUTDOWN):
             gates.keep_for_its_host(tx, attempt.job_id)
         if outcome.follow_ups and decision.error_kind is None:
@@ -176,14 +178,20 @@ def _store(tx: Transaction, attempt: _Attempt, status: str, outcome: Outcome, ch
     return stored
 
 
-def _move_job(
-    tx: Transaction, attempt: _Attempt, decision: Decision, waiting_for: str | None
-) -> None:
+def _objects(decision: Decision, outcome: Outcome) -> bool:
+    """Says whether the job has succeeded with a verdict that stops the jobs after it."""
+    judgement = outcome.judgement
+    return decision.state is JobState.SUCCEEDED and bool(judgement and not judgement.approves)
+
+
+def _move_job(tx: Transaction, attempt: _Attempt, decision: Decision, outcome: Outcome) -> None:
+    waiting_for = outcome.waiting_for if decision.waits else None
     kind, message = decision.error_kind, decision.error_message
     ending = (tx.now, kind and kind.value, message) if decision.state.ended else (None, None, None)
     tx.change(
         """UPDATE jobs SET state = ?, gate = ?, not_before = ?, charged = ?, hand_backs = ?,
-                           finished_at = ?, error_kind = ?, error_message = ?, waiting_for = ?
+                           finished_at = ?, error_kind = ?, error_message = ?, waiting_for = ?,
+                           objects = ?, flagged = ?
            WHERE id = ? AND last_attempt = ? AND state <> 'succeeded'""",
         decision.state.value,
         _next_gate(attempt, decision),
@@ -192,6 +200,8 @@ def _move_job(
         0 if decision.charged or decision.waits else attempt.hand_backs_before + 1,
         *ending,
         bounded(storable(waiting_for)) if waiting_for else None,
+        int(_objects(decision, outcome)),
+        int(any(each.needs_person for each in outcome.attention)),
         *(attempt.job_id, attempt.number),
     )
 
@@ -205,13 +215,16 @@ def _next_gate(attempt: _Attempt, decision: Decision) -> str | None:
 
 
 def _move_others(tx: Transaction, attempt: _Attempt, state: JobState) -> None:
-    """Updates the jobs that wait for this one: its dependents, its parent and its lane."""
+    """Updates the jobs that wait for this one: its dependents, its parent and its lane.
+
+    `state` is the job's as its dependents see it.
+    """
     lanes = [attempt.lane]
     tx.has_news |= state is JobState.QUEUED
+    if attempt.state in gates.DEAD_ENDS:  # Those that stay failed get the new cause.
+        gates.revive_dependents(tx, attempt.job_id)
     if state in gates.DEAD_ENDS:
         gates.fail_dependents(tx, attempt.job_id, state)
-    elif attempt.state in gates.DEAD_ENDS:
-        gates.revive_dependents(tx, attempt.job_id)
     if state is JobState.SUCCEEDED and attempt.has_dependents:
         lanes += gates.release_dependents(tx, attempt.job_id)
     if state.ended and attempt.parent:

@@ -14,10 +14,11 @@ HOLDS_WORK = """(j.state IN ('failed', 'cancelled', 'parked')
     AND EXISTS (SELECT 1 FROM attempts WHERE job_id = j.id AND unpublished = 1))"""
 
 # A job that did not succeed outlasts its dependents: retried without it, they would wait for ever.
+# So does a review that did not approve.
 EXPIRED = f"""j.state IN ('succeeded', 'failed', 'cancelled') AND NOT {HOLDS_WORK}
     AND NOT EXISTS (
         SELECT 1 FROM dependencies d JOIN jobs w ON w.id = d.job_id WHERE d.after_id = j.id
-        AND (j.state <> 'succeeded' OR w.state IN ('queued', 'running', 'parked')))
+        AND (j.state <> 'succeeded' OR j.objects = 1 OR w.state IN ('queued', 'running', 'parked')))
     AND j.finished_at <= ?"""
 
 

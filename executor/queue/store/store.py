@@ -62,6 +62,9 @@ class Store:
     def totals(self, since: float) -> Totals:
         return self.read(read.totals, since)
 
+    def flagged(self, since: float) -> list[int]:
+        return self.read(read.flagged, since)
+
     def diff(self, job_id: int) -> str | None:
         return self.read(read.patch, job_id)
 

@@ -9,6 +9,7 @@ import msgspec
 
 from executor.config.submissions import received, revalidated
 from executor.model.advice import explained
+from executor.model.exchange import PROTOCOL
 from executor.model.job import JobState, Submission
 from executor.model.json_view import job_view
 from executor.model.outcome import JobRecord, Totals
@@ -83,6 +84,13 @@ def submit_prepared(call: Call, body: list[Submission]) -> list[int]:
     return call.store.submit(revalidated(body, call.services.settings))
 
 
+@route(f"POST /v1/submissions/{PROTOCOL}", SUBMITTERS, LARGE_BODY)
+def submit_prepared_2(call: Call, body: list[Submission]) -> list[int]:
+    """Queues prepared jobs with fields that a server of 0.1.0 would drop. It lacks this route."""
+    job_ids: list[int] = submit_prepared.handler(call, body)
+    return job_ids
+
+
 @route("GET /v1/jobs", ANYONE)
 def list_jobs(call: Call, query: Page) -> list[Document]:
     """Returns the newest jobs, as `list --json` prints them. A limit of 0 is all."""
@@ -112,6 +120,12 @@ def diff(call: Call, query: OneJob) -> Patch:
 def totals(call: Call, query: Span) -> Totals:
     """Returns the jobs in each state and the dollars spent, since this second of the epoch."""
     return call.store.totals(query.since)
+
+
+@route("GET /v1/flagged", ANYONE)
+def flagged(call: Call, query: Span) -> list[int]:
+    """Returns the jobs that have succeeded since this second of the epoch, yet need a person."""
+    return call.store.flagged(query.since)
 
 
 @route("GET /v1/records", ANYONE)
