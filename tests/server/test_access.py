@@ -17,7 +17,8 @@ PUBLIC = {"GET /healthz"}
 ALLOWED = {
     "host": ["POST /v1/exchange", "POST /v1/exchange/2"],
     "submit": [
-        f"POST /v1/{p}" for p in ("jobs", "submissions", "cancel", "retry", "hold", "drain")
+        f"POST /v1/{p}"
+        for p in ("jobs", "submissions", "submissions/2", "cancel", "retry", "hold", "drain")
     ],
     "host submit": ["POST /v1/forget", "POST /v1/discard"],
     "submit read": [
@@ -28,6 +29,7 @@ ALLOWED = {
     "host submit read": [
         *(f"GET /v1/{p}" for p in ("jobs", "jobs/{id}", "records", "records/{id}", "counts")),
         *(f"GET /v1/{p}" for p in ("hosts", "expired", "unpublished", "totals", "openapi.json")),
+        "GET /v1/flagged",
         *(f"POST /v1/{p}" for p in ("states", "fates", "news")),
     ],
 }
