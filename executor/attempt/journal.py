@@ -143,8 +143,9 @@ class Journal:
         """Notes how the job type's `run` ended."""
         outcome = self._outcome
         match ending:
-            case Done(result):
+            case Done(result, judgement):
                 outcome.result |= result or {}
+                outcome.judgement = judgement
             case Published(_, follow_ups):
                 outcome.follow_ups = follow_ups
             case NotPushed(why, detail):
