@@ -270,6 +270,9 @@ def check_out(branch: Branch, *, continuing: bool = True) -> Tree:
     tree = lock_tree(branch, saved, latest if latest != saved else None)
     commit = saved.commit if saved else tree.head
     branch.attempt.journal.saw(start_head=tree.head)
+    if saved and (earlier := branch.attempt.claim.saved) and earlier.outcome:
+        # What the checkpoint lacks is also missing from the work that continues it.
+        branch.attempt.journal.saw_paths(left_out=earlier.outcome.evidence.left_out)
     if commit == branch.base_head:
         tree.set_up_base()
     else:

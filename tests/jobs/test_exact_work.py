@@ -289,3 +289,11 @@ def test_a_job_that_may_change_nothing_succeeds_quietly(host, remote):
     job = publish(host, remote, "true", allow_no_change=True)
 
     assert (job["state"], job["attempts"][-1]["result"]) == ("succeeded", {"no_change": True})
+
+
+def test_what_an_earlier_attempt_left_out_is_still_named_when_its_work_is_published(host, remote):
+    script = 'touch new; if [ "$EXECUTOR_ATTEMPT" = 1 ]; then touch .env; exit 1; fi'
+
+    job = publish(host, remote, script, max_attempts=2, resumable=True)
+
+    assert (job["state"], left_out(job)) == ("succeeded", {".env": "env_file"})
