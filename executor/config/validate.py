@@ -79,7 +79,7 @@ def validate(shape: type[T], raw: object, place: str) -> T:
         value: T = validator.validate_python(raw)
     except ValidationError as error:
         # A mistyped name also makes a field go missing, and is the better thing to be told.
-        first = min(error.errors(), key=lambda each: each["type"] != _UNKNOWN)
+        first = min(error.errors(include_url=False), key=lambda each: each["type"] != _UNKNOWN)
         steps = first["loc"]
         raise refusal(place, _field_path(steps), _cause(shape, steps, first)) from None
     return value

@@ -88,6 +88,3 @@ class OnDemandClient:
                     stderr=log,
                     start_new_session=True,
                 )
-
-
-Patron = OnDemandClient

@@ -5,7 +5,6 @@ A host counts its re-runs at each head, with one empty file for each job that as
 
 from __future__ import annotations
 
-import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -56,6 +55,8 @@ def _counted(attempt: phases.Attempt, head: str) -> Iterator[None]:
     claim, folder = attempt.claim, attempt.home.path / "reruns"
     folder.mkdir(exist_ok=True)
     _forget_old(folder)
+    import hashlib  # It loads OpenSSL, and every supervisor imports this module.
+
     url = attempt.repo.url
     subject = hashlib.sha256(f"{url} {head}".encode()).hexdigest()
     mark = folder / f"{subject}.{claim.work_name}.{claim.round}"

@@ -30,6 +30,8 @@ def _type_name(value: object) -> str:
     *others, last = names = registry().NAMES
     if value not in names:
         raise ValueError(f"must be {', '.join(map(repr, others))} or {last!r}, not {shown(value)}")
+    if error := declared(str(value)).load_error:
+        raise ValueError(f"the code for {value} cannot be imported: {error}")
     return str(value)
 
 

@@ -72,6 +72,7 @@ class JobType:
     required: tuple[str, ...] = ("repo",)
     verbatim_prompt: bool = False  # A command gets the job's `prompt` as it is, with no template.
     subject: str | None = None  # Of its commits, where that should not come from the prompt.
+    load_error: str | None = None  # Set only where this stands in for a module that is broken.
 
     @cached_property
     def all_fields(self) -> frozenset[str]:
@@ -122,17 +123,33 @@ def registry() -> ModuleType:
     return import_module("executor.jobs")
 
 
-@cache
 def declared(name: str) -> JobType:
     """Returns the declaration of a job type, importing its module at the first call.
 
-    A type that only a newer version knows gets one with no traits, so its jobs can be listed.
+    A type that only a newer version knows, or whose module is broken, gets one with no traits, so
+    its jobs can be listed.
     """
-    if name in registry().NAMES:
-        job_type: JobType = import_module(f"executor.jobs.{name}").TYPE
-        return job_type
+    load_error = None
+    try:
+        if job_type := _imported(name):
+            return job_type
+    except Exception as error:
+        load_error = f"{type(error).__name__}: {error}"
 
     def refuse(attempt: object) -> NoReturn:
         raise AttemptError(ErrorKind.INVALID_JOB, f"This version has no job type {name}.")
 
-    return JobType(name=name, run=refuse, start=Start.BASE, worker=Worker.NONE, proof=Proof.WORKER)
+    return JobType(
+        name=name,
+        run=refuse,
+        start=Start.BASE,
+        worker=Worker.NONE,
+        proof=Proof.WORKER,
+        load_error=load_error,
+    )
+
+
+@cache
+def _imported(name: str) -> JobType | None:
+    """Imports a declaration. A failure is not cached, so a mended module is found."""
+    return import_module(f"executor.jobs.{name}").TYPE if name in registry().NAMES else None

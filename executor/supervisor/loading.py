@@ -28,7 +28,6 @@ FOR_GIT = (
     "encodings.unicode_escape",
     "encodings.utf_8_sig",
     "jinja2.debug",
-    "pydantic",
     "tomllib",
 )
 

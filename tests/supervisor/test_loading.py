@@ -70,6 +70,21 @@ def test_a_type_that_fails_to_import_waits_with_the_cause_until_a_reload_finds_i
     assert host.wait(waiting)["state"] == "succeeded"
 
 
+def test_jobs_of_a_type_that_fails_to_import_are_listed_and_new_ones_refused_with_the_cause(
+    host, inject, remote, tmp_path
+):
+    host.finish("touch new", repo=remote.url, branch="done")
+    waiting = host.submit(repo=remote.url, branch="work", prompt="Do the work.")
+    break_module(inject, tmp_path, "executor.jobs.implement")
+
+    for command in (["list"], ["list", "--json"], ["show", waiting], ["summary"], ["gc"]):
+        host.ctl(*command)
+    refused = host.ctl("submit", "--repo", remote.url, "--branch", "b", "--", "true", code=2)
+
+    assert "a_library_that_is_missing" in refused.stderr
+    assert host.finish("true")["state"] == "succeeded"
+
+
 def test_git_code_that_fails_to_import_holds_up_only_git_jobs_and_at_no_cost(
     host, inject, remote, tmp_path
 ):

@@ -77,4 +77,4 @@ def test_plain_commands_leave_the_supervisor_lean(host):
     modules = set(host.run(sys.executable, "-c", code, "run", "--once").stdout.split())
     assert host.show(job_id)["state"] == "succeeded"
     assert "executor.jobs.command" in modules
-    assert not modules & {"pydantic", "pydantic_core", "filelock", "rich", "sqlite3"}
+    assert not modules & {"pydantic", "pydantic_core", "filelock", "rich", "sqlite3", "hashlib"}

@@ -42,11 +42,12 @@ def execute(app: App, /, **options: Any) -> None:
 
 def _see_through(app: App, job_id: int, watch: "_Watch") -> JobRecord:
     """Streams a job's log, with a supervisor to run it, and returns the job once it has ended."""
-    from executor.host.on_demand import Patron
+    from executor.host.on_demand import OnDemandClient
 
     record = app.client.queue.get(job_id)
     needed = with_dependencies(app.client.queue, record)
-    with Patron(app.home, needed, [*app.argv_for("host"), "run", "--on-demand"]) as patron:
+    start_argv = [*app.argv_for("host"), "run", "--on-demand"]
+    with OnDemandClient(app.home, needed, start_argv) as on_demand:
         for event in app.client.events(record):
             try:
                 if isinstance(event, bytes):
@@ -57,7 +58,7 @@ def _see_through(app: App, job_id: int, watch: "_Watch") -> JobRecord:
                     record = event
                 # On a server's queue the fleet runs it, and our token would not let us.
                 elif watch.wants_running(event) and not app.settings.queue:
-                    patron.ensure()
+                    on_demand.ensure()
             except BrokenPipeError:  # The reader has gone, which is no reason to drop the job.
                 discard_stdout()
     say(job_ending(record))

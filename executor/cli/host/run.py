@@ -25,4 +25,7 @@ def run(app: App, slots: int | None, once: bool, max_jobs: int | None, on_demand
     loaded = begin_in_child(load)
     from executor.supervisor.main import supervise
 
+    if not once:
+        import executor.supervisor.children  # noqa: F401
+
     sys.exit(supervise(loaded(), load, once=once, max_jobs=max_jobs, on_demand=on_demand))
