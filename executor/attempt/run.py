@@ -65,7 +65,7 @@ def _journaling_failure(attempt: Attempt) -> Iterator[None]:
 
 def _admit(attempt: Attempt) -> None:
     job, settings = attempt.job, attempt.settings
-    marks.take_on(attempt.marks[OWNERSHIP_VARIABLE])
+    marks.mark_self(attempt.marks[OWNERSHIP_VARIABLE])
     # The queue gives a host no such job. This holds even if the queue is not to be trusted.
     if job.repo and settings.queue and job.repo not in settings.repo_spellings:
         raise AttemptError(ErrorKind.INVALID_JOB, f"This host's settings do not name {job.repo}.")

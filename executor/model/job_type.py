@@ -6,12 +6,13 @@ lifecycle find them here by name and read only their traits, so a new type chang
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from enum import Enum, auto
 from functools import cache, cached_property
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from executor.model.encoding import OpenEnum
 from executor.model.errors import AttemptError, ErrorKind
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class Proof(Enum):
     PULL_MERGED = auto()  # The forge showed it merged, at the expected head.
 
 
-class NoPush(StrEnum):
+class NoPush(OpenEnum):
     """Names a reason for which a job that publishes may succeed without a push."""
 
     NO_CHANGE = "no_change"

@@ -72,7 +72,8 @@ def _of_hosts(known: list[HostRecord]) -> Iterator[Metric]:
 
 def _of_attempts(totals: counters.Totals) -> Iterator[Metric]:
     ended = CounterMetricFamily("executor_attempts", "Attempts that ended.", labels=["error_kind"])
-    for kind in ("none", *map(str, ErrorKind)):
+    seen = (label for name, label in totals if name == "attempts")  # A newer host has more kinds.
+    for kind in dict.fromkeys(["none", *map(str, ErrorKind), *seen]):
         ended.add_metric([kind], totals["attempts", kind])
     yield ended
     yield HistogramMetricFamily(

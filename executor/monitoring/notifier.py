@@ -175,6 +175,3 @@ class Notifier:
         wanting = (t for t in self._targets if event["event"] in t.entry.events and at >= t.since)
         for target_id in {target.id for target in wanting}:
             notices.add(tx, event["id"], target_id, json.dumps(event))
-
-
-Herald = Notifier  # The former name, until its last user is renamed.

@@ -74,9 +74,6 @@ def recover(
     return outcome
 
 
-salvage = recover
-
-
 def _known_secrets(settings: Settings, record: Record) -> Redactor:
     secrets = Redactor()
     learn_host_secrets(secrets, settings, record.repo)

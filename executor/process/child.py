@@ -18,8 +18,7 @@ from typing import Self
 
 from executor.process.cgroup import Cgroup
 from executor.process.clock import NEVER, now
-from executor.process.scope import KILL_PATIENCE as KILL_PATIENCE
-from executor.process.scope import Scope
+from executor.process.scope import KILL_PATIENCE, Scope
 from executor.process.tree import signal_group
 
 Sink = Callable[[bytes], object]

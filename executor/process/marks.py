@@ -68,9 +68,6 @@ def kill_marked(token: str) -> set[ProcessId]:
     return found
 
 
-take_on, kill_bearers = mark_self, kill_marked
-
-
 def _find(token: str, known: Iterable[ProcessId]) -> set[ProcessId]:
     roots = [process.pid for process in known if process.alive]
     roots += (process.pid for process in _marked_by_limit(token))

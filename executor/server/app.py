@@ -19,7 +19,7 @@ from executor.config.settings import Settings
 from executor.model.encoding import storable
 from executor.model.errors import InputError
 from executor.monitoring.metrics import registry
-from executor.monitoring.notifier import Herald
+from executor.monitoring.notifier import Notifier
 from executor.process.clock import now
 from executor.queue.protocol import QueueError
 from executor.queue.store.read import NoSuchJob
@@ -72,7 +72,7 @@ async def _background_work(app: FastAPI) -> AsyncIterator[None]:
     services: Services = app.state.services
     store, settings = services.store, services.settings
     # It starts first, so that no job that the first request ends is taken for history.
-    notifier = Herald(store, settings.notify) if settings.notify else None
+    notifier = Notifier(store, settings.notify) if settings.notify else None
     chores = [
         services.long_polls.watch(store.doorbell()),
         background.repeat(partial(background.apply_deadlines, store, settings), LEASES_EVERY),

@@ -181,7 +181,7 @@ class Attempts:
                 self._watch(slot, child)
                 return
         if not swept and slot.record.ownership_token:
-            marks.kill_bearers(slot.record.ownership_token)
+            marks.kill_marked(slot.record.ownership_token)
         outcome = slot.record.outcome
         outcome.evidence.cleanup = swept or Cleanup(CleanupVerdict.UNCONFIRMED)
         assert slot.reason

@@ -38,5 +38,5 @@ def salvage(slot: Slot, swept: Cleanup | None, supervisor: int, channel: Channel
     from executor.phases import recover
 
     assert slot.reason
-    channel.send(Finished(recover.salvage(slot.record, slot.settings, slot.reason, swept)))
+    channel.send(Finished(recover.recover(slot.record, slot.settings, slot.reason, swept)))
     channel.finish_sending(slot.settings.grace)

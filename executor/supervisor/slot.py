@@ -20,8 +20,8 @@ from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
 from executor.model.exchange import Heartbeat
 from executor.model.outcome import Outcome
-from executor.process.child import KILL_PATIENCE
 from executor.process.clock import NEVER
+from executor.process.scope import KILL_PATIENCE
 
 DEADLINE_SLACK = 2.0  # How long the attempt has to notice its own deadline.
 WIND_UP = KILL_PATIENCE + 3.0  # How long it has to report once its worker's grace is over.

@@ -6,7 +6,6 @@ from functools import lru_cache
 import msgspec
 
 from executor.model.encoding import encode
-from executor.model.encoding import storable as storable
 from executor.model.evidence import Phase
 from executor.model.job import Job
 from executor.model.outcome import AttemptRecord, Outcome

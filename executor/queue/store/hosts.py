@@ -9,11 +9,11 @@ import math
 import msgspec
 
 from executor.model.blocker import Blocker
-from executor.model.encoding import encode
+from executor.model.encoding import encode, storable
 from executor.model.errors import InputError
 from executor.model.exchange import HostRecord, Request
 from executor.queue.db.protocol import Transaction
-from executor.queue.store.columns import decode_needs, storable
+from executor.queue.store.columns import decode_needs
 
 SEEN_WITHIN = 30.0  # How old `seen_at` may grow while a host is heard from.
 LONGEST_REPRIEVE = 60.0
