@@ -20,7 +20,6 @@ import click
 from executor import __version__
 from executor.cli.output import discard_stdout, say
 from executor.config.home import Home
-from executor.config.load import load_settings
 from executor.config.settings import Settings
 from executor.host.control import supervisor_pid
 from executor.model.errors import InputError
@@ -50,6 +49,9 @@ class App:
 
     def load_settings(self, **flags: Any) -> Settings:
         """Reads the settings afresh. Flags override them, unless they are None."""
+        # `executor run` calls this only in a child, and must not carry the code into every fork.
+        from executor.config.load import load_settings
+
         return load_settings(self.config_flag, home=self.home_flag, **flags)
 
     @cached_property
@@ -65,7 +67,7 @@ class App:
         try:
             return Home(self.settings.home)
         except InputError:
-            likely = Home(load_settings(Path(os.devnull), home=self.home_flag).home)
+            likely = Home(App(Path(os.devnull), self.home_flag).settings.home)
             if supervisor_pid(likely) is None:
                 raise
             return likely

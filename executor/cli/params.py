@@ -1,6 +1,7 @@
 """These parameter types and options are shared by several commands."""
 
 from collections.abc import Callable
+from functools import partial
 
 import click
 
@@ -34,14 +35,6 @@ POSITIVE = _parsed("n", lambda text: integer(number_or_text(text), least=1))
 LIMIT = click.IntRange(0, MAX_INTEGER)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-job_argument = click.argument(
-    "job_id", metavar="ID", type=POSITIVE, shell_complete=completion.job_ids
-)
-jobs_argument = click.argument(
-    "job_ids",
-    metavar="ID...",
-    type=POSITIVE,
-    nargs=-1,
-    required=True,
-    shell_complete=completion.job_ids,
-)
+_id_argument = partial(click.argument, type=POSITIVE, shell_complete=completion.job_ids)
+job_argument = _id_argument("job_id", metavar="ID")
+jobs_argument = _id_argument("job_ids", metavar="ID...", nargs=-1, required=True)

@@ -15,8 +15,7 @@ from pathlib import Path
 from executor.config.home import Home
 from executor.config.settings import Settings, repo_identity
 from executor.model.errors import AttemptError, InputError
-from executor.model.outcome import JobRecord
-from executor.model.patch import Work, is_cut
+from executor.model.outcome import JobRecord, Work, is_cut
 from executor.process import files
 from executor.queue.protocol import Queue
 from executor.workspace.git import git_credentials, host_environment, without_credentials

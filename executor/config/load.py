@@ -96,11 +96,10 @@ def _find_file(home: Path) -> Path | None:
 def _from_variables() -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name in {field.name for field in fields(Settings)}.difference(Settings.NOT_WRITTEN):
-        variable = f"EXECUTOR_{name.upper()}"
-        if text := os.environ.get(variable):
+        if text := os.environ.get(place := f"EXECUTOR_{name.upper()}"):
             # Any text is a path, so the commonest variable needs no validator.
-            values |= (
-                {name: text} if name == "home" else _valid({name: _typed(name, text)}, variable)
+            values[name] = (
+                text if name == "home" else _valid({name: _typed(name, text)}, place)[name]
             )
     return values
 
@@ -160,18 +159,16 @@ def _anchored_agent(agent: AgentSettings, folder: Path) -> AgentSettings:
 
 def _anchored(repo: RepoSettings, folder: Path) -> RepoSettings:
     """Makes a repository's paths absolute, from the folder of the settings file."""
-    url = repo.url if is_url(repo.url) else str(absolute(repo.url, folder))
-    key = repo.signing_key
-    if key and ("/" in key or os.path.isfile(folder / key)):  # Anything else is a GPG key's id.
-        key = str(absolute(key, folder))
 
     def at(path: str) -> str:
         return str(absolute(path, folder))
 
-    database = repo.database
+    key, database = repo.signing_key, repo.database
+    if key and ("/" in key or os.path.isfile(folder / key)):  # Anything else is a GPG key's id.
+        key = at(key)
     return replace(
         repo,
-        url=url,
+        url=repo.url if is_url(repo.url) else at(repo.url),
         signing_key=key,
         forge_token_file=repo.forge_token_file and at(repo.forge_token_file),
         secrets={name: replace(s, file=at(s.file)) for name, s in repo.secrets.items()},

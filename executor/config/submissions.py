@@ -15,15 +15,8 @@ from executor.config.load import absolute
 from executor.config.settings import Settings, repo_identity
 from executor.config.text_files import too_large
 from executor.config.validate import refusal, validate
-from executor.model.fields import (
-    MAX_LOCATION,
-    branch_name,
-    has_password,
-    integer,
-    is_url,
-    line,
-    shown,
-)
+from executor.model import fields
+from executor.model.fields import is_url, shown
 from executor.model.job import Job, Submission
 from executor.model.job_type import Worker, declared, registry
 
@@ -31,6 +24,7 @@ MAX_JOB = 16 * 2**20
 MAX_SLUG = 50
 DEFAULT_AGENT = "claude"
 BRANCH_PREFIX = "executor/"
+RawJobs = Iterable[tuple[str, object]]  # Each job's place, and what was written there.
 
 
 @dataclass(frozen=True)
@@ -42,18 +36,17 @@ class _Repo:
 
 
 class _FieldError(Exception):
-    def __init__(self, field: str, cause: object) -> None:
-        self.field, self.cause = field, str(cause)
+    """Holds a field and the cause for refusing it, until the job's place can be added."""
 
 
-def to_submissions(raw_jobs: Iterable[tuple[str, object]], settings: Settings) -> list[Submission]:
+def to_submissions(raw_jobs: RawJobs, settings: Settings) -> list[Submission]:
     """Validates jobs for a client. Each comes with its place, which leads any error about it."""
     if settings.queue:
         return _submissions(raw_jobs, partial(_find_for_server, settings), agents=None)
     return _submissions(raw_jobs, partial(_find_repo, settings), settings.all_agents)
 
 
-def received(raw_jobs: Iterable[tuple[str, object]], settings: Settings) -> list[Submission]:
+def received(raw_jobs: RawJobs, settings: Settings) -> list[Submission]:
     """Validates jobs on a server. It looks at no file, since paths are the hosts' to resolve."""
     return _submissions(raw_jobs, partial(_find_on_server, settings), agents=None)
 
@@ -75,15 +68,13 @@ def _agreed_identity(sent: Submission, checked: Submission, settings: Settings) 
     if not (sent.repo_identity and sent.job.repo) or sent.job.repo in settings.repos:
         return checked.repo_identity
     try:
-        return line(sent.repo_identity, MAX_LOCATION)
+        return fields.line(sent.repo_identity, fields.MAX_LOCATION)
     except ValueError as error:
         raise refusal(sent.place, "repo_identity", str(error)) from None
 
 
 def _submissions(
-    raw_jobs: Iterable[tuple[str, object]],
-    find_repo: Callable[[str], _Repo],
-    agents: Collection[str] | None,
+    raw_jobs: RawJobs, find_repo: Callable[[str], _Repo], agents: Collection[str] | None
 ) -> list[Submission]:
     find_repo = cache(find_repo)
     submissions = []
@@ -91,7 +82,7 @@ def _submissions(
         try:
             submissions.append(_submission(raw, place, find_repo, agents))
         except _FieldError as error:
-            raise refusal(place, error.field, error.cause) from None
+            raise refusal(place, *map(str, error.args)) from None
     return submissions
 
 
@@ -118,10 +109,8 @@ def _submission(
 
 
 def _with_defaults(raw: dict[str, Any]) -> dict[str, Any]:
-    fields = Job.__dataclass_fields__
-    written = {
-        name: value for name, value in raw.items() if value is not None or name not in fields
-    }
+    known = Job.__dataclass_fields__
+    written = {name: value for name, value in raw.items() if value is not None or name not in known}
     name = written.setdefault("type", registry().implied_type(written))
     if name in registry().NAMES and not declared(name).repeatable:
         written.setdefault("max_attempts", 1)
@@ -133,7 +122,10 @@ def _take_keys(written: dict[str, Any]) -> list[str]:
     if not isinstance(after := written.get("after"), list):
         return []
     try:
-        read = [line(each) if isinstance(each, str) else integer(each, least=1) for each in after]
+        read = [
+            fields.line(each) if isinstance(each, str) else fields.integer(each, least=1)
+            for each in after
+        ]
     except ValueError as error:
         raise _FieldError("after", error) from None
     written["after"] = [each for each in dict.fromkeys(read) if isinstance(each, int)]
@@ -177,7 +169,7 @@ def _is_path(reference: str) -> bool:
 
 
 def _url(url: str) -> str:
-    if has_password(url):
+    if fields.has_password(url):
         advice = "name the repository in the settings, or use a git credential helper"
         raise _FieldError("repo", f"the URL carries a password, which would be queued: {advice}")
     return url
@@ -209,7 +201,7 @@ def _completed(job: Job, repo: _Repo) -> Job:
 def _made_branch(job: Job) -> str | None:
     if job.recurring:
         try:
-            return branch_name(BRANCH_PREFIX + job.recurring)
+            return fields.branch_name(BRANCH_PREFIX + job.recurring)
         except ValueError as error:
             raise _FieldError("recurring", f"names the branch, and {error}") from None
     return BRANCH_PREFIX + _slug(job.ticket) if job.ticket else None

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from executor.model.errors import InputError
 
@@ -26,16 +26,12 @@ def read_text(path: Path | str, limit: int) -> str:
     place = place_of(path)
     try:
         with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as file:
-            return decode(_read_within(file, limit, place), place)
+            # A pipe has no size, so the read is bounded too.
+            if os.fstat(file.fileno()).st_size > limit or len(data := file.read(limit + 1)) > limit:
+                raise too_large(place, limit)
+            return decode(data, place)
     except OSError as error:
         raise InputError(f"{place}: cannot be read: {error.strerror}") from None
-
-
-def _read_within(file: BinaryIO, limit: int, place: str) -> bytes:
-    # A pipe has no size, so the read is bounded too.
-    if os.fstat(file.fileno()).st_size > limit or len(data := file.read(limit + 1)) > limit:
-        raise too_large(place, limit)
-    return data
 
 
 def too_large(place: str, limit: int) -> InputError:
@@ -63,9 +59,8 @@ def parse_toml(text: str, place: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except ValueError as error:
         last_line = text.rstrip().count("\n") + 1
-        cause = str(error).replace(
-            "at end of document", f"at line {last_line}, where the file ends"
-        )
+        ending = f"at line {last_line}, where the file ends"
+        cause = str(error).replace("at end of document", ending)
         if at := re.search(r"at line (\d+), column (\d+)\)$", cause):
             cause += lookalike_at(text, int(at[1]), int(at[2]))
         raise InputError(f"{place}: is not valid TOML: {cause}") from None

@@ -47,13 +47,11 @@ def _marked(hint: Any, *markers: Rule | Shorthand) -> CoreSchema:
 
 
 def _record(shape: Any) -> CoreSchema:
-    written = (f for f in fields(shape) if f.name not in getattr(shape, "NOT_WRITTEN", ()))
-    members = {
-        f.name: core.typed_dict_field(
-            schema_of(f.type), required=f.default is f.default_factory is MISSING
-        )
-        for f in written
-    }
+    members = {}
+    for field in fields(shape):
+        if field.name not in getattr(shape, "NOT_WRITTEN", ()):
+            required = field.default is field.default_factory is MISSING
+            members[field.name] = core.typed_dict_field(schema_of(field.type), required=required)
     table = core.typed_dict_schema(members, extra_behavior="forbid")
     return core.no_info_after_validator_function(lambda values: shape(**values), table)
 
@@ -76,13 +74,12 @@ def validate(shape: type[T], raw: object, place: str) -> T:
     """Builds a dataclass from what a user wrote at `place`, or raises `InputError`."""
     validator = _validator(cast(Hashable, shape))
     try:
-        value: T = validator.validate_python(raw)
+        return cast(T, validator.validate_python(raw))
     except ValidationError as error:
         # A mistyped name also makes a field go missing, and is the better thing to be told.
         first = min(error.errors(include_url=False), key=lambda each: each["type"] != _UNKNOWN)
         steps = first["loc"]
         raise refusal(place, _field_path(steps), _cause(shape, steps, first)) from None
-    return value
 
 
 def refusal(place: str, field: str, cause: str) -> InputError:

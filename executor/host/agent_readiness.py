@@ -10,8 +10,8 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 
 from executor.agents.installed import Agent
-from executor.model.blocker import Blocker, BlockerKind
 from executor.model.errors import AttemptError
+from executor.model.exchange import Blocker, BlockerKind
 from executor.process.clock import now
 
 RECHECK = 30.0

@@ -80,6 +80,12 @@ def connect(home: Home) -> Channel | None:
     return json_channel(sock)
 
 
+def ask_over(channel: Channel, command: str, **arguments: object) -> Any:
+    """Sends a command and returns the answer, or None if the supervisor leaves or stays silent."""
+    channel.send({"command": command, **arguments})
+    return channel.await_message(ANSWER_TIMEOUT)
+
+
 def ask(home: Home, command: str, **arguments: object) -> dict[str, Any] | None:
     """Sends the supervisor a command, and returns its answer, or None if no supervisor runs.
 
@@ -89,10 +95,8 @@ def ask(home: Home, command: str, **arguments: object) -> dict[str, Any] | None:
     while (pid := supervisor_pid(home)) is not None:
         if channel := connect(home):
             with closing(channel):
-                channel.send({"command": command, **arguments})
-                answer: dict[str, Any] | None = channel.await_message(ANSWER_TIMEOUT)
-            if answer is not None:
-                return answer
+                if answer := ask_over(channel, command, **arguments):
+                    return dict(answer)
         if time.monotonic() > give_up:
             raise TimeoutError(f"the supervisor (pid {pid}) does not answer")
         time.sleep(0.01)

@@ -16,37 +16,28 @@ SYSLOG_PRIORITIES = {logging.INFO: 6, logging.WARNING: 4}
 FIELDS = ("job_id", "attempt", "error_kind")
 
 
-class _Text(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {printable(super().format(record))}"
-
-
-class _Journal(logging.Formatter):
-    """Puts the priority before each line, where the journal reads it. The journal adds the time."""
-
-    def __init__(self, body: logging.Formatter) -> None:
+class _Formatter(logging.Formatter):
+    def __init__(self, layout: LogFormat, to_journal: bool) -> None:
         super().__init__()
-        self._body = body
+        self._as_json, self._to_journal = layout is LogFormat.JSON, to_journal
 
     def format(self, record: logging.LogRecord) -> str:
-        return f"<{SYSLOG_PRIORITIES.get(record.levelno, 3)}>{printable(self._body.format(record))}"
-
-
-class _Json(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        line = {"time": rfc3339(record.created), "level": record.levelname.lower()}
-        fields = {name: getattr(record, name) for name in FIELDS if hasattr(record, name)}
-        return json.dumps(line | {"message": super().format(record)} | fields)
+        text = super().format(record)
+        if self._as_json:
+            line = {"time": rfc3339(record.created), "level": record.levelname.lower()}
+            fields = {name: getattr(record, name) for name in FIELDS if hasattr(record, name)}
+            text = json.dumps(line | {"message": text} | fields)
+        if self._to_journal:  # It reads the priority from the line's start, and adds the time.
+            return f"<{SYSLOG_PRIORITIES.get(record.levelno, 3)}>{printable(text)}"
+        if self._as_json:
+            return text
+        return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {printable(text)}"
 
 
 def start_logging(layout: LogFormat, *, only_problems: bool) -> None:
     """Sets up the log. `only_problems` leaves out ordinary events, except in the journal."""
-    handler = logging.StreamHandler()
-    as_json, to_journal = layout is LogFormat.JSON, _writes_to_journal()
-    if to_journal:
-        handler.setFormatter(_Journal(_Json() if as_json else logging.Formatter()))
-    else:
-        handler.setFormatter(_Json() if as_json else _Text())
+    handler, to_journal = logging.StreamHandler(), _writes_to_journal()
+    handler.setFormatter(_Formatter(layout, to_journal))
     # A log that cannot be written, as on a full disk, must not bury the rest in tracebacks.
     logging.raiseExceptions = False
     quiet = only_problems and not to_journal

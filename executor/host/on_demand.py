@@ -6,10 +6,10 @@ on demand claims only its clients' jobs, and exits once it is idle and has no cl
 
 import subprocess
 import time
-from typing import Any, Self
+from typing import Self
 
 from executor.config.home import Home
-from executor.host.control import ANSWER_TIMEOUT, await_exit, connect, supervisor_pid
+from executor.host.control import ANSWER_TIMEOUT, ask_over, await_exit, connect, supervisor_pid
 from executor.process.channel import Channel
 
 START_TIMEOUT = 30.0
@@ -31,7 +31,7 @@ class OnDemandClient:
         """Leaves, and waits for the supervisor's exit if that leaves it nothing to do."""
         if not self._channel:
             return
-        answer = self._ask({"command": "leave"})
+        answer = ask_over(self._channel, "leave")
         self._channel.close()
         if answer and answer["state"] in LEAVING and not answer["running"]:
             await_exit(answer["pid"], ANSWER_TIMEOUT)
@@ -53,25 +53,14 @@ class OnDemandClient:
     def _register(self) -> bool:
         """Tells a running supervisor of the jobs. Says whether one answered."""
         self._channel = connect(self._home)
-        answer = self._channel and self._ask({"command": "serve", "jobs": self._job_ids})
+        answer = self._channel and ask_over(self._channel, "serve", jobs=self._job_ids)
         if not answer:
             return False
-        ours = self._started
-        if (
-            ours
-            and ours.poll() is None
-            and ours.pid != answer["pid"]
-            and answer["state"] not in LEAVING
-        ):
+        ours, stays = self._started, answer["state"] not in LEAVING
+        if ours and ours.poll() is None and ours.pid != answer["pid"] and stays:
             # Ours lost the race to start. It must find that out while the winner holds the lock.
             await_exit(ours.pid, START_TIMEOUT)
         return True
-
-    def _ask(self, request: dict[str, object]) -> dict[str, Any] | None:
-        assert self._channel
-        self._channel.send(request)
-        answer: dict[str, Any] | None = self._channel.await_message(ANSWER_TIMEOUT)
-        return answer
 
     def _start_if_none(self) -> None:
         if self._started and self._started.poll() is None:

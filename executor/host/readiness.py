@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from executor.config.home import Home
 from executor.config.settings import SandboxUse, Settings
-from executor.model.blocker import Blocker, BlockerKind, unloadable
+from executor.model.exchange import Blocker, BlockerKind, unloadable
 from executor.process.clock import now
 
 if TYPE_CHECKING:

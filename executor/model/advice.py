@@ -9,8 +9,7 @@ from dataclasses import replace
 from executor.model.errors import ErrorKind, Fault
 from executor.model.exchange import HostRecord
 from executor.model.job import Job, JobState, lacking
-from executor.model.outcome import JobRecord
-from executor.model.patch import Work
+from executor.model.outcome import JobRecord, Work
 from executor.model.quantities import format_duration
 
 # A retry would meet the same end, since the job itself or its branch is the cause.

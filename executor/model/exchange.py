@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from executor.model.blocker import Blocker
+from executor.model.encoding import OpenEnum
 from executor.model.evidence import Evidence, Phase
 from executor.model.job import Job
 from executor.model.outcome import AttemptRecord, JobRecord, Outcome
@@ -11,6 +11,40 @@ from executor.model.outcome import AttemptRecord, JobRecord, Outcome
 # A host names its protocol in the route of each exchange, so a server that would drop part of a
 # report never takes one. Raise it, and add a route, when a request gains a field that matters.
 PROTOCOL = 2
+
+
+class BlockerKind(OpenEnum):
+    """Names what is wrong."""
+
+    DISK = "disk"
+    GIT = "git"
+    SANDBOX = "sandbox"
+    CODE = "code"  # A part of the executor could not be imported.
+    AGENT = "agent"  # It is missing, or not logged in.
+    PAUSE = "pause"  # An agent has reached a limit of its provider's.
+    DAILY_CAP = "daily_cap"  # An agent has spent its `max_daily_cost`.
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """Holds one reason for which a host leaves jobs in the queue.
+
+    Programs act on its kind, need and time. Its text is for people, and nothing parses it.
+    """
+
+    kind: BlockerKind
+    text: str  # Gives the cause and the remedy.
+    need: str | None = None  # It blocks the jobs that have this need, or with None, every job.
+    until: str | None = None  # When it ends by itself: RFC 3339, in the host's own time zone.
+
+
+def unloadable(need: str, error: BaseException) -> Blocker:
+    """Returns the blocker for a need whose code failed to import with this error."""
+    text = (
+        f"Jobs that need {need} wait, since their code cannot be imported: "
+        f"{type(error).__name__}: {error}. Mend the installation and restart."
+    )
+    return Blocker(BlockerKind.CODE, text, need)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,9 +10,8 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from executor.config.settings import EventKind
-from executor.model.blocker import BlockerKind
 from executor.model.encoding import storable
-from executor.model.exchange import HostRecord
+from executor.model.exchange import BlockerKind, HostRecord
 from executor.model.outcome import JobRecord
 
 Event = dict[str, Any]

@@ -7,13 +7,8 @@ holds anything that a job wrote.
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
-from prometheus_client.registry import CollectorRegistry
+from prometheus_client import CollectorRegistry, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 
 from executor.model.errors import ErrorKind
@@ -25,17 +20,11 @@ from executor.queue.store.store import Store
 HOST_STATES = ("running", "paused", "draining", "stopping", "stopped", "silent")
 
 
-def registry(store: Store) -> CollectorRegistry:
-    """Returns a registry that holds the queue's metrics and no others."""
-    made = CollectorRegistry()
-    made.register(QueueCollector(store))
-    return made
-
-
-class QueueCollector:
-    """Reads the metrics from the store."""
+class QueueMetrics(CollectorRegistry):
+    """Is a registry that reads the queue's metrics from the store, and holds no others."""
 
     def __init__(self, store: Store) -> None:
+        super().__init__()
         self._store = store
 
     def collect(self) -> Iterator[Metric]:

@@ -27,11 +27,10 @@ def post(entry: NotifySettings, event: Event) -> str | None:
         return str(error)
     except ValueError as error:
         return f"{entry.url_file}: {error}"
+    deadline = now() + TIMEOUT
     try:
         with Session() as session:
-            answer, _ = session.fetch(
-                "POST", url, now() + TIMEOUT, tail=0, data=body, headers=headers
-            )
+            answer, _ = session.fetch("POST", url, deadline, tail=0, data=body, headers=headers)
     except OSError as error:
         return type(error).__name__
     return None if answer.status_code // 100 == 2 else f"HTTP {answer.status_code}"

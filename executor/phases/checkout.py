@@ -7,8 +7,7 @@ from executor.attempt.programs import run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CleanupVerdict, Phase
 from executor.model.job_type import Start
-from executor.model.outcome import Outcome
-from executor.model.patch import LARGEST_PATCH, Work, bounded_patch
+from executor.model.outcome import LARGEST_PATCH, Outcome, Work, bounded_patch
 from executor.phases.database.provide import Database, provide_database
 from executor.phases.repository import Branch, require_expected_head
 from executor.phases.share_checkpoint import sharing_commits

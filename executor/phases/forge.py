@@ -2,11 +2,12 @@
 
 import os
 import select
-import threading
 from collections.abc import Callable, Collection, Container
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, TypeVar, cast
+
+import msgspec
 
 from executor.attempt.attempt import Attempt
 from executor.forge import open_forge
@@ -15,8 +16,7 @@ from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import PullSeen
 from executor.model.job import Job
 from executor.model.pull import Ci, Pull, PullState, judge_ci
-from executor.process.clock import NEVER
-from executor.process.scope import Scope
+from executor.process.scope import Scope, Watcher
 
 T = TypeVar("T")
 
@@ -50,15 +50,7 @@ def current_pull(attempt: Attempt, job: Job) -> Pull | None:
 
 def observe(attempt: Attempt, pull: Pull) -> Pull:
     """Puts a pull request into the evidence, and returns it."""
-    seen = PullSeen(
-        number=pull.number,
-        url=pull.url,
-        state=pull.state,
-        head=pull.head,
-        base=pull.base,
-        merge_commit=pull.merge_commit,
-    )
-    attempt.journal.saw(pull=seen)
+    attempt.journal.saw(pull=msgspec.convert(pull, PullSeen, from_attributes=True))
     return pull
 
 
@@ -69,7 +61,7 @@ def read_ci(attempt: Attempt, pull: Pull, deferred: Collection[str]) -> Ci:
     return judge_ci(checks, required, deferred, has_ci=has_ci)
 
 
-class _Interruptible:
+class _Interruptible(Watcher):
     """Runs each call in a thread, while the attempt attends to its lease and deadline."""
 
     def __init__(self, forge: Forge, scope: Scope) -> None:
@@ -83,25 +75,16 @@ class _Interruptible:
     def descriptors(self) -> list[tuple[int, int]]:
         return [(self._done, select.POLLIN)]
 
-    def due(self) -> float:
-        return NEVER
-
     def attend(self, ready: Container[int]) -> None:
         if self._done in ready:
             os.eventfd_read(self._done)
 
     def _call(self, function: Callable[[], T]) -> T:
-        future: Future[T] = Future()
-
-        def work() -> None:
-            try:
-                future.set_result(function())
-            except Exception as error:
-                future.set_exception(error)
-            os.eventfd_write(self._done, 1)
-
         self._scope.check()
-        threading.Thread(target=work, daemon=True).start()
+        pool = ThreadPoolExecutor(1)
+        future = pool.submit(function)
+        future.add_done_callback(lambda _: os.eventfd_write(self._done, 1))
+        pool.shutdown(wait=False)  # An interrupted attempt exits without waiting for the call.
         self._scope.watchers.append(self)
         try:
             while not future.done():

@@ -20,20 +20,19 @@ from executor.model.exchange import work_name
 from executor.model.outcome import Classification, Outcome
 from executor.phases.checkout import CHECKPOINT_ALLOWANCE
 from executor.phases.database import provide
-from executor.process import tree
 from executor.process.cgroup import Cgroup
 from executor.process.clock import NEVER, now
 from executor.process.marks import OWNERSHIP_VARIABLE, end_marked
 from executor.process.scope import EXIT_POLL, KILL_PATIENCE, Scope
 from executor.process.sweep import sweep
-from executor.process.tree import ProcessId, boot_id
+from executor.process.tree import ProcessId, boot_id, with_descendants
 from executor.secrets.known import learn_host_secrets
 from executor.secrets.redactor import Redactor
 from executor.workspace.mirror import Mirror
 from executor.workspace.worktree.pool import Pool
 
 
-def recover(
+def recover_attempt(
     record: Record, settings: Settings, cause: AttemptError, swept: Cleanup | None
 ) -> Outcome:
     """Cleans up after the attempt of `record`, and returns its outcome, as failed by `cause`.
@@ -54,7 +53,9 @@ def recover(
         if (emptied or outcome.evidence.sandboxed) and not cleanup.survivors:
             cleanup = Cleanup(killed=cleanup.killed)
         outcome.evidence.cleanup = outcome.evidence.cleanup.then(cleanup)
-        secrets = _known_secrets(settings, record)
+        secrets = Redactor()
+        learn_host_secrets(secrets, settings, record.repo)
+        learn_agent_secrets(secrets, settings)
         fail(outcome, cause, secrets)
         try:
             _save_work(scope, settings, record)
@@ -74,13 +75,6 @@ def recover(
     return outcome
 
 
-def _known_secrets(settings: Settings, record: Record) -> Redactor:
-    secrets = Redactor()
-    learn_host_secrets(secrets, settings, record.repo)
-    learn_agent_secrets(secrets, settings)
-    return secrets
-
-
 def _let_finish(scope: Scope, home: Home, record: Record) -> Record:
     """Waits for an attempt that outlived its supervisor, and returns its latest record.
 
@@ -96,7 +90,7 @@ def _let_finish(scope: Scope, home: Home, record: Record) -> Record:
         scope.wait(now() + EXIT_POLL)
     record = read_record(record_path(home, record.lease)) or record
     if attempt.alive:
-        record.processes += filter(None, map(ProcessId.of, tree.with_descendants([attempt.pid])))
+        record.processes += filter(None, map(ProcessId.of, with_descendants([attempt.pid])))
     return record
 
 

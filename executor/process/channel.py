@@ -62,7 +62,7 @@ class Channel:
 
     def finish_sending(self, timeout: float | None = None) -> None:
         """Waits until the backlog is written, or the peer has taken nothing for `timeout`."""
-        while self._outgoing and self._await(select.POLLOUT, timeout):
+        while self._outgoing and await_ready(self.fd, select.POLLOUT, timeout):
             self.flush()
 
     def receive(self, most: float = math.inf) -> list[Any]:
@@ -86,7 +86,7 @@ class Channel:
     def await_message(self, timeout: float | None = None) -> Any:
         """Waits for the next message. Returns None if the peer leaves or stays silent."""
         self.finish_sending(timeout)
-        while self.connected and self._await(select.POLLIN, timeout):
+        while self.connected and await_ready(self.fd, select.POLLIN, timeout):
             if messages := self.receive(most=1):
                 return messages[0]
         return None
@@ -104,7 +104,9 @@ class Channel:
         del self._incoming[:end]
         return body
 
-    def _await(self, event: int, timeout: float | None) -> bool:
-        poller = select.poll()
-        poller.register(self.fd, event)
-        return bool(poller.poll(None if timeout is None else timeout * 1000))
+
+def await_ready(fd: int, event: int, timeout: float | None) -> bool:
+    """Says whether a descriptor is ready for a `select.poll` event, waiting up to `timeout`."""
+    poller = select.poll()
+    poller.register(fd, event)
+    return bool(poller.poll(None if timeout is None else timeout * 1000))

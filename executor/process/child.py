@@ -18,7 +18,7 @@ from typing import Self
 
 from executor.process.cgroup import Cgroup
 from executor.process.clock import NEVER, now
-from executor.process.scope import KILL_PATIENCE, Scope
+from executor.process.scope import KILL_PATIENCE, Scope, Watcher
 from executor.process.tree import signal_group
 
 Sink = Callable[[bytes], object]
@@ -72,7 +72,7 @@ class Command:
     cgroup: Cgroup | None = None
 
 
-class Child:
+class Child(Watcher):
     """Runs a program in a session of its own. Without `stderr`, both streams go to `stdout`."""
 
     # How many processes the program left in its sandbox. None where it has no sandbox.
@@ -156,9 +156,6 @@ class Child:
             yield fd, select.POLLIN
         if self._stdin is not None and self._unsent:
             yield self._stdin, select.POLLOUT
-
-    def due(self) -> float:
-        return NEVER
 
     def attend(self, ready: Container[int]) -> None:
         for fd in [fd for fd in self._outputs if fd in ready]:

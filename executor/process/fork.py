@@ -11,13 +11,13 @@ import signal
 import socket
 import traceback
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 import multiprocess
 
 from executor.process import syscalls
-from executor.process.channel import Channel
+from executor.process.channel import Channel, await_ready
 
 T = TypeVar("T")
 
@@ -53,18 +53,14 @@ class Fork:
 
     def send_signal(self, number: signal.Signals) -> None:
         """Signals the child, if it is still there. A stopped child is woken to act on SIGTERM."""
-        try:
+        with suppress(ProcessLookupError):
             syscalls.pidfd_send_signal(self.pidfd, number)
             if number is signal.SIGTERM:
                 syscalls.pidfd_send_signal(self.pidfd, signal.SIGCONT)
-        except ProcessLookupError:
-            pass
 
     def await_exit(self, timeout: float) -> bool:
         """Says whether the child has exited, waiting at most `timeout` for that."""
-        poller = select.poll()
-        poller.register(self.pidfd, select.POLLIN)
-        return bool(poller.poll(timeout * 1000))
+        return await_ready(self.pidfd, select.POLLIN, timeout)
 
     def reap(self) -> int:
         """Waits for the exit, closes the handle and returns the status: -N for signal N."""
@@ -94,14 +90,14 @@ def begin_in_child(function: Callable[[], T]) -> Callable[[], T]:
             channel.send((None, error))
         channel.finish_sending()
 
-    return partial(_result_of, Fork(answer))
+    def result() -> Any:
+        value, error = child.channel.await_message() or (None, ChildProcessError("a helper died"))
+        child.reap()
+        if error:
+            raise error
+        return value
 
-
-def _result_of(child: Fork) -> Any:
-    result, error = child.channel.await_message() or (None, ChildProcessError("a helper died"))
-    child.reap()
-    if error:
-        raise error
+    child = Fork(answer)
     return result
 
 

@@ -17,10 +17,9 @@ from contextlib import suppress
 import psutil
 
 from executor.model.evidence import Cleanup, CleanupVerdict
-from executor.process import tree
 from executor.process.clock import now
 from executor.process.scope import EXIT_POLL, KILL_PATIENCE, Scope
-from executor.process.tree import ProcessId
+from executor.process.tree import ProcessId, with_descendants
 
 OWNERSHIP_VARIABLE = "EXECUTOR_OWNERSHIP_TOKEN"
 RLIMIT_LOCKS = 10  # Python has no name for it.
@@ -72,7 +71,7 @@ def _find(token: str, known: Iterable[ProcessId]) -> set[ProcessId]:
     roots = [process.pid for process in known if process.alive]
     roots += (process.pid for process in _marked_by_limit(token))
     roots += (pid for pid in psutil.pids() if _has_variable(pid, token))
-    return {process for process in map(ProcessId.of, tree.with_descendants(roots)) if process}
+    return {process for process in map(ProcessId.of, with_descendants(roots)) if process}
 
 
 def _marked_by_limit(token: str) -> Iterator[ProcessId]:

@@ -47,13 +47,18 @@ class SignalInbox:
 
 
 class Watcher(Protocol):
-    """Describes something that must be served whenever the attempt waits."""
+    """Describes something that must be served whenever the attempt waits.
+
+    A subclass need define `descriptors` or `due` only if it has one.
+    """
 
     def descriptors(self) -> Iterable[tuple[int, int]]:
         """Returns the descriptors to wait on, each with its `select.poll` events."""
+        return ()
 
     def due(self) -> float:
         """Returns the time by which `attend` must be called, even if no descriptor is ready."""
+        return NEVER
 
     def attend(self, ready: Container[int]) -> None:
         """Does whatever is due. It is called after every wait, with the ready descriptors."""

@@ -11,15 +11,15 @@ from contextlib import suppress
 import psutil
 
 from executor.model.evidence import Usage
-from executor.process import tree
 from executor.process.clock import now
-from executor.process.tree import ProcessId
+from executor.process.scope import Watcher
+from executor.process.tree import ProcessId, children, with_descendants
 
 FIRST_SAMPLE, SAMPLE_INTERVAL = 0.2, 1.0
 NOTABLE_GROWTH = 1.1
 
 
-class Tracker:
+class Tracker(Watcher):
     """Samples the descendants each second, as a watcher of the attempt's scope.
 
     It calls `on_change` with all of them when one is new, or when their usage has grown notably.
@@ -46,16 +46,13 @@ class Tracker:
             cpu_seconds=round(max(self._cpu_seconds, _reaped_seconds()), 3),
         )
 
-    def descriptors(self) -> tuple[()]:
-        return ()
-
     def due(self) -> float:
         return self._due
 
     def attend(self, ready: Container[int]) -> None:
         if now() < self._due:
             return
-        pids = tree.with_descendants(tree.children(os.getpid()))
+        pids = with_descendants(children(os.getpid()))
         self._sample(pids)
         found = [process for process in map(ProcessId.of, pids) if process]
         if not set(found) <= set(self._known) or self._has_grown():

@@ -55,53 +55,21 @@ COLLECTIONS = ("/opt", "~/.local/opt")
 # Variables that name an installation, and those that name trusted certificates.
 INSTALLATION_VARIABLES = ("JAVA_HOME", "GOROOT")
 CERTIFICATE_VARIABLES = (
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "NIX_SSL_CERT_FILE",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "PIP_CERT",
-    "CARGO_HTTP_CAINFO",
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NIX_SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"),
+    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO"),
 )
 
 # These hold more than programs, so none is shown whole, nor is any folder above one.
 SHARED_FOLDERS = (
-    "/tmp",
-    "/var/tmp",
-    "/var/lib",
-    "/var/log",
-    "/home",
-    "/root",
-    "/etc/ssl",
-    "/etc/pki/tls",
-    "/run/user",
-    "/opt",
-    "/srv",
-    "/mnt",
-    "/media",
-    "/dev/shm",
-    "~/.local/share",
-    "~/.local/state",
-    "~/.config",
-    "~/.cache",
-    "~/.cargo",
+    *("/tmp", "/var/tmp", "/var/lib", "/var/log", "/home", "/root", "/etc/ssl", "/etc/pki/tls"),
+    *("/run/user", "/opt", "/srv", "/mnt", "/media", "/dev/shm"),
+    *("~/.local/share", "~/.local/state", "~/.config", "~/.cache", "~/.cargo"),
 )
-
 # Nothing in these is ever shown.
 PRIVATE_FOLDERS = (
-    "/proc",
-    "/sys",
-    "/etc/ssh",
-    "/etc/ssl/private",
-    "~/.ssh",
-    "~/.gnupg",
-    "~/.aws",
-    "~/.kube",
-    "~/.local/share/keyrings",
+    *("/proc", "/sys", "/etc/ssh", "/etc/ssl/private"),
+    *("~/.ssh", "~/.gnupg", "~/.aws", "~/.kube", "~/.local/share/keyrings"),
 )
-
 
 # Where each package manager keeps its downloads in the cache, by the variable that moves them.
 _CACHE_FOLDERS = {

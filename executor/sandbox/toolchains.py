@@ -66,9 +66,8 @@ class _Search:
         if os.path.exists(f"{folder}/rustup"):
             self._add_manager(layouts.RUSTUP)
         # An installation has hundreds of commands, and only absolute links tend to leave it.
-        for program in (
-            _links_in(folder, leading_to="/") if is_installation else _programs_in(folder)
-        ):
+        programs = _links_in(folder, leading_to="/") if is_installation else _programs_in(folder)
+        for program in programs:
             self._follow(program)
 
     def add_program(self, program: str) -> None:

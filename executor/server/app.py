@@ -1,7 +1,8 @@
 """The web application joins the routes, the background work and the answers to errors."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import logging
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -18,13 +19,13 @@ from starlette.staticfiles import StaticFiles
 from executor.config.settings import Settings
 from executor.model.encoding import storable
 from executor.model.errors import InputError
-from executor.monitoring.metrics import registry
+from executor.monitoring.metrics import QueueMetrics
 from executor.monitoring.notifier import Notifier
 from executor.process.clock import now
 from executor.queue.protocol import QueueError
+from executor.queue.store import gates, logs, report
 from executor.queue.store.read import NoSuchJob
 from executor.queue.store.store import Store
-from executor.server import background
 from executor.server.access import READERS, TokenChecker
 from executor.server.api import description, hosts, jobs
 from executor.server.dashboard import actions, pages
@@ -32,6 +33,9 @@ from executor.server.dashboard.rendering import go_to, render
 from executor.server.long_poll import LongPolls
 from executor.server.routing import API_PATHS, Call, Services, route, routes_in
 
+log = logging.getLogger("executor.server")
+
+BATCH = 500
 LEASES_EVERY = 2.0
 RETENTION_EVERY = 3600.0
 TIME_TO_NOTIFY = 3.0  # At exit.
@@ -41,7 +45,7 @@ TIME_TO_NOTIFY = 3.0  # At exit.
 def metrics(call: Call) -> Response:
     """Serves the metrics outside the versioned API, where Prometheus looks by default."""
     encode, content_type = choose_encoder(call.request.headers.get("accept", ""))
-    return Response(encode(registry(call.store)), headers={"Content-Type": content_type})
+    return Response(encode(QueueMetrics(call.store)), headers={"Content-Type": content_type})
 
 
 @route("GET /healthz", None)
@@ -69,14 +73,15 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
 
 @asynccontextmanager
 async def _background_work(app: FastAPI) -> AsyncIterator[None]:
+    """Does the work that the queue needs even when no host is asking."""
     services: Services = app.state.services
     store, settings = services.store, services.settings
     # It starts first, so that no job that the first request ends is taken for history.
     notifier = Notifier(store, settings.notify) if settings.notify else None
     chores = [
         services.long_polls.watch(store.doorbell()),
-        background.repeat(partial(background.apply_deadlines, store, settings), LEASES_EVERY),
-        background.repeat(partial(background.apply_retention, store, settings), RETENTION_EVERY),
+        _repeat(partial(_apply_deadlines, store, settings), LEASES_EVERY),
+        _repeat(partial(_apply_retention, store, settings), RETENTION_EVERY),
     ]
     tasks = [asyncio.create_task(chore) for chore in chores]
     yield
@@ -85,6 +90,37 @@ async def _background_work(app: FastAPI) -> AsyncIterator[None]:
     await asyncio.wait(tasks)
     if notifier:
         await run_in_threadpool(notifier.close, now() + TIME_TO_NOTIFY)
+
+
+async def _repeat(chore: Callable[[], None], pause: float) -> None:
+    """Runs a chore again and again, with a pause between. A lasting failure is logged once."""
+    failing = False
+    while True:
+        try:
+            await run_in_threadpool(chore)
+            failing = False
+        except (QueueError, InputError) as error:
+            if not failing:
+                log.warning("%s", error)
+            failing = True
+        await asyncio.sleep(pause)
+
+
+def _apply_deadlines(store: Store, settings: Settings) -> None:
+    """Ends the leases that have run out and the delays that are over."""
+    with store.transaction(write=True) as tx:
+        report.expire_leases(tx, settings.retry_delay)
+        gates.open_due(tx)
+
+
+def _apply_retention(store: Store, settings: Settings) -> None:
+    """Deletes the logs and jobs that are older than the settings keep."""
+    with store.transaction(write=True, alone=False) as tx:
+        logs.expire(tx, settings.keep_logs)
+    last = 0
+    while batch := store.expired(settings.keep_jobs, after=last, limit=BATCH):
+        store.forget(batch, settings.keep_jobs)
+        last = batch[-1]
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:
@@ -96,7 +132,7 @@ async def _answer_error(request: Request, error: Exception) -> Response:
         status = 404
     elif isinstance(error, QueueError):
         # The cause names the database, and the caller may not have shown a valid token.
-        background.log.warning("%s", error)
+        log.warning("%s", error)
         status, cause = 503, "its database is unavailable: see the server's log"
     if request.scope["path"].startswith(API_PATHS):
         return JSONResponse({"error": cause}, status, headers)

@@ -65,6 +65,7 @@ class Route:
     roles: frozenset[Role] | None  # None is open to all.
     limit: int
     handler: Handler
+
     shapes: dict[str, Any]  # The handler's annotations.
 
     async def serve(self, request: Request) -> Response:
@@ -98,11 +99,9 @@ class Route:
         services = request.app.state.services
         call = Call(services, services.store, request, self._admit(request))
         answer = self.handler(call, **self._arguments(request, body))
-        return (
-            answer
-            if isinstance(answer, Response) or inspect.iscoroutine(answer)
-            else _response(answer)
-        )
+        if isinstance(answer, Response) or inspect.iscoroutine(answer):
+            return answer
+        return _response(answer)
 
     def _arguments(self, request: Request, body: bytes) -> dict[str, Any]:
         given = dict(request.query_params)

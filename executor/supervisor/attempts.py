@@ -1,7 +1,7 @@
 """This module starts attempts, and gets a report out of each, however it ends.
 
 An attempt that ends well sends its own report. If its process dies without one, the supervisor
-sweeps what it left running and forks another child to salvage its work. If that fails too, the
+sweeps what it left running and forks another child to recover its work. If that fails too, the
 supervisor writes the report itself. Each attempt has a `Slot`, which decides when it must stop.
 
 The code of `executor.attempt` is imported inside the functions, so that a run that finds no job
@@ -10,6 +10,7 @@ never pays for it.
 
 import logging
 import os
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from signal import Signals
@@ -29,34 +30,32 @@ from executor.supervisor.loading import Loader
 from executor.supervisor.loop import Loop
 from executor.supervisor.orphans import Orphans
 from executor.supervisor.prefork import IdleChildren
-from executor.supervisor.registry import Registry
 from executor.supervisor.slot import Instant, Slot
 
 log = logging.getLogger(__name__)
 
-MAX_SALVAGES = 3
+MAX_RECOVERIES = 3
 
 
 class Attempts:
     """Holds the attempts that run on this host, and the reports of those that have ended."""
 
     def __init__(self, loop: Loop, home: Home, cgroups: Path | None) -> None:
-        self.slots: Registry[Slot] = Registry()
+        self.slots = Registry()
         self.outbox: dict[str, Report] = {}  # By token, until the queue acknowledges them.
         self.confirmation_wanted = False  # An attempt waits for a heartbeat before it goes on.
         self.loader = Loader()
         self.idle_children = IdleChildren(loop, home, cgroups)
         self._loop, self._home = loop, home
         self._orphans = Orphans()
-        self._inherited: set[str] = set()  # Tokens of attempts that we did not start.
         self._deferred: dict[Slot, Claim] = {}  # Waiting for an earlier attempt of the same job.
 
     @property
     def recovering(self) -> bool:
         """Says whether an earlier supervisor's attempts may still have processes running."""
-        return bool(self._inherited)
+        return any(slot.inherited for slot in self.slots)
 
-    def recover(self, settings: Settings) -> None:
+    def take_over_records(self, settings: Settings) -> None:
         """Takes over the records that an earlier supervisor left on disk."""
         for path in self._home.records.iterdir():
             if (record := read_record(path)) is None:
@@ -82,14 +81,7 @@ class Attempts:
         if blocker := self.loader.load_for(job, settings):
             self._hand_back(lease, AttemptError(ErrorKind.HOST_FAULT, blocker.text))
             return
-        slot = Slot(
-            Record.blank(claim),
-            settings,
-            began=now(),
-            renewed_at=claimed_at,
-            timeout=job.timeout,
-            needs=job.needs,
-        )
+        slot = Slot(Record.blank(claim), settings, now(), claimed_at, job.timeout, job.needs)
         if earlier := [each for each in self.slots if each.lease.job_id == lease.job_id]:
             # As after a suspend: the queue gave up on an attempt that has yet to wind up.
             earlier[0].terminate(AttemptError(ErrorKind.LEASE_LOST))
@@ -110,7 +102,7 @@ class Attempts:
 
     def step(self) -> float:
         """Carries out what each slot asks for. Returns the time at which to call this again."""
-        due = self._orphans.step(lambda: self._loop.children)
+        due = self._orphans.step(self._loop.children)
         instant = Instant(now(), lease_now())
         for slot in self.slots:
             actions, slot_due = slot.step(instant)
@@ -155,29 +147,29 @@ class Attempts:
             return
         slot.record = read_record(record_path(self._home, slot.lease)) or slot.record
         # The processes of an inherited attempt never fell to us, so our sweep proves nothing.
-        self._salvage(slot, None if slot.lease.token in self._inherited else cleanup)
+        self._recover(slot, None if slot.inherited else cleanup)
 
     def _inherit(self, record: Record, settings: Settings) -> None:
         log.warning("recovering attempt %s", record.lease)
-        slot = Slot(record, settings, began=now(), renewed_at=lease_now())
+        slot = Slot(record, settings, now(), lease_now())
         slot.terminate(AttemptError(ErrorKind.SHUTDOWN, "The supervisor died, or lost the claim."))
-        self._inherited.add(record.lease.token)
+        slot.inherited = True
         self.slots.register(record.lease.token, slot)
-        self._salvage(slot, None)
+        self._recover(slot, None)
 
-    def _salvage(self, slot: Slot, swept: Cleanup | None) -> None:
+    def _recover(self, slot: Slot, swept: Cleanup | None) -> None:
         """Forks a child to finish for a dead attempt. Failing that, reports without its work."""
         from executor.attempt.journal import fail
-        from executor.supervisor.children import salvage
+        from executor.supervisor.children import recover
 
-        slot.salvages += 1
-        if slot.salvages <= MAX_SALVAGES:
+        slot.recoveries += 1
+        if slot.recoveries <= MAX_RECOVERIES:
             try:
-                child = Fork(partial(salvage, slot, swept, os.getpid()), attempt_channel)
+                child = Fork(partial(recover, slot, swept, os.getpid()), attempt_channel)
             except OSError as error:
                 log.error("could not fork for %s: %s", slot, error)
             else:
-                slot.salvaging(child.pid)
+                slot.recovering(child.pid)
                 self._watch(slot, child)
                 return
         if not swept and slot.record.ownership_token:
@@ -190,7 +182,6 @@ class Attempts:
 
     def _finish(self, slot: Slot, outcome: Outcome) -> None:
         self.slots.deregister(slot.lease.token)
-        self._inherited.discard(slot.lease.token)
         self._post(slot.lease, outcome)
         self._start_deferred(slot.lease.job_id)
 
@@ -226,3 +217,47 @@ class Attempts:
 def _log(level: int, lease: Lease, event: str, **fields: str) -> None:
     extra = {"job_id": lease.job_id, "attempt": lease.number, **fields}
     log.log(level, "job %d: attempt %d %s", lease.job_id, lease.number, event, extra=extra)
+
+
+class Registry:
+    """Holds slots by their lease's token. It may be changed while it is iterated over.
+
+    A shutdown is sticky, so that no attempt misses it: a slot that registers later is terminated
+    on the spot.
+    """
+
+    def __init__(self) -> None:
+        self.shutdown: AttemptError | None = None
+        self._slots: dict[str, Slot] = {}
+
+    def __iter__(self) -> Iterator[Slot]:
+        return iter(list(self._slots.values()))
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def get(self, token: str) -> Slot | None:
+        return self._slots.get(token)
+
+    def register(self, token: str, slot: Slot) -> None:
+        """Adds a slot, and terminates it if the shutdown has begun."""
+        self._slots[token] = slot
+        if self.shutdown:
+            _terminate(slot, self.shutdown)
+
+    def deregister(self, token: str) -> None:
+        del self._slots[token]
+
+    def shut_down(self, reason: AttemptError) -> None:
+        """Terminates every slot, even if one fails to. Only the first call counts."""
+        if self.shutdown is None:
+            self.shutdown = reason
+            for slot in self:
+                _terminate(slot, reason)
+
+
+def _terminate(slot: Slot, reason: AttemptError) -> None:
+    try:
+        slot.terminate(reason)
+    except Exception:
+        log.exception("could not terminate %s", slot)

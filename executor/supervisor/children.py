@@ -1,4 +1,4 @@
-"""This module holds what a forked child of the supervisor runs: an attempt, or a salvage.
+"""This module holds what a forked child of the supervisor runs: an attempt, or a recovery.
 
 Importing it brings in the code that every attempt uses, so the supervisor does that only once it
 expects a job.
@@ -30,13 +30,13 @@ def await_claim(settings: Settings, home: Home, cgroups: Path | None, channel: C
         channel.finish_sending(settings.grace)
 
 
-def salvage(slot: Slot, swept: Cleanup | None, supervisor: int, channel: Channel) -> None:
+def recover(slot: Slot, swept: Cleanup | None, supervisor: int, channel: Channel) -> None:
     """Ends what a dead attempt left running, saves its work and sends its report."""
-    # The next supervisor salvages afresh, and two must not be at one worktree.
+    # The next supervisor starts its own recovery, and two must not be at one worktree.
     tree.die_with(supervisor)
     # This brings in the git code, which a supervisor that has run no git job does without.
-    from executor.phases import recover
+    from executor.phases.recover import recover_attempt
 
     assert slot.reason
-    channel.send(Finished(recover.recover(slot.record, slot.settings, slot.reason, swept)))
+    channel.send(Finished(recover_attempt(slot.record, slot.settings, slot.reason, swept)))
     channel.finish_sending(slot.settings.grace)

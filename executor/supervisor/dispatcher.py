@@ -9,9 +9,8 @@ from dataclasses import replace
 
 from executor.attempt.protocol import LeaseTerms
 from executor.config.settings import Settings
-from executor.model.blocker import Blocker
 from executor.model.errors import AttemptError, ErrorKind, InputError
-from executor.model.exchange import Answer, Host, Lease, Reply, Request
+from executor.model.exchange import Answer, Blocker, Host, Lease, Reply, Request
 from executor.process.clock import NEVER, lease_now, now
 from executor.queue.protocol import TokenRefused
 from executor.supervisor.attempts import Attempts
@@ -44,7 +43,7 @@ class Dispatcher:
         self.refusal: InputError | None = None
 
         self._host, self._attempts, self._loader = host, attempts, attempts.loader
-        self._in_flight: Request | None = None
+        self.in_flight: Request | None = None
         # When the last request was made, by the lease clock, and under which settings.
         self._asked_at, self._asked_with = 0.0, settings
         self._news = True  # Something has happened that the queue or we should hear of.
@@ -52,10 +51,6 @@ class Dispatcher:
         self._heartbeat_at = 0.0
         self._work_due_at = NEVER
         self._retry_at = self._sent_at = 0.0
-
-    @property
-    def in_flight(self) -> bool:
-        return self._in_flight is not None
 
     @property
     def claiming(self) -> bool:
@@ -72,7 +67,7 @@ class Dispatcher:
     def settled(self) -> bool:
         """Says whether nothing is in flight, owed to the queue, or thought to wait there."""
         owed = self._attempts.outbox or self._news
-        return not (self._in_flight or owed or (self._maybe_work and self._wanted()))
+        return not (self.in_flight or owed or (self._maybe_work and self._wanted()))
 
     def look_for_work(self) -> None:
         """Has the queue asked again as soon as possible."""
@@ -80,7 +75,7 @@ class Dispatcher:
 
     def offer_job_types(self) -> None:
         """Loads the job types and tells the queue of them, unless that has been done."""
-        if not self._loader.has_loaded_types:
+        if not (self._loader.offers or self._loader.blockers):
             self._loader.load_types()
             self.look_for_work()
 
@@ -93,9 +88,9 @@ class Dispatcher:
         """Sends a request if one is due. Returns the time at which to call this again."""
         if now() >= self._work_due_at:
             self._work_due_at, self._maybe_work = NEVER, True
-        if not self._in_flight and not self.refusal and now() >= self._next_request_at():
+        if not self.in_flight and not self.refusal and now() >= self._next_request_at():
             self._send()
-        if self._in_flight:
+        if self.in_flight:
             return self.courier.step()
         return NEVER if self.refusal else min(self._next_request_at(), self._work_due_at)
 
@@ -117,9 +112,8 @@ class Dispatcher:
 
     def _quotas(self) -> dict[str, int]:
         """Returns how many more jobs may be claimed for each need that has a limit."""
-        quotas = {
-            f"agent:{n}": agent.max_concurrent for n, agent in self.settings.all_agents.items()
-        }
+        agents = self.settings.all_agents
+        quotas = {f"agent:{name}": agent.max_concurrent for name, agent in agents.items()}
         for slot in self._attempts.slots:
             for need in slot.needs.intersection(quotas):
                 quotas[need] -= 1
@@ -138,7 +132,7 @@ class Dispatcher:
         if beating:
             self._heartbeat_at, attempts.confirmation_wanted = now() + self._heartbeat(), False
         self._news, self._asked_at, self._asked_with = False, lease_now(), self.settings
-        self._in_flight = Request(
+        self.in_flight = Request(
             host=replace(
                 self._host,
                 slots=self.settings.slots,
@@ -154,13 +148,13 @@ class Dispatcher:
             quotas=self._quotas(),
             only=self.only,
         )
-        self.courier.send(self._in_flight)
+        self.courier.send(self.in_flight)
 
     def _hear(self, message: object) -> None:
         if isinstance(message, Doorbell):
             self.look_for_work()
             return
-        request, self._in_flight = self._in_flight, None
+        request, self.in_flight = self.in_flight, None
         assert request
         match message:
             case Delivered(reply, reports, blockers, probing):

@@ -13,7 +13,7 @@ from pkgutil import resolve_name
 from executor import agents, jobs
 from executor.config.agents import kind_of
 from executor.config.settings import Settings
-from executor.model.blocker import Blocker, unloadable
+from executor.model.exchange import Blocker, unloadable
 from executor.model.job import Job
 
 # Each is a module, or `module:name`.
@@ -38,7 +38,6 @@ class Loader:
     def __init__(self) -> None:
         self.offers = frozenset[str]()  # The needs for the job types that were loaded.
         self.blockers: dict[str, Blocker] = {}  # By need.
-        self.has_loaded_types = False
 
     def load_types(self) -> None:
         """Imports every job type, and offers those that load. What failed is tried again.
@@ -46,7 +45,7 @@ class Loader:
         They come all at once, or a job could be claimed ahead of a more urgent one of a type
         that is not offered yet. Their modules are light: the weight is in the phases.
         """
-        self.has_loaded_types, self.blockers = True, {}
+        self.blockers = {}
         for name in jobs.NAMES:
             with self._blocking_on_failure(f"type:{name}"):
                 _import(*FOR_EVERY_JOB, f"executor.jobs.{name}:TYPE")

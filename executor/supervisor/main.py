@@ -4,36 +4,27 @@ import gc
 import logging
 import os
 import select
-import socket
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from executor import __version__
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.host.control import supervisor_pid, take_supervisor_lock
 from executor.host.logging import start_logging
 from executor.model.errors import InputError
-from executor.model.exchange import Host
-from executor.process import cgroup, files
-from executor.process.tree import boot_id
-from executor.supervisor.limits import fit_to_host
+from executor.process import cgroup
+from executor.supervisor.settings import fit_to_host
 from executor.supervisor.supervisor import Mode, Supervisor
 
 log = logging.getLogger(__name__)
 
 
 def supervise(
-    settings: Settings,
-    load: Callable[[], Settings],
-    *,
-    once: bool = False,
-    max_jobs: int | None = None,
-    on_demand: bool = False,
+    settings: Settings, load: Callable[[], Settings], mode: Mode, max_jobs: int | None
 ) -> int:
     """Runs a supervisor to its end, and returns the exit code. `load` reads the settings again."""
-    mode = Mode.ONCE if once else Mode.ON_DEMAND if on_demand else Mode.SERVICE
+    once = mode is Mode.ONCE
     start_logging(settings.log_format, only_problems=once and not sys.stderr.isatty())
     logging.root.handlers[0].addFilter(_DropWhileUnread())
     home = Home(settings.home)
@@ -45,7 +36,7 @@ def supervise(
         return int(mode is Mode.SERVICE)
     cgroups = _cgroups(settings)
     settings = fit_to_host(settings, cgroups)
-    supervisor = Supervisor(settings, load, _host(home, settings), mode, cgroups)
+    supervisor = Supervisor(settings, load, mode, cgroups)
     dispatcher = supervisor.dispatcher
     if max_jobs is not None:
         dispatcher.claims_left = max_jobs
@@ -84,9 +75,8 @@ class _DropWhileUnread(logging.Filter):
 def _refuse_foreign(home: Home) -> None:
     """Refuses another user's home. Root can find one, and must not run its jobs as root."""
     if home.path.is_dir() and (owner := home.path.stat().st_uid) != os.geteuid():
-        raise InputError(
-            f"home: {home.path} belongs to uid {owner}: run the supervisor as that user"
-        )
+        advice = "run the supervisor as that user"
+        raise InputError(f"home: {home.path} belongs to uid {owner}: {advice}")
 
 
 def _cgroups(settings: Settings) -> Path | None:
@@ -96,15 +86,3 @@ def _cgroups(settings: Settings) -> Path | None:
     except OSError as error:
         log.warning("going on without cgroups: %s", error)
         return None
-
-
-def _host(home: Home, settings: Settings) -> Host:
-    if not home.host_id.exists():
-        files.write_durably(home.host_id, os.urandom(8).hex().encode())
-    return Host(
-        id=home.host_id.read_text().strip(),
-        name=settings.name or socket.gethostname(),
-        boot_id=boot_id(),
-        run=os.urandom(8).hex(),
-        version=__version__,
-    )

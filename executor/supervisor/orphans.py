@@ -33,15 +33,15 @@ class Orphans:
         self._waiting.append(then)
         self._give_up = now() + KILL_PATIENCE
 
-    def step(self, forked: Callable[[], Container[int | None]]) -> float:
+    def step(self, forked: Container[int]) -> float:
         """Kills the orphans that there are now, and returns the time of the next step.
 
-        `forked` returns the pids of the children that the supervisor started itself.
+        `forked` holds the pids of the children that the supervisor started itself.
         """
         self._exempt = {pid for pid in self._exempt if not _reaped(pid)}
         if not self._waiting:
             return NEVER
-        orphans = self._list(forked())
+        orphans = self._list(forked)
         if orphans and now() < self._give_up:
             # Newest first and with no delay, or one that keeps changing its pid stays ahead.
             for pid in reversed(orphans):
@@ -58,7 +58,7 @@ class Orphans:
         if not exited or os.WIFSIGNALED(status):
             self._killed.add(orphan)
 
-    def _list(self, forked: Container[int | None]) -> list[int]:
+    def _list(self, forked: Container[int]) -> list[int]:
         """Lists the orphans. Each attempt starts a session, so no job's process is in ours."""
         others = (p for p in tree.children(os.getpid()) if p not in forked)
         return [pid for pid in others if pid not in self._exempt and os.getsid(pid) != os.getsid(0)]

@@ -36,7 +36,9 @@ class IdleChildren:
 
     def assign(self, assignment: Assignment, settings: Settings) -> Fork:
         """Gives a claim to a child, forking one if none is idle, and returns that child."""
-        self._dismiss_outdated(settings)
+        # Idle children may lack the present settings, or code that was imported since their fork.
+        if settings is not self._settings or len(sys.modules) != self._modules:
+            self.dismiss()
         while self._idle and self._idle[0].await_exit(0):
             self._loop.discard(self._idle.popleft())
         if not self._idle:
@@ -52,8 +54,7 @@ class IdleChildren:
             was_busy = now() - self._forked_at < BUSY_INTERVAL * self._batch
             self._batch = min(2 * self._batch, LARGEST_BATCH) if was_busy else 1
             with suppress(OSError):  # A claim that finds no child tries again, and says why not.
-                for _ in range(self._batch):
-                    self._fork(settings)
+                self._fork(settings, self._batch)
         surplus_until = self._forked_at + SURPLUS_LASTS
         if now() >= surplus_until:
             self.dismiss(keep=1)
@@ -64,12 +65,7 @@ class IdleChildren:
         while len(self._idle) > keep:
             self._loop.discard(self._idle.pop())
 
-    def _dismiss_outdated(self, settings: Settings) -> None:
-        """Kills children that lack the present settings, or code that was imported since."""
-        if settings is not self._settings or len(sys.modules) != self._modules:
-            self.dismiss()
-
-    def _fork(self, settings: Settings) -> None:
+    def _fork(self, settings: Settings, count: int = 1) -> None:
         from executor.agents.guard.launcher import ensure_launcher
         from executor.secrets.known import secrets_in_settings
         from executor.supervisor.children import await_claim
@@ -77,8 +73,17 @@ class IdleChildren:
         # Both remember their results, which every child would otherwise work out for itself.
         ensure_launcher(self._home)
         secrets_in_settings(settings)
-        self._forked_at = now()
-        child = Fork(partial(await_claim, settings, self._home, self._cgroups), attempt_channel)
         self._settings, self._modules = settings, len(sys.modules)
-        self._idle.append(child)
-        self._loop.on_exit(child, lambda _status: self._idle.remove(child))
+        main = partial(await_claim, settings, self._home, self._cgroups)
+        # Each page that is written between two forks is copied again, so all else waits.
+        known = len(self._idle)
+        try:
+            for _ in range(count):
+                self._idle.append(Fork(main, attempt_channel))
+        finally:
+            self._forked_at = now()
+            for child in list(self._idle)[known:]:
+                self._loop.on_exit(child, partial(self._forget, child))
+
+    def _forget(self, child: Fork, _status: int) -> None:
+        self._idle.remove(child)

@@ -5,7 +5,7 @@ attempt hangs. The slot is a state machine that does no I/O and reads no clock: 
 what has happened, and `step` returns what the supervisor must do about it.
 
     RUNNING ──> STOPPING ──> KILLED        the attempt's process; it may exit in any of the three
-       EXITED <──> SALVAGING               where it left no report, another process finishes for it
+       EXITED <──> RECOVERING              where it left no report, another process finishes for it
     WAITING                                stands in until an earlier attempt of the job is gone
 """
 
@@ -45,17 +45,16 @@ class State(Enum):
     STOPPING = auto()  # It has been told to stop.
     KILLED = auto()  # It did not stop in time.
     EXITED = auto()  # It is gone, and what it left is being swept.
-    SALVAGING = auto()  # It is saving the work of an attempt that died, and is never told to stop.
+    RECOVERING = auto()  # It is saving the work of an attempt that died, and is never told to stop.
 
 
 class Slot:
-    """Follows one attempt through its own process and any that salvage it."""
+    """Follows one attempt through its own process and any that recover it."""
 
     def __init__(
         self,
         record: Record,
         settings: Settings,
-        *,
         began: float,
         renewed_at: float,
         timeout: float = NEVER,
@@ -71,9 +70,10 @@ class Slot:
         self.head: str | None = None
         self.outcome: Outcome | None = None
         self.reason: AttemptError | None = None  # The first that was given for ending it.
-        self.salvages = 0
+        self.inherited = False  # This supervisor did not start it.
+        self.recoveries = 0
         self._deadline = began + timeout + DEADLINE_SLACK
-        self._stopped_at = NEVER  # The first step in STOPPING or SALVAGING.
+        self._stopped_at = NEVER  # The first step in STOPPING or RECOVERING.
         self._held = False
         self._orders_given = 0
         self._actions: list[Action] = []
@@ -85,9 +85,9 @@ class Slot:
         """Notes that the attempt's own process has its claim."""
         self.state, self.pid = State.RUNNING, pid
 
-    def salvaging(self, pid: int) -> None:
+    def recovering(self, pid: int) -> None:
         """Notes that a process was forked to finish for the attempt."""
-        self.state, self.pid, self.phase = State.SALVAGING, pid, Phase.CHECKPOINT
+        self.state, self.pid, self.phase = State.RECOVERING, pid, Phase.CHECKPOINT
         self._stopped_at = NEVER
 
     def exited(self) -> None:
@@ -122,7 +122,7 @@ class Slot:
         due = NEVER
         if self.state is State.RUNNING:
             due = self._stop_if_overdue(now.time, renewed + self.terms.stop_after)
-        if self.state in (State.STOPPING, State.SALVAGING):
+        if self.state in (State.STOPPING, State.RECOVERING):
             self._stopped_at = min(self._stopped_at, now.time)
             due = self._kill_at(renewed + self.terms.kill_after)
             if now.time >= due:

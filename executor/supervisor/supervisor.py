@@ -8,6 +8,7 @@ This module also says what signals and the commands of `executor-ctl` do.
 import logging
 import os
 import signal
+import socket
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -15,20 +16,21 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
+from executor import __version__
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.host.systemd.sd_notify import Notifier
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.exchange import Host
+from executor.process import files, tree
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, now
 from executor.process.scope import SignalInbox
 from executor.supervisor.attempts import Attempts
 from executor.supervisor.control_server import ControlServer
 from executor.supervisor.dispatcher import Dispatcher
-from executor.supervisor.limits import fit_to_host
 from executor.supervisor.loop import Loop
-from executor.supervisor.reload import SettingsReader
+from executor.supervisor.settings import SettingsReader, fit_to_host
 
 log = logging.getLogger(__name__)
 
@@ -50,21 +52,16 @@ class Supervisor:
     """Runs the loop, and holds what the operator has asked of it."""
 
     def __init__(
-        self,
-        settings: Settings,
-        load: Callable[[], Settings],
-        host: Host,
-        mode: Mode,
-        cgroups: Path | None,
+        self, settings: Settings, load: Callable[[], Settings], mode: Mode, cgroups: Path | None
     ) -> None:
-        self._host, self._mode, self._cgroups = host, mode, cgroups
-        self._home = Home(settings.home)
+        self._home, self._mode, self._cgroups = Home(settings.home), mode, cgroups
+        self._host = _host(self._home, settings)
         self._loop = Loop()
         self._signals = SignalInbox((*STOP_SIGNALS, signal.SIGHUP))
         self._loop.watch(self._signals.fd, self._obey_signals)
         self._attempts = Attempts(self._loop, self._home, cgroups)
         self._systemd = Notifier()
-        self.dispatcher = Dispatcher(self._loop, settings, host, self._attempts)
+        self.dispatcher = Dispatcher(self._loop, settings, self._host, self._attempts)
         self._settings_reader = SettingsReader(self._loop, load, self._finish_reload)
         self._awaiting_reload: list[Channel] = []
         self._started_at = time.time()
@@ -76,7 +73,7 @@ class Supervisor:
     def run(self) -> None:
         """Runs until there is nothing more to do. After an exception, the caller must exit."""
         with closing(ControlServer(self._loop, self._home, self._obey_command)):
-            self._attempts.recover(self.dispatcher.settings)
+            self._attempts.take_over_records(self.dispatcher.settings)
             if self._mode is not Mode.ONCE:  # A run from cron first asks whether any job is ready.
                 self.dispatcher.offer_job_types()
             self._systemd.ready()
@@ -246,3 +243,15 @@ class Supervisor:
         if self._draining:
             return "draining"
         return "paused" if self._paused else "running"
+
+
+def _host(home: Home, settings: Settings) -> Host:
+    if not home.host_id.exists():
+        files.write_durably(home.host_id, os.urandom(8).hex().encode())
+    return Host(
+        id=home.host_id.read_text().strip(),
+        name=settings.name or socket.gethostname(),
+        boot_id=tree.boot_id(),
+        run=os.urandom(8).hex(),
+        version=__version__,
+    )

@@ -9,6 +9,7 @@ from executor.config import load
 from executor.config.load import ServiceRecord, load_settings, record_service
 from executor.host.systemd import units
 from executor.model.errors import InputError
+from systemd.example import EXAMPLE
 from tests.support.host import BIN
 from tests.support.programs import require
 
@@ -36,13 +37,13 @@ def enabled(host):
 
 @pytest.mark.parametrize("name", UNITS)
 def test_the_examples_are_what_systemd_regenerate_writes(name):
-    assert (EXAMPLES / name).read_text() == units.render(name, units.EXAMPLE)
+    assert (EXAMPLES / name).read_text() == units.render(name, EXAMPLE)
 
 
 def test_systemd_accepts_the_examples_and_would_notice_a_misspelt_key(tmp_path):
     for name in UNITS:  # It also checks that the program exists.
         text = (EXAMPLES / name).read_text()
-        (tmp_path / name).write_text(text.replace(str(units.EXAMPLE.programs), str(BIN)))
+        (tmp_path / name).write_text(text.replace(str(EXAMPLE.programs), str(BIN)))
     assert verify(*tmp_path.iterdir()) == (0, "")
     service = tmp_path / units.SERVICE
     service.write_text(service.read_text().replace("KillMode", "KilMode"))

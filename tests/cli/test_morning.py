@@ -10,8 +10,7 @@ from dataclasses import replace
 from executor.model.errors import ErrorKind
 from executor.model.evidence import AgentRun
 from executor.model.job import Until
-from executor.model.outcome import Outcome
-from executor.model.patch import LARGEST_PATCH
+from executor.model.outcome import LARGEST_PATCH, Outcome
 from tests.queue.cast import FakeHost, failure, job, on_branch, success
 from tests.support.programs import require
 from tests.support.remote import git

@@ -14,9 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from executor.agents.installed import Agent
 from executor.agents.state import Pause
 from executor.config.settings import Settings
-from executor.model.blocker import Blocker, BlockerKind
 from executor.model.errors import InputError
-from executor.model.exchange import Host, Report, Request
+from executor.model.exchange import Blocker, BlockerKind, Host, Report, Request
 from executor.monitoring import metrics, webhook
 from executor.queue.store import notices
 from executor.queue.store.opening import open_store

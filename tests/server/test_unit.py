@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from executor.host.systemd import install, units
+from systemd.example import EXAMPLE
 
 
 def test_the_servers_unit_carries_its_options(tmp_path):
@@ -16,6 +17,6 @@ def test_the_servers_unit_carries_its_options(tmp_path):
 
 def test_the_server_is_enabled_beside_the_supervisor(tmp_path):
     for name in (units.SERVICE, units.SERVER, units.SERVER):
-        install.write_units(tmp_path, texts := {name: units.render(name, units.EXAMPLE)})
+        install.write_units(tmp_path, texts := {name: units.render(name, EXAMPLE)})
         install.enable(tmp_path, texts)
     assert {link.name for link in tmp_path.glob("*.wants/*")} == {units.SERVICE, units.SERVER}

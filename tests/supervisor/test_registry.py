@@ -1,5 +1,5 @@
 from executor.model.errors import AttemptError, ErrorKind
-from executor.supervisor.registry import Registry
+from executor.supervisor.attempts import Registry
 
 
 class Faulty:

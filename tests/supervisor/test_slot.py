@@ -116,11 +116,11 @@ def test_a_slot_with_no_process_only_remembers_why_it_should_end():
         assert (slot.step(at(9999)), slot.reason) == (([], NEVER), CANCELLED)
 
 
-def test_each_salvage_gets_its_whole_time_whatever_the_lease_and_is_never_told_to_stop():
+def test_each_recovery_gets_its_whole_time_whatever_the_lease_and_is_never_told_to_stop():
     slot, allowed = running(), 10 + WIND_UP + LONGEST_CHECKPOINT
     for began in (1000, 2000):
         slot.exited()
-        slot.salvaging(pid=began)
+        slot.recovering(pid=began)
         slot.terminate(CANCELLED)
         assert slot.step(at(began)) == ([], began + allowed)
         assert slot.step(at(began + allowed)) == ([SIGKILL], NEVER)

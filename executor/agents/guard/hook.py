@@ -61,10 +61,8 @@ def _check(
     name: str, given: object, tools: dict[str, Tool], cwd: str, protection: Protection
 ) -> None:
     fields = given if isinstance(given, dict) else {"input": given}
-    by_prefix = (
-        tool for key, tool in tools.items() if key[-1] == "*" and name.startswith(key[:-1])
-    )
-    tool = tools.get(name) or next(by_prefix, None)
+    prefixes = (key for key in tools if key[-1] == "*" and name.startswith(key[:-1]))
+    tool = tools.get(name) or tools.get(next(prefixes, name))
     if not tool and not fields.get("command"):
         return
     use, arguments, folder = tool or UNDECLARED

@@ -22,8 +22,8 @@ COMMANDS = {
     "pause": "ctl.supervisor:pause",
     "unpause": "ctl.supervisor:unpause",
     "reload": "ctl.supervisor:reload",
-    "hosts": "ctl.hosts:hosts",
-    "drain": "ctl.hosts:drain",
+    "hosts": "ctl.supervisor:hosts",
+    "drain": "ctl.supervisor:drain",
     "gc": "ctl.gc:gc",
     "completion": "completion:completion",
 }

@@ -1,19 +1,24 @@
-"""These commands talk to this home's supervisor, over its control socket."""
+"""These commands talk to this home's supervisor, and list and drain the hosts of a fleet."""
 
 import sys
+import time
+from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 import click
 
 from executor.cli.app import EXIT_NO_SUPERVISOR, App, pass_app
-from executor.cli.ctl.hosts import host_table
 from executor.cli.describe import local_time, tally
-from executor.cli.output import labelled, print_json, print_lines, say, table
+from executor.cli.output import brief, labelled, print_json, print_lines, say, table
 from executor.cli.params import DELAY, json_option
 from executor.host.control import ask, await_exit
 from executor.model.errors import InputError
+from executor.model.exchange import HostRecord
 from executor.model.json_view import rfc3339
 from executor.model.quantities import format_duration
+
+REFRESH = 0.5
 
 
 @click.command()
@@ -32,24 +37,22 @@ def status(app: App, as_json: bool) -> None:
         print_json({"home": str(app.home.path), "supervisor": dated, "queue": counts})
     else:
         print_lines(labelled([("home", app.home.path), ("queue", tally(counts) or "empty")]))
-        print_lines(
-            _describe(supervisor) if supervisor else labelled([("supervisor", "none runs")])
-        )
+        print_lines(_describe(supervisor))
         print_lines(["", *host_table(fleet)] if fleet else [])
     sys.exit(0 if supervisor or any(host.is_present for host in fleet) else EXIT_NO_SUPERVISOR)
 
 
-def _describe(supervisor: dict[str, Any]) -> list[str]:
+def _describe(supervisor: dict[str, Any] | None) -> list[str]:
+    if not supervisor:
+        return labelled([("supervisor", "none runs")])
     running = supervisor["running"]
-    lines = labelled(
-        [
-            ("supervisor", "{state}, pid {pid} on {host}".format_map(supervisor)),
-            ("started", local_time(supervisor["started_at"])),
-            ("slots", f"{len(running)} of {supervisor['slots']} in use"),
-            ("blocked", "\n".join(supervisor["blocked"])),
-        ]
-    )
-    return [*lines, *_attempts(running)]
+    facts = [
+        ("supervisor", "{state}, pid {pid} on {host}".format_map(supervisor)),
+        ("started", local_time(supervisor["started_at"])),
+        ("slots", f"{len(running)} of {supervisor['slots']} in use"),
+        ("blocked", "\n".join(supervisor["blocked"])),
+    ]
+    return [*labelled(facts), *_attempts(running)]
 
 
 def _attempts(running: list[dict[str, Any]]) -> list[str]:
@@ -78,14 +81,28 @@ def stop(app: App, timeout: float | None, now: bool, no_wait: bool) -> None:
 
 def _await_stop(app: App, supervisor: dict[str, Any]) -> None:
     if supervisor["running"] and sys.stderr.isatty():
-        from executor.cli.ctl.draining import watch_drain
-
-        watch_drain(app.home, supervisor, _progress)
+        _watch_drain(app, supervisor)
         say("Stopped.")
         return
     if supervisor["running"] and supervisor["state"] == "draining":
         say(_progress(supervisor)[0])
     await_exit(supervisor["pid"], None)
+
+
+def _watch_drain(app: App, supervisor: dict[str, Any]) -> None:
+    """Shows the supervisor's last jobs live, until it has exited. rich is slow to import."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    pid = supervisor["pid"]
+    with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
+        while True:
+            live.update(Text("\n".join(_progress(supervisor))), refresh=True)
+            if await_exit(pid, REFRESH):
+                return
+            with suppress(TimeoutError):
+                supervisor = ask(app.home, "status") or supervisor
 
 
 def _progress(supervisor: dict[str, Any]) -> list[str]:
@@ -144,3 +161,40 @@ def _command(app: App, command: str) -> dict[str, Any]:
 def _say_state(supervisor: dict[str, Any]) -> None:
     use = f"{len(supervisor['running'])} of {supervisor['slots']} slots in use"
     print_lines([f"The supervisor is {supervisor['state']}, with {use}.", *supervisor["blocked"]])
+
+
+@click.command()
+@json_option
+@pass_app
+def hosts(app: App, as_json: bool) -> None:
+    """List the hosts that work on this queue."""
+    records = app.client.hosts()
+    if as_json:
+        print_json([asdict(host) | {"seen_at": rfc3339(host.seen_at)} for host in records])
+    elif records:
+        print_lines(host_table(records))
+    else:
+        say("No host has been heard from.")
+
+
+def host_table(records: list[HostRecord]) -> list[str]:
+    """Returns a table of the hosts, followed by the faults of those that are present."""
+    lines = table(("HOST", "ID", "STATE", "SLOTS", "SEEN", "VERSION", "OFFERS"), map(_row, records))
+    faults = [f"{h.name}: {fault}" for h in records if h.is_present for fault in h.faults]
+    return [*lines, "", *faults] if faults else lines
+
+
+def _row(host: HostRecord) -> tuple[object, ...]:
+    seen = format_duration(max(1, round(time.time() - host.seen_at)))
+    offers = brief(" ".join(o for o in host.offers if o.startswith(("label:", "agent:"))), 60)
+    slots = f"{len(host.running)}/{host.slots}"
+    return host.name, host.id, host.state, slots, f"{seen} ago", host.version, offers
+
+
+@click.command()
+@click.argument("host")
+@click.option("--no-wait", is_flag=True, help="Return before its supervisor has exited.")
+@pass_app
+def drain(app: App, host: str, no_wait: bool) -> None:
+    """Drain a host by its name or id, as `stop` would there."""
+    app.client.drain(host, wait=not no_wait)

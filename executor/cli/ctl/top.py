@@ -115,13 +115,9 @@ def _lines(frame: Frame) -> list[str]:
     uses = ("{host}: {state}, {in_use} of {slots} slots in use".format_map(h) for h in hosts)
     is_fleet = len(hosts) > 1
     blocked = (f"{h['host']}: {why}" if is_fleet else why for h in hosts for why in h["blocked"])
-    lines = labelled(
-        [
-            ("supervisor", "\n".join(uses) or "none runs"),
-            ("queue", tally(frame["queue"]) or "empty"),
-            ("blocked", "\n".join(blocked)),
-        ]
-    )
+    queue = tally(frame["queue"]) or "empty"
+    lines = labelled([("supervisor", "\n".join(uses) or "none runs"), ("queue", queue)])
+    lines += labelled([("blocked", "\n".join(blocked))])
     if running:
         header = ("JOB", "HOST", "PHASE", "FOR", "MEMORY", "COST", "WHAT")
         lines += ["", *table(header, map(_running_row, running))]

@@ -77,11 +77,10 @@ def _open_windows(app: App, job_id: int | None, follow: bool) -> None:
 
 def _open_window(app: App, job_id: int) -> None:
     """Opens a window in the tmux session that we run in, or else in one of our own."""
+    has_session = ["tmux", "has-session", "-t", f"={TMUX_SESSION}"]
     if "TMUX" in os.environ:
         place = ["new-window", "-d"]
-    elif subprocess.run(
-        ["tmux", "has-session", "-t", f"={TMUX_SESSION}"], capture_output=True
-    ).returncode:
+    elif subprocess.run(has_session, capture_output=True).returncode:
         place = ["new-session", "-d", "-s", TMUX_SESSION]
     else:
         place = ["new-window", "-d", "-t", f"={TMUX_SESSION}:"]

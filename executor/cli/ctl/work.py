@@ -16,7 +16,7 @@ from executor.cli.output import (
     uses_colour,
 )
 from executor.cli.params import job_argument, json_option
-from executor.model.patch import legible
+from executor.model.outcome import legible
 
 
 @click.command()

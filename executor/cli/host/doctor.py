@@ -57,9 +57,8 @@ def _printed(finding: "Finding") -> "Finding":
         width = max(40, shutil.get_terminal_size().columns - len(subject) - 8)
         lines = textwrap.wrap(lines[0], width, break_on_hyphens=False, break_long_words=False)
     text = ("\n" + " " * (len(subject) + 7)).join(lines)
-    click.echo(
-        f"{click.style(finding.health.ljust(5), fg=COLOURS[finding.health])} {subject} {text}"
-    )
+    health = click.style(finding.health.ljust(5), fg=COLOURS[finding.health])
+    click.echo(f"{health} {subject} {text}")
     return finding
 
 

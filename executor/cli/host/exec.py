@@ -3,7 +3,6 @@
 import signal
 import sys
 import time
-from types import FrameType
 from typing import Any
 
 import click
@@ -84,7 +83,7 @@ class _Watch:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._note)
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
+    def _note(self, number: int, _frame: object) -> None:
         self.signal = self.signal or number
 
     def wants_running(self, record: JobRecord) -> bool:

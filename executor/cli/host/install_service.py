@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from executor.host.systemd.install import Account
     from executor.host.systemd.units import Installation
 
+FOLDER = click.Path(path_type=Path, file_okay=False)
 CARRIED_VARIABLES = {"EXECUTOR_HOME", "EXECUTOR_CONFIG", "EXECUTOR_CGROUP"}
 
 
@@ -34,12 +35,7 @@ CARRIED_VARIABLES = {"EXECUTOR_HOME", "EXECUTOR_CONFIG", "EXECUTOR_CGROUP"}
 @bind_option
 @cert_option
 @key_option
-@click.option(
-    "--dest",
-    type=click.Path(path_type=Path, file_okay=False),
-    metavar="DIR",
-    help="Only write the units, into this folder.",
-)
+@click.option("--dest", type=FOLDER, metavar="DIR", help="Only write the units, into this folder.")
 @click.option("--print", "only_print", is_flag=True, help="Only print the units.")
 @pass_app
 def install_service(
@@ -94,11 +90,8 @@ def _refuse_if(wrong: object, message: str) -> None:
 def _server_options(bind: str | None, cert: Path | None, key: Path | None) -> tuple[str, ...]:
     """Checks the server's options, and returns them as its unit will pass them."""
     checked_address(bind, cert, key)
-    given = {
-        "--bind": bind,
-        "--tls-cert": cert and cert.absolute(),
-        "--tls-key": key and key.absolute(),
-    }
+    cert, key = cert and cert.absolute(), key and key.absolute()
+    given = {"--bind": bind, "--tls-cert": cert, "--tls-key": key}
     return tuple(f"{flag}={value}" for flag, value in given.items() if value)
 
 
@@ -137,13 +130,10 @@ def _install(texts: dict[str, str], installation: "Installation", account: "Acco
     if units.SERVER not in texts:  # The record leads the commands to the supervisor.
         record_service(ServiceRecord(home, config, account.pw_uid), system=not user)
     facts = [("enabled", folder / (unit := next(iter(texts)))), ("runs as", account.pw_name)]
-    print_lines(
-        labelled([*facts, ("home", home), ("settings", config), ("PATH", installation.path)])
-    )
+    facts += [("home", home), ("settings", config), ("PATH", installation.path)]
     systemctl = "systemctl --user" if user else "sudo systemctl"
-    print_lines(
-        ["", "To start it now:", f"  {systemctl} daemon-reload && {systemctl} restart {unit}"]
-    )
+    start = f"  {systemctl} daemon-reload && {systemctl} restart {unit}"
+    print_lines([*labelled(facts), "", "To start it now:", start])
     if user:
         linger = f"  loginctl enable-linger {account.pw_name}"
         print_lines(["To have it start at boot and outlive your login:", linger])

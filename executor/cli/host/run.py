@@ -24,8 +24,10 @@ def run(app: App, slots: int | None, once: bool, max_jobs: int | None, on_demand
     load = partial(app.load_settings, slots=slots)
     loaded = begin_in_child(load)
     from executor.supervisor.main import supervise
+    from executor.supervisor.supervisor import Mode
 
     if not once:
         import executor.supervisor.children  # noqa: F401
 
-    sys.exit(supervise(loaded(), load, once=once, max_jobs=max_jobs, on_demand=on_demand))
+    mode = Mode.ONCE if once else Mode.ON_DEMAND if on_demand else Mode.SERVICE
+    sys.exit(supervise(loaded(), load, mode, max_jobs))

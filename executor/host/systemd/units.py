@@ -41,15 +41,6 @@ class Installation:
     server_options: tuple[str, ...] = ()
 
 
-EXAMPLE = Installation(
-    programs=Path("/opt/executor/bin"),
-    path="/opt/executor/bin:/usr/local/bin:/usr/bin:/bin",
-    home=Path("/var/lib/executor"),
-    config=None,
-    run_as="executor",
-)
-
-
 def render(unit: str, installation: Installation) -> str:
     """Returns the text of the unit with this file name."""
     text = Template(_template(unit)).substitute(_values(installation))

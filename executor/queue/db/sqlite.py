@@ -62,9 +62,8 @@ class SQLite:
     def __init__(self, path: Path, busy_timeout: float = BUSY_TIMEOUT) -> None:
         self.name = str(path)
         if len(bytes(path.resolve())) > LONGEST_PATH:
-            raise InputError(
-                f"home: SQLite cannot open a path of over {LONGEST_PATH} bytes: {path}"
-            )
+            cause = f"SQLite cannot open a path of over {LONGEST_PATH} bytes"
+            raise InputError(f"home: {cause}: {path}")
         self._doorbell = Doorbell(path.with_suffix(".bell"))
         self._one_thread = threading.Lock()
         with self._as_queue_errors():

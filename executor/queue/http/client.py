@@ -50,17 +50,8 @@ class HttpQueue:
     def states(self, job_ids: Sequence[int]) -> dict[int, JobState]:
         return self._decode(self._post("/states", Jobs(list(job_ids))), dict[int, JobState])
 
-    def jobs(
-        self,
-        *,
-        state: JobState | None = None,
-        limit: int | None = None,
-        since: float | None = None,
-        before_id: int | None = None,
-    ) -> list[JobRecord]:
-        return self._get(
-            "/records", list[JobRecord], state=state, limit=limit, since=since, before_id=before_id
-        )
+    def jobs(self, **selection: object) -> list[JobRecord]:
+        return self._get("/records", list[JobRecord], **selection)
 
     def totals(self, since: float) -> Totals:
         return self._get("/totals", Totals, since=since)

@@ -8,10 +8,9 @@ import math
 
 import msgspec
 
-from executor.model.blocker import Blocker
 from executor.model.encoding import encode, storable
 from executor.model.errors import InputError
-from executor.model.exchange import HostRecord, Request
+from executor.model.exchange import Blocker, HostRecord, Request
 from executor.queue.db.protocol import Transaction
 from executor.queue.store.columns import decode_needs
 

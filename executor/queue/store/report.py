@@ -12,8 +12,7 @@ from executor.model.evidence import Cleanup, CleanupVerdict, Evidence
 from executor.model.exchange import Answer, Report, Request
 from executor.model.job import Job, JobState
 from executor.model.lifecycle import AttemptCounts, Decision, audit, decide
-from executor.model.outcome import Classification, Outcome
-from executor.model.patch import bounded_patch
+from executor.model.outcome import Classification, Outcome, bounded_patch
 from executor.queue.db.protocol import Transaction
 from executor.queue.store import counters, gates, operator, retention
 from executor.queue.store.columns import (

@@ -13,6 +13,7 @@ from executor.server.access import ANYONE
 from executor.server.api import hosts, jobs
 from executor.server.routing import Call, Route, route, routes_in
 
+REFERENCE = "#/components/schemas/{name}"
 Schema = dict[str, Any]
 
 
@@ -27,9 +28,7 @@ def _description() -> Schema:
     routes = [*routes_in(hosts, jobs), describe]
     used = (shape for each in routes for name, shape in each.shapes.items() if name != "call")
     shapes = [Problem, *used]
-    made, components = msgspec.json.schema_components(
-        shapes, ref_template="#/components/schemas/{name}"
-    )
+    made, components = msgspec.json.schema_components(shapes, ref_template=REFERENCE)
     components["Job"]["properties"]["type"]["enum"] = list(NAMES)
     for names in OpenEnum.__subclasses__():  # A newer host may report others than these.
         if schema := components.get(names.__name__):

@@ -12,17 +12,8 @@ from executor.model.advice import explained
 from executor.model.job import JobState, Submission
 from executor.model.json_view import job_view
 from executor.model.outcome import JobRecord, Totals
-from executor.queue.http.messages import (
-    Count,
-    Forget,
-    Hold,
-    Jobs,
-    Message,
-    Patch,
-    Retry,
-    Seconds,
-    Stamps,
-)
+from executor.queue.http import messages
+from executor.queue.http.messages import Count, Jobs, Message, Seconds
 from executor.queue.protocol import Fate
 from executor.server.access import ANYONE, HOSTS, HOUSEKEEPERS, READERS, SUBMITTERS
 from executor.server.routing import LARGE_BODY, Call, route
@@ -103,9 +94,9 @@ def read_log(call: Call, query: LogPart) -> bytes:
 
 
 @route("GET /v1/jobs/{id}/diff", READERS)
-def diff(call: Call, query: OneJob) -> Patch:
+def diff(call: Call, query: OneJob) -> messages.Patch:
     """Returns the job's latest work as a patch, cut where it is large."""
-    return Patch(call.store.diff(query.id))
+    return messages.Patch(call.store.diff(query.id))
 
 
 @route("GET /v1/totals", ANYONE)
@@ -145,13 +136,13 @@ def cancel(call: Call, body: Jobs) -> None:
 
 
 @route("POST /v1/retry", SUBMITTERS, LARGE_BODY)
-def retry(call: Call, body: Retry) -> None:
+def retry(call: Call, body: messages.Retry) -> None:
     """Queues failed, cancelled or parked jobs again."""
     call.store.retry(body.ids, note=body.note, timeout=body.timeout)
 
 
 @route("POST /v1/hold", SUBMITTERS)
-def hold(call: Call, body: Hold) -> None:
+def hold(call: Call, body: messages.Hold) -> None:
     """Withholds these jobs' pull requests, or releases them."""
     call.store.hold(body.ids, body.held)
 
@@ -163,13 +154,13 @@ def expired(call: Call, query: Expiry) -> list[int]:
 
 
 @route("POST /v1/forget", HOUSEKEEPERS)
-def forget(call: Call, body: Forget) -> list[int]:
+def forget(call: Call, body: messages.Forget) -> list[int]:
     """Deletes those that are still expired. A host's `age` is at least the server's keep_jobs."""
     return call.store.forget(body.ids, _allowed_age(call, body.age))
 
 
 @route("POST /v1/fates", ANYONE, LARGE_BODY)
-def fates(call: Call, body: Stamps) -> list[Fate]:
+def fates(call: Call, body: messages.Stamps) -> list[Fate]:
     """Says what became of these jobs, each given by its id and the second of its submission."""
     return call.store.fates(body.stamps)
 

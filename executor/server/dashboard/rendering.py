@@ -14,7 +14,7 @@ from markupsafe import Markup
 from executor import __version__
 from executor.model.encoding import storable
 from executor.model.job import Job
-from executor.model.patch import legible
+from executor.model.outcome import legible
 from executor.model.quantities import format_duration
 from executor.server.access import SUBMITTERS
 from executor.server.dashboard import sessions

@@ -8,13 +8,7 @@ from executor.config.settings import Settings
 from executor.model.exchange import Request
 from executor.process.clock import NEVER, now
 from executor.process.fork import Fork
-from executor.supervisor.courier.messages import (
-    Doorbell,
-    Exchange,
-    Reconfigure,
-    Undelivered,
-    courier_channel,
-)
+from executor.supervisor.courier import messages
 from executor.supervisor.courier.process import Courier
 from executor.supervisor.loop import Loop
 
@@ -41,14 +35,14 @@ class CourierHandle:
         """Sends a request, forking a courier first if there is none."""
         self._sent_at = now()
         try:
-            (self._process or self._start()).channel.send(Exchange(request))
+            (self._process or self._start()).channel.send(messages.Exchange(request))
         except OSError as error:
-            self._answer(Undelivered(f"could not fork a courier: {error}"))
+            self._answer(messages.Undelivered(f"could not fork a courier: {error}"))
 
     def reconfigure(self, settings: Settings) -> None:
         self._settings = settings
         if self._process:
-            self._process.channel.send(Reconfigure.of(settings))
+            self._process.channel.send(messages.Reconfigure.of(settings))
 
     def step(self) -> float:
         """Kills a courier whose answer is overdue. Returns the time at which to call this again."""
@@ -72,13 +66,15 @@ class CourierHandle:
             self._process.await_exit(EXIT_TIMEOUT)
 
     def _start(self) -> Fork:
-        self._process = Fork(lambda line: Courier(self._settings, line).serve(), courier_channel)
+        self._process = Fork(
+            lambda line: Courier(self._settings, line).serve(), messages.courier_channel
+        )
         self._loop.listen(self._process.channel, self._receive)
         self._loop.on_exit(self._process, lambda _status: self._lost("the courier died"))
         return self._process
 
     def _receive(self, message: object) -> None:
-        if isinstance(message, Doorbell):
+        if isinstance(message, messages.Doorbell):
             self._hear(message)
         else:
             self._timeouts = 0
@@ -92,6 +88,6 @@ class CourierHandle:
         self._process = None
         if self._sent_at is None:
             log.warning("%s; starting another", cause)
-            self._hear(Doorbell())
+            self._hear(messages.Doorbell())
         else:
-            self._answer(Undelivered(cause))
+            self._answer(messages.Undelivered(cause))

@@ -11,8 +11,7 @@ from typing import Self
 import msgspec
 
 from executor.config.settings import Settings
-from executor.model.blocker import Blocker
-from executor.model.exchange import Lease, Reply, Request
+from executor.model.exchange import Blocker, Lease, Reply, Request
 from executor.process.messages import Message, channel_for
 
 

@@ -56,7 +56,7 @@ class Monitor:
         """Serves metrics. An address in use stops no job, and is tried again at each exchange."""
         from prometheus_client import start_http_server
 
-        from executor.monitoring.metrics import registry
+        from executor.monitoring.metrics import QueueMetrics
 
         if self._listener:
             self._listener.shutdown()
@@ -66,7 +66,7 @@ class Monitor:
             return
         host, port = host_and_port(address)
         try:
-            self._listener, _ = start_http_server(port, host, registry(self._store))
+            self._listener, _ = start_http_server(port, host, QueueMetrics(self._store))
             self._address, self._refused = address, None
         except (OSError, UnicodeError) as error:
             if address != self._refused:

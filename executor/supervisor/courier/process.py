@@ -24,15 +24,9 @@ from executor.process.channel import Channel
 from executor.process.clock import now
 from executor.queue import open_queue
 from executor.queue.protocol import Queue, QueueError, TokenRefused
+from executor.supervisor.courier import messages
 from executor.supervisor.courier.log_shipping import INTERVAL, LogShipper
-from executor.supervisor.courier.messages import (
-    Delivered,
-    Doorbell,
-    Exchange,
-    Reconfigure,
-    Refused,
-    Undelivered,
-)
+from executor.supervisor.courier.messages import Delivered, Refused, Undelivered
 
 if TYPE_CHECKING:
     from executor.supervisor.courier.monitoring import Monitor
@@ -70,7 +64,7 @@ class Courier:
                     self._attend_supervisor()
                 else:
                     os.read(fd, 65536)
-                    self._channel.send(Doorbell())
+                    self._channel.send(messages.Doorbell())
                 self._channel.finish_sending()
             if self._queue and self._channel.connected:
                 self._ship_logs_if_due()
@@ -91,10 +85,10 @@ class Courier:
     def _attend_supervisor(self) -> None:
         for message in self._channel.receive():
             match message:
-                case Reconfigure():
+                case messages.Reconfigure():
                     self._settings = message.settings()
                     self._preflight = Preflight(self._settings, self._ring)
-                case Exchange(request):
+                case messages.Exchange(request):
                     answer = self._exchange(request)
                     self._channel.send(answer)
                     self._channel.finish_sending()
@@ -125,12 +119,14 @@ class Courier:
         return Delivered(reply, [each.lease for each in request.reports], blockers, probing)
 
     def _deliver(self, request: Request) -> Reply:
-        queue = self._open()
+        if self._queue is None:
+            self._queue = open_queue(self._settings)
+            self._poller.register(self._queue.doorbell(), select.POLLIN)
         self._attend_monitor()
         self._empty_request = Request(
             host=request.host, lease_seconds=request.lease_seconds, retry_delay=request.retry_delay
         )
-        return self._send(queue, request) if self._settings.queue else queue.exchange(request)
+        return self._send(self._queue, request)
 
     def _attend_monitor(self) -> None:
         """Starts or updates metrics and notifications.
@@ -147,7 +143,8 @@ class Courier:
 
     def _send(self, queue: Queue, request: Request) -> Reply:
         reply = queue.exchange(request)
-        self._logs.heard(request, reply)
+        if self._settings.queue:
+            self._logs.heard(request, reply)
         return reply
 
     def _ship_logs_if_due(self) -> None:
@@ -162,18 +159,8 @@ class Courier:
 
     def _say_goodbye(self, queue: Queue) -> None:
         with suppress(QueueError, OSError, InputError), closing(queue):
-            if self._empty_request:
-                queue.exchange(
-                    replace(
-                        self._empty_request, host=replace(self._empty_request.host, state="stopped")
-                    )
-                )
-
-    def _open(self) -> Queue:
-        if self._queue is None:
-            self._queue = open_queue(self._settings)
-            self._poller.register(self._queue.doorbell(), select.POLLIN)
-        return self._queue
+            if last := self._empty_request:
+                queue.exchange(replace(last, host=replace(last.host, state="stopped")))
 
     def _settle_outbox(self, request: Request, acknowledged: list[Lease]) -> None:
         """Removes the records of delivered reports, and syncs the rest to outlast a power cut."""

@@ -1,21 +1,30 @@
-"""Reloading the settings takes a child process, and the supervisor does not wait for it.
+"""This module reads the settings again for a running supervisor, and fits settings to the host.
 
 The settings file may lie on a file system that stalls, and the validator is too heavy to carry
 through every later fork. So a child reads the file, and the loop goes on until that child exits.
 """
 
+import logging
 import os
+import resource
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from executor.config.settings import Settings
 from executor.model.errors import InputError
-from executor.process import tree
+from executor.process import cgroup, tree
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, now
 from executor.process.fork import Fork
 from executor.supervisor.loop import Loop
 
+log = logging.getLogger(__name__)
+
+DESCRIPTORS_PER_SLOT = 4
+# Besides those of the slots: how many descriptors are asked for, and how few will do.
+OTHER_DESCRIPTORS, FEWEST_OTHER_DESCRIPTORS = 200, 64
 RELOAD_TIMEOUT = 20.0  # Less than `executor-ctl reload` waits for its answer.
 
 
@@ -70,3 +79,26 @@ class SettingsReader:
         if self._child:
             self._loop.discard(self._child)
         self._child, self._give_up_at = None, NEVER
+
+
+def fit_to_host(settings: Settings, cgroups: Path | None) -> Settings:
+    """Raises the limit on descriptors for the slots, and warns of settings that have no effect.
+
+    Returns the settings with no more slots than the hard limit can serve.
+    """
+    if missing := cgroup.unenforceable(cgroups, settings):
+        log.warning(
+            "the %s limits are not in force: they need a cgroup v2 delegated with those "
+            "controllers, as by `executor install-service`",
+            ", ".join(missing),
+        )
+    if settings.queue and (settings.notify or settings.metrics):
+        log.warning("notify and metrics do nothing on a host with a queue: its server has both")
+    # Every job inherits the limit, so it is raised no further than is needed.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = DESCRIPTORS_PER_SLOT * settings.slots + OTHER_DESCRIPTORS
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(max(soft, needed), hard), hard))
+    most = max(1, (hard - FEWEST_OTHER_DESCRIPTORS) // DESCRIPTORS_PER_SLOT)
+    if settings.slots > most:
+        log.warning("using only %d slots: raise the limit on open files (ulimit -Hn)", most)
+    return replace(settings, slots=min(settings.slots, most))
