@@ -9,14 +9,13 @@ import json
 import logging
 import subprocess
 import sys
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from threading import Event, Thread
 
 from executor.config.settings import NotifySettings
 from executor.model.errors import InputError
 from executor.monitoring import events
-from executor.monitoring.events import AgentPause, pauses
 from executor.process.clock import now
 from executor.queue.db.protocol import Transaction
 from executor.queue.protocol import QueueError
@@ -111,16 +110,13 @@ class Notifier:
     """Runs a thread for each entry. Every job that ends after its creation is announced."""
 
     def __init__(self, store: Store, entries: Sequence[NotifySettings]) -> None:
-        self._store, self._leaving = store, threading.Event()
+        self._store, self._leaving = store, Event()
         self._targets = [Target(store, entry, f"notify[{n}]") for n, entry in enumerate(entries)]
         self._since = min(target.since for target in self._targets)
         self._stopped = False
         with store.transaction(write=True) as tx:
             notices.expire(tx, STALE_AFTER)
-        self._threads = [
-            threading.Thread(target=self._serve, args=[target], daemon=True)
-            for target in self._targets
-        ]
+        self._threads = [Thread(target=self._serve, args=[t], daemon=True) for t in self._targets]
         for thread in self._threads:
             thread.start()
 
@@ -166,9 +162,9 @@ class Notifier:
                 self._enqueue(tx, events.of_pause(pause), pause.host.seen_at)
         return True
 
-    def _new_pauses(self, tx: Transaction) -> list[AgentPause]:
+    def _new_pauses(self, tx: Transaction) -> list[events.AgentPause]:
         known = notices.noticed_pauses(tx)
-        latest = {(pause.host.id, pause.agent): pause for pause in pauses(hosts.hosts(tx))}
+        latest = {(pause.host.id, pause.agent): pause for pause in events.pauses(hosts.hosts(tx))}
         return [pause for key, pause in latest.items() if (*key, pause.until) not in known]
 
     def _enqueue(self, tx: Transaction, event: events.Event, at: float) -> None:

@@ -95,7 +95,7 @@ def write_durably(path: Path, data: bytes) -> None:
     sync(path.parent)
 
 
-def sync(path: Path) -> None:
+def sync(path: Path | str) -> None:
     """Flushes a file or a folder to disk."""
     fd = os.open(path, os.O_RDONLY)
     try:

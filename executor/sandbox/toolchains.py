@@ -9,8 +9,8 @@ import glob
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from executor.config.kinds import agent_kinds
 from executor.sandbox import layouts
@@ -18,8 +18,7 @@ from executor.sandbox.hidden_logins import credentials_in, names_only_versions
 from executor.sandbox.system_files import SOFTWARE, system_paths
 
 
-@dataclass(frozen=True)
-class Toolchains:
+class Toolchains(NamedTuple):
     """Holds the paths to mount read-only, the files in them to mask, and variables to set."""
 
     paths: list[Path]

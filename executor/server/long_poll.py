@@ -8,6 +8,7 @@ import asyncio
 import os
 import secrets
 import time
+from asyncio import FIRST_COMPLETED
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -65,9 +66,7 @@ class LongPolls:
             self._look_now.set()
         gone: asyncio.Future[Any] = asyncio.ensure_future(hung_up())
         try:
-            await asyncio.wait(
-                [waiter.answer, gone], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
-            )
+            await asyncio.wait([waiter.answer, gone], timeout=seconds, return_when=FIRST_COMPLETED)
         finally:
             gone.cancel()
             self._waiters.pop(waiter, None)

@@ -56,8 +56,9 @@ class SimpleCommand:
 
 def commands_in(script: str, outermost: Scope) -> Iterator[SimpleCommand]:
     """Yields a script's commands, including those in subshells and substitutions."""
+    root = _PARSER.parse(script.encode(errors="replace")).root_node
     # A stack, since a long chain of && is a tree deeper than Python recurses.
-    pending: list[tuple[Node, Scope, list[Node]]] = [(parse(script), outermost, [])]
+    pending: list[tuple[Node, Scope, list[Node]]] = [(root, outermost, [])]
     output = stdin = ""
     while pending:
         node, scope, redirects = pending.pop()
@@ -202,11 +203,6 @@ def _grammar() -> Language:
 
 
 _PARSER = Parser(_grammar())
-
-
-def parse(script: str) -> Node:
-    """Returns the root of a script's syntax tree."""
-    return _PARSER.parse(script.encode(errors="replace")).root_node
 
 
 def text(node: Node) -> str:

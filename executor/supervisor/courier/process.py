@@ -9,7 +9,6 @@ import select
 import signal
 from contextlib import closing, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from executor.attempt.record import record_path, retire
@@ -169,5 +168,5 @@ class Courier:
                 if report.lease in acknowledged:
                     retire(self._home, report.lease)
                 else:
-                    files.sync(Path(record_path(self._home, report.lease)))
+                    files.sync(record_path(self._home, report.lease))
                     files.sync(self._home.records)
