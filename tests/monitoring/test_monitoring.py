@@ -196,4 +196,4 @@ def test_a_retry_that_fell_due_ages_though_no_host_asks_for_work(tmp_path, backe
         fake.exchange(
             reports=[Report(lease=fake.claim().lease, outcome=failure())], retry_delay=0.2
         )
-        until(lambda: metrics.registry(store).get_sample_value(age) > 0)
+        until(lambda: metrics.QueueMetrics(store).get_sample_value(age) > 0)
