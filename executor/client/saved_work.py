@@ -16,8 +16,7 @@ from pathlib import Path
 from executor.config.home import Home
 from executor.config.settings import Settings, repo_identity
 from executor.model.errors import AttemptError, InputError
-from executor.model.outcome import AttemptRecord, JobRecord
-from executor.model.patch import Work, is_cut
+from executor.model.outcome import AttemptRecord, JobRecord, Work, is_cut
 from executor.process import files
 from executor.queue.protocol import Queue
 from executor.workspace.checkpoints import ASIDE_TRAILER

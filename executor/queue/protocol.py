@@ -65,7 +65,7 @@ class Queue(Protocol):
         """Returns the jobs that have succeeded since then and yet need a person, newest first."""
 
     def diff(self, job_id: int) -> str | None:
-        """Returns the job's latest work as a patch. `model.patch.is_cut` says if it was cut."""
+        """Returns the job's latest work as a patch. `model.outcome.is_cut` says if it was cut."""
 
     def counts(self) -> dict[JobState, int]: ...
 
