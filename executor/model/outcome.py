@@ -1,14 +1,23 @@
-"""This module says how an attempt ended, and holds the queue's records of jobs and attempts."""
+"""This module says how an attempt ended, and holds the queue's records of jobs and attempts.
+
+It also finds in those records the work that a job has left in git, and bounds the patch of it.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
+from executor.model.attention import Attention, attention_for
 from executor.model.encoding import OpenEnum
 from executor.model.errors import ErrorKind
 from executor.model.evidence import Evidence, Phase
+from executor.model.fields import printable
 from executor.model.job import Job, JobState
 from executor.model.job_type import NoPush
+from executor.model.judgement import Judgement, Ruling
+
+LARGEST_PATCH = 256 * 2**10
+CUT = "\\ The patch is cut here.\n"  # No line of a patch reads like this.
 
 
 class Classification(OpenEnum):
@@ -41,6 +50,7 @@ class Outcome:
     error_message: str | None = None
     result: dict[str, Any] = field(default_factory=dict)  # For users alone.
     no_push: NoPush | None = None
+    judgement: Judgement | None = None
     note: str | None = None  # What the operator had asked of this attempt.
     wake_in: float | None = None  # Seconds. With no error, the job is merely not over yet.
     waiting_for: str | None = None  # What a job that is not over yet sleeps on, in words.
@@ -56,12 +66,19 @@ class Outcome:
             return
         self.version, result = 2, self.result
         self.no_push = self.no_push or next((why for why in NoPush if result.get(why)), None)
+        if result and result.get("verdict") in list(Ruling):  # Only a review's had this key.
+            self.judgement = Judgement(Ruling(result["verdict"]), str(result.get("summary", "")))
         if self.wake_in is not None and "waiting_for" in result:
             self.waiting_for = str(result["waiting_for"])
             import msgspec  # Not at the top, since commands that never decode import this module.
 
             with suppress(msgspec.ValidationError):
                 self.memory = msgspec.convert(result, FollowMemory)
+
+    @property
+    def attention(self) -> list[Attention]:
+        """Lists what a person should know about this attempt, the gravest first."""
+        return list(attention_for(self.evidence, self.judgement))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,8 +112,26 @@ class JobRecord:
     held: bool = False
     parent: int | None = None  # The job whose report queued this one.
     failed_by: int | None = None  # The job in `after` that it failed for.
+    turned_down: bool = False  # That job is a review that did not approve, so no retry helps.
+    needs_current_host: bool = False  # No host of version 0.1.0 may claim it.
     children: list[int] = field(default_factory=list)
     attempts: list[AttemptRecord] = field(default_factory=list)
+
+    @property
+    def attention(self) -> list[Attention]:
+        """Lists what a person should know about the job's work, the gravest first.
+
+        That is the work that it last published or, with none, that of its last ended attempt.
+        """
+        outcomes = [each.outcome for each in self.attempts if each.outcome]
+        published = [outcome for outcome in outcomes if outcome.evidence.publication]
+        return (published or outcomes)[-1].attention if outcomes else []
+
+    @property
+    def judgement(self) -> Judgement | None:
+        """Returns the verdict of a review job that has succeeded."""
+        outcome = self.attempts[-1].outcome if self.attempts else None
+        return outcome.judgement if outcome and self.state is JobState.SUCCEEDED else None
 
     @property
     def pr_url(self) -> str | None:
@@ -122,3 +157,55 @@ class Totals:
 
     jobs: dict[JobState, int]
     cost_usd: float  # Of the attempts that ended in it.
+
+
+@dataclass(frozen=True)
+class Work:
+    """Names a commit that holds a job's work, and the base to compare it with."""
+
+    commit: str
+    base_head: str
+    is_checkpoint: bool  # Then its first parent is the last commit, and its tree has the edits.
+    checkpoint: str | None = None  # It names what was set aside, even if the work is published.
+
+    @classmethod
+    def shown_by(cls, evidence: Evidence) -> Self | None:
+        """Returns what an attempt published or, failing that, its checkpoint."""
+        published = evidence.publication and evidence.publication.head
+        commit = published or evidence.checkpoint
+        if not commit or not evidence.base_head:
+            return None
+        return cls(commit, evidence.base_head, not published, evidence.checkpoint)
+
+    @classmethod
+    def latest_of(cls, record: JobRecord) -> Self | None:
+        """Returns the work of a job's last attempt that left any."""
+        outcomes = (attempt.outcome for attempt in reversed(record.attempts) if attempt.outcome)
+        return next(filter(None, (cls.shown_by(outcome.evidence) for outcome in outcomes)), None)
+
+    @property
+    def diff_arguments(self) -> list[str]:
+        """Returns arguments with which git prints a plain patch and runs no driver, however
+        configured.
+        """
+        return [
+            *("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames"),
+            *("--src-prefix=a/", "--dst-prefix=b/", "--submodule=short", "--unified=3"),
+            *("--ignore-submodules=none", "--end-of-options", f"{self.base_head}...{self.commit}"),
+        ]
+
+
+def bounded_patch(patch: bytes) -> str:
+    """Cuts a patch at a line's end if it is too large to store, and marks the cut."""
+    if len(patch) > LARGEST_PATCH:
+        patch = patch[: patch.rfind(b"\n", 0, LARGEST_PATCH - len(CUT)) + 1] + CUT.encode()
+    return patch.decode(errors="replace")
+
+
+def is_cut(patch: str) -> bool:
+    return patch.endswith(f"\n{CUT}")
+
+
+def legible(line: str) -> str:
+    """Spells out a line's control characters, since a reviewer must see all that changed."""
+    return "\t".join(map(printable, line.split("\t")))

@@ -27,11 +27,10 @@ def post(entry: NotifySettings, event: Event) -> str | None:
         return str(error)
     except ValueError as error:
         return f"{entry.url_file}: {error}"
+    deadline = now() + TIMEOUT
     try:
         with Session() as session:
-            answer, _ = session.fetch(
-                "POST", url, now() + TIMEOUT, tail=0, data=body, headers=headers
-            )
+            answer, _ = session.fetch("POST", url, deadline, tail=0, data=body, headers=headers)
     except OSError as error:
         return type(error).__name__
     return None if answer.status_code // 100 == 2 else f"HTTP {answer.status_code}"
@@ -39,7 +38,8 @@ def post(entry: NotifySettings, event: Event) -> str | None:
 
 def _for_slack(event: Event) -> Event:
     """Returns the fields that Slack shows. They are plain text, or it would link every address."""
-    lines = (event["summary"], event.get("branch"), event["host"], event["message"])
+    attention = (each["text"] for each in event.get("attention", ()))
+    lines = (event["summary"], *attention, event.get("branch"), event["host"], event["message"])
     detail = html.escape("\n".join(filter(None, lines))[:LONGEST_DETAIL], quote=False)
     section = {"type": "section", "text": {"type": "plain_text", "text": detail, "emoji": False}}
     return {"text": event["summary"], "blocks": [section]}

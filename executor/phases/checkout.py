@@ -8,8 +8,7 @@ from executor.attempt.programs import keep_artifacts, run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CleanupVerdict, LeftOut, Phase
 from executor.model.job_type import Start
-from executor.model.outcome import Outcome
-from executor.model.patch import LARGEST_PATCH, Work, bounded_patch
+from executor.model.outcome import LARGEST_PATCH, Outcome, Work, bounded_patch
 from executor.phases.database.provide import Database
 from executor.phases.repository import Branch, require_expected_head
 from executor.phases.share_checkpoint import sharing_commits
@@ -277,6 +276,9 @@ def check_out(branch: Branch, *, continuing: bool = True) -> Tree:
     tree = lock_tree(branch, saved, latest if latest != saved else None)
     commit = saved.commit if saved else tree.head
     branch.attempt.journal.saw(start_head=tree.head)
+    if saved and (earlier := branch.attempt.claim.saved) and earlier.outcome:
+        # What the checkpoint lacks is also missing from the work that continues it.
+        branch.attempt.journal.saw_paths(left_out=earlier.outcome.evidence.left_out)
     if commit == branch.base_head:
         tree.set_up_base()
     else:

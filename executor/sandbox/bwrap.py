@@ -53,8 +53,6 @@ class Sandbox:
         user = ("--uid", UID, "--gid", GID)
         isolation = [*ISOLATION, "--unshare-net"] if self.own_network else ISOLATION
         words = [shutil.which(BWRAP) or BWRAP, *isolation, *user, *self._mounts(), "--chdir", cwd]
-        return list(map(str, words))
-        words = [shutil.which(BWRAP) or BWRAP, *ISOLATION, *user, *self._mounts(), "--chdir", cwd]
         return [*(self.overlay.wrapper if self.overlay else ()), *map(str, words)]
 
     def with_files(self, texts: Mapping[str, str]) -> "Sandbox":

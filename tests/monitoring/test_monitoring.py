@@ -14,9 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from executor.agents.installed import Agent
 from executor.agents.state import Pause
 from executor.config.settings import Settings
-from executor.model.blocker import Blocker, BlockerKind
 from executor.model.errors import InputError
-from executor.model.exchange import Host, Report, Request
+from executor.model.exchange import Blocker, BlockerKind, Host, Report, Request
 from executor.monitoring import metrics, webhook
 from executor.queue.store import notices
 from executor.queue.store.opening import open_store
@@ -197,4 +196,4 @@ def test_a_retry_that_fell_due_ages_though_no_host_asks_for_work(tmp_path, backe
         fake.exchange(
             reports=[Report(lease=fake.claim().lease, outcome=failure())], retry_delay=0.2
         )
-        until(lambda: metrics.registry(store).get_sample_value(age) > 0)
+        until(lambda: metrics.QueueMetrics(store).get_sample_value(age) > 0)

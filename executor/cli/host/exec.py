@@ -3,7 +3,6 @@
 import signal
 import sys
 import time
-from types import FrameType
 from typing import Any
 
 import click
@@ -12,6 +11,7 @@ from executor.cli.app import EXIT_FAILED, App, exit_code_for, pass_app
 from executor.cli.describe import attempt_ending, job_ending
 from executor.cli.job_options import JobCommand, job_options, raw_job
 from executor.cli.output import discard_stdout, print_bytes, say
+from executor.cli.wait import tell_attention
 from executor.client.waiting import follow_of, with_dependencies
 from executor.host.control import ask
 from executor.model.job import JobState
@@ -42,11 +42,12 @@ def execute(app: App, /, **options: Any) -> None:
 
 def _see_through(app: App, job_id: int, watch: "_Watch") -> JobRecord:
     """Streams a job's log, with a supervisor to run it, and returns the job once it has ended."""
-    from executor.host.on_demand import Patron
+    from executor.host.on_demand import OnDemandClient
 
     record = app.client.queue.get(job_id)
     needed = with_dependencies(app.client.queue, record)
-    with Patron(app.home, needed, [*app.argv_for("host"), "run", "--on-demand"]) as patron:
+    start_argv = [*app.argv_for("host"), "run", "--on-demand"]
+    with OnDemandClient(app.home, needed, start_argv) as on_demand:
         for event in app.client.events(record):
             try:
                 if isinstance(event, bytes):
@@ -57,9 +58,10 @@ def _see_through(app: App, job_id: int, watch: "_Watch") -> JobRecord:
                     record = event
                 # On a server's queue the fleet runs it, and our token would not let us.
                 elif watch.wants_running(event) and not app.settings.queue:
-                    patron.ensure()
+                    on_demand.ensure()
             except BrokenPipeError:  # The reader has gone, which is no reason to drop the job.
                 discard_stdout()
+    tell_attention(app.client.queue, record)
     say(job_ending(record))
     return record
 
@@ -83,7 +85,7 @@ class _Watch:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._note)
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
+    def _note(self, number: int, _frame: object) -> None:
         self.signal = self.signal or number
 
     def wants_running(self, record: JobRecord) -> bool:

@@ -6,7 +6,6 @@ from functools import lru_cache
 import msgspec
 
 from executor.model.encoding import encode
-from executor.model.encoding import storable as storable
 from executor.model.evidence import Phase
 from executor.model.job import Job
 from executor.model.outcome import AttemptRecord, Outcome
@@ -26,9 +25,9 @@ def encode_job(job: Job) -> str:
     return msgspec.json.encode(job).decode()
 
 
-def encode_needs(job: Job) -> str:
+def encode_needs(job: Job, *more: str) -> str:
     """Returns a text that is equal for jobs that the same hosts can run, and never empty."""
-    return msgspec.json.encode(sorted(job.needs)).decode()
+    return msgspec.json.encode(sorted(job.needs.union(more))).decode()
 
 
 def encode_outcome(outcome: Outcome) -> str:

@@ -9,20 +9,12 @@ import msgspec
 
 from executor.config.submissions import received, revalidated
 from executor.model.advice import explained
+from executor.model.exchange import PROTOCOL
 from executor.model.job import JobState, Submission
 from executor.model.json_view import job_view
 from executor.model.outcome import JobRecord, Totals
-from executor.queue.http.messages import (
-    Count,
-    Forget,
-    Hold,
-    Jobs,
-    Message,
-    Patch,
-    Retry,
-    Seconds,
-    Stamps,
-)
+from executor.queue.http import messages
+from executor.queue.http.messages import Count, Jobs, Message, Seconds
 from executor.queue.protocol import Fate
 from executor.server.access import ANYONE, HOSTS, HOUSEKEEPERS, READERS, SUBMITTERS
 from executor.server.routing import LARGE_BODY, Call, route
@@ -83,6 +75,13 @@ def submit_prepared(call: Call, body: list[Submission]) -> list[int]:
     return call.store.submit(revalidated(body, call.services.settings))
 
 
+@route(f"POST /v1/submissions/{PROTOCOL}", SUBMITTERS, LARGE_BODY)
+def submit_prepared_2(call: Call, body: list[Submission]) -> list[int]:
+    """Queues prepared jobs with fields that a server of 0.1.0 would drop. It lacks this route."""
+    job_ids: list[int] = submit_prepared.handler(call, body)
+    return job_ids
+
+
 @route("GET /v1/jobs", ANYONE)
 def list_jobs(call: Call, query: Page) -> list[Document]:
     """Returns the newest jobs, as `list --json` prints them. A limit of 0 is all."""
@@ -103,15 +102,21 @@ def read_log(call: Call, query: LogPart) -> bytes:
 
 
 @route("GET /v1/jobs/{id}/diff", READERS)
-def diff(call: Call, query: OneJob) -> Patch:
+def diff(call: Call, query: OneJob) -> messages.Patch:
     """Returns the job's latest work as a patch, cut where it is large."""
-    return Patch(call.store.diff(query.id))
+    return messages.Patch(call.store.diff(query.id))
 
 
 @route("GET /v1/totals", ANYONE)
 def totals(call: Call, query: Span) -> Totals:
     """Returns the jobs in each state and the dollars spent, since this second of the epoch."""
     return call.store.totals(query.since)
+
+
+@route("GET /v1/flagged", ANYONE)
+def flagged(call: Call, query: Span) -> list[int]:
+    """Returns the jobs that have succeeded since this second of the epoch, yet need a person."""
+    return call.store.flagged(query.since)
 
 
 @route("GET /v1/records", ANYONE)
@@ -145,13 +150,13 @@ def cancel(call: Call, body: Jobs) -> None:
 
 
 @route("POST /v1/retry", SUBMITTERS, LARGE_BODY)
-def retry(call: Call, body: Retry) -> None:
+def retry(call: Call, body: messages.Retry) -> None:
     """Queues failed, cancelled or parked jobs again."""
     call.store.retry(body.ids, note=body.note, timeout=body.timeout)
 
 
 @route("POST /v1/hold", SUBMITTERS)
-def hold(call: Call, body: Hold) -> None:
+def hold(call: Call, body: messages.Hold) -> None:
     """Withholds these jobs' pull requests, or releases them."""
     call.store.hold(body.ids, body.held)
 
@@ -163,13 +168,13 @@ def expired(call: Call, query: Expiry) -> list[int]:
 
 
 @route("POST /v1/forget", HOUSEKEEPERS)
-def forget(call: Call, body: Forget) -> list[int]:
+def forget(call: Call, body: messages.Forget) -> list[int]:
     """Deletes those that are still expired. A host's `age` is at least the server's keep_jobs."""
     return call.store.forget(body.ids, _allowed_age(call, body.age))
 
 
 @route("POST /v1/fates", ANYONE, LARGE_BODY)
-def fates(call: Call, body: Stamps) -> list[Fate]:
+def fates(call: Call, body: messages.Stamps) -> list[Fate]:
     """Says what became of these jobs, each given by its id and the second of its submission."""
     return call.store.fates(body.stamps)
 
