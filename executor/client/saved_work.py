@@ -21,8 +21,8 @@ from executor.process import files
 from executor.queue.protocol import Queue
 from executor.workspace.checkpoints import ASIDE_TRAILER
 from executor.workspace.git import git_credentials, host_environment, without_credentials
-from executor.workspace.mirror import folder_name
-from executor.workspace.remote import BRANCHES, FETCH, SHA256_LENGTH, TAGS, TRACKING
+from executor.workspace.mirror import FETCH, folder_name
+from executor.workspace.remote import BRANCHES, SHA256_LENGTH, TAGS, TRACKING
 from executor.workspace.worktree.unfinished_work import SET_ASIDE
 
 WORK_REF = "refs/executor/work"  # Earlier checkpoints and what was set aside are reachable too.

@@ -68,7 +68,7 @@ class Tree(Resource):
         return Place(
             cwd=self.worktree.tree,
             variables=names | self.database.variables,
-            borrowed=branch.mirror.shared_paths,
+            borrowed=[branch.mirror.published, self.worktree.loan.folder],
             visible=self.database.paths,
             cache=self.cache,
         )
@@ -118,6 +118,9 @@ class Tree(Resource):
         self.database.renew()
         self.cache.reset()
         lfs.download(branch.mirror, commit, branch.base_head)
+        if self.worktree.is_sandboxed:
+            self.worktree.loan.renew()
+        self.worktree.lend([commit, head, *self.aside.values()], branch.base_head)
         self.worktree.check_out(commit, branch.policy, self._outdated_by(commit))
         refs = branch.remote.refs | self.aside
         self.worktree.hand_over(head, branch.job.branch, refs, branch.author)

@@ -6,6 +6,7 @@ import re
 import shutil
 import stat
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 from executor.model.errors import AttemptError, ErrorKind, some_of
@@ -33,14 +34,14 @@ def require_installed() -> None:
         raise AttemptError(ErrorKind.SETUP_FAILED, message)
 
 
-def filter_config(mirror: Mirror) -> str:
-    """Returns the LFS configuration for a worktree, whose only server is the mirror's store."""
+def filter_config(server: Path) -> str:
+    """Returns the LFS configuration for a worktree, whose only server is a local repository."""
     if not is_installed():
         return ""
     return (
         '[filter "lfs"]\n\tprocess = git-lfs filter-process\n\trequired = true\n'
         "\tclean = git-lfs clean -- %f\n\tsmudge = git-lfs smudge -- %f\n"
-        f"[lfs]\n\turl = {mirror.path.as_uri()}\n\tskipDownloadErrors = true\n\tstorage = lfs\n"
+        f"[lfs]\n\turl = {server.as_uri()}\n\tskipDownloadErrors = true\n\tstorage = lfs\n"
     )
 
 
@@ -63,7 +64,7 @@ def download(mirror: Mirror, commit: str, base: str) -> None:
 
 def require_objects(mirror: Mirror, commit: str, base: str) -> list[str]:
     """Lists the objects that unpushed commits point at, and raises if the store lacks any."""
-    wanted = _new_pointers(mirror, commit) if mirror.lfs_store.exists() else {}
+    wanted = _pointers(mirror, commit, "--not", "--remotes") if mirror.lfs_store.exists() else {}
     if not all(stored(mirror, oid).exists() for oid in wanted):
         download(mirror, commit, base)
     if missing := [name for oid, name in wanted.items() if not stored(mirror, oid).exists()]:
@@ -106,10 +107,18 @@ def stored(mirror: Mirror, oid: str) -> Path:
     return mirror.lfs_store / "objects" / oid[:2] / oid[2:4] / oid
 
 
-def _new_pointers(mirror: Mirror, commit: str) -> dict[str, str]:
-    """Finds the pointers in unpushed commits, and returns a file's name for each object."""
+def objects_of(mirror: Mirror, commits: Collection[str]) -> set[str]:
+    """Lists the objects that these commits, and the unpushed ones before them, point at."""
+    if not mirror.lfs_store.exists():
+        return set()
+    selections = ((*commits, "--no-walk"), (*commits, "--not", "--remotes"))
+    return {oid for revisions in selections for oid in _pointers(mirror, *revisions)}
+
+
+def _pointers(mirror: Mirror, commit: str, *more: str) -> dict[str, str]:
+    """Finds the pointers in what `rev-list` selects, and returns a file's name for each object."""
     small = (f"--filter=blob:limit={LARGEST_POINTER}", "--filter=object:type=blob")
-    listing = mirror.git("rev-list", "--objects", *small, commit, "--not", "--remotes").data
+    listing = mirror.git("rev-list", "--objects", *small, commit, *more).data
     names = {id: name for id, _, name in (row.partition(b" ") for row in listing.split(b"\n"))}
     request = b"".join(id + b"\n" for id, name in names.items() if name)
     blobs = mirror.git("cat-file", "--batch", stdin=request).data
@@ -135,4 +144,5 @@ def _transfer(mirror: Mirror, base: str, *args: str) -> None:
         require_readable(mirror.url, url)
         config["lfs.url"] = url
     with reaching(mirror):
-        mirror.git("lfs", *args, config=config)
+        # git-lfs reads some objects itself, and does not follow a relative alternate.
+        mirror.git.borrowing(mirror.fetched / "objects")("lfs", *args, config=config)

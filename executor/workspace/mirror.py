@@ -1,6 +1,7 @@
 """A mirror is the executor's own bare copy of a remote.
 
-Work lives there, and only it meets keys.
+Work lives there, and only it meets keys. What the remote gave lies in a second repository, whose
+objects the mirror borrows. Sandboxes are shown that one alone, so no job reads another's work.
 """
 
 import hashlib
@@ -22,6 +23,9 @@ from executor.workspace.locks import Lock, locked
 MIRROR_PATIENCE = 1800.0  # Another attempt may be making the first fetch of a large repository.
 BRANCH_PATIENCE = 30.0
 UNPACK_BELOW = 100  # Objects. Git draws the line between loose files and a pack here too.
+PUBLISHED, FETCHED, ALTERNATES = "published", "fetched.git", "objects/info/alternates"
+FETCHED_REFS = ("refs/remotes", "refs/tags", "refs/served")
+FETCH = ("fetch", "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 PACK_HEADER = struct.Struct("!4sII")
 # A bad `.gitmodules` must not cost a checkpoint. It is refused where it would be used.
 STRICT = "--strict=" + ",".join(f"gitmodules{key}=ignore" for key in ("Url", "Name", "Update"))
@@ -84,10 +88,21 @@ def index_info(entries: Mapping[str, Entry]) -> bytes:
 
 
 class Mirror:
-    def __init__(self, scope: Scope, repos: Path, url: str, env: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        repos: Path,
+        url: str,
+        env: Mapping[str, str],
+        within: Path | None = None,
+    ) -> None:
+        """`within` is the published folder of the repository whose submodule this is."""
         self.url = url
         self.root = repos / folder_name(without_credentials(repo_identity(url)))
         self.path = self.root / "mirror.git"
+        # All that a sandbox may read, the submodules' included. It holds no credential.
+        self.published = within / "modules" / self.root.name if within else self.root / PUBLISHED
+        self.fetched = self.published / FETCHED
         self.lfs_store = self.path / "lfs"
         self.modules = self.root / "modules"  # The mirrors of its submodules.
         self.scope = scope
@@ -96,12 +111,12 @@ class Mirror:
         self.git = Git(scope, self.root, {**host_environment(), **env, "GIT_DIR": str(self.path)})
 
     @property
-    def shared_paths(self) -> list[Path]:
-        """Lists all that a worktree borrows, and only ever reads. None holds a credential."""
-        return [path for path in (self.path, self.modules) if path.exists()]
+    def is_whole(self) -> bool:
+        """Says whether both repositories exist. Version 0.1.0 made only the mirror."""
+        return self.fetched.exists() and (self.path / ALTERNATES).exists()
 
     def of_submodule(self, url: str) -> "Mirror":
-        return Mirror(self.scope, self.modules, url, self.marks)
+        return Mirror(self.scope, self.modules, url, self.marks, self.published)
 
     def reserve(self, branch: str) -> AbstractContextManager[Lock]:
         """Locks a branch against this host's other attempts."""
@@ -117,6 +132,25 @@ class Mirror:
             yield replace(self.git, pass_fds=[lock.fd])
 
     def create(self, git: Git, object_format: str) -> None:
+        """Makes whichever of the two repositories is missing."""
+        if not self.fetched.exists():
+            draft = self._draft(git, object_format)
+            if self.path.exists():
+                _copy_fetched_refs(git, self.path, draft)
+            self.published.mkdir(parents=True, exist_ok=True)
+            draft.rename(self.fetched)
+        if not self.path.exists():
+            self._draft(git, object_format).rename(self.path)
+        # Relative, so that the home can be moved.
+        borrowed = os.path.relpath(self.fetched / "objects", self.path / "objects")
+        (self.path / ALTERNATES).parent.mkdir(exist_ok=True)
+        files.write_durably(self.path / ALTERNATES, f"{borrowed}\n".encode())
+
+    def take_up_fetched(self, git: Git) -> None:
+        """Gives the mirror the refs that were fetched. No object is copied."""
+        _copy_fetched_refs(git, self.fetched, self.path)
+
+    def _draft(self, git: Git, object_format: str) -> Path:
         draft = self.root / "mirror.new"
         files.remove(draft)
         git.using(GIT_DIR=draft)(
@@ -124,7 +158,7 @@ class Mirror:
         )
         with (draft / "config").open("a") as config:
             config.write(CONFIG)
-        draft.rename(self.path)
+        return draft
 
     def resolve(self, revision: str) -> str | None:
         return self.git("rev-parse", "-q", "--verify", revision, ok=(0, 1)).text or None
@@ -188,8 +222,22 @@ class Mirror:
 
     def _clear_stale_locks(self) -> None:
         """Removes git's lock files. We hold the mirror's lock, so a killed git left them."""
-        stale = [*self.path.glob("*.lock"), *self.path.glob("packed-refs.new")]
-        for fetched in ("refs/remotes", "refs/tags", "refs/served"):
-            stale += (self.path / fetched).rglob("*.lock")
-        for path in stale:
-            path.unlink()
+        for repository in (self.path, self.fetched):
+            stale = [*repository.glob("*.lock"), *repository.glob("packed-refs.new")]
+            for fetched in FETCHED_REFS:
+                stale += (repository / fetched).rglob("*.lock")
+            for path in stale:
+                path.unlink()
+
+
+def _copy_fetched_refs(git: Git, source: Path, target: Path) -> None:
+    """Makes the target's fetched refs those of the source, with any objects that it lacks."""
+    # Git adds to `shallow` only with objects that it transfers. Older work may need older entries.
+    if (source / "shallow").exists():
+        lists = filter(Path.exists, (source / "shallow", target / "shallow"))
+        ends = sorted({line for path in lists for line in path.read_bytes().splitlines(True)})
+        files.write_durably(target / "shallow", b"".join(ends))
+    refspecs = (f"+{refs}/*:{refs}/*" for refs in FETCHED_REFS)
+    git.using(GIT_DIR=target)(
+        *FETCH, "--prune", "--", str(source), *refspecs, config={"protocol.file.allow": "always"}
+    )

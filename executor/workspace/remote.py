@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 from executor.model.errors import AttemptError, ErrorKind
 from executor.workspace.git import GitError, without_credentials
-from executor.workspace.mirror import Mirror
+from executor.workspace.mirror import FETCH, Mirror
 
 BRANCHES, TRACKING, TAGS = "refs/heads/", "refs/remotes/origin/", "refs/tags/"
 SERVED = "refs/served/"  # Commits that the remote gave out by id, though no branch leads to them.
 LISTING_TIMEOUT = 120.0
 PACK_REFS_ABOVE = 100
 SHA256_LENGTH = 64
-FETCH = ("fetch", "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 
 # Git exits 128 for all of these, so only its words tell a refusal from an outage.
 REFUSALS = re.compile(
@@ -44,21 +43,25 @@ class RemoteRefs:
 def fetch(mirror: Mirror) -> RemoteRefs:
     """Brings the mirror up to date. Where it already is, this takes no lock."""
     theirs = _list_remote(mirror)
-    ours = _fetched_refs(mirror) if mirror.path.exists() else {}
+    ours = _fetched_refs(mirror) if mirror.is_whole else {}
     if not theirs.refs or ours == theirs.refs:
         return theirs
     with mirror.changing() as git:
-        if not mirror.path.exists():
+        is_new = not mirror.path.exists()
+        if not mirror.is_whole:
             is_sha256 = len(next(iter(theirs.refs.values()))) == SHA256_LENGTH
             mirror.create(git, "sha256" if is_sha256 else "sha1")
+        fetching = git.using(GIT_DIR=mirror.fetched)
         with reaching(mirror):
-            git(
+            fetching(
                 *(*FETCH, "--prune", "--update-shallow", "--", mirror.url),
                 *(f"+{BRANCHES}*:{TRACKING}*", f"+{TAGS}*:{TAGS}*"),
             )
+        mirror.take_up_fetched(git)
         # Each fetched ref is a file, which every later listing would have to open. Only a new
         # mirror is packed here, since jobs write their own refs without the lock.
-        if not ours and len(theirs.refs) > PACK_REFS_ABOVE:
+        if is_new and len(theirs.refs) > PACK_REFS_ABOVE:
+            fetching("pack-refs", "--all")
             git("pack-refs", "--all")
         return RemoteRefs(theirs.default_branch, _fetched_refs(mirror))
 
@@ -70,11 +73,13 @@ def fetch_commit(mirror: Mirror, commit: str) -> bool:
     """
     with mirror.changing() as git, reaching(mirror):
         try:
-            git(*FETCH, "--", mirror.url, f"+{commit}:{SERVED}{commit}")
+            refspec = f"+{commit}:{SERVED}{commit}"
+            git.using(GIT_DIR=mirror.fetched)(*FETCH, "--", mirror.url, refspec)
         except GitError as error:
             if NOT_SERVED.search(error.detail):
                 return False
             raise
+        mirror.take_up_fetched(git)
     return True
 
 

@@ -65,7 +65,7 @@ class Submodules:
     def _obtain(self, mirror: Mirror, commit: str) -> bool:
         if mirror.url not in self._fetched:
             self._fetched[mirror.url] = fetch(mirror)
-        return mirror.path.exists() and (mirror.has(commit) or fetch_commit(mirror, commit))
+        return mirror.is_whole and (mirror.has(commit) or fetch_commit(mirror, commit))
 
     def _last_published(self, mirror: Mirror, commit: str) -> str:
         """Returns the last commit that the remote has, since a checkpoint's gitlink may be a
@@ -78,11 +78,13 @@ class Submodules:
         mirror = worktree.mirror
         features.notice(mirror, commit)
         lfs.download(mirror, commit, base)
+        refs = self._fetched[mirror.url].refs
+        worktree.lend([commit], base, refs.values())
         worktree.fill(commit, keep)
         [tip] = list_commits(mirror, "-1", commit)
         head = tip.parents[0] if tip.message == EDITS_MESSAGE and commit != base else commit
-        worktree.hand_over(head, None, self._fetched[mirror.url].refs, self.author)
-        gitdir.fetch_from(worktree.worker_git, mirror)
+        worktree.hand_over(head, None, refs, self.author)
+        gitdir.fetch_from(worktree.worker_git, worktree.source)
 
 
 def _require_on_remote(

@@ -138,7 +138,7 @@ def job_refs(round: Round, mirror: StoredMirror) -> None:
 
 def objects(round: Round, mirror: StoredMirror) -> None:
     """Repacks the mirror, and drops its unreachable objects daily or in a thorough round."""
-    what, before = f"unreachable objects in {mirror.root.name}", disk_use(mirror.objects)
+    what, before = f"unreachable objects in {mirror.root.name}", _object_bytes(mirror)
     if round.dry_run:
         if why := _why_in_use(round, mirror):
             round.keep(what, why)
@@ -150,7 +150,7 @@ def objects(round: Round, mirror: StoredMirror) -> None:
     mirror.repack()
     if (round.thorough or age(mirror.pruned_stamp) > DAY) and (why := _prune(round, mirror)):
         round.keep(what, why)
-    if (freed := before - disk_use(mirror.objects)) > 0:
+    if (freed := before - _object_bytes(mirror)) > 0:
         round.count("mirrors repacked", 1, freed)
 
 
@@ -264,6 +264,10 @@ def _discard_in(round: Round, mirror: StoredMirror, works: Container[str]) -> No
                 round.remove("worktrees", _detach(root))
     if not _delete_refs(round, mirror, [r for r, w in mirror.job_refs().items() if w in works]):
         raise BlockingIOError(f"{mirror.path} is being fetched into; discard again afterwards")
+
+
+def _object_bytes(mirror: StoredMirror) -> int:
+    return sum(map(disk_use, mirror.object_folders))
 
 
 def _delete_refs(round: Round, mirror: StoredMirror, refs: list[str]) -> bool:

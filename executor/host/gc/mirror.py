@@ -13,9 +13,11 @@ from pathlib import Path
 from executor.process import files
 from executor.workspace.git import bare_environment
 from executor.workspace.locks import Lock
+from executor.workspace.mirror import FETCHED, PUBLISHED
 from executor.workspace.remote import TRACKING
 
 ABANDONED_AFTER = 86400.0
+REPACK = ("repack", "-q", "-d", "-n", "--no-write-bitmap-index")
 
 
 @contextmanager
@@ -37,9 +39,13 @@ class StoredMirror:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.path = root / "mirror.git"
-        self.objects = self.path / "objects"
+        self.fetched = root / PUBLISHED / FETCHED
         self.worktrees = root / "worktrees"
         self.pruned_stamp = root / "pruned"
+
+    @property
+    def object_folders(self) -> list[Path]:
+        return [path / "objects" for path in (self.path, self.fetched) if path.exists()]
 
     def job_refs(self) -> dict[str, str]:
         """Returns the refs that hold jobs' work, each with the name of that work."""
@@ -62,11 +68,19 @@ class StoredMirror:
 
         It drops no object, so attempts may go on meanwhile.
         """
-        self._git("repack", "-q", "-d", "-n", "--geometric=2", "--no-write-bitmap-index")
+        if self.fetched.exists():
+            self._git(*REPACK, "--geometric=2", GIT_DIR=self.fetched)
+        self._git(*REPACK, "-l")
+        # Before 2.41, git would merge in the borrowed packs too. So it is shown only the mirror's.
+        view = self.root / "own-objects"
+        view.mkdir(exist_ok=True)
+        with suppress(FileExistsError):
+            (view / "pack").symlink_to(f"../{self.path.name}/objects/pack")
+        self._git(*REPACK, "--geometric=2", GIT_OBJECT_DIRECTORY=view)
 
     def remove_abandoned_packs(self) -> None:
         """Removes the half-written packs that a killed git left."""
-        for path in (self.objects / "pack").glob("*tmp[-_]*"):
+        for path in (p for folder in self.object_folders for p in folder.glob("pack/*tmp[-_]*")):
             with suppress(FileNotFoundError):
                 if path.stat().st_mtime < time.time() - ABANDONED_AFTER:
                     path.unlink()
@@ -104,19 +118,30 @@ class StoredMirror:
             if not self._is_reachable(marker.read_text()):
                 marker.unlink()  # Its next user then starts from an empty index.
                 files.sync(marker.parent)
-        self._git("repack", "-q", "-a", "-d", "-n", "--no-write-bitmap-index", holding=lock)
-        self._git("pack-refs", "--all", holding=lock)
-        self._git("prune", "--expire=now", holding=lock)
+        if self.fetched.exists():
+            # Work may build on a commit that was since pushed away. The mirror takes that over.
+            tips = self._git("for-each-ref", "--format=^%(objectname)", GIT_DIR=self.fetched)
+            pack = ("pack-objects", "-q", "--all", "--non-empty", f"{self.path}/objects/pack/pack")
+            self._git(*pack, stdin="".join(f"{tip}\n" for tip in tips.split()), holding=lock)
+        for repository in filter(Path.exists, (self.fetched, self.path)):
+            for command in (
+                (*REPACK, "-a", "-l"),
+                ("pack-refs", "--all"),
+                ("prune", "--expire=now"),
+            ):
+                self._git(*command, holding=lock, GIT_DIR=repository)
         if not self.job_refs():
             # With no job's work to keep, these hold only what can be fetched again.
             files.remove(self.path / "lfs")
             files.remove(self.root / "modules")
+            files.remove(self.root / PUBLISHED / "modules")
         self.pruned_stamp.touch()
 
     def _clear_packed_refs_drafts(self) -> None:
         """Removes what a killed git left of `packed-refs`. The mirror's lock must be held."""
         for name in ("packed-refs.lock", "packed-refs.new"):
-            (self.path / name).unlink(missing_ok=True)
+            for repository in (self.path, self.fetched):
+                (repository / name).unlink(missing_ok=True)
 
     def _is_reachable(self, commit: str) -> bool:
         try:
@@ -124,14 +149,14 @@ class StoredMirror:
         except ChildProcessError:
             return False
 
-    def _git(self, *args: str, stdin: str = "", holding: Lock | None = None) -> str:
+    def _git(self, *args: str, stdin: str = "", holding: Lock | None = None, **env: Path) -> str:
         """Runs git in the mirror, and returns its output.
 
         It runs in our process group, to be killed with us. If it outlives us, it keeps the lock.
         """
         done = subprocess.run(
             ["git", *args],
-            env=bare_environment() | {"GIT_DIR": str(self.path)},
+            env=bare_environment() | {k: str(v) for k, v in {"GIT_DIR": self.path, **env}.items()},
             cwd=self.root,
             input=stdin.encode(),
             capture_output=True,

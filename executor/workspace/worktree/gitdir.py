@@ -1,4 +1,4 @@
-"""This module writes a git directory that borrows the mirror's objects and shares nothing else.
+"""This module writes a git directory that borrows objects and shares nothing else.
 
 It also removes what a worker can leave in its tree to stall git, or to lead it somewhere else.
 """
@@ -8,31 +8,39 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from executor.process import files
 from executor.workspace import lfs
 from executor.workspace.commits import Author
-from executor.workspace.mirror import Mirror
 from executor.workspace.remote import SHA256_LENGTH, TRACKING
 
 
-def create(path: Path, mirror: Mirror, head: str) -> None:
+class Source(NamedTuple):
+    """Says where a git directory gets its objects."""
+
+    repository: Path
+    objects: list[Path]  # Those of the repository, and any more.
+    shallow: Path  # Lists the commits whose parents are missing, if any are.
+
+
+def create(path: Path, source: Source, head: str) -> None:
     """Makes an empty repository with HEAD detached at `head`, in place of whatever was there."""
     files.remove(path)
     for folder in ("objects/info", "refs/heads", "info"):
         (path / folder).mkdir(parents=True)
     _write(path / "HEAD", f"{head}\n")
-    borrow(path, mirror, head)
+    borrow(path, source, head)
 
 
-def borrow(path: Path, mirror: Mirror, head: str) -> None:
-    """Points a git directory at the mirror's objects, and writes its configuration."""
+def borrow(path: Path, source: Source, head: str) -> None:
+    """Points a git directory at its objects, and writes its configuration."""
     # Absolute, since `git rm` and `git mv` move a submodule's git directory.
-    objects = _quoted(str(mirror.path / "objects"))
-    _write(path / "objects/info/alternates", f"{objects}\n")
-    _write(path / "config", _config(head, mirror))
-    if (mirror.path / "shallow").exists():
-        shutil.copyfile(mirror.path / "shallow", path / "shallow")
+    folders = (f"{_quoted(str(folder))}\n" for folder in source.objects)
+    _write(path / "objects/info/alternates", "".join(folders))
+    _write(path / "config", _config(head, source))
+    if source.shallow.exists():
+        shutil.copyfile(source.shallow, path / "shallow")
 
 
 def furnish(
@@ -54,9 +62,9 @@ def register(path: Path, name: str, url: str) -> None:
     _configure(path, f"[submodule {_quoted(name)}]\n\tactive = true\n\turl = {_quoted(url)}\n")
 
 
-def fetch_from(path: Path, mirror: Mirror) -> None:
-    """Makes the mirror the origin, so that `git fetch` in a submodule needs no credentials."""
-    urls = f"\turl = {_quoted(str(mirror.path))}\n\tpushurl = {os.devnull}\n"
+def fetch_from(path: Path, source: Source) -> None:
+    """Makes the source the origin, so that `git fetch` in a submodule needs no credentials."""
+    urls = f"\turl = {_quoted(str(source.repository))}\n\tpushurl = {os.devnull}\n"
     _configure(path, f'[remote "origin"]\n{urls}\tfetch = +{TRACKING}*:{TRACKING}*\n')
 
 
@@ -65,14 +73,14 @@ def exclude(path: Path, patterns: list[str]) -> None:
 
 
 @contextmanager
-def disarmed(path: Path, head: str, mirror: Mirror) -> Iterator[None]:
+def disarmed(path: Path, head: str, source: Source) -> Iterator[None]:
     """Hides the configuration that a worker may have written, while our git reads its directory."""
     config, hidden = path / "config", path / "config.hidden"
     for name in (hidden.name, "config.worktree", "commondir"):
         files.remove(path / name)
     with suppress(FileNotFoundError):
         config.rename(hidden)
-    _write(config, _config(head, mirror))
+    _write(config, _config(head, source))
     try:
         yield
     finally:
@@ -86,7 +94,7 @@ def _configure(path: Path, text: str) -> None:
         config.write(os.fsencode(text))
 
 
-def _config(commit: str, mirror: Mirror) -> str:
+def _config(commit: str, source: Source) -> str:
     """Returns a git directory's configuration.
 
     The length of a commit's id tells its hash function.
@@ -96,7 +104,7 @@ def _config(commit: str, mirror: Mirror) -> str:
         f"[core]\n\trepositoryFormatVersion = {int(sha256)}\n\tbare = false\n"
         + ("[extensions]\n\tobjectFormat = sha256\n" if sha256 else "")
         + "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
-        + lfs.filter_config(mirror)
+        + lfs.filter_config(source.repository)
     )
 
 

@@ -62,10 +62,10 @@ def _head_if_unedited(worktree: Worktree, folder: Path) -> str | None:
     theirs, scratch = _git_dir_of(worktree, folder), worktree.own_git / "staging/nested"
     if not theirs:
         return None
-    gitdir.create(scratch, worktree.mirror, worktree.commit)
+    gitdir.create(scratch, worktree.source, worktree.commit)
     git = worktree.git.using(GIT_DIR=scratch, GIT_WORK_TREE=folder).borrowing(theirs / "objects")
     try:
-        with gitdir.disarmed(theirs, worktree.commit, worktree.mirror):
+        with gitdir.disarmed(theirs, worktree.commit, worktree.source):
             head = git.using(GIT_DIR=theirs)("rev-parse", "HEAD", timeout=READ_TIMEOUT).text
         git("read-tree", head, timeout=READ_TIMEOUT)
         return None if git("ls-files", "-m", "-o", "--exclude-standard").data else head

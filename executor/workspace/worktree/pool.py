@@ -19,6 +19,7 @@ from executor.sandbox.plan import plan_git
 from executor.workspace.checkpoints import Checkpoint, Checkpoints
 from executor.workspace.locks import Lock
 from executor.workspace.mirror import Mirror
+from executor.workspace.worktree.loan import Loan
 from executor.workspace.worktree.snapshot import Snapshot, take_snapshot
 from executor.workspace.worktree.tree import Worktree
 
@@ -102,10 +103,14 @@ class Pool:
         return next(filter(None, (self._try(root, owner) for root in roots)))
 
     def _worktree(self, root: Path) -> Worktree:
-        def sandbox(git_dir: Path) -> Sandbox:
-            return plan_git(root / "tree", git_dir, self._mirror.shared_paths)
+        mirror, loan = self._mirror, Loan(root / "loan")
 
-        return Worktree(root, self._mirror, sandbox if root.name.startswith(SANDBOXED) else None)
+        def sandbox(git_dir: Path) -> Sandbox:
+            # Work that version 0.1.0 left unsaved has no loan, and builds on the mirror's objects.
+            own = [loan.folder] if loan.folder.exists() else [mirror.path, mirror.modules]
+            return plan_git(root / "tree", git_dir, [mirror.published, *own])
+
+        return Worktree(root, mirror, sandbox if root.name.startswith(SANDBOXED) else None, loan)
 
     def _try(self, root: Path, owner: Owner) -> LockedWorktree | None:
         if not (lock := _try_lock(root)):

@@ -122,8 +122,8 @@ def _send(worktree: Worktree, git: Git, *objects: str) -> None:
 
 
 def _with_workers_objects(worktree: Worktree) -> Git:
-    """Returns a git that reads the mirror's objects first, so the worker's cannot shadow them."""
-    return worktree.git.borrowing(worktree.mirror.path / "objects", worktree.worker_git / "objects")
+    """Returns a git that reads borrowed objects first, so the worker's cannot shadow them."""
+    return worktree.git.borrowing(*worktree.source.objects, worktree.worker_git / "objects")
 
 
 def _can_read(worktree: Worktree, head: str) -> bool:

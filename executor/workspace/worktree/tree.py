@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -21,11 +21,13 @@ from executor.process import files
 from executor.sandbox.bwrap import Sandbox
 from executor.workspace.commits import Author
 from executor.workspace.git import Git, GitError, bare_environment, without_credentials
+from executor.workspace.gitmodules import GITLINK
 from executor.workspace.merging import Merge
 from executor.workspace.mirror import Entry, Mirror, folder_name, index_info
 from executor.workspace.worktree import gitdir
 from executor.workspace.worktree.gitdir import is_storable
 from executor.workspace.worktree.keep import Keep
+from executor.workspace.worktree.loan import Loan
 
 # Templates, such as `.env.example`, hold no secrets and are work like any other file.
 ENV_FILE = re.compile(
@@ -47,10 +49,12 @@ class Worktree:
         root: Path,
         mirror: Mirror,
         sandbox: Callable[[Path], Sandbox] | None,  # Given the git directory to be written.
+        loan: Loan,
         tree: Path | None = None,
     ) -> None:
         self.root = root
         self.mirror = mirror
+        self.loan = loan
         self.tree = tree or root / "tree"
         self.own_git = root / "git"
         self.worker_git = self.tree / ".git"
@@ -70,6 +74,28 @@ class Worktree:
         ).using(GIT_DIR=self.own_git, GIT_WORK_TREE=self.tree)
 
     @property
+    def is_sandboxed(self) -> bool:
+        return self._sandbox is not None
+
+    @property
+    def source(self) -> gitdir.Source:
+        """Says where the worktree gets its objects.
+
+        A sandboxed one has a loan, unless it is as version 0.1.0 left it, with work to be rescued.
+        """
+        mirror, has_loan = self.mirror, self.loan.folder.exists()
+        own = self.loan.objects if has_loan else mirror.path / "objects"
+        objects = [folder for folder in (mirror.fetched / "objects", own) if folder.exists()]
+        repository = mirror.fetched if has_loan else mirror.path
+        return gitdir.Source(repository, objects, mirror.path / "shallow")
+
+    def lend(self, commits: Collection[str], base: str, published: Collection[str] = ()) -> None:
+        """Lets a sandboxed worktree read these commits, and the large files of its base."""
+        if self.is_sandboxed:
+            self.loan.add(self.mirror, commits, published or [base])
+            self.loan.add_large_files(self.mirror, {*commits, base})
+
+    @property
     def commit(self) -> str:
         """Returns the commit that was last checked out."""
         return self._marker.read_text()
@@ -80,9 +106,8 @@ class Worktree:
         found = {}
         for record in self._modules.glob("*/module"):
             path, url = map(os.fsdecode, msgspec.msgpack.decode(record.read_bytes()))
-            module = Worktree(
-                record.parent, self.mirror.of_submodule(url), self._sandbox, self.tree / path
-            )
+            mirror = self.mirror.of_submodule(url)
+            module = Worktree(record.parent, mirror, self._sandbox, self.loan, self.tree / path)
             if module._marker.exists() and self.has_folder(path) and os.listdir(module.tree):
                 found[path] = module
         return found
@@ -92,7 +117,7 @@ class Worktree:
         root.mkdir(parents=True)
         record = [os.fsencode(path), os.fsencode(without_credentials(mirror.url))]
         files.write_durably(root / "module", msgspec.msgpack.encode(record))
-        return Worktree(root, mirror, self._sandbox, self.tree / path)
+        return Worktree(root, mirror, self._sandbox, self.loan, self.tree / path)
 
     def has_folder(self, name: str) -> bool:
         """Says whether a folder lies inside the tree, and is reached through no link."""
@@ -114,7 +139,7 @@ class Worktree:
         last wrote it, even one that would hash the same. Submodules are left empty.
         """
         if not self._can_update_to(commit):
-            gitdir.create(self.own_git, self.mirror, commit)
+            gitdir.create(self.own_git, self.source, commit)
         self._marker.unlink(missing_ok=True)
         self._merging.unlink(missing_ok=True)
         self.reclaim()
@@ -129,14 +154,14 @@ class Worktree:
 
     def fill(self, commit: str, keep: list[str]) -> None:
         """Checks out a submodule, in the folder that its parent has just cleared."""
-        gitdir.create(self.own_git, self.mirror, commit)
+        gitdir.create(self.own_git, self.source, commit)
         self._write_files(commit, keep)
         self._marker.write_text(commit)
 
     def _write_files(self, commit: str, keep: list[str]) -> None:
         gitdir.exclude(self.own_git, keep)
         # The home may have moved, or the host gained git-lfs.
-        gitdir.borrow(self.own_git, self.mirror, commit)
+        gitdir.borrow(self.own_git, self.source, commit)
         self.git("read-tree", "--reset", "-u", commit, config={"checkout.workers": "0"})
         files.remove(self.own_git / "lfs")
 
@@ -144,7 +169,7 @@ class Worktree:
         self, head: str, branch: str | None, refs: Mapping[str, str], author: Author
     ) -> None:
         """Gives the tree a fresh `.git` at `head`. What differs from it shows as uncommitted."""
-        gitdir.create(self.worker_git, self.mirror, head)
+        gitdir.create(self.worker_git, self.source, head)
         gitdir.furnish(self.worker_git, head, branch, refs, author)
         shutil.copyfile(self.own_git / "info/exclude", self.worker_git / "info/exclude")
         shutil.copy2(self.index, self.worker_git / "index")
@@ -170,6 +195,9 @@ class Worktree:
     def enter(self, merge: Merge) -> None:
         """Makes the worker's `.git` look as if git had stopped in this merge, whose tree is out."""
         self._merging.touch()
+        if self.is_sandboxed:  # Git may have made a common ancestor's files for this merge alone.
+            blobs = [stage.split()[1] for stage in merge.stages if not stage.startswith(GITLINK)]
+            self.loan.add(self.mirror, [merge.theirs, *blobs], [self.commit])
         git = self.git.using(GIT_DIR=self.worker_git)
         shutil.copy2(self.index, self.worker_git / "index")
         merged = [f"0 {'0' * len(merge.tree)}\t{path}" for path in merge.conflicts]
@@ -306,7 +334,7 @@ class Worktree:
             return None
         files.open_up(self.worker_git, self.worker_git.lstat())
         try:
-            with gitdir.disarmed(self.worker_git, self.commit, self.mirror):
+            with gitdir.disarmed(self.worker_git, self.commit, self.source):
                 return self.git.using(GIT_DIR=self.worker_git)(*args, timeout=READ_TIMEOUT).text
         except GitError:
             return None
