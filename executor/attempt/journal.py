@@ -14,6 +14,7 @@ from executor.attempt.link import Link
 from executor.attempt.protocol import Finished, Progress
 from executor.attempt.record import Record
 from executor.config.home import Home
+from executor.config.network import explain_refusals
 from executor.model.ending import Asleep, Done, Ending, NotPushed, Published
 from executor.model.errors import AttemptError, ErrorKind, bounded
 from executor.model.evidence import (
@@ -37,6 +38,7 @@ from executor.secrets.redactor import Redactor
 MOST_PATHS = 200
 AGENT_TOTALS = ("cost_usd", "input_tokens", "output_tokens", "turns", "tool_calls", "denials")
 PROGRAM_FAILURES = (ErrorKind.WORKER_FAILED, ErrorKind.SETUP_FAILED, ErrorKind.CHECK_FAILED)
+STOPS = (ErrorKind.CANCELLED, ErrorKind.SHUTDOWN, ErrorKind.LEASE_LOST, ErrorKind.SANDBOX_FAILED)
 
 
 class Facts(TypedDict, total=False):
@@ -178,6 +180,12 @@ class Journal:
         if outcome.error_kind in PROGRAM_FAILURES and (breach := cgroup.breach()):
             outcome.error_kind = ErrorKind.OVER_LIMIT
             outcome.error_message = bounded(f"{breach} {outcome.error_message}")
+
+    def explain_refusals(self) -> None:
+        """Adds what the gateway refused to the cause of a failure that may follow from it."""
+        outcome, refused = self._outcome, self._evidence.network.refused
+        if refused and outcome.error_kind and outcome.error_kind not in STOPS:
+            outcome.error_message = bounded(f"{outcome.error_message} {explain_refusals(refused)}")
 
     def save(self) -> None:
         """Writes the record to disk, with no secret in it."""

@@ -1,35 +1,33 @@
 """This module gathers what one of a job's programs may reach, and makes its gateway."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from urllib.parse import parse_qsl, urlsplit
 
 from executor.attempt.attempt import Attempt
+from executor.attempt.programs import Program
 from executor.config.network import HostPattern, NetworkUse
 from executor.gateway.handle import Gateway
 from executor.gateway.listeners import LOOPBACK
+from executor.gateway.mirrors import mirrors_in_variables, mirrors_of_user
+from executor.gateway.registries import REGISTRIES
 from executor.gateway.rules import Reach, Rules, Target
-from executor.gateway.service import Service
 from executor.process import environment
 from executor.sandbox.plan import Network, Place, Role
 
 
 def open_gateway(
-    attempt: Attempt,
-    place: Place,
-    role: Role,
-    network: Network | None,
-    reaches: Iterable[str],
-    service: Service | None,
+    attempt: Attempt, place: Place, program: Program, network: Network | None
 ) -> Gateway:
     """Makes the gateway for a program. `network` is None where it has no sandbox."""
-    on_refused = partial(_note_refusal, attempt)
+    rules = None
     if network and network.use is not NetworkUse.HOST:
-        urls = [*reaches, *_agent_urls(attempt, role)]
-        return Gateway(attempt.scope, _rules(attempt, place, network, urls), service, on_refused)
-    gateway = Gateway(attempt.scope, None, service, on_refused)
-    if network and environment.proxy_has_login():
+        urls = [*program.reaches, *_agent_urls(attempt, program.role)]
+        rules = _rules(attempt, place, network, urls)
+    gateway = Gateway(attempt.scope, rules, program.service, partial(_refused, attempt, program))
+    if network and not rules and environment.proxy_has_login():
         gateway.stand_in_for_proxy()
     return gateway
 
@@ -37,6 +35,12 @@ def open_gateway(
 def _rules(attempt: Attempt, place: Place, network: Network, urls: list[str]) -> Rules:
     named = [*map(HostPattern.parse, network.allow_hosts), *_patterns(urls)]
     listed: list[HostPattern] = []
+    if network.use is not NetworkUse.NONE:
+        named += _patterns(_users_mirrors())
+        listed += REGISTRIES
+        # Whoever holds a token to submit must not open the host's own ports by naming them.
+        jobs_own = named if _is_operators(attempt) else listed
+        jobs_own += _patterns(mirrors_in_variables(attempt.job.env))
     forwarded = [Target(host, port) for port in network.ports for host in (LOOPBACK, "localhost")]
     abstract_sockets = []
     if database := _database(attempt, place):
@@ -51,6 +55,15 @@ def _rules(attempt: Attempt, place: Place, network: Network, urls: list[str]) ->
         forwarded=forwarded,
         abstract_sockets=abstract_sockets,
     )
+
+
+@cache
+def _users_mirrors() -> list[str]:
+    return mirrors_of_user(os.environ)
+
+
+def _is_operators(attempt: Attempt) -> bool:
+    return not attempt.settings.queue
 
 
 def _patterns(urls: Iterable[str]) -> list[HostPattern]:
@@ -77,7 +90,8 @@ def _agent_urls(attempt: Attempt, role: Role) -> Iterator[str]:
         yield from re.findall(r"https?://[^\s\"']+", " ".join([*agent.argv, *agent.env.values()]))
 
 
-def _note_refusal(attempt: Attempt, target: str) -> None:
+def _refused(attempt: Attempt, program: Program, target: str) -> None:
+    program.on_refused(target)
     # A name can be made of anything that the program knows.
     if attempt.journal.saw_refusal(target := attempt.secrets.redact(target)):
         attempt.log.note(f"the sandbox may not reach {target}")

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,6 +46,7 @@ class Program:
     visible: Sequence[Path] = ()  # Of the host, which it reads.
     read_only: Sequence[Path] = ()  # In the attempt's scratch folder.
     reaches: Sequence[str] = ()  # URLs that the operator has named for it. They may be private.
+    on_refused: Callable[[str], object] = lambda target: None  # Told what it may not reach.
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Ended:
     exit_code: int | None
     timed_out: bool
     output_tail: str
+    refused: Sequence[str] = ()  # What the gateway did not let it reach.
 
     @property
     def ok(self) -> bool:
@@ -118,11 +120,14 @@ def run_shell(
     heading, tail = heading or role.name.lower(), Tail(OUTPUT_TAIL)
     attempt.log.note(f"{heading}: {script}")
     argv, output = ["/bin/sh", "-c", script], attempt.log.stream(tail)
-    program = Program(role=role, code=code, argv=argv, stdin=NO_INPUT, stdout=output)
+    refused: list[str] = []
+    program = Program(
+        role=role, code=code, argv=argv, stdin=NO_INPUT, stdout=output, on_refused=refused.append
+    )
     with running(attempt, place, program) as child:
         child.wait(min(until, now() + (timeout or NEVER)))
     attempt.scope.raise_if_interrupted()
-    ended = Ended(child.exit_code, child.timed_out, str(tail))
+    ended = Ended(child.exit_code, child.timed_out, str(tail), refused)
     if not ended.ok:
         attempt.log.note(f"{heading} {ended}")
     return ended
@@ -165,8 +170,7 @@ def _gateway(attempt: Attempt, place: Place, program: Program, plan: Plan) -> "G
     # The supervisor has loaded this, but only if a job could need it.
     from executor.attempt.network import open_gateway
 
-    role, reaches = program.role, program.reaches
-    return open_gateway(attempt, place, role, plan.network, reaches, program.service)
+    return open_gateway(attempt, place, program, plan.network)
 
 
 def _start(

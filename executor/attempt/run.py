@@ -39,6 +39,7 @@ def _closing_steps(attempt: Attempt) -> Iterator[Callable[[], object]]:
     resources, outcome = attempt.resources, attempt.journal.outcome
     yield partial(sweep_own_helpers, attempt)
     yield partial(attempt.journal.account, attempt.cgroup)
+    yield attempt.journal.explain_refusals
     yield from (each.checkpoint for each in resources)
     yield from (partial(each.share, outcome) for each in resources)
     yield from (partial(each.attach_patch, outcome) for each in resources)

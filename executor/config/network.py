@@ -1,11 +1,16 @@
 """This module defines the settings that say what a sandboxed program may reach."""
 
 import re
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated, NamedTuple
 
+from executor.model.errors import some_of
 from executor.model.fields import Rule, integer, line, shown
 
+WEB_PORTS = (80, 443)
+MOST_EXPLAINED = 10
+_LOOPBACK = re.compile(r"(.*\.)?localhost|127\.0\.0\.1")
 _LABEL = r"[a-z0-9_][a-z0-9_-]{0,62}"
 HOST_NAME = rf"(?=.{{1,253}}(?::|\Z)){_LABEL}(?:\.{_LABEL})*"
 _PATTERN = rf"(?:\[([0-9a-f.]*:[0-9a-f:.]+)]|((?:\*\.)?{HOST_NAME}))(?::([0-9]{{1,5}}))?"
@@ -33,6 +38,23 @@ class HostPattern(NamedTuple):
                 f"not {shown(text)}"
             )
         return cls(found[1] or found[2], int(found[3]) if found[3] else None)
+
+
+def explain_refusals(refused: Sequence[str]) -> str:
+    """Names refused targets, each "name:port", with the settings that would allow them."""
+    lists: dict[str, list[str]] = {}
+    for target in refused[:MOST_EXPLAINED]:
+        host, _, port = target.rpartition(":")
+        if _LOOPBACK.fullmatch(host):
+            lists.setdefault("forward_ports", []).append(port)
+        else:
+            entry = host if port in map(str, WEB_PORTS) else target
+            lists.setdefault("allow_hosts", []).append(f'"{entry}"')
+    lines = (f"`{name} = [{', '.join(dict.fromkeys(each))}]`" for name, each in lists.items())
+    return (
+        f"The sandbox was not allowed to reach {some_of(list(refused), MOST_EXPLAINED)}. "
+        f"If the job needs that, add {' and '.join(lines)} to the settings."
+    )
 
 
 def _host(value: object) -> str:

@@ -25,6 +25,7 @@ from executor.process.clock import NEVER, now
 from executor.process.fork import enter_child
 from executor.process.messages import channel_for
 from executor.process.scope import KILL_PATIENCE, Scope
+from executor.sandbox.child import MOST_SOCKETS
 
 
 class Gateway:
@@ -111,6 +112,11 @@ class Gateway:
     def _plan_own_network(self, rules: Rules) -> None:
         port = self._service.port if self._service else None
         self._planned = listeners.lay_out(rules, self._duties.names, port)
+        if len(self.socket_kinds) > MOST_SOCKETS:
+            message = (
+                f"The settings forward too many ports: a sandbox has {MOST_SOCKETS} listeners."
+            )
+            raise AttemptError(ErrorKind.SANDBOX_FAILED, message)
         local = listeners.local_names(rules)
         self.files = listeners.resolver_files(local)
         exempt = [*listeners.OWN_NAMES, *(name for names in local.values() for name in names)]

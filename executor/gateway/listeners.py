@@ -68,12 +68,15 @@ def lay_out(rules: Rules, names: Names, service_port: int | None) -> list[Listen
         *(Listener(Purpose.ABSTRACT, name) for name in rules.abstract_sockets),
     ]
     for target in rules.exact_targets:
-        if target.is_loopback and not (target.address and target.address.is_loopback):
+        if address := target.address:
+            host = LOOPBACK if address.is_unspecified else target.host
+        elif target.is_loopback:
             host = LOOPBACK
+        elif target.port not in PORTS_FOR_ANY_NAME:
+            host = names.address_of(target.host)
         else:
-            host = target.host if target.address else names.address_of(target.host)
-        if target.address or target.is_loopback or target.port not in PORTS_FOR_ANY_NAME:
-            listeners.append(Listener(Purpose.FORWARD, host, target.port, target))
+            continue
+        listeners.append(Listener(Purpose.FORWARD, host, target.port, target))
     first: dict[object, Listener] = {}
     for each in listeners:
         first.setdefault((each.kind, each.host, each.port), each)

@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 
 import h11
 
+from executor.config.network import explain_refusals
 from executor.gateway.http import IDLE_TIMEOUT, Peer, end_to_end
 from executor.gateway.relay import relay
-from executor.gateway.rules import Target, lines_that_allow
+from executor.gateway.rules import Target
 from executor.gateway.upstream import Forbidden, Route
 from executor.process.clock import now
 
@@ -42,8 +43,7 @@ def serve_proxy(
                 break
             client.state.start_next_cycle()
     except Forbidden as error:
-        line = lines_that_allow([str(error.target)])[0]
-        _refuse(client, 403, f"The sandbox may not reach {error.target}. It needs: {line}")
+        _refuse(client, 403, explain_refusals([str(error.target)]))
     except (h11.ProtocolError, ValueError):
         _refuse(client, 400, "The sandbox's proxy cannot pass on this request.")
     except OSError as error:

@@ -5,18 +5,18 @@ that reach, so a public name cannot lead into the host or the network around it.
 """
 
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from executor.config.network import HOST_NAME, HostPattern
+from executor.config.network import HOST_NAME, WEB_PORTS, HostPattern
 
 Address = IPv4Address | IPv6Address
 
-WEB_PORTS = (80, 443)
+MOST_LISTED_PORTS = 20
 DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ssh": 22, "git": 9418}
 # A cloud's own services, at addresses that are not link-local.
 CLOUD_SERVICES = frozenset(map(ip_address, ("168.63.129.16", "100.100.100.200", "fd00:ec2::254")))
@@ -63,6 +63,8 @@ class Target(NamedTuple):
     @property
     def address(self) -> Address | None:
         """Returns the host as an address, if it is written as one."""
+        if not (self.host[-1:].isdigit() or ":" in self.host):
+            return None
         try:
             return ip_address(self.host)
         except ValueError:
@@ -102,14 +104,17 @@ class Rules:
 
     @property
     def exact_targets(self) -> list[Target]:
-        """Returns each host and port that the rules spell out, for which a listener can wait."""
+        """Returns each host and port that the operator or the job has spelt out."""
+        # A submitter's addresses are left to the proxy: not every one can be bound.
+        by_name = (Target(host, port) for host, port in self.listed if port)
+        listed = [target for target in by_name if not (target.address or target.is_loopback)]
         spelt = (
             Target(pattern.host, port)
-            for pattern in (*self.named, *self.listed)
+            for pattern in self.named
             if not pattern.host.startswith("*")
             for port in ([pattern.port] if pattern.port else WEB_PORTS)
         )
-        return list(dict.fromkeys([*self.forwarded, *spelt]))
+        return list(dict.fromkeys([*self.forwarded, *spelt, *listed[:MOST_LISTED_PORTS]]))
 
 
 def reach_needed(address: Address, own: Container[Address] = ()) -> Reach:
@@ -122,20 +127,6 @@ def reach_needed(address: Address, own: Container[Address] = ()) -> Reach:
         return Reach.ANYWHERE
     is_routed = address in GLOBAL_UNICAST if address.version == 6 else address not in IETF_PROTOCOLS
     return Reach.PUBLIC if is_routed and address.is_global else Reach.PRIVATE
-
-
-def lines_that_allow(refused: Iterable[str]) -> list[str]:
-    """Returns the lines of the settings that would allow these targets, given as "name:port"."""
-    hosts: list[str] = []
-    ports: list[str] = []
-    for text in refused:
-        host, _, port = text.rpartition(":")
-        if Target(host.strip("[]"), int(port)).is_loopback:
-            ports.append(port)
-        else:
-            hosts.append(f'"{host if int(port) in WEB_PORTS else text}"')
-    lists = {"allow_hosts": hosts, "forward_ports": ports}
-    return [f"{name} = [{', '.join(dict.fromkeys(each))}]" for name, each in lists.items() if each]
 
 
 def _matches(pattern: HostPattern, target: Target) -> bool:

@@ -13,6 +13,7 @@ from executor.config.home import Home
 from executor.config.kinds import forge_at
 from executor.config.settings import RepoSettings, SandboxUse, Settings
 from executor.forge import open_forge
+from executor.gateway.trial import sandbox_fault
 from executor.host.readiness import disk_fault, git_fault
 from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.process.clock import now
@@ -20,7 +21,6 @@ from executor.process.scope import Scope
 from executor.process.sweep import sweep
 from executor.queue import open_queue
 from executor.queue.protocol import QueueError
-from executor.sandbox.bwrap import sandbox_fault
 from executor.secrets.known import read_secrets
 from executor.secrets.redactor import Redactor
 from executor.workspace.git import git_credentials
@@ -70,7 +70,7 @@ def examine(settings: Settings, expected_agents: Collection[str] = ()) -> Iterat
     if settings.sandbox is SandboxUse.OFF:
         yield Finding("sandbox", Health.NOTE, "off: agents run with this user's full rights")
     else:
-        yield _finding("sandbox", sandbox_fault(), "bubblewrap works")
+        yield _finding("sandbox", sandbox_fault(settings), "bubblewrap works")
     wanted = {*expected_agents, *settings.agents, *(repo.agent for repo in settings.repos.values())}
     for name in dict.fromkeys([*settings.all_agents, *filter(None, wanted)]):
         yield _agent(name, settings, name in wanted)

@@ -26,6 +26,7 @@ OLDEST_GIT = (2, 38)
 RECHECK_FAULTS = 10.0
 NAMESPACE_SYSCTLS = (
     "user/max_user_namespaces",
+    "user/max_net_namespaces",
     "kernel/unprivileged_userns_clone",
     "kernel/apparmor_restrict_unprivileged_userns",
 )
@@ -90,10 +91,10 @@ class Preflight:
     def _try(self, need: str) -> Blocker | None:
         if need == "git":
             return Blocker(BlockerKind.GIT, fault, need) if (fault := git_fault()) else None
-        from executor.sandbox.bwrap import sandbox_fault
+        from executor.gateway.trial import sandbox_fault
 
         self._tried_with, use = sandbox_conditions(), self._settings.sandbox
-        if use is SandboxUse.OFF or not (fault := sandbox_fault()):
+        if use is SandboxUse.OFF or not (fault := sandbox_fault(self._settings)):
             return None
         return Blocker(BlockerKind.SANDBOX, fault, None if use is SandboxUse.ALL else need)
 

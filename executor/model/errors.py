@@ -271,7 +271,7 @@ class ErrorKind(OpenEnum):
 
     SANDBOX_FAILED = (
         "sandbox_failed", Fault.HOST, Next.HAND_BACK,
-        "The sandbox could not start, so nothing was run.")
+        "The sandbox could not start, or its gateway died.")
     DATABASE_UNAVAILABLE = (
         "database_unavailable", Fault.HOST, Next.HAND_BACK,
         "The job's own database could not be made.")

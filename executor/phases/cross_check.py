@@ -101,7 +101,7 @@ def _try_each(
                 )
                 if not ended.ok:
                     output = f"The check `{check.name}` {ended}.\n{ended.output_tail}"
-                    return _failure(output, counts=now() < until)
+                    return _failure(output, counts=now() < until and not ended.refused)
         except AttemptError as error:
             if error.kind is not ErrorKind.SETUP_FAILED:
                 raise
@@ -112,5 +112,5 @@ def _try_each(
 
 
 def _failure(output: str, *, counts: bool) -> _Result:
-    """Makes the result of a run that did not pass. One that we cut short has shown nothing."""
+    """Makes the result of a run that did not pass. One cut short or refused shows nothing."""
     return _Result(Trial.FAILED, output) if counts else _Result(Trial.NOT_RUN)

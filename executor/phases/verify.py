@@ -160,7 +160,8 @@ def _state(worktree: Worktree) -> dict[str, object]:
 def _blame_base_if_red(tree: Tree, results: list[CheckResult]) -> None:
     """Parks the job if a failed check of the repository's fails on the base too.
 
-    An agent would only spend its attempts on it. Each check is tried once for each base head.
+    An agent would only spend its attempts on it. Each check is tried once for each base head. One
+    that fails after the gateway refused it something shows nothing about the base.
     """
     branch = tree.branch
     failed = [
@@ -173,9 +174,10 @@ def _blame_base_if_red(tree: Tree, results: list[CheckResult]) -> None:
     heading = f"check on {branch.base}"
     run = partial(run_shell, tree.attempt, tree.place, Role.CHECK, heading=heading)
     for check, result in failed:
-        result.passed_on_base = (
-            check.name in known_green or run(check.run, timeout=check.timeout).ok
-        )
+        ended = None if check.name in known_green else run(check.run, timeout=check.timeout)
+        if ended and not ended.ok and ended.refused:
+            continue
+        result.passed_on_base = not ended or ended.ok
         if not result.passed_on_base:
             raise AttemptError(
                 ErrorKind.BASE_RED,

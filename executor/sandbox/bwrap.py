@@ -5,9 +5,11 @@ start a sandbox at all. `plan.py` decides what goes on the list.
 """
 
 import os
+import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,6 +28,8 @@ ISOLATION = (
 # A root with no capabilities cannot make a nested sandbox, so inside it is an ordinary user.
 UID, GID = (os.getuid(), os.getgid()) if os.getuid() else (1000, 1000)
 TRIAL_TIMEOUT = 30.0
+APPARMOR_SYSCTL = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+APPARMOR_PROFILE = Path(__file__).with_name("templates") / "executor-bwrap"
 ALTERNATIVE = 'Or set sandbox = "off" to run them with the full rights of this user.'
 
 
@@ -113,11 +117,22 @@ def sandbox_fault() -> str | None:
         return f"{wait}: bubblewrap does not run: {error}. Install it again. {ALTERNATIVE}"
     if trial.returncode == 0:
         return None
+    said = trial.stderr.decode(errors="replace").strip().rstrip(".")
+    return f"{wait}: {said}. {_namespace_remedy()} {ALTERNATIVE}"
+
+
+def _namespace_remedy() -> str:
+    with suppress(OSError):
+        if APPARMOR_SYSCTL.read_text().strip() == "1":
+            return (
+                "AppArmor keeps user namespaces from it. As root, run `install -m 644 "
+                f"{shlex.quote(str(APPARMOR_PROFILE))} /etc/apparmor.d/ && apparmor_parser -r "
+                f"/etc/apparmor.d/{APPARMOR_PROFILE.name}`."
+            )
     return (
-        f"{wait}: {trial.stderr.decode(errors='replace').strip().rstrip('.')}. It needs user "
-        "namespaces: see the sysctls user.max_user_namespaces, kernel.unprivileged_userns_clone "
-        "and kernel.apparmor_restrict_unprivileged_userns, and in a container its seccomp "
-        f"profile. {ALTERNATIVE}"
+        "It needs user and network namespaces: see the sysctls user.max_user_namespaces, "
+        "user.max_net_namespaces and kernel.unprivileged_userns_clone, and in a container its "
+        "seccomp profile."
     )
 
 
