@@ -4,7 +4,7 @@ An agent's declaration (`config.kinds.AgentKind`) holds the facts that others re
 holds the behaviour. The ledger, the timers and the sandbox are the same for every agent.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from math import inf
@@ -14,11 +14,13 @@ from typing import Any
 
 from executor.agents.events import Event
 from executor.config.agents import AgentSettings
+from executor.config.kinds import ModelApi
 from executor.model.errors import AttemptError
 from executor.model.evidence import AgentRun
 from executor.model.job import Posture
 
 MODEL = "{model}"  # In an agent's `argv`, this stands for the job's model.
+UNSET = ("", "0", "false")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,7 @@ class Login:
 
     variables: dict[str, str] = field(default_factory=dict)
     file: bytes | None = None  # Stands in for the agent's `login_file`.
+    token: str | None = field(default=None, repr=False)  # The key in that file.
     expires: float = inf  # Seconds since the epoch.
 
 
@@ -65,6 +68,8 @@ class LaunchRequest:
     budget: float | None  # Dollars.
     instructions: str | None  # The repository's instruction files, as on the base.
     guard: str  # A shell command that exits 0 to allow a tool call, and else 2.
+    env: Mapping[str, str] = field(default_factory=dict)  # Its login, and the settings' variables.
+    base_urls: Mapping[str, str] = field(default_factory=dict)  # The relay's, by dialect.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +112,21 @@ class Adapter:
     def lend_login(self, stored: dict[str, Any]) -> Login:
         """Returns what a job may have of the user's `login_file`. It may raise on an odd one."""
         return Login()
+
+    def mask_login(self, login: Login, placeholder: str) -> tuple[str, bytes | None]:
+        """Returns what stands in for a login's `token`, and the file with that in its place."""
+        token = (login.token or "").encode()
+        return placeholder, login.file and login.file.replace(token, placeholder.encode())
+
+    def model_apis(self, declared: Sequence[ModelApi], login: Login) -> list[ModelApi]:
+        """Returns those of the declared services that the agent asks with this login."""
+        given = {name for name, value in login.variables.items() if value not in UNSET}
+        return [
+            api
+            for api in declared
+            if (login.token or given & {*api.url_variables, *api.key_variables})
+            and not given & set(api.unless)
+        ]
 
     def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
         """Says whether the agent could reach a model with this environment."""

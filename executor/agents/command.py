@@ -1,5 +1,5 @@
 """This module declares the agent that is any program, and that the settings alone describe."""
 
-from executor.config.kinds import AgentKind
+from executor.config.kinds import ANTHROPIC, OPENAI, AgentKind
 
-KIND = AgentKind(adapter="executor.agents.adapter:Adapter")
+KIND = AgentKind(adapter="executor.agents.adapter:Adapter", apis=(ANTHROPIC, OPENAI))

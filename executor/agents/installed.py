@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from executor.agents.job_home import reclaim
 from executor.agents.state import AgentState, Identity
 from executor.config.agents import kind_of
 from executor.config.home import Home
-from executor.config.kinds import AgentKind, agent_kinds
+from executor.config.kinds import AgentKind, ModelApi, agent_kinds
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.process import environment, files
@@ -57,22 +58,35 @@ class Agent:
             )
         return [os.path.abspath(found), *rest]
 
-    def credentials(self) -> dict[str, str]:
-        """Returns the variables that only this agent gets, and no setup or check."""
-        return self._login().variables | self._given()
+    def login(self) -> Login:
+        """Reads what only this agent may use, and no setup or check, as it is now."""
+        own = self._own_login()
+        return replace(own, variables=own.variables | self._given())
 
-    def install_login(self, config: Path, private: Path) -> dict[str, str]:
-        """Gives the agent its state folder and its login, and returns the variables for both.
+    def model_apis(self, login: Login) -> list[ModelApi]:
+        """Returns the services that the agent would ask through the relay, with this login."""
+        if not self.settings.relay:
+            return []
+        apis = self.adapter.model_apis(self.declared.apis, login)
+        if not (own := self.settings.api):
+            return apis
+        keys = (own.key_variable,) if own.key_variable else ()
+        api = ModelApi(own.dialect, own.url, (own.url_variable,), keys)
+        taken = {own.url_variable, *keys}
+        return [*(a for a in apis if not taken & {*a.url_variables, *a.key_variables}), api]
+
+    def install_login(self, login: Login, config: Path, private: Path) -> dict[str, str]:
+        """Gives the agent its state folder and a login, and returns the variables for both.
 
         A login file goes in `private`, which is removed even after an attempt is killed.
         """
         self.remove_login(config)
-        if (name := self.declared.login_file) and (content := self._login().file):
+        if (name := self.declared.login_file) and (content := login.file):
             (private / name).touch(0o600, exist_ok=False)
             (private / name).write_bytes(content)
             (config / name).symlink_to(private / name)
         variable = self.declared.config_variable
-        return self.credentials() | ({variable: str(config)} if variable else {})
+        return login.variables | ({variable: str(config)} if variable else {})
 
     def remove_login(self, config: Path) -> None:
         """Removes the files that hold secrets from the agent's state folder.
@@ -87,7 +101,7 @@ class Agent:
         """Returns a digest that changes when someone may have mended the login."""
         parts: list[object] = []
         with suppress(AttemptError):
-            parts += self.credentials(), self._login()
+            parts += self.login().variables, self._own_login()
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def not_logged_in(self, cause: str = "") -> AttemptError:
@@ -110,7 +124,7 @@ class Agent:
         fingerprint, argv = self.fingerprint(), self.argv
         with tempfile.TemporaryDirectory(dir=self.state.folder()) as folder:
             env = environment.from_host(self._host_pass_env)
-            env |= self.install_login(Path(folder, "config"), Path(folder))
+            env |= self.install_login(self.login(), Path(folder, "config"), Path(folder))
             run, option = partial(_run, argv, folder, env), self.adapter.version_option
             try:
                 version = run(option, check=True).stdout.strip() if option else None
@@ -148,16 +162,21 @@ class Agent:
     def _given(self) -> dict[str, str]:
         """Returns the variables that come from the host's environment and from the settings."""
         kind, settings = self.declared, self.settings
-        given = environment.passed([*kind.url_variables, *kind.key_variables, *settings.pass_env])
-        given |= settings.env
-        if settings.token_file and (variable := settings.token_variable or kind.token_variable):
+        own_key = settings.api.key_variable if settings.api else None
+        names = [*kind.url_variables, *kind.key_variables, *settings.pass_env, own_key or ""]
+        # A key that the host passes to every program must not reach the agent by that way either.
+        for api in kind.apis:
+            names += {*api.url_variables, *api.key_variables} & {*self._host_pass_env}
+        given = environment.passed(names) | settings.env
+        variable = settings.token_variable or own_key or kind.token_variable
+        if settings.token_file and variable:
             try:
                 given[variable] = read_secret(settings.token_file, "Its token_file").strip()
             except InputError as error:
                 raise self.not_logged_in(str(error)) from error
         return given
 
-    def _login(self) -> Login:
+    def _own_login(self) -> Login:
         """Returns the user's own login, which is lent only to an agent that is given no key."""
         has_key = any(map(self._given().get, self.declared.key_variables))
         return Login() if has_key else self._lent_login()[0]

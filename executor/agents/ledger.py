@@ -6,6 +6,7 @@ It takes the agent's output in chunks of any size, and turns it into events in b
 import json
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from executor.agents import events
 from executor.agents.adapter import Adapter
@@ -50,6 +51,14 @@ def events_in(adapter: Adapter, line: bytes) -> list[Event] | None:
         return None
 
 
+class Totals(NamedTuple):
+    """Holds what an agent has used in this run, by its own word or by the relay's count."""
+
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+
+
 class Ledger:
     """Tracks an agent's turns, tool calls and background tasks, and adds its totals to `run`.
 
@@ -75,6 +84,8 @@ class Ledger:
         self._lines = Lines(longest_line)
         self._last_turn: events.TurnEnded | None = None
         self._took_prompt = False
+        self._reported = Totals(0, 0, None)
+        self._counted: Totals | None = None
         self._unreadable_since_turn = 0
         self._cut_short: list[str] = []  # Required tasks that the agent's program gave up on.
 
@@ -106,6 +117,11 @@ class Ledger:
             for event in found or ():
                 self._enter(event)
                 yield event
+
+    def note_count(self, input_tokens: int, output_tokens: int, cost: float | None) -> None:
+        """Takes the totals that the relay has counted, which cover what no turn reports."""
+        self._counted = Totals(input_tokens, output_tokens, cost)
+        self._total_up()
 
     def verdict(self) -> AttemptError | None:
         """Returns why the ended stream does not show finished work, or None if it does."""
@@ -177,10 +193,25 @@ class Ledger:
         self.turn_expected |= not self._took_prompt
         run.turns += 1
         run.denials += len(turn.denials)
-        run.input_tokens += turn.input_tokens
-        run.output_tokens += turn.output_tokens
-        if (cost := self._cost_of(turn)) is not None:
-            run.cost_usd = round((run.cost_usd or 0) + cost, 6)
+        before, cost = self._reported, self._cost_of(turn)
+        self._reported = Totals(
+            before.input_tokens + turn.input_tokens,
+            before.output_tokens + turn.output_tokens,
+            before.cost if cost is None else (before.cost or 0) + cost,
+        )
+        self._total_up()
+
+    def _total_up(self) -> None:
+        """Gives the run the relay's count, or the agent's own figures where there is none.
+
+        An agent that prices its own work may know of a charge that the relay does not, so the
+        higher cost stands, unless the settings give the prices.
+        """
+        run, totals = self.run, self._counted or self._reported
+        run.input_tokens, run.output_tokens = totals.input_tokens, totals.output_tokens
+        rival = None if self._adapter.settings.prices else self._reported.cost
+        if costs := [cost for cost in (totals.cost, rival) if cost is not None]:
+            run.cost_usd = round(max(costs), 6)
 
     def _cost_of(self, turn: events.TurnEnded) -> float | None:
         if turn.cost is not None or not (prices := self._adapter.settings.prices):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cache
 from typing import Annotated
 
@@ -35,11 +36,33 @@ class McpServer:
 
 @dataclass(frozen=True, kw_only=True)
 class Prices:
-    """Gives the dollars for a million tokens, for an agent that reports no cost of its own."""
+    """Gives the dollars for a million tokens, in place of the model's published prices."""
 
     input: Dollars
     output: Dollars
     cached_input: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class Dialect(StrEnum):
+    """Names the API that a model's service speaks."""
+
+    ANTHROPIC = "anthropic"
+    OPENAI = "openai"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApiSettings:
+    """Describes the model's service of an agent that takes a base URL from a variable."""
+
+    dialect: Dialect
+    url: Line = field(repr=False)
+    url_variable: VariableName
+    key_variable: VariableName | None = None
+
+    def __post_init__(self) -> None:
+        if not re.match(r"https?://[^/]", self.url):
+            raise ValueError("needs a url that starts with http:// or https://")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +78,8 @@ class AgentSettings:
     pass_env: list[VariableName] = field(default_factory=list)
     token_file: Line | None = None
     token_variable: VariableName | None = None
+    api: ApiSettings | None = None
+    relay: Flag = True
     mcp: dict[Line, McpServer] = field(default_factory=dict)
     max_concurrent: Positive = 2
     silence_timeout: Duration | None = None
@@ -65,6 +90,10 @@ class AgentSettings:
     prices: Prices | None = None
     usage_limit_pattern: Annotated[str, Rule(_pattern)] | None = None
     not_logged_in_pattern: Annotated[str, Rule(_pattern)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.api and not self.relay:
+            raise ValueError("has an api, which needs the relay")
 
 
 @cache

@@ -31,6 +31,32 @@ class Tool(NamedTuple):
     folder: str = ""  # The argument, if any, that names the folder in which a command runs.
 
 
+class ModelApi(NamedTuple):
+    """Declares a model's service, whose key the gateway keeps outside the agent's sandbox."""
+
+    dialect: str  # It decides the routes: see `gateway.model.routes`.
+    url: str  # The base URL, unless one of the variables gives another.
+    url_variables: tuple[str, ...] = ()  # Each is set to the relay's URL.
+    key_variables: tuple[str, ...] = ()  # Each that is set gets a placeholder.
+    headers_variable: str | None = None  # Holds more headers, as lines of `Name: value`.
+    unless: tuple[str, ...] = ()  # With one of these set, the agent uses another service.
+
+
+ANTHROPIC = ModelApi(
+    dialect="anthropic",
+    url="https://api.anthropic.com",
+    url_variables=("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"),
+    key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
+    headers_variable="ANTHROPIC_CUSTOM_HEADERS",
+)
+OPENAI = ModelApi(
+    dialect="openai",
+    url="https://api.openai.com/v1",
+    url_variables=("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+    key_variables=("OPENAI_API_KEY",),
+)
+
+
 class AgentKind(NamedTuple):
     """Declares a kind of agent."""
 
@@ -40,7 +66,8 @@ class AgentKind(NamedTuple):
     tools: Mapping[str, Tool] = {}  # By name. A name that ends in * stands for all that start so.
     settings_files: tuple[str, ...] = ()  # Patterns that no agent may write, in any folder.
     instruction_files: tuple[str, ...] = ()  # In a repository.
-    # Its routes to a model. These variables of the host's are passed on with no setting.
+    apis: tuple[ModelApi, ...] = ()  # Its routes to a model.
+    # These variables of the host's are passed on with no setting.
     url_variables: tuple[str, ...] = ()
     key_variables: tuple[str, ...] = ()
     token_variable: str | None = None  # Gets the content of `token_file`.

@@ -70,7 +70,7 @@ def test_a_command_that_outlasts_the_turn_is_not_a_success(codex):
     job = codex.finish(Write("a", "a"), Background("sleep 1000"))
     job.ended("failed", "work_pending")
     assert "sleep 1000" in job["error_message"]
-    assert (job.runs[0]["input_tokens"], job.runs[0]["cost_usd"]) == (3000, None)
+    assert (job.runs[0]["input_tokens"], job.runs[0]["cost_usd"]) == (3000, 0.03)
 
 
 def test_a_usage_limit_pauses_until_its_reset_in_any_zone_and_charges_no_attempt(codex, host):

@@ -1,13 +1,10 @@
 """How a login reaches the real programs, and what else of the host's does."""
 
-import base64
 import json
 import os
 import shlex
 import shutil
 import sys
-import time
-from datetime import UTC, datetime
 
 import pytest
 
@@ -15,10 +12,8 @@ from executor.agents.codex.adapter import tokens_so_far
 from tests.support import agents
 from tests.support.agent_tools import MCP_SERVER
 from tests.support.codex_jobs import CodexJobs
+from tests.support.logins import LOGIN_FILES, REFRESH, configure_without_key, keys_heard, log_in
 from tests.support.model_steps import Shell, Write
-
-REFRESH = "made-up-refresh-token"
-LOGIN_FILES = {"claude": ".claude/.credentials.json", "codex": ".codex/auth.json"}
 
 
 @pytest.fixture(params=LOGIN_FILES)
@@ -29,40 +24,6 @@ def kind(request):
 @pytest.fixture
 def jobs(kind, request, model, host, remote):
     return request.getfixturevalue(kind) if kind == "claude" else CodexJobs(host, model, remote)
-
-
-def configure_without_key(jobs, kind, name, env=None, **settings):
-    """With a subscription, both would call their makers. The proxy is ours, and refuses."""
-    env = {"HTTPS_PROXY": jobs.model.url, "NO_PROXY": "127.0.0.1", **(env or {})}
-    if kind == "claude":
-        jobs.configure(name, env={"ANTHROPIC_API_KEY": None, **env}, **settings)
-    else:
-        jobs.plain(name, f'-cchatgpt_base_url="{jobs.model.url}"', env=env, **settings)
-
-
-def jwt(**claims):
-    return f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().strip('=')}.c2ln"
-
-
-def log_in(host, kind, lifetime=86400):
-    """Gives the file and its access token."""
-    expires = int(time.time()) + lifetime
-    token = jwt(exp=expires)
-    account = {"accessToken": token, "refreshToken": REFRESH, "expiresAt": expires * 1000}
-    tokens = {"id_token": jwt(), "access_token": token, "refresh_token": REFRESH, "account_id": "a"}
-    stored = {
-        "claude": {"claudeAiOauth": account | {"subscriptionType": "max"}},
-        "codex": {"tokens": tokens, "last_refresh": datetime.now(UTC).isoformat()},
-    }
-    path = host.user_home / LOGIN_FILES[kind]
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps(stored[kind]))
-    return path, token
-
-
-def keys_heard(model):
-    asked = (h for h in model.headers if "anthropic-version" in h or "event-stream" in h["accept"])
-    return {h.get("x-api-key") or h["authorization"].removeprefix("Bearer ") for h in asked}
 
 
 def test_each_login_arrives_with_no_refresh_token_and_leaves_no_copy(jobs, kind, host):

@@ -43,7 +43,9 @@ def repository_secret(file):
 
 def agent_token(file):
     table = AgentSettings(argv=["true"], token_file=str(file), token_variable="KEY")
-    return Agent("mine", Settings(home=file.parent, agents={"mine": table})).credentials()["KEY"]
+    return (
+        Agent("mine", Settings(home=file.parent, agents={"mine": table})).login().variables["KEY"]
+    )
 
 
 def git_token(file):

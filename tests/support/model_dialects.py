@@ -54,7 +54,20 @@ def responses(step, request):
     ]
 
 
-BY_PATH = {"/v1/messages": messages, "/v1/responses": responses}
+def chat(step, request):
+    events = [{"choices": [{"index": 0, "delta": {"content": step.text}}], "usage": None}]
+    if request.get("stream_options", {}).get("include_usage"):
+        usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS}
+        events.append({"choices": [], "usage": usage})
+    return events
+
+
+BY_PATH = {"/v1/messages": messages, "/v1/responses": responses, "/v1/chat/completions": chat}
+
+
+def frame(event):
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n"
 
 
 def _claude_call(step):

@@ -1,12 +1,13 @@
-"""A scripted model on loopback, which speaks Anthropic's Messages and OpenAI's Responses."""
+"""A scripted model on loopback, which speaks Anthropic's Messages and both of OpenAI's APIs."""
 
 import json
 import re
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support import model_dialects
-from tests.support.model_steps import Fail, Say, Stall
+from tests.support.model_steps import Fail, Raw, Say, Stall
 
 MARKER = re.compile(r"\[script-\d+\]")
 
@@ -37,11 +38,14 @@ class Script:
 class ModelServer(ThreadingHTTPServer):
     request_queue_size = 64
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.scripts = {}
         self.headers = []  # Of every request.
+        self.paths = []
         self.closing = threading.Event()
         self._lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
@@ -66,21 +70,38 @@ class ModelServer(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self._send(404, "application/json", "{}", {})
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
         self.server.headers.append({name.lower(): value for name, value in self.headers.items()})
+        self.server.paths.append(self.path)
         dialect = model_dialects.BY_PATH.get(self.path.partition("?")[0])
         step = self.server.step_for(body) if dialect else Fail(404, f"No {self.path} here.")
         if isinstance(step, Stall):
             self.server.closing.wait()
+        elif isinstance(step, Raw):
+            self._stream(step)
         elif isinstance(step, Fail):
             error = {"type": step.type, "message": step.message, **step.details}
             text = json.dumps({"type": "error", "error": error})
             self._send(step.status, "application/json", text, step.headers)
         else:
-            events = dialect(step, json.loads(body))
-            text = "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events)
+            text = "".join(map(model_dialects.frame, dialect(step, json.loads(body))))
             self._send(200, "text/event-stream", text, step.headers)
+
+    def _stream(self, step):
+        self.send_response(step.status)
+        for name, value in {"Content-Type": "text/event-stream", **step.headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        with suppress(ConnectionError):
+            for piece in step.pieces:
+                if callable(piece):
+                    piece()
+                else:
+                    self.wfile.write(piece.encode() if isinstance(piece, str) else piece)
 
     def _send(self, status, content_type, text, headers):
         content = text.encode()

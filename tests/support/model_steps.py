@@ -51,5 +51,13 @@ class Fail(Step):
 
 
 @dataclass
+class Raw(Step):
+    """Sends these pieces of a body, each at once. A function among them is called in its turn."""
+
+    pieces: list
+    status: int = 200
+
+
+@dataclass
 class Stall(Step):
     """Never answers."""

@@ -67,7 +67,7 @@ class Claude(Adapter):
             f"--tools={','.join(TOOLS[request.posture])}",
             f"--allowedTools={','.join(self._allowed(request))}",
             "--setting-sources=",
-            f"--settings={_write(request.folder / 'settings.json', self._settings())}",
+            f"--settings={_write(request.folder / 'settings.json', self._settings(request))}",
             f"--mcp-config={_write(request.folder / 'mcp.json', {'mcpServers': servers})}",
             "--strict-mcp-config",
         ]
@@ -77,7 +77,8 @@ class Claude(Adapter):
             argv.append(f"--model={request.model}")
         if request.earlier:
             argv.append(f"--resume={request.earlier.conversation}")
-        if request.budget is not None:
+        # Claude counts at its own prices, so it is no judge of a cap at the settings' prices.
+        if request.budget is not None and not (request.base_urls and self.settings.prices):
             argv.append(f"--max-budget-usd={request.budget:.6f}")
         env = {
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -113,13 +114,15 @@ class Claude(Adapter):
         tools = [*READING, f"Edit(/{request.outputs}/**)"] if reads_only else TOOLS[request.posture]
         return [*tools, *(f"mcp__{name}" for name in self.settings.mcp)]
 
-    def _settings(self) -> dict[str, Any]:
+    def _settings(self, request: LaunchRequest) -> dict[str, Any]:
         commands = {"PreToolUse": self._guard, "SessionStart": _trial_of(self._guard)}
         hooks = {
             event: [{"matcher": "*", "hooks": [{"type": "command", "command": command}]}]
             for event, command in commands.items()
         }
-        return {"disableAllHooks": False, "hooks": hooks}
+        # Before it fetches a page, it would ask Anthropic directly, which a sandbox cannot reach.
+        relayed = {"skipWebFetchPreflight": True} if request.base_urls else {}
+        return {"disableAllHooks": False, "hooks": hooks, **relayed}
 
     def _guard_fault(self, answer: dict[str, Any]) -> str | None:
         """Returns why the guard is not in force, judging by the settings that Claude reports.

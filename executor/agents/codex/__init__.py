@@ -1,6 +1,6 @@
 """This package declares Codex."""
 
-from executor.config.kinds import AgentKind, Tool
+from executor.config.kinds import OPENAI, AgentKind, Tool
 
 SHELLS = ("Bash", "shell", "local_shell", "shell_command", "exec_command")
 
@@ -15,6 +15,11 @@ KIND = AgentKind(
     },
     settings_files=(".codex/config.toml",),
     instruction_files=("AGENTS.md",),
+    apis=(
+        OPENAI._replace(
+            url_variables=("OPENAI_BASE_URL",), key_variables=("CODEX_API_KEY", "OPENAI_API_KEY")
+        ),
+    ),
     url_variables=("OPENAI_BASE_URL",),
     key_variables=("CODEX_API_KEY", "OPENAI_API_KEY"),
     token_variable="CODEX_API_KEY",

@@ -4,13 +4,12 @@ That stream lacks the token counts of a failed turn, so they are read from Codex
 files. It also gives failures only as prose, which is matched against patterns.
 """
 
-import base64
 import json
 import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from math import inf
@@ -19,11 +18,12 @@ from typing import Any
 
 from executor.agents import events
 from executor.agents.adapter import Adapter, Capability, Launch, LaunchRequest, Login, Run
-from executor.agents.codex import KIND, guard_check
+from executor.agents.codex import KIND, guard_check, provider
 from executor.agents.codex.config import write_config
 from executor.agents.events import MALFORMED, Event
 from executor.agents.job_home import own_files, read_end
 from executor.config.agents import AgentSettings
+from executor.config.kinds import ModelApi
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.job import Posture
 
@@ -57,7 +57,7 @@ class Codex(Adapter):
 
     def __init__(self, settings: AgentSettings) -> None:
         super().__init__(settings)
-        if settings.prices:
+        if settings.prices:  # With these it has a cost even where it is not relayed.
             self.capabilities |= {Capability.COST}
         self._config: Path | None = None
         self._thread = ""
@@ -70,7 +70,15 @@ class Codex(Adapter):
         tokens = {name: given.get(name) for name in ("id_token", "access_token", "account_id")}
         tokens["refresh_token"] = ""
         lent = {"tokens": tokens, "last_refresh": stored.get("last_refresh")}
-        return Login(file=json.dumps(lent).encode(), expires=_expiry_of(tokens["access_token"]))
+        token = tokens["access_token"].strip()
+        expires = float(provider.claims_in(token).get("exp", inf))
+        return Login(file=json.dumps(lent).encode(), token=token, expires=expires)
+
+    def mask_login(self, login: Login, placeholder: str) -> tuple[str, bytes]:
+        return provider.masked(login, placeholder)
+
+    def model_apis(self, declared: Sequence[ModelApi], login: Login) -> list[ModelApi]:
+        return provider.apis_for(self.settings.argv, login)
 
     def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
         """Asks Codex, unless it has a key or another provider, which may need none."""
@@ -83,11 +91,12 @@ class Codex(Adapter):
 
     def launch(self, request: LaunchRequest) -> Launch:
         """Builds the command. Codex ignores OPENAI_BASE_URL and OPENAI_API_KEY, so we map both."""
-        given = {**os.environ, **self.settings.env}
-        write_config(request, self.settings.mcp, given.get("OPENAI_BASE_URL"))
+        url = request.base_urls.get("openai") or request.env.get("OPENAI_BASE_URL")
+        write_config(request, self.settings.mcp, url)
         self._config = request.config
         python, script = map(os.path.realpath, (sys.executable, guard_check.__file__))
-        argv = [python, "-I", "-S", script, request.guard, *request.argv, "--", "exec", "--json"]
+        argv = [python, "-I", "-S", script, request.guard, *request.argv]
+        argv += [*provider.relay_options(request.argv, request.base_urls), "--", "exec", "--json"]
         # Trusting every hook is safe, since that script makes sure that the guard is the only one.
         argv += ["--skip-git-repo-check", "--dangerously-bypass-hook-trust"]
         if request.model:
@@ -95,7 +104,7 @@ class Codex(Adapter):
         if request.earlier and (conversation := request.earlier.conversation):
             argv += ["resume", conversation]
             self._counted = tokens_so_far(request.config, conversation)
-        key = given.get("OPENAI_API_KEY")
+        key = request.env.get("OPENAI_API_KEY")
         return Launch(argv=[*argv, "-"], env={"CODEX_API_KEY": key} if key else {}, opening=b"\n")
 
     def recognise(self, last_words: str) -> AttemptError | None:
@@ -200,10 +209,3 @@ def reset_in(text: str, now: datetime) -> float | None:
     except ValueError:
         return None
     return (moment + timedelta(minutes=1)).timestamp()
-
-
-def _expiry_of(jwt: str) -> float:
-    """Returns when an access token expires, or infinity if it does not say."""
-    with suppress(*MALFORMED):
-        return float(json.loads(base64.urlsafe_b64decode(f"{jwt.split('.')[1]}=="))["exp"])
-    return inf

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from executor.agents.adapter import Capability, LaunchRequest
@@ -17,6 +17,7 @@ from executor.attempt.programs import Program, describe_exit
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import AgentRun
 from executor.phases.worker.conversation import Conversation
+from executor.phases.worker.spending import Spending, has_cap
 from executor.process import files
 from executor.process.child import Child
 from executor.sandbox.plan import Role
@@ -39,7 +40,7 @@ def admit_agent(attempt: Attempt) -> Agent:
         Capability.MODEL: job.model or settings.model,
         Capability.BACKGROUND_TASKS: job.optional_watchers,
         Capability.MCP: settings.mcp,
-        Capability.COST: job.max_cost or settings.max_job_cost or settings.max_daily_cost,
+        Capability.COST: has_cap(attempt, agent) and not agent.model_apis(agent.login()),
     }
     lacking = [str(c) for c, wish in wishes.items() if wish and c not in agent.adapter.capabilities]
     if posture not in agent.adapter.postures:
@@ -66,10 +67,11 @@ class AgentWorker(Resource):
         home = attempt.home.homes / self._run.home
         config = self._config = home / self._agent.declared.config_folder
         attempt.scratch.agent.mkdir(exist_ok=True)
-        attempt.hold(self)
-        env = self._agent.install_login(config, attempt.scratch.agent)
-        launch = self._agent.adapter.launch(self._request(worktree, config, earlier, instructions))
         self._ledger = Ledger(self._agent.adapter, self._run, attempt.job.optional_watchers)
+        spending = self._spending = Spending(attempt, self._agent, self._ledger, self._stop)
+        attempt.hold(self)
+        env = self._agent.install_login(spending.login, config, attempt.scratch.agent)
+        launch = self._agent.adapter.launch(self._request(worktree, config, earlier, instructions))
         prompt += launch.prompt_suffix
         # Only a prompt that overfills the pipe shows whether the agent read it. Whether a shorter
         # one could be written depends on a race with the agent's exit.
@@ -81,11 +83,13 @@ class AgentWorker(Resource):
             stdin=None,
             stdout=self._stdout,
             stderr=self._stderr,
-            env=launch.env | env,
+            env=launch.env | env | spending.variables,
+            service=spending.service,
             home=home,
             programs=self._agent.programs(),
             visible=self._agent.scripts(),
             read_only=[attempt.scratch.agent],
+            reaches=spending.reaches(),
         )
 
     @contextmanager
@@ -101,6 +105,8 @@ class AgentWorker(Resource):
 
     def refusal(self) -> AttemptError | None:
         """Returns why we terminated the agent, if we did."""
+        if self._spending.stop:  # The daily cap needs no pause: it holds jobs back by itself.
+            return self._spending.stop
         return self._pause_if_blocked(self._conversation.refusal)
 
     def failure(self, child: Child) -> AttemptError | None:
@@ -162,20 +168,15 @@ class AgentWorker(Resource):
             worktree=worktree,
             outputs=attempt.scratch.outputs,
             earlier=earlier if self._run.continued else None,
-            budget=self._budget(),
+            budget=self._spending.budget,
             instructions=instructions,
             guard=guard_command(attempt.home, agent.kind, [folder, attempt.settings.file]),
+            env=self._spending.login.variables,
+            base_urls=self._spending.base_urls,
         )
 
-    def _budget(self) -> float | None:
-        """Returns the dollars that this launch may spend, and refuses it if none are left."""
-        settings, so_far = self._agent.settings, self._attempt.journal.agent
-        spent = self._attempt.claim.spent + ((so_far and so_far.cost_usd) or 0)
-        cap = self._attempt.job.max_cost or settings.max_job_cost
-        if cap and spent >= cap:
-            message = f"The job has spent ${spent:.2f} of its ${cap:.2f}."
-            raise AttemptError(ErrorKind.SPENDING_CAP, f"{message} A retry allows as much again.")
-        return cap - spent if cap else None
+    def _stop(self, reason: AttemptError) -> None:
+        self._conversation.stop(reason)
 
     def _stdout(self, data: bytes) -> None:
         self._log_stdout(data)
@@ -210,7 +211,5 @@ class AgentWorker(Resource):
 
     def drop(self) -> None:
         """Adds the cost to the day's spending, and takes the login back."""
-        if self._run.cost_usd:
-            with suppress(OSError):
-                self._agent.state.add_spending(self._run.cost_usd)
+        self._spending.settle()
         self._agent.remove_login(self._config)

@@ -48,6 +48,11 @@ class Conversation:
             for event in self._ledger.feed(data):
                 self._react(self._child, event)
 
+    def stop(self, reason: AttemptError) -> None:
+        """Ends the agent, if it still runs."""
+        if self._child and self._child.exit_code is None:
+            self._refuse(self._child, reason)
+
     def descriptors(self) -> tuple[()]:
         return ()
 
