@@ -32,15 +32,18 @@ class ModelAccess:
         file = login.file
         if login.token:
             placeholders[LOGIN_FILE], file = agent.adapter.mask_login(login, _placeholder(""))
-        for api in agent.model_apis(login):
-            names = [name for name in api.key_variables if name in self._keys]
-            for name in names:
-                variables[name] = placeholders.setdefault(name, _placeholder(self._keys[name]))
+        apis = agent.model_apis(login)
+        # A key for a service that is not in use is hidden as well, and nothing puts it back.
+        for name in {n for api in (*agent.declared.apis, *apis) for n in api.key_variables}:
+            if name in self._keys:
+                variables[name] = placeholders[name] = _placeholder(self._keys[name])
+        for api in apis:
+            names = [*api.key_variables, LOGIN_FILE] if api.takes_login else api.key_variables
             endpoint = Endpoint(
                 prefix=f"/{os.urandom(12).hex()}",
                 url=self._url_of(api, login.variables),
                 dialect=api.dialect,
-                placeholders={n: p for n, p in placeholders.items() if n in (*names, LOGIN_FILE)},
+                placeholders={n: p for n, p in placeholders.items() if n in names},
                 headers=_headers_in(variables.pop(api.headers_variable or "", "")),
             )
             self.endpoints.append(endpoint)

@@ -39,6 +39,7 @@ class ModelApi(NamedTuple):
     url_variables: tuple[str, ...] = ()  # Each is set to the relay's URL.
     key_variables: tuple[str, ...] = ()  # Each that is set gets a placeholder.
     headers_variable: str | None = None  # Holds more headers, as lines of `Name: value`.
+    takes_login: bool = True  # Whether the key in the agent's `login_file` is for this service.
     unless: tuple[str, ...] = ()  # With one of these set, the agent uses another service.
 
 

@@ -155,6 +155,21 @@ def test_an_answer_that_is_left_before_its_figures_is_estimated(relayed, model):
     assert 2000 <= relay.spent.input_tokens < 2100
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_request_whose_sender_hangs_up_at_once_is_still_counted(relayed, model, stream):
+    relay, has_left = relayed(), threading.Event()
+    whole = json.dumps({"text": "x" * 500_000, "usage": {"input_tokens": 9, "output_tokens": 1}})
+    script = model.script(lambda _: has_left.wait(30) and Raw([] if stream else [whole]))
+    body = json.dumps({"stream": stream, "text": script.marker})
+    with relay.open() as sock:
+        head = f"POST /openai/v1/responses HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}"
+        sock.sendall(f"{head}\r\n\r\n{body}".encode())
+        until(lambda: script.requests)
+    has_left.set()
+    expected = (len(body) // 4, 0) if stream else (9, 1)
+    until(lambda: relay.news and (relay.spent.input_tokens, relay.spent.output_tokens) == expected)
+
+
 def test_requests_sent_at_once_pass_a_cap_by_one_answer_at_most(relayed, model):
     relay = relayed(budget=2.5 * ANSWER_COST)
     steps = [Say("Hi.")] * 12

@@ -26,19 +26,22 @@ YEAR = 365 * 86400
 
 
 def apis_for(argv: Sequence[str], login: Login) -> list[ModelApi]:
-    """Returns the services that Codex asks, or none for a provider that has no base URL."""
+    """Returns the services that Codex asks, or none for another of its built-in providers."""
     options, (api,) = _options_in(argv), KIND.apis
     if "--oss" in argv:
         return []
     api = api._replace(url=f"{CHATGPT}/codex" if login.token else api.url)
     api = api._replace(url=str(options.get("openai_base_url", api.url)))
     if own := _own_provider(options):
-        if not (url := options.get(f"{own}.base_url")):
+        if not options.keys() & {f"{own}.name", f"{own}.base_url"}:
             return []
         names = ("env_key", *(f"env_http_headers.{name.decode()}" for name in KEY_HEADERS))
         carriers = {f"{own}.{name}".lower() for name in names}
         keys = [str(value) for name, value in options.items() if name.lower() in carriers]
-        api = ModelApi("openai", str(url), (), (*keys, *api.key_variables))
+        if f"{own}.env_key" in options:  # Then no key of OpenAI's may go to this provider.
+            api = KIND.apis[0]._replace(key_variables=(), takes_login=False)
+        url = str(options.get(f"{own}.base_url", api.url))
+        api = api._replace(url=url, url_variables=(), key_variables=(*keys, *api.key_variables))
     account = ModelApi("chatgpt", str(options.get("chatgpt_base_url", CHATGPT)))
     return [api, account] if login.token else [api]
 

@@ -9,9 +9,11 @@ from collections.abc import Iterator
 import h11
 
 from executor.gateway.http import IDLE_TIMEOUT, READ_SIZE, Peer
-from executor.process.clock import NEVER
+from executor.process.clock import NEVER, now
 
 ENCODINGS = (b"", b"identity", b"gzip", b"x-gzip", b"deflate")
+# A service that begins to answer charges for the input, even if the agent has left by then.
+LINGER = 20.0
 
 
 class Answer(Peer):
@@ -30,7 +32,8 @@ class Answer(Peer):
             poller.register(self.socket, select.POLLIN)
             poller.register(self._reader, select.POLLRDHUP)
             if self.socket.fileno() not in dict(poller.poll(IDLE_TIMEOUT * 1000)):
-                raise TimeoutError("timed out")
+                has_begun = self.state.their_state is not h11.SEND_RESPONSE
+                deadline = min(deadline, now() + (0 if has_begun else LINGER))
         return super().receive(min(deadline, self._deadline), read_size)
 
     def content(self, head: h11.Response) -> Iterator[bytes]:

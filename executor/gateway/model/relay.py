@@ -8,8 +8,8 @@ is redacted. Each connection carries one exchange, in a thread of its own.
 import socket
 import threading
 import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -94,7 +94,9 @@ class Relay:
         service, head = self._ask(route, request, body, reader, stack)
         pieces = service.content(head)
         if bill and head.status_code < 300:
-            pieces = stack.enter_context(closing(self._counted(pieces, bill, len(body))))
+            usage = UsageReader(len(body))
+            pieces = self._counted(pieces, bill, usage)
+            stack.callback(self._close_bill, iter(()) if reader else pieces, bill, usage)
         self._answer(agent, head, without_usage(pieces) if hides_usage else pieces)
 
     def _read_request(self, agent: Peer, stack: ExitStack) -> tuple[h11.Request, bytearray]:
@@ -167,22 +169,23 @@ class Relay:
                 self._secrets = _redactor(self._endpoints, self._used_keys)
             return keys
 
-    def _counted(
-        self, pieces: Iterator[bytes], bill: Bill, size: int
-    ) -> Generator[bytes, None, None]:
+    def _counted(self, pieces: Iterator[bytes], bill: Bill, usage: UsageReader) -> Iterator[bytes]:
         """Passes on an answer, and has the meter count each piece first."""
-        usage = UsageReader(size)
-        try:
-            for piece in pieces:
-                usage.feed(piece)
-                tokens, counted = usage.tokens, bill.tokens
-                has_grown = tokens.output >= counted.output + COUNT_EVERY
-                if usage.is_final or has_grown or tokens.input != counted.input:
-                    self._meter.count(bill, tokens, is_final=usage.is_final)
-                yield piece
-        finally:
-            usage.finish()
-            self._meter.count(bill, usage.tokens, is_final=True)
+        for piece in pieces:
+            usage.feed(piece)
+            tokens, counted = usage.tokens, bill.tokens
+            has_grown = tokens.output >= counted.output + COUNT_EVERY
+            if usage.is_final or has_grown or tokens.input != counted.input:
+                self._meter.count(bill, tokens, is_final=usage.is_final)
+            yield piece
+
+    def _close_bill(self, unread: Iterator[bytes], bill: Bill, usage: UsageReader) -> None:
+        """Counts an answer for the last time, with any of it that the agent did not wait for."""
+        with suppress(*BROKEN):
+            for _ in unread:
+                pass
+        usage.finish()
+        self._meter.count(bill, usage.tokens, is_final=True)
 
     def _answer(self, agent: Peer, head: h11.Response, pieces: Iterator[bytes]) -> None:
         def clean(text: bytes) -> bytes:

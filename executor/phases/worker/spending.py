@@ -33,8 +33,8 @@ def has_cap(attempt: Attempt, agent: Agent) -> bool:
 class Spending:
     """Gives one launch of an agent its way to the model, and follows what it spends there.
 
-    An agent that takes no base URL has no `service`. It gets its real login, and its own figures
-    are all that is known. `on_stop` is called once the agent can go no further.
+    An agent that takes no base URL has no `service`. It holds whatever key it uses, and its own
+    figures are all that is known. `on_stop` is called once the agent can go no further.
     """
 
     def __init__(
@@ -67,14 +67,19 @@ class Spending:
             exempt = next(filter(None, map(known.get, NO_PROXY)), "127.0.0.1")
             exempt += "" if exempt in ("*", "127.0.0.1") else ",127.0.0.1"
             self.variables = dict.fromkeys(NO_PROXY, exempt)
+        elif attempt.sandboxed and agent.settings.relay and agent.declared.apis:
+            # It asks some other service, and has no use for its maker's key.
+            self.login = ModelAccess(agent, self.login, port=0).login
 
     def reaches(self) -> list[str]:
         """Returns the URLs that the settings give the agent and that it must reach by itself."""
         agent = self._agent
-        named = re.findall(r"https?://[^\s\"']+", " ".join([*agent.argv, *self._given.values()]))
+        # Through a proxy it would reach any host.
+        values = [v for name, v in self._given.items() if not name.upper().endswith("_PROXY")]
+        named = re.findall(r"https?://[^\s\"']+", " ".join([*agent.argv, *values]))
         if not self.service:
             apis = agent.adapter.model_apis(agent.declared.apis, self.login)
-            return [*named, *(api.url for api in apis)]
+            return [*named, *(a.url for a in apis if not self._given.keys() & {*a.url_variables})]
         relayed = {endpoint.url for endpoint in self._access.endpoints}
         return [url for url in named if url not in relayed]
 
