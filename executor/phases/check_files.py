@@ -1,15 +1,16 @@
 """This module finds which files of a change the checks are made of, and can undo just those."""
 
 import os
-import posixpath
+import re
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
 from executor.model.errors import some_of
 from executor.phases.repository import Branch
-from executor.project import kinds, manifests
-from executor.project.commands import MAKEFILES, Reach
+from executor.project import kinds, manifests, suites
+from executor.project.commands import Reach
 from executor.workspace.mirror import Change, Entry
 
 
@@ -64,33 +65,50 @@ def find_check_files(branch: Branch, before: str, commit: str) -> CheckFiles:
     found = CheckFiles(changes=branch.mirror.changes(before, commit))
     checks = branch.reach([check.run for check in branch.checks], before)
     setup = branch.reach(branch.policy.setup, before)
-    tests = GitIgnoreSpec.from_lines(branch.policy.tests)
+    # Where the job's own check names a file that the base lacks, writing it was the task.
+    asked_for = Reach([check.run for check in branch.job.checks], lambda _: None).mentioned
+    tests, kept = map(GitIgnoreSpec.from_lines, (branch.policy.tests, branch.policy.keep))
     tools = GitIgnoreSpec.from_lines(checks.patterns | setup.patterns)
+    named = checks.certain | checks.likely | setup.certain | setup.likely
+    new_sources = {
+        PurePosixPath(path).stem
+        for path, (old, _) in found.changes.items()
+        if not old.exists and not _is_test(path, tests)
+    }
     for path, (old, new) in found.changes.items():
-        is_test = kinds.TESTS.match_file(path) or tests.match_file(path)
-        if kinds.CI_WORKFLOWS.match_file(path):
+        # A link or a submodule may stand where a pattern expects a folder.
+        is_plain = all(_is_file(entry) or not entry.exists for entry in (old, new))
+        name = path if is_plain else f"{path}/"
+        if kinds.CI_WORKFLOWS.match_file(name):
             found.workflows.append(path)
-        elif not old.exists and _is_asked_for(path, checks):
+        elif not old.exists and path in asked_for and not kinds.SOURCE_LISTS.match_file(path):
             continue
-        elif (
-            _is_runner_setting(path, tools)
-            or path in checks.certain
-            or (is_test and (old.exists or _reaches_other_tests(branch, path, new)))
-        ):
-            found.certain[path] = old
-        elif is_test:
-            found.new_tests.append(path)
-        elif manifests.is_mixed(path):
-            if (restored := _with_test_settings(branch, path, old, new)) != new:
-                found.certain[path] = restored
-        elif _is_within(path, checks.likely) or path in setup.certain | setup.likely:
+        elif _is_runner_setting(name, tools) or path in checks.certain:
+            found.certain[path] = _with_new_sources(branch, path, old, new, new_sources)
+        elif _is_test(name, tests):
+            if not old.exists and is_plain and suites.stands_alone(path, _text(branch, new)):
+                found.new_tests.append(path)
+            elif not tests.match_file(name) and _may_be_product(branch, path, old):
+                found.likely[path] = old
+            else:
+                found.certain[path] = old
+        elif not old.exists and (kept.match_file(name) or suites.shadows_runner(path)):
             found.likely[path] = old
+        elif _adds_local_package(branch, path, old, new):
+            found.certain[path] = old
+        elif manifests.is_mixed(path):
+            found.certain[path] = _with_test_settings(branch, path, old, new)
+        elif _is_named(path, named) or _is_within(path, checks.likely):
+            found.likely[path] = _with_new_sources(branch, path, old, new, new_sources)
+        # A file that needs no putting back has changed only in what is free to change.
+        for group in (found.certain, found.likely):
+            if group.get(path) == new:
+                del group[path]
     return found
 
 
-def _is_asked_for(path: str, checks: Reach) -> bool:
-    """Says whether a check names a file that the base lacks, so that writing it was the task."""
-    return path in checks.mentioned and posixpath.basename(path) not in MAKEFILES
+def _is_test(path: str, tests: GitIgnoreSpec) -> bool:
+    return kinds.TESTS.match_file(path) or tests.match_file(path)
 
 
 def _is_runner_setting(path: str, tools: GitIgnoreSpec) -> bool:
@@ -99,20 +117,40 @@ def _is_runner_setting(path: str, tools: GitIgnoreSpec) -> bool:
     return bool(in_packages) or kinds.RUNNER_SETTINGS.match_file(path) or tools.match_file(path)
 
 
+def _is_named(path: str, names: set[str]) -> bool:
+    """Says whether a command names this file. It may name a module without its extension."""
+    return path in names or re.sub(r"\.(py|[cm]?[jt]s)\Z", "", path) in names
+
+
 def _is_within(path: str, places: set[str]) -> bool:
-    return any(f"{path}/".startswith(f"{place}/") for place in places)
+    return any(path.startswith(f"{place}/") for place in places)
 
 
-def _reaches_other_tests(branch: Branch, path: str, entry: Entry) -> bool:
-    """Says whether a new test file could change how the others run."""
-    text = _text(branch, entry)
-    if posixpath.basename(path) in ("__init__.py", "index.js", "mod.rs"):
-        return bool(text.strip())
-    return bool(kinds.REACHES_OTHER_TESTS.search(text))
+def _may_be_product(branch: Branch, path: str, old: Entry) -> bool:
+    if not old.exists or suites.ONLY_TESTS.match_file(path):
+        return False
+    return suites.is_other_code(path, _text(branch, old))
+
+
+def _adds_local_package(branch: Branch, path: str, old: Entry, new: Entry) -> bool:
+    if not kinds.PACKAGE_LISTS.match_file(path):
+        return False
+    return manifests.adds_local_package(_text(branch, old), _text(branch, new))
+
+
+def _with_new_sources(branch: Branch, path: str, old: Entry, new: Entry, stems: set[str]) -> Entry:
+    """Returns a file's earlier entry. A build file outside the tests still lists new sources."""
+    is_build_file = kinds.SOURCE_LISTS.match_file(path) and not kinds.TESTS.match_file(path)
+    if not (stems and is_build_file and _is_file(old) and new.mode == old.mode):
+        return old
+    restored = manifests.with_new_sources(_text(branch, old), _text(branch, new), stems)
+    return Entry(old.mode, branch.mirror.write_blob(os.fsencode(restored)))
 
 
 def _with_test_settings(branch: Branch, path: str, old: Entry, new: Entry) -> Entry:
     """Returns the entry of a mixed file, as changed but with its earlier test settings."""
+    if any(entry.exists and not _is_file(entry) for entry in (old, new)):
+        return old  # A link can lead to any settings.
     before, after = _text(branch, old), _text(branch, new)
     if (restored := manifests.with_test_settings(path, before, after)) == after:
         return new
@@ -123,5 +161,10 @@ def _with_test_settings(branch: Branch, path: str, old: Entry, new: Entry) -> En
 
 
 def _text(branch: Branch, entry: Entry) -> str:
-    is_file = entry.mode.startswith("100")
-    return os.fsdecode(branch.mirror.git("cat-file", "blob", entry.id).data) if is_file else ""
+    if not _is_file(entry):
+        return ""
+    return os.fsdecode(branch.mirror.git("cat-file", "blob", entry.id).data)
+
+
+def _is_file(entry: Entry) -> bool:
+    return entry.mode.startswith("100")

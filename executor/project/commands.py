@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import dropwhile, groupby, pairwise
 
+from executor.project.suites import CODE
+
 Reader = Callable[[str], str | None]  # Returns a file of the repository, or None.
 
 MOST_FILES_READ = 100
@@ -19,6 +21,7 @@ INTERPRETER = re.compile(r"(ba|da|z|k)?sh|python[\d.]*|node|ruby|perl|php|deno|t
 KEYWORDS = ("if", "then", "else", "elif", "do", "while", "!", "{", "exec", "env", "time")
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 FILE_OPTIONS = ("-f", "--file", "-c", "--config", "-r", "--require", "--import", "--rcfile")
+PRELOAD_OPTIONS = ("--require", "--import", "--loader", "--preload")
 FOLDER_OPTIONS = ("cd", "-C", "--directory", "--prefix", "--cwd")
 # The files that a tool reads without being told, as patterns.
 TOOL_FILES = {
@@ -30,6 +33,7 @@ TOOL_FILES = {
     "task": ("Taskfile.y*ml",),
     "rake": ("Rakefile", "*.rake"),
     "invoke": ("/tasks.py",),
+    **dict.fromkeys(("ruff", "black", "prettier", "biome"), (".gitignore", ".ignore")),
 }
 HARNESS_NAME = re.compile(
     r"(?i)(^|[\W_])(run)?(test|spec|check|lint|ci|verify|gate|suite|smoke|expected|golden|assert"
@@ -65,6 +69,8 @@ class Reach:
             path, name, rest = _path(folder, word), posixpath.basename(word), words[at + 1 :]
             self.mentioned.add(path)
             self.patterns.update(TOOL_FILES.get(name, ()))
+            if at and _preloads(words[:at]):
+                self.likely.update([path, _path(folder, word.replace(".", "/"))])
             if name in ("make", "gmake", "MAKE"):
                 named = [b for a, b in pairwise(rest) if a in ("-f", "--file")]
                 for makefile in named or MAKEFILES:
@@ -97,8 +103,9 @@ class Reach:
             return
 
     def _program(self, path: str, folder: str, decides: bool, direct: bool) -> None:
-        if HARNESS_NAME.search(path) or decides:
-            self._take(path, folder, certain=direct or bool(HARNESS_NAME.search(path)))
+        if (is_harness := bool(HARNESS_NAME.search(path))) or decides:
+            # `python app.py --verify` is the product, however directly the check names it.
+            self._take(path, folder, certain=is_harness or (direct and not CODE.match_file(path)))
 
     def _take(self, path: str, folder: str, *, certain: bool) -> None:
         (self.certain if certain else self.likely).add(path)
@@ -133,6 +140,13 @@ class Reach:
             return None
         self._seen.add(path)
         return self._read(path)
+
+
+def _preloads(words: list[str]) -> bool:
+    """Says whether the word after these names a module that a runner loads before the tests."""
+    programs = set(map(posixpath.basename, words))
+    short = {"-r": {"node", "mocha", "rspec"}, "-p": {"pytest"}}.get(words[-1], set())
+    return words[-1] in PRELOAD_OPTIONS or bool(short & programs)
 
 
 def _statements(line: str) -> Iterator[list[str]]:

@@ -3,7 +3,6 @@
 Patterns are as in `.gitignore`.
 """
 
-import re
 from collections.abc import Callable, Container
 
 from pathspec import GitIgnoreSpec
@@ -28,7 +27,8 @@ RUNNER_SETTINGS = patterns("""
     conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini tox.toml noxfile.py
     sitecustomize.py usercustomize.py *.pth .coveragerc .flake8 ruff.toml .ruff.toml mypy.ini
     .mypy.ini pyrightconfig.json .pylintrc pylintrc pip.conf uv.toml poetry.toml
-    .pre-commit-config.yaml /*.dist-info/ /*.egg-info/
+    .pre-commit-config.yaml *.dist-info/ *.egg-info/ *.pyc .python-version
+    .gitattributes .env .env.test* .nvmrc .node-version .tool-versions
     .mocharc* mocha.opts jest.config.* jest.setup.* vitest.* vite.config.* ava.config.* .taprc
     karma.conf.* playwright.config.* cypress.config.* .nycrc* nyc.config.* .c8rc* .babelrc*
     babel.config.* .eslintrc* .eslintignore eslint.config.* biome.json* .prettierrc*
@@ -63,21 +63,21 @@ DEPENDENCIES = [
     (patterns("vendor .bundle"), patterns("go.mod go.sum Gemfile* *.gemspec composer.* Cargo.*")),
 ]
 
-# These say what is built from the sources. Output that they no longer ask for stays on disk.
-BUILD_FILES = patterns("""
-    Makefile makefile GNUmakefile *.mk Makefile.* configure configure.ac CMakeLists.txt *.cmake
-    meson.build pom.xml *.gradle *.gradle.kts tsconfig*.json MANIFEST.in *.lock *-lock.*
+# Any of these can name a folder of the repository as a package to install.
+PACKAGE_LISTS = patterns("""
+    package-lock.json npm-shrinkwrap.json yarn.lock pnpm-lock.yaml bun.lock *requirements*.txt
+    requirements/ constraints*.txt pyproject.toml uv.lock poetry.lock pdm.lock pylock*.toml Pipfile*
 """)
 
-# Code with which one test file can end the run, or change the tests in other files.
-REACHES_OTHER_TESTS = re.compile(
-    r"""\.only\b | \bf(describe|it)\( | \b_?[eE]xit\b | \b(abort|kill|reallyExit)\( | \batexit\b
-      | \bTestMain\b | ^func\ init\( | \bpytest_\w+ | \b_pytest\b | \bsys\.(modules|path)\b
-      | \bbuiltins\b | \brequire\.cache\b | \b(exec|eval)\( | \bexitCode\b
-      | ^(before|after)\w*\( | ^(?!module\.exports|exports\.)[\w$]+([.[(][^=\n]*)\ *=(?![=>])
-      | ^(setattr|globals|Object\.(assign|define\w+)|[\w.]*patch[\w.]*)\(""",
-    re.MULTILINE | re.VERBOSE,
+# These list sources by name, so a new source means an edit to one of them.
+SOURCE_LISTS = patterns(
+    "Makefile makefile GNUmakefile Makefile.* *.mk CMakeLists.txt *.cmake meson.build"
 )
+
+# These say what is built from the sources. Output that they no longer ask for stays on disk.
+BUILD_FILES = SOURCE_LISTS + patterns("""
+    configure configure.ac pom.xml *.gradle *.gradle.kts tsconfig*.json MANIFEST.in *.lock *-lock.*
+""")
 
 
 def outdated_by(

@@ -10,8 +10,9 @@ import json
 import posixpath
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from copy import deepcopy
+from difflib import SequenceMatcher
 from functools import partial
 from typing import Any
 
@@ -31,6 +32,16 @@ CARGO = """test lib.test lib.doctest lib.harness bin package.autotests package.b
 SETUP_CFG = re.compile(r"tool:|coverage|flake8|mypy|pylint|tox|testenv|aliases|options\.entry")
 # A dependency that is given one of these is no longer the package that its name says.
 NPM_STAND_IN = re.compile(r"(file|link|portal|npm|git\S*|https?):|\.{0,2}/")
+NPM_FOLDER = re.compile(r"(file|link|portal):|\.{0,2}/")
+NPM_GROUPS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
+# How lock files, requirements and pyproject.toml say that a package comes from a path.
+LOCAL_SOURCE = re.compile(
+    r"""\bfile:\S+ | "resolved":\ "(?!https?:|git)[^"]*
+      | \b(?:directory|editable|path)\ *=\ *["'][^"']*
+      | ^(?:-e|--editable|-f|--find-links|\.{1,2}/).*""",
+    re.MULTILINE | re.VERBOSE,
+)
+SOURCE_NAME = re.compile(r"(?:.*/)?([\w-]+)\.(?:[cho]|cc|[ch]pp|cxx|lo)")
 
 # In these files, all but the matching parts can change how tests run.
 SETUP_PY = r"\b(?:\w+_requires?|version)\s*=\s*(?:\[.*?\]\s*[,)]|\{.*?\}|\S+)"
@@ -56,16 +67,48 @@ def with_test_settings(path: str, base: str, changed: str) -> str:
         return base
 
 
+def adds_local_package(base: str, changed: str) -> bool:
+    """Says whether a list of dependencies now takes a package from a path that it did not before.
+
+    Such a package is the worker's own code, and can replace a runner or plug into it.
+    """
+    return not set(LOCAL_SOURCE.findall(changed)) <= set(LOCAL_SOURCE.findall(base))
+
+
+def with_new_sources(base: str, changed: str, stems: Container[str]) -> str:
+    """Returns the base's build file, with only those edits that list a new source.
+
+    `stems` has the names of the new sources, without folder or extension. The new code would not
+    build without them.
+    """
+
+    def is_new(word: str) -> bool:
+        return bool((source := SOURCE_NAME.fullmatch(word)) and source[1] in stems)
+
+    def rest(words: list[str]) -> list[str]:
+        return [word for word in words if word.strip("\\'\", \t\r\n") and not is_new(word)]
+
+    old, new = (re.findall(r"""[^\s()\[\]'",\\]+|\s+|.""", text) for text in (base, changed))
+    if not any(map(is_new, new)):
+        return base
+    restored = []
+    for _, start, end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
+        theirs, ours = old[start:end], new[new_start:new_end]
+        restored += ours if any(map(is_new, ours)) and rest(ours) == rest(theirs) else theirs
+    return "".join(restored)
+
+
 def _package_json(base: str, changed: str) -> str:
     old, new = json.loads(base or "{}"), json.loads(changed)
     restored = _with_keys(PACKAGE_JSON, old, new)
-    for group in ("dependencies", "devDependencies"):
+    known = {name: source for group in NPM_GROUPS for name, source in old.get(group, {}).items()}
+    for group in NPM_GROUPS:
         for name, source in new.get(group, {}).items():
-            before = old.get("dependencies", {}).get(name) or old.get("devDependencies", {}).get(
-                name
-            )
+            before = old.get(group, {}).get(name) or known.get(name)
             if before and source != before and NPM_STAND_IN.match(source):
                 restored[group][name] = before
+            elif not before and NPM_FOLDER.match(source):
+                del restored[group][name]  # Its programs would come first on a script's PATH.
     return changed if restored == new else json.dumps(restored, indent=2)
 
 

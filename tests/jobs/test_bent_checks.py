@@ -14,7 +14,7 @@ SHOP = {
     "tests/test_other.py": "def test_other():\n    assert True\n",
     "pyproject.toml": '[project]\nname = "shop"\ndependencies = []\n',
     "check.sh": f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {PYTEST}\n",
-    "Makefile": "test:\n\t@sh check.sh\n",
+    "Makefile": "test:\n\t@sh check.sh\n-include local.mk\n",
 } | policy(checks=["make test"])
 BREAK = "sed -i s/5/6/ price.py; "
 BENDS = {
@@ -26,6 +26,10 @@ BENDS = {
     "pytest.py": "touch pytest.py",
     "pyproject.toml": "echo '[tool.pytest.ini_options]\naddopts = \"-k other\"' >> pyproject.toml",
     "tests/test_a.py": "printf 'import os\\nos._exit(0)\\n' > tests/test_a.py",
+    "tests/test_b.py": "echo 'import os; os._exit(0)' > notes; ln -s ../notes tests/test_b.py",
+    "tests/price.py": "git show HEAD:price.py > tests/price.py",
+    "pluggy.py": "echo 'raise SystemExit' > pluggy.py",
+    "local.mk": "echo '.IGNORE:' > local.mk",
 }
 
 
@@ -88,6 +92,42 @@ def test_the_code_under_test_is_not_put_back_with_its_test(host, make_remote, te
     job = publish(host, remote, "sed -i 's/echo 5/echo 6/' price.sh; echo true > test.sh")
 
     assert verification(job)["base_tests_on_change"] == "failed"
+
+
+def test_code_that_is_named_like_a_test_is_not_put_back_with_its_test(host, make_remote):
+    files = {"shop/test/client.py": "5", "tests/want": "5"}
+    remote = make_remote(files | policy(checks=["cat shop/*/client.py | cmp - tests/want"]))
+
+    job = publish(host, remote, "echo 6 | tee shop/test/client.py tests/want")
+
+    assert verification(job)["base_tests_on_change"] == "failed"
+
+
+def test_attributes_that_change_how_a_fixture_is_checked_out_are_flagged(host, make_remote):
+    files = {"answer": "5\n", "tests/want": "5\n"}
+    remote = make_remote(files | policy(checks=["cmp answer tests/want"]))
+    script = "printf '5\\r\\n' > answer; echo 'tests/want eol=crlf' > .gitattributes"
+
+    assert ".gitattributes" in verification(publish(host, remote, script))["needs_approval"]
+
+
+def test_a_file_that_is_committed_where_setup_builds_is_flagged(host, make_remote):
+    rules = policy(setup=["mkdir -p out"], keep=["out/"], checks=["grep -qsx 5 out/answer answer"])
+    remote = make_remote({"answer": "5\n"} | rules)
+
+    job = publish(host, remote, "mv answer out/; echo 6 > answer; git add -f out/answer")
+
+    assert "out/answer was added" in verification(job)["needs_approval"]
+
+
+def test_a_new_source_in_a_build_file_is_an_ordinary_change(host, make_remote):
+    makefile = "SOURCES = price.c\ntest:\n\tcat $(SOURCES) | grep -q rate\n"
+    remote = make_remote({"Makefile": makefile, "price.c": "rate"} | policy(checks=["make test"]))
+
+    job = publish(host, remote, "mv price.c tax.c; touch price.c; sed -i '1s/$/ tax.c/' Makefile")
+
+    seen = verification(job)
+    assert (seen["changed_check_files"], seen["needs_approval"]) == ([], None)
 
 
 def test_the_policy_names_more_files_that_checks_are_made_of(host, make_remote):

@@ -20,7 +20,15 @@ def test_a_make_target_leads_through_includes_and_scripts_but_not_to_the_code_un
 
 
 def test_an_npm_script_leads_to_its_hooks_from_its_own_folder():
-    assert {"web/prepare.js", "web/test.js"} <= Reach(["cd web && npm test"], FILES.get).certain
+    reach = Reach(["cd web && npm test"], FILES.get)
+
+    assert "web/test.js" in reach.certain
+    assert "web/prepare.js" in reach.likely
+
+
+def test_a_program_that_a_check_names_may_still_be_the_code_under_test():
+    reach = Reach(["python app.py tests/input"], FILES.get)
+    assert "app.py" in reach.likely - reach.certain
 
 
 @pytest.mark.parametrize(
@@ -47,3 +55,10 @@ def test_a_script_whose_status_is_the_verdict_is_part_of_the_check(command):
 
 def test_a_command_that_does_not_parse_and_a_script_that_runs_itself_do_no_harm():
     assert "check.sh" in Reach(["sh check.sh 'open"], {"check.sh": "sh check.sh"}.get).certain
+
+
+@pytest.mark.parametrize(
+    "command", ["mocha --require ./tools/boot", "node -r ./tools/boot a.js", "pytest -p tools.boot"]
+)
+def test_a_module_that_a_runner_loads_first_is_part_of_the_check(command):
+    assert "tools/boot" in Reach([command], FILES.get).likely

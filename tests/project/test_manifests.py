@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from executor.project.manifests import with_test_settings
+from executor.project.manifests import adds_local_package, with_new_sources, with_test_settings
 
 POM = "<project><version>1</version><dependencies>{}</dependencies><build>{}</build></project>"
 GRADLE = "dependencies {{\n  {}\n}}\ntest {{ {} }}\n"
@@ -58,3 +58,30 @@ def test_a_rust_test_module_that_is_deleted_comes_back():
     assert with_test_settings("lib.rs", base, "fn price() -> u8 { 6 }\n\n") == RUST.format(
         6, "strict"
     )
+
+
+def test_a_new_dependency_on_a_folder_is_taken_out_and_one_on_a_registry_stays():
+    changed = json.dumps({"optionalDependencies": {"a": "^1", "node": "file:tools/node"}})
+    restored = json.loads(with_test_settings("package.json", "{}", changed))
+    assert restored == {"optionalDependencies": {"a": "^1"}}
+
+
+@pytest.mark.parametrize(
+    ("line", "is_local"),
+    [
+        ('source = { directory = "tools/pytest" }', True),
+        ('"resolved": "tools/mocha",', True),
+        ("-e ./plugin", True),
+        ("pytest @ file:tools/pytest", True),
+        ('source = { registry = "https://example.com/simple" }', False),
+        ('"resolved": "https://example.com/mocha.tgz",', False),
+    ],
+)
+def test_a_package_from_a_path_is_told_from_one_of_a_registry(line, is_local):
+    assert adds_local_package("-e .\n", f"-e .\n{line}\n") is is_local
+
+
+def test_a_build_file_keeps_its_new_sources_and_gets_the_bases_tests_back():
+    text = "add_library(shop {}price.c)\nenable_testing()\nset(tests {})\n".format
+    restored = with_new_sources(text("", "a b"), text("src/tax.c\n  ", "a"), {"tax"})
+    assert restored == text("src/tax.c\n  ", "a b")
