@@ -91,7 +91,7 @@ class Attempt:
         record.ownership_token, record.attempt = token, ProcessId.of(os.getpid())
         record.cgroup = str(cgroup.path) if cgroup else None
         record.outcome.note = claim.note
-        record.outcome.evidence.sandboxed = settings.sandbox.covers(claim.job)
+        record.outcome.evidence.sandboxed = settings.sandboxes(claim.job, claim.submitters)
         return cls(
             claim=claim,
             settings=settings,
@@ -118,7 +118,8 @@ class Attempt:
 
     @property
     def sandboxed(self) -> bool:
-        return self.settings.sandbox.covers(self.job)
+        """Says whether its programs are sandboxed. This is settled before the first one runs."""
+        return self.journal.outcome.evidence.sandboxed
 
     def hold(self, resource: R) -> R:
         """Keeps a resource until the attempt closes, however it ends."""

@@ -51,6 +51,7 @@ class Facts(TypedDict, total=False):
     verification: Verification
     publication: Publication
     pull: PullSeen
+    sandboxed: bool
 
 
 class Paths(TypedDict, total=False):

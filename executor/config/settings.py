@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -83,6 +83,8 @@ class NotifySettings:
 
 
 DAY = 86400.0
+UNKNOWN_SUBMITTER = "(unknown)"  # Of the jobs that version 0.1.0 queued on a server.
+TOKEN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
 
 
 def _author(value: object) -> str:
@@ -121,6 +123,12 @@ def _token(value: object) -> str:
     raise ValueError("must be a token as `executor token create` prints it")
 
 
+def _submitter(value: object) -> str:
+    if isinstance(value, str) and (TOKEN_NAME.fullmatch(value) or value == UNKNOWN_SUBMITTER):
+        return value
+    raise ValueError("must be a token's name as `executor token list` shows it")
+
+
 class CgroupUse(StrEnum):
     AUTO = "auto"
     ON = "on"
@@ -131,10 +139,6 @@ class SandboxUse(StrEnum):
     AGENTS = "agents"
     ALL = "all"
     OFF = "off"
-
-    def covers(self, job: Job) -> bool:
-        """Says whether a job's programs run in the sandbox."""
-        return self is SandboxUse.ALL or (self is SandboxUse.AGENTS and job.is_untrusted)
 
 
 class MergeMethod(StrEnum):
@@ -247,6 +251,7 @@ class Settings:
     retry_delay: Delay = 10.0
     pass_env: list[VariableName] = field(default_factory=list)
     sandbox: SandboxUse = SandboxUse.AGENTS
+    trusted_submitters: list[Annotated[str, Rule(_submitter)]] = field(default_factory=list)
     network: NetworkUse = NetworkUse.REGISTRIES
     allow_hosts: list[AllowedHost] = field(default_factory=list)
     forward_ports: list[Port] = field(default_factory=list)
@@ -307,6 +312,16 @@ class Settings:
             ]
             named += (secret.file for secret in repo.secrets.values())
         return [Path(name) for name in named if name and os.path.isabs(name)]
+
+    def trusts(self, submitters: Sequence[str]) -> bool:
+        """Says whether a job was queued on this host, or by none but trusted tokens."""
+        return set(submitters) <= set(self.trusted_submitters) if submitters else not self.queue
+
+    def sandboxes(self, job: Job, submitters: Sequence[str]) -> bool:
+        """Says whether a job is sandboxed whatever code it runs on."""
+        if self.sandbox is not SandboxUse.AGENTS:
+            return self.sandbox is SandboxUse.ALL
+        return job.is_untrusted or (job.runs_own_commands and not self.trusts(submitters))
 
     def repo(self, name_or_url: str) -> RepoSettings:
         """Returns a repository's settings, given its name, its path or its URL."""

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from executor.config.home import Home
 from executor.config.settings import SandboxUse, Settings
 from executor.model.exchange import Blocker, BlockerKind, unloadable
-from executor.model.job import CURRENT_HOST
+from executor.model.job import CURRENT_HOST, SUBMITTER
 from executor.process.clock import now
 
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ class Preflight:
         repos = settings.repo_spellings if settings.queue else ["*"]
         labels = (f"label:{label}" for label in settings.labels)
         self._fixed_offers = frozenset([CURRENT_HOST, *labels, *(f"repo:{repo}" for repo in repos)])
+        self._fixed_offers |= {SUBMITTER + name for name in settings.trusted_submitters}
         self._agents: dict[str, AgentPreflight] = {}  # By need.
         self._unloadable: dict[str, Blocker] = {}  # Agents whose code failed to import.
 
@@ -72,6 +73,8 @@ class Preflight:
         probing = {need for need, agent in self._agents.items() if agent.probe_if_due()}
         found = {need: agent.blocker() for need, agent in self._agents.items()} | self._tools
         usable = {need for need, blocker in found.items() if not blocker}
+        if "sandbox" in usable:
+            usable.add(f"{SUBMITTER}*")
         blockers = [blocker for blocker in (found | self._unloadable).values() if blocker]
         if no_room := disk_fault(self._home, self._settings.min_free_disk):
             blockers.append(Blocker(BlockerKind.DISK, no_room))
@@ -79,7 +82,8 @@ class Preflight:
 
     def look_into(self, unmet: list[str]) -> bool:
         """Starts to check needs that jobs wait for. Says whether the host may soon offer more."""
-        new = set(unmet) - {*self._tools, *self._agents, *self._unloadable}
+        wanted = {"sandbox" if need.startswith(SUBMITTER) else need for need in unmet}
+        new = wanted - {*self._tools, *self._agents, *self._unloadable}
         if "sandbox" in new:
             self._tools["sandbox"] = self._try("sandbox")
             self._on_news()

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from executor.model.errors import ErrorKind, Fault
 from executor.model.exchange import HostRecord
-from executor.model.job import CURRENT_HOST, Job, JobState, lacking
+from executor.model.job import CURRENT_HOST, JobState, lacking
 from executor.model.outcome import JobRecord, Work
 from executor.model.quantities import format_duration
 
@@ -21,6 +21,7 @@ MENDABLE = (
 )
 
 FREE_SLOT = "a free slot"
+NEWER_HOST = "a host that is newer than 0.1.0"
 NO_SUPERVISOR = "a supervisor: start one with `executor run`"
 # A host looks into these only once it has a slot for a job that needs them.
 PROBED = ("agent:", "sandbox")
@@ -72,26 +73,31 @@ def explained(record: JobRecord, hosts: list[HostRecord]) -> JobRecord:
     """Returns the record with `waiting_for` filled in, where the job waits only for a host."""
     if not record.ready:
         return record
-    obstacles = [_obstacle(record.job, host) for host in hosts if host.is_present]
+    obstacles = [_obstacle(record, host) for host in hosts if host.is_present]
     reason = min(obstacles)[1] if obstacles else NO_SUPERVISOR
     if record.needs_current_host and obstacles:
         able = [host for host in hosts if host.is_present and CURRENT_HOST in host.offers]
-        newer = (5, "a host that is newer than 0.1.0")
-        reason = min((_obstacle(record.job, host) for host in able), default=newer)[1]
+        newer = (5, NEWER_HOST)
+        reason = min((_obstacle(record, host) for host in able), default=newer)[1]
     if reason == FREE_SLOT and record.job.traits.follows:
         return record  # It is about to look again at what it waits for.
     return replace(record, waiting_for=reason)
 
 
-def _obstacle(job: Job, host: HostRecord) -> tuple[int, str]:
+def _obstacle(record: JobRecord, host: HostRecord) -> tuple[int, str]:
     """Returns a rank, and why this host does not take the job. Rank 0 is closest to taking it."""
-    missing = sorted(lacking(job.needs, host.offers) - {each.need for each in host.blockers})
+    needs = record.job.needs
+    if lacking(record.job.needs_from(record.submitters), host.offers):
+        if CURRENT_HOST not in host.offers:
+            return 5, NEWER_HOST
+        needs |= {"sandbox"}
+    missing = sorted(lacking(needs, host.offers) - {each.need for each in host.blockers})
     is_full = len(host.running) >= host.slots
     if never := [need for need in missing if need.startswith(FIXED)]:
         return 5, _a_host_with(never)
     if host.state not in ("running", "paused"):
         return 4, f"a supervisor: the one on {host.name} is {host.state}"
-    if faults := _faults_for(job, host, unexplained=bool(missing) or not is_full):
+    if faults := _faults_for(needs, host, unexplained=bool(missing) or not is_full):
         return 3, f"{host.name}: {' '.join(faults)}"
     if host.state == "paused":
         return 1, f"`executor-ctl unpause` on {host.name}"
@@ -100,14 +106,14 @@ def _obstacle(job: Job, host: HostRecord) -> tuple[int, str]:
     return (2, _a_host_with(missing)) if missing else (0, FREE_SLOT)
 
 
-def _faults_for(job: Job, host: HostRecord, *, unexplained: bool) -> list[str]:
+def _faults_for(needs: frozenset[str], host: HostRecord, *, unexplained: bool) -> list[str]:
     """Returns the texts of the host's blockers that hold this job up.
 
     A host of version 0.1.0 sends only texts, and any of them may be the cause. So all are given,
     unless a lack of slots explains the wait.
     """
     if host.blockers:
-        return [each.text for each in host.blockers if not each.need or each.need in job.needs]
+        return [each.text for each in host.blockers if not each.need or each.need in needs]
     return host.faults if unexplained else []
 
 

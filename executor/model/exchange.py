@@ -118,6 +118,10 @@ class Claim:
     published: list[Evidence] = field(default_factory=list)
     children: list[JobRecord] = field(default_factory=list)
     note: str | None = None  # From the operator's `retry --note`.
+    # The tokens that queued it or its parent, or gave it a note. The server records them.
+    submitters: list[str] = field(default_factory=list)
+    # What sandboxed workers published on its base and branch. Commits of 0.1.0 do not say.
+    sandboxed_heads: list[str] = field(default_factory=list)
 
     @property
     def work_name(self) -> str:

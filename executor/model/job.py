@@ -28,6 +28,8 @@ from executor.model.quantities import Duration
 
 # Hosts of version 0.1.0 do not offer this need, so they never claim a job that has it.
 CURRENT_HOST = "protocol:2"
+# Begins a need that a host meets if it trusts the token that is named, or has a sandbox.
+SUBMITTER = "submitter:"
 
 
 def _type_name(value: object) -> str:
@@ -153,6 +155,16 @@ class Job:
     def is_untrusted(self) -> bool:
         """Says whether the job runs any code besides the operator's own `argv` and its checks."""
         return self.argv is None and self.repo is not None and not self.traits.forge_only
+
+    @property
+    def runs_own_commands(self) -> bool:
+        """Says whether the job is sandboxed only if its submitter or its code is not trusted."""
+        chooses = self.argv or self.checks or self.env
+        return bool(chooses) and not (self.is_untrusted or self.traits.forge_only)
+
+    def needs_from(self, submitters: Iterable[str]) -> set[str]:
+        """Lists the further needs of the job when it came from these tokens."""
+        return {SUBMITTER + name for name in submitters if self.runs_own_commands}
 
     @property
     def newer_fields(self) -> list[str]:

@@ -12,6 +12,7 @@ from executor.model.outcome import LARGEST_PATCH, Outcome, Work, bounded_patch
 from executor.phases.database.provide import Database
 from executor.phases.repository import Branch, require_expected_head
 from executor.phases.share_checkpoint import sharing_commits
+from executor.phases.trust import sandbox_if_untrusted, trusted_base
 from executor.phases.worker.agent import AgentWorker
 from executor.phases.worker.launch import ArgvWorker, run_worker
 from executor.phases.worker.preamble import EARLIER_TRY, Origin, Preamble, compose_prompt
@@ -46,6 +47,7 @@ class Tree(Resource):
     database: Database
     cache: PackageCache
     preamble: Preamble
+    trusted: str | None  # The one commit whose setup is trusted.
     head: str  # Where the worker's HEAD starts.
     aside: dict[str, str]  # Refs to earlier work that is not on the branch.
 
@@ -128,7 +130,7 @@ class Tree(Resource):
 
     def set_up(self, until: float = NEVER) -> None:
         """Runs the policy's setup on the commit that is checked out, and ends it at `until`."""
-        code = Code.BASE if self.worktree.commit == self.branch.base_head else Code.WORKER
+        code = Code.BASE if self.worktree.commit == self.trusted else Code.WORKER
         for script in self.branch.policy.setup:
             self.attempt.journal.enter(Phase.SETUP)
             ended = run_shell(self.attempt, self.place, Role.SETUP, script, code=code, until=until)
@@ -143,21 +145,33 @@ class Tree(Resource):
             self.cache.end_setup(recipe if code is Code.BASE else None)
 
     def set_up_base(self) -> None:
-        """Sets up the base, and keeps what that made. No other commit is trusted to fill `keep`."""
-        base_head, policy = self.branch.base_head, self.branch.policy
-        self.reset_to(base_head, base_head)
-        self.set_up()
-        self._prove_clean(base_head, after_setup=bool(policy.setup))
-        if policy.setup and policy.keep:
-            self.worktree.keep.save(self.worktree.strays(), base_head)
+        """Sets up the base, and proves that this left it clean."""
+        if self.branch.base_head != self.trusted:
+            self.warm_up()
+        self._set_up_clean(self.branch.base_head)
 
     def warm_up(self) -> None:
-        """Sets up the base first, unless the kept paths were made from it."""
+        """Sets up the trusted commit first, unless the kept paths were made from it."""
+        policy, keep = self.branch.policy, self.worktree.keep
+        if not (self.trusted and policy.setup and policy.keep):
+            return
+        try:
+            if not keep.is_warm(policy) or keep.made_from != self.trusted:
+                self._set_up_clean(self.trusted)
+        except AttemptError as error:
+            # A base that goes beyond the trusted commit may have mended its setup.
+            if error.kind not in MENDABLE or self.trusted == self.branch.base_head:
+                raise
+            self.attempt.log.note(f"going on without kept paths: {error.message.splitlines()[0]}")
+
+    def _set_up_clean(self, commit: str) -> None:
+        """Sets up a published commit. Only the trusted one fills `keep`."""
         policy = self.branch.policy
-        if policy.setup and policy.keep:
-            keep = self.worktree.keep
-            if not keep.is_warm(policy) or keep.made_from != self.branch.base_head:
-                self.set_up_base()
+        self.reset_to(commit, commit)
+        self.set_up()
+        self._prove_clean(commit, after_setup=bool(policy.setup))
+        if policy.setup and policy.keep and commit == self.trusted:
+            self.worktree.keep.save(self.worktree.strays(), commit)
 
     def set_up_work(self, commit: str) -> None:
         """Sets up a commit that holds work. If the work broke the setup, the worker may mend it."""
@@ -233,8 +247,14 @@ class Tree(Resource):
         on_base, given = (secrets_for(Role.SETUP, each, repo) for each in (Code.BASE, code))
         if not (names := sorted(on_base.keys() - given.keys())):
             return ""
+        if not self.trusted and self.branch.job.env:
+            return (
+                f" Setup is not given {some_of(names)}, since the job sets `env` and its token is "
+                "not among this host's trusted_submitters."
+            )
+        base = "the base" if self.trusted == self.branch.base_head else "merged commits"
         return (
-            f" Only setup on the base is given {some_of(names)}: `keep` what it fetches, "
+            f" Only setup on {base} is given {some_of(names)}: `keep` what it fetches, "
             'or add "checks" to the secret\'s phases.'
         )
 
@@ -297,6 +317,7 @@ def lock_tree(
     The worker continues `saved`. `set_aside` is a later checkpoint, which it can only read.
     """
     attempt = branch.attempt
+    sandbox_if_untrusted(branch, saved.commit if saved else None)
     # A secret that only the checks need should be missed before the work, not after it.
     read_secrets(attempt.secrets, branch.settings.secrets)
     owner = Owner(
@@ -314,6 +335,7 @@ def lock_tree(
         database=attempt.hold(Database(attempt)),
         cache=PackageCache(branch.mirror.root, attempt.scratch.root),
         preamble=preamble,
+        trusted=trusted_base(branch),
         head=saved.head if saved else branch.builds_on or branch.base_head,
         aside=aside,
         locked=Pool(branch.mirror).acquire(owner, sandboxed=attempt.sandboxed),

@@ -16,7 +16,7 @@ from executor.phases.repository import Branch
 from executor.phases.secret_scan import refuse_leaks
 from executor.sandbox.plan import Role
 from executor.workspace import features, gitmodules, lfs
-from executor.workspace.commits import Committer
+from executor.workspace.commits import JOB_TRAILER, Committer
 from executor.workspace.worktree.snapshot import Snapshot
 
 UNSTORABLE = {
@@ -44,10 +44,10 @@ def commit_work(tree: Tree) -> str:
         raise AttemptError(ErrorKind.NO_CHANGE, "The worker left the branch as it was.")
     # What people already pushed to the branch is theirs to answer for.
     refuse_protected(branch, set(changed).intersection(unpushed))
-    committer = Committer(mirror, branch.author, branch.job.recurring)
+    committer = Committer(mirror, branch.author, branch.job.recurring, tree.attempt.sandboxed)
     head = snapshot.head if snapshot.head == fork_point else committer.adopt(snapshot.head)
     if head == fork_point or snapshot.tree != mirror.tree_of(head):
-        head = committer.commit(snapshot.tree, [head], _message(branch))
+        head = committer.commit_for_job(snapshot.tree, [head], _message(branch))
     accept(branch, head, fork_point)
     return head
 
@@ -105,7 +105,7 @@ def refuse_unstorable(snapshot: Snapshot) -> None:
 def _message(branch: Branch) -> str:
     attempt, job = branch.attempt, branch.job
     job = replace(job, prompt=job.prompt and attempt.secrets.redact(job.prompt))
-    trailer = f"Executor-Job: {attempt.claim.lease.job_id}\n"
+    trailer = f"{JOB_TRAILER}: {attempt.claim.lease.job_id}\n"
     return "\n\n".join(filter(None, [*subject_of(job), trailer]))
 
 

@@ -11,8 +11,9 @@ from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.phases.checkout import Tree, find_checkpoint, lock_tree
 from executor.phases.commit import accept, refuse_protected, refuse_unstorable, run_fixes
 from executor.phases.repository import Branch
+from executor.phases.trust import untrusted_commit
 from executor.phases.verify import Verified, adopt, earlier_proof, verify
-from executor.workspace.commits import EXECUTOR, Commit, Committer, list_commits
+from executor.workspace.commits import EXECUTOR, JOB_TRAILER, Commit, Committer, list_commits
 from executor.workspace.merging import Merge, Merger
 from executor.workspace.worktree.snapshot import Snapshot
 
@@ -43,7 +44,8 @@ class Integration:
         self._merger = Merger(
             self._mirror, branch.base_head, branch.attempt.scratch.root / "merging"
         )
-        self._committer = Committer(self._mirror, branch.author, branch.job.recurring)
+        sandboxed = bool(untrusted_commit(branch, self._head))
+        self._committer = Committer(self._mirror, branch.author, branch.job.recurring, sandboxed)
 
     def merge(self, commit: str) -> Merge:
         """Merges a commit into the branch's head, as far as git can."""
@@ -55,9 +57,9 @@ class Integration:
         tree = self._resolve(merge, **trouble) if trouble or not merge.is_clean else merge.tree
         message = (
             f"Merge {branch.base} at {merge.theirs[:12]} into {branch.job.branch}\n\n"
-            f"Executor-Job: {branch.attempt.claim.lease.job_id}\n"
+            f"{JOB_TRAILER}: {branch.attempt.claim.lease.job_id}\n"
         )
-        return self._committer.commit(tree, [merge.ours, merge.theirs], message)
+        return self._committer.commit_for_job(tree, [merge.ours, merge.theirs], message)
 
     def rebase(self) -> str:
         """Replays the branch on the base, and returns its new head.
@@ -111,6 +113,8 @@ class Integration:
         material = {"commit": theirs, "is_pick": merge.is_pick, "red_checks": []} | trouble
         merged = Committer(mirror, EXECUTOR).commit(merge.tree, [merge.ours], "As git merged it\n")
         tree = replace(self._tree, head=merge.ours)
+        if branch.attempt.sandboxed:
+            self._committer = replace(self._committer, sandboxed=True)
         tree.set_up_work(merged)
         tree.worktree.enter(merge)
         tree.work(conflicts=merge.conflicts, complaints=merge.complaints, **material)

@@ -98,7 +98,7 @@ class _CommitWatcher:
 
     def _send(self, head: str) -> None:
         snapshot = snapshot_of_commit(self._locked.worktree, head)
-        checkpoints, owner = self._copy.branch.checkpoints, self._locked.owner
+        checkpoints, owner = self._locked.checkpoints, self._locked.owner
         self._copy.put(checkpoints.commit(snapshot, owner.checkpoint, owner.base_head))
 
 

@@ -14,6 +14,7 @@ from executor.phases.checks import ChecksFailed, run_checks
 from executor.phases.commit import accept, refuse_protected
 from executor.phases.cross_check import cross_check
 from executor.phases.repository import Branch
+from executor.phases.trust import sandbox_if_untrusted
 from executor.sandbox.plan import Role
 from executor.workspace.checkpoints import Checkpoint
 from executor.workspace.worktree.tree import Worktree
@@ -117,6 +118,7 @@ def _verify_again(branch: Branch, commit: str) -> Verified:
         branch, changed & set(mirror.changed_paths(branch.builds_on or fork_point, commit))
     )
     accept(branch, commit, fork_point)
+    sandbox_if_untrusted(branch, commit)
     return verify(lock_tree(branch, None), commit)
 
 

@@ -54,6 +54,12 @@ class Call:
     request: Request
     token: Token | None  # None only on a route that is open to all.
 
+    @property
+    def by(self) -> list[str]:
+        """Names the caller's token, for the queue to record with a job."""
+        assert self.token
+        return [self.token.name]
+
     def has_role(self, roles: Collection[Role]) -> bool:
         return self.token is not None and self.token.role in roles
 

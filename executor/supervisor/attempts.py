@@ -78,7 +78,7 @@ class Attempts:
             # A child could launch its worker before it heard of the stop, and so cost an attempt.
             self._hand_back(lease, self.slots.shutdown)
             return
-        if blocker := self.loader.load_for(job, settings):
+        if blocker := self.loader.load_for(claim, settings):
             self._hand_back(lease, AttemptError(ErrorKind.HOST_FAULT, blocker.text))
             return
         slot = Slot(Record.blank(claim), settings, now(), claimed_at, job.timeout, job.needs)

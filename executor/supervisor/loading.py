@@ -13,8 +13,7 @@ from pkgutil import resolve_name
 from executor import agents, jobs
 from executor.config.agents import kind_of
 from executor.config.settings import Settings
-from executor.model.exchange import Blocker, unloadable
-from executor.model.job import Job
+from executor.model.exchange import Blocker, Claim, unloadable
 
 # Each is a module, or `module:name`.
 FOR_EVERY_JOB = ("executor.supervisor.children", "executor.phases:run_in_empty_folder")
@@ -53,12 +52,13 @@ class Loader:
                 _import(*FOR_EVERY_JOB, f"executor.jobs.{name}:TYPE")
                 self.offers |= {f"type:{name}"}
 
-    def load_for(self, job: Job, settings: Settings) -> Blocker | None:
+    def load_for(self, claim: Claim, settings: Settings) -> Blocker | None:
         """Imports the rest of what a job needs. Returns the blocker if some of that fails."""
+        job = claim.job
         with self._blocking_on_failure(f"type:{job.type}"):
             if _has_secrets(settings):
                 _import(*FOR_SECRETS)
-            if settings.sandbox.covers(job):
+            if settings.sandboxes(job, claim.submitters):
                 _import(*FOR_SANDBOX)
         if job.repo:
             with self._blocking_on_failure("git"):

@@ -30,6 +30,7 @@ class Checkpoints:
 
     mirror: Mirror
     work: str
+    sandboxed: bool = False  # Whether new ones hold a sandboxed worker's work.
 
     @property
     def ref(self) -> str:
@@ -52,7 +53,8 @@ class Checkpoints:
         if fork := base_head and self.mirror.merge_base(base_head, snapshot.head):
             trailers.append(f"{FORK_TRAILER}{fork}\n")
         message = f"{self.title}\n{''.join(trailers)}"
-        return Committer(self.mirror, EXECUTOR).commit(snapshot.tree, parents, message)
+        committer = Committer(self.mirror, EXECUTOR, sandboxed=self.sandboxed)
+        return committer.commit_for_job(snapshot.tree, parents, message)
 
     def latest(self, recorded: str | None) -> Checkpoint | None:
         """Returns the job's newest checkpoint here, which must build on the one in the queue."""

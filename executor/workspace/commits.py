@@ -9,7 +9,9 @@ from executor.config.settings import RepoSettings
 from executor.workspace.git import Git
 from executor.workspace.mirror import Mirror
 
-RECURRING_TRAILER = "Executor-Recurring"
+JOB_TRAILER, RECURRING_TRAILER = "Executor-Job", "Executor-Recurring"
+# Whether a sandboxed worker wrote the commit. A worker may write either line, so "yes" wins.
+SANDBOXED = {True: "Executor-Sandboxed: yes", False: "Executor-Sandboxed: no"}
 COMMIT_FIELDS = ("%H", "%T", "%P", "%an <%ae>", "%cn <%ce>", "%aI", "%B")
 
 
@@ -56,6 +58,12 @@ class Commit:
     date: str
     message: str
 
+    @property
+    def sandboxed(self) -> bool | None:
+        """Says whether a sandboxed worker wrote it, or returns None if no trailer says."""
+        lines = self.message.split("\n")
+        return next((answer for answer, line in SANDBOXED.items() if line in lines), None)
+
     def is_made_for(self, recurring: str) -> bool:
         """Says whether a recurring job made it.
 
@@ -81,9 +89,10 @@ class Committer:
     mirror: Mirror
     author: Author
     recurring: str | None = None
+    sandboxed: bool = False  # Marks every commit as a sandboxed worker's.
 
     def adopt(self, head: str) -> str:
-        """Rewrites the unpushed commits up to `head` that lack our author or signature."""
+        """Rewrites the unpushed commits up to `head` that lack our author, signature or marks."""
         rewritten: dict[str, str] = {}
         for commit in list_commits(self.mirror, head, "--not", "--remotes"):
             parents = [rewritten.get(parent, parent) for parent in commit.parents]
@@ -101,6 +110,10 @@ class Committer:
             message = _with_trailer(message, _trailer(self.recurring, tree))
         return self._write(git, tree, parents, message)
 
+    def commit_for_job(self, tree: str, parents: list[str], message: str) -> str:
+        """Makes a commit whose message names a job. It always says whether that was sandboxed."""
+        return self.commit(tree, parents, _with_trailer(message, SANDBOXED[self.sandboxed]))
+
     def replay(self, commit: Commit, tree: str, parent: str) -> str:
         """Copies a commit onto a new parent, keeping its author, date, message and series."""
         name, _, email = commit.author.removesuffix(">").rpartition(" <")
@@ -114,6 +127,8 @@ class Committer:
 
     def _write(self, git: Git, tree: str, parents: list[str], message: str) -> str:
         key = self.author.signing_key
+        if self.sandboxed and SANDBOXED[True] not in message.split("\n"):
+            message = _with_trailer(message, SANDBOXED[True])
         return git(
             *("commit-tree", tree, *(word for parent in parents for word in ("-p", parent))),
             f"--gpg-sign={key}" if key else "--no-gpg-sign",
@@ -123,6 +138,8 @@ class Committer:
 
     def _is_ours(self, commit: Commit) -> bool:
         if self.author.signing_key or (self.recurring and not commit.is_made_for(self.recurring)):
+            return False
+        if self.sandboxed and not commit.sandboxed:
             return False
         return commit.author == commit.committer == str(self.author)
 

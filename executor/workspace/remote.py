@@ -39,6 +39,10 @@ class RemoteRefs:
     def head(self, branch: str) -> str | None:
         return self.refs.get(TRACKING + branch)
 
+    @property
+    def default_head(self) -> str | None:
+        return self.head(self.default_branch) if self.default_branch else None
+
 
 def fetch(mirror: Mirror) -> RemoteRefs:
     """Brings the mirror up to date. Where it already is, this takes no lock."""

@@ -41,7 +41,8 @@ def _embedded(slots: int) -> float:
 
 def _served(database: Postgres) -> float:
     with fresh_host() as host, Server(host.folder / "server", database.fresh_database()) as server:
-        host.env |= {"EXECUTOR_QUEUE": server.url, "EXECUTOR_TOKEN": server.token("submit")}
+        (host.folder / "executor.toml").write_text('trusted_submitters = ["desk"]\n')
+        host.env |= {"EXECUTOR_QUEUE": server.url, "EXECUTOR_TOKEN": server.token("submit", "desk")}
         return _rate(host, 8, EXECUTOR_TOKEN=server.token("host"))
 
 

@@ -27,8 +27,14 @@ def desk(request, host, make_host, remote):
         yield host
         return
     server, desk = request.getfixturevalue("server"), make_host()
-    host.configure(repos, queue=server.url, token=server.token("host"), heartbeat=0.2)
-    desk.configure(repos, queue=server.url, token=server.token("submit"))
+    host.configure(
+        repos,
+        queue=server.url,
+        token=server.token("host"),
+        heartbeat=0.2,
+        trusted_submitters=["desk"],
+    )
+    desk.configure(repos, queue=server.url, token=server.token("submit", "desk"))
     yield desk
     host.close()  # While it can still report.
 

@@ -18,7 +18,8 @@ class Fleet:
         host.wire = self._stack.enter_context(closing(Wire(self.server.port)))
         self._stack.callback(host.close)  # While it can still report.
         reach = {"queue": host.wire.url, "token": self.server.token(role, name), "name": name}
-        host.configure(self.tables, **{"heartbeat": 0.2, **reach, **settings})
+        usual = {"heartbeat": 0.2, "trusted_submitters": ["desk"]}
+        host.configure(self.tables, **{**usual, **reach, **settings})
         return host
 
     def desk(self):

@@ -86,8 +86,9 @@ class Trial:
         return self.seen
 
     def _machine(self, folder, role):
-        host, token = Host(folder), self.servers[0].token(role)
-        host.configure(queue=self.balancer.url, token=token, name=folder.name, heartbeat=1)
+        host, token = Host(folder), self.servers[0].token(role, folder.name)
+        reach = {"queue": self.balancer.url, "token": token, "name": folder.name}
+        host.configure(**reach, heartbeat=1, trusted_submitters=["desk"])
         return host
 
     def _submit(self, keys):

@@ -78,7 +78,8 @@ def test_no_attempt_starts_work_during_pruning_and_a_worktree_survives_it(host, 
     pruned = host.finish("cat gone", repo=remote.url, base="gone")["id"]
     mirror, head = mirror_of(host), remote.head("gone")
     remote.git("branch", "-D", "gone")
-    git(mirror.path, "update-ref", "-d", "refs/remotes/origin/gone")
+    for repository in (mirror.fetched, mirror.path):
+        git(repository, "update-ref", "-d", "refs/remotes/origin/gone")
     assert mirror.delete_refs(list(mirror.job_refs()))
     with mirror.blocking_new_attempts() as lock:
         held_up = host.submit("cat README", repo=remote.url, timeout="1s")

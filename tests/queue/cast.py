@@ -54,7 +54,9 @@ class FakeHost:
             id=f"id-{name}",
             name=name,
             boot_id="boot",
-            offers=frozenset([*offers, *([] if released else [CURRENT_HOST]), "type:*", "repo:*"]),
+            offers=frozenset(
+                [*offers, *([] if released else [CURRENT_HOST]), "type:*", "repo:*", "submitter:*"]
+            ),
         )
 
     def exchange(self, *, lease_seconds=600.0, retry_delay=0.0, **fields):

@@ -48,6 +48,11 @@ class Machine:
         (folder / "user").mkdir(parents=True)
         self.settings.write_text(settings)
 
+    def trust(self, *submitters):
+        """Take the upgrade step that keeps these tokens' `argv` unsandboxed."""
+        if "trusted_submitters" not in (text := self.settings.read_text()):
+            self.settings.write_text(f"trusted_submitters = {json.dumps(submitters)}\n{text}")
+
     def run(self, command, *words, code=0, stdin=""):
         """Run a command to its end, and check its exit status unless `code` is None."""
         argv, options = self._launch(command, words)

@@ -30,6 +30,7 @@ def server(tmp_path, no_process_left):
 
 
 def test_a_released_host_and_desk_get_jobs_done_through_todays_server(server, tmp_path):
+    server.machine.trust("desk", "todays-desk")
     server.upgrade()
     host = server.client(tmp_path / "host", RELEASE, "host", HOST_SETTINGS)
     desk = server.client(tmp_path / "desk", RELEASE, "submit")
@@ -60,6 +61,7 @@ def test_a_released_host_and_desk_get_jobs_done_through_todays_server(server, tm
 def test_a_released_host_follows_a_pull_request_to_its_merge_through_todays_server(
     server, gitea, tmp_path
 ):
+    server.machine.trust("desk", "todays-desk")
     server.upgrade()
     table = gitea.table(approvals=0)
     host = server.client(tmp_path / "host", RELEASE, "host", HOST_SETTINGS + table)
@@ -88,6 +90,7 @@ def test_a_released_host_follows_a_pull_request_to_its_merge_through_todays_serv
 
 
 def test_released_peers_read_a_job_that_failed_with_a_newer_kind(server, tmp_path):
+    server.machine.trust("desk", "todays-desk")
     server.upgrade()
     remote = Remote(tmp_path / "remote", {".gitattributes": "vault filter=git-crypt\n"})
     settings = f'{HOST_SETTINGS}[repos.app]\nurl = "{remote.url}"\n'
@@ -99,6 +102,7 @@ def test_released_peers_read_a_job_that_failed_with_a_newer_kind(server, tmp_pat
     script = 'if [ "$EXECUTOR_ATTEMPT" = 1 ]; then echo 1 > vault; else rm -f vault; touch a; fi'
     job = {"repo": "app", "argv": sh(script), "max_attempts": 1}
     [job_id] = desk.submit(job=job | {"branch": "b"}).values()
+    new.trust("desk")
     new.run("executor", "run", "--once")
 
     told = desk.show(job_id)
@@ -114,6 +118,35 @@ def test_released_peers_read_a_job_that_failed_with_a_newer_kind(server, tmp_pat
     old.run("executor", "run", "--once")
     assert desk.show(job_id)["state"] == "succeeded"
     assert desk.show(fenced)["attempts"] == []
+
+
+def test_a_released_host_gets_no_command_that_it_should_have_sandboxed(server, tmp_path):
+    remote = Remote(tmp_path / "remote")
+    settings = f'{HOST_SETTINGS}[repos.app]\nurl = "{remote.url}"\n'
+    settings += '[agents.mine]\nargv = ["sh", "-c", "touch a; git add a; git commit -m Add"]\n'
+    server.start()
+    old = server.client(tmp_path / "old", RELEASE, "host", settings)
+    new = server.client(tmp_path / "new", TODAY, "host", settings)
+    desk, guest = (server.client(tmp_path / n, RELEASE, "submit", settings) for n in ("desk", "g"))
+    ids = desk.submit(earlier={"argv": ["true"]})
+    server.machine.trust("desk")
+    new.trust("desk")
+    server.upgrade()
+    ids |= guest.submit(guest={"argv": ["true"]})
+    # The released host runs the agent, whose own commit then bears no trailer.
+    work = {"repo": "app", "branch": "work", "agent": "mine", "prompt": "go"}
+    on_it = {"repo": "app", "argv": ["true"], "after": ["work"]}
+    trusted = desk.submit(plain={"argv": ["true"]}, work=work, on_it=on_it | {"base": "work"})
+    ids["on_it"] = trusted.pop("on_it")
+
+    old.run("executor", "run", "--once")
+    assert [desk.show(id)["state"] for id in trusted.values()] == ["succeeded"] * 2
+    assert [desk.show(id)["attempts"] for id in ids.values()] == [[]] * 3
+    assert "newer than 0.1.0" in new.show(ids["guest"])["waiting_for"]
+
+    new.run("executor", "run", "--once")
+    attempts = [desk.show(id)["attempts"][0] for id in ids.values()]
+    assert [(a["error_kind"], a["evidence"]["sandboxed"]) for a in attempts] == [(None, True)] * 3
 
 
 def test_todays_desk_refuses_to_have_a_field_dropped_by_the_released_server(server, tmp_path):
@@ -145,6 +178,7 @@ def test_todays_host_waits_out_a_server_that_is_rolled_back(server, tmp_path):
     """The released server stands at the same address, on a copy of the queue from before."""
     host = server.client(tmp_path / "host", TODAY, "host", HOST_SETTINGS)
     desk = server.client(tmp_path / "desk", TODAY, "submit")
+    host.trust("desk")
     todays = server.machine
     released = Machine(tmp_path / "released", RELEASE)
     shutil.copytree(todays.home, released.home, ignore=shutil.ignore_patterns("*.bell"))
@@ -221,6 +255,7 @@ def test_a_host_that_is_upgraded_before_its_server_loses_no_report(server, tmp_p
     assert desk.show(ids["unheard"])["state"] == "running"
 
     host.program = TODAY
+    host.trust("(unknown)")
     assert UPGRADE_FIRST in host.run("executor", "run", "--once", code=1).stderr
     assert desk.show(ids["unheard"])["state"] == "running"
     server.upgrade()

@@ -153,6 +153,7 @@ class Upgrade:
             (mirror / "made-by-the-release").touch()
 
         self.host.program = self.desk.program = TODAY
+        self.host.trust("(unknown)", "desk")
         if self._is_fleet:
             self.server.upgrade()
         self.at_opening = self._read()

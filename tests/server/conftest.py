@@ -41,6 +41,6 @@ def smoke(server, label):
 
 
 def request(host_id, label, **fields):
-    offers = frozenset({f"label:{label}", "type:*"})
+    offers = frozenset({f"label:{label}", "type:*", "submitter:*"})
     host = Host(id=host_id, name=host_id, boot_id="boot", offers=offers, slots=1)
     return Request(**{"host": host, "lease_seconds": 300, "retry_delay": 0, **fields})

@@ -1,5 +1,6 @@
 """This module is the one place that launches a worker, and gives it its share of time."""
 
+import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
@@ -38,12 +39,14 @@ class ArgvWorker:
 
     def __init__(self, attempt: Attempt, argv: Sequence[str]) -> None:
         self._tail = Tail(LAST_WORDS)
+        own = attempt.sandboxed and shutil.which(argv[0], path=attempt.job.env.get("PATH"))
         self.program = Program(
             role=Role.WORKER,
             argv=argv,
             stdin=attempt.scratch.prompt,
             stdout=attempt.log.stream(self._tail),
             home=attempt.home.homes / attempt.claim.work_name,
+            programs=[own] if own else [],
         )
 
     def attending(self, child: Child) -> AbstractContextManager[object]:

@@ -28,6 +28,7 @@ from executor.queue.store.columns import (
 from executor.queue.store.report import expire_leases, take_report
 
 MOST_PUBLICATIONS = 50  # That a claim tells of.
+WAS_SANDBOXED = '%"sandboxed":true%'  # Matches the outcome of such an attempt.
 
 T = TypeVar("T")
 
@@ -182,30 +183,54 @@ def _claim(tx: Transaction, request: Request) -> tuple[list[Claim], list[str]]:
 
 
 def _keep_from_released_hosts(tx: Transaction, found: list[Row]) -> bool:
-    """Makes those jobs need a current host whose branch is flagged. Says whether there were any.
+    """Makes those jobs need a current host whose branch calls for one. Says if there were any.
 
-    A host of 0.1.0 would merge a flagged head, or publish on top of it with no flag. This is
-    decided only at the claim, since a branch can be flagged while its next job is in the queue.
+    A host of 0.1.0 would merge a flagged head, or publish on top of it with no flag. It would also
+    trust a sandboxed worker's code. This is decided only at the claim, since a branch can change
+    while its next job is in the queue.
     """
-    query = """SELECT j.id, j.repo, s.spec FROM jobs j JOIN specs s ON s.job_id = j.id
-               WHERE j.id IN (...) AND j.repo IS NOT NULL"""
+    query = """SELECT j.id, j.repo, j.lane, j.needs, s.spec FROM jobs j
+               JOIN specs s ON s.job_id = j.id WHERE j.id IN (...) AND j.repo IS NOT NULL"""
     kept = []
     unmarked = [job_id for _, job_id, _, needs in found if CURRENT_HOST not in decode_needs(needs)]
-    for job_id, repo, spec in rows_among(tx, query, unmarked):
+    for job_id, repo, lane, needs, spec in rows_among(tx, query, unmarked):
         job = decode_job(spec)
-        if any(each.verification.needs_approval for each in _publications(tx, repo, job)):
-            kept.append((encode_needs(job, CURRENT_HOST), job_id))
+        is_flagged = any(each.verification.needs_approval for each in _publications(tx, repo, job))
+        if is_flagged or _would_trust_a_worker(tx, repo, lane, job):
+            kept.append((encode_needs(job, CURRENT_HOST, *decode_needs(needs)), job_id))
     if kept:
         tx.change_each("UPDATE jobs SET needs = ? WHERE id = ?", kept)
         tx.has_news = True
     return bool(kept)
 
 
+def _would_trust_a_worker(tx: Transaction, repo: str, lane: str | None, job: Job) -> bool:
+    """Says whether a host of 0.1.0 would run a sandboxed worker's code as if it were trusted."""
+    if not job.runs_own_commands:
+        return not job.traits.forge_only and bool(_sandboxed_heads(tx, repo, job.base))
+    query = """SELECT 1 FROM attempts
+               WHERE lane = ? AND saved = 1 AND passed_over = 0 AND outcome LIKE ? LIMIT 1"""
+    heads = _sandboxed_heads(tx, repo, job.base, _branch(tx, repo, job))
+    return bool(heads or tx.rows(query, lane, WAS_SANDBOXED))
+
+
+def _sandboxed_heads(tx: Transaction, repo: str | None, *branches: str | None) -> list[str]:
+    """Returns the latest heads that jobs with a sandboxed worker published on these branches."""
+    query = f"""SELECT {ATTEMPT} FROM publications p
+                JOIN attempts a ON a.job_id = p.job_id AND a.number = p.number
+                WHERE p.repo = ? AND p.branch = ? AND a.outcome LIKE ?
+                  AND EXISTS (SELECT 1 FROM attempts WHERE job_id = a.job_id AND launched = 1)
+                ORDER BY p.published_at DESC LIMIT {MOST_PUBLICATIONS}"""
+    rows = (row for name in branches if name for row in tx.rows(query, repo, name, WAS_SANDBOXED))
+    seen = (each.outcome.evidence for each in map(attempt_record, rows) if each.outcome)
+    return [each.publication.head for each in seen if each.publication and each.sandboxed]
+
+
 def _describe(tx: Transaction, lease: Lease) -> Claim:
     """Builds the claim for a lease, with all that the attempt must know of earlier ones."""
-    [(spec, note, submitted_at, repo, lane, parent, retried_after, boot_id)] = tx.rows(
-        """SELECT s.spec, s.note, j.submitted_at, j.repo, j.lane, j.parent, j.retried_after,
-                  a.boot_id
+    [(spec, note, by, submitted_at, repo, lane, parent, retried_after, boot_id)] = tx.rows(
+        """SELECT s.spec, s.note, s.submitters, j.submitted_at, j.repo, j.lane, j.parent,
+                  j.retried_after, a.boot_id
            FROM attempts a JOIN jobs j ON j.id = a.job_id JOIN specs s ON s.job_id = a.job_id
            WHERE a.job_id = ? AND a.number = ?""",
         lease.job_id,
@@ -214,6 +239,7 @@ def _describe(tx: Transaction, lease: Lease) -> Claim:
     job = decode_job(spec)
     inherited = _saved_on_lane(tx, lease, lane) if job.traits.start is Start.SAVED_WORK else None
     follows, on_pull = job.traits.follows, job.traits.start is Start.PULL
+    continued = None if job.traits.start is Start.BASE or not repo else _branch(tx, repo, job)
     return Claim(
         lease=lease,
         job=job,
@@ -227,6 +253,8 @@ def _describe(tx: Transaction, lease: Lease) -> Claim:
         published=_publications(tx, repo, job) if on_pull else [],
         children=read.children(tx, lease.job_id) if follows else [],
         note=note,
+        submitters=by.split(),
+        sandboxed_heads=_sandboxed_heads(tx, repo, job.base, continued),
     )
 
 
@@ -317,14 +345,19 @@ def _saved_on_lane(tx: Transaction, lease: Lease, lane: str | None) -> AttemptRe
     return None
 
 
+def _branch(tx: Transaction, repo: str | None, job: Job) -> str | None:
+    """Returns the job's branch, or else the one that its pull request was published from."""
+    query = "SELECT min(branch) FROM publications WHERE repo = ? AND pr = ?"
+    branch: str | None = job.branch or tx.rows(query, repo, job.pr)[0][0]
+    return branch
+
+
 def _publications(tx: Transaction, repo: str | None, job: Job) -> list[Evidence]:
     """Returns the publications on the job's branch or its pull request's, newest first."""
-    query = "SELECT min(branch) FROM publications WHERE repo = ? AND pr = ?"
-    branch = job.branch or tx.rows(query, repo, job.pr)[0][0]
     rows = tx.rows(
         f"""SELECT {ATTEMPT} FROM publications p
             JOIN attempts a ON a.job_id = p.job_id AND a.number = p.number
             WHERE p.repo = ? AND p.branch = ? ORDER BY p.published_at DESC LIMIT ?""",
-        *(repo, branch, MOST_PUBLICATIONS),
+        *(repo, _branch(tx, repo, job), MOST_PUBLICATIONS),
     )
     return [record.outcome.evidence for record in map(attempt_record, rows) if record.outcome]

@@ -27,7 +27,10 @@ Batch = dict[int, Submission]  # The jobs that are new to the queue, by the ids 
 
 
 def submit(
-    tx: Transaction, submissions: Sequence[Submission], parent: int | None = None
+    tx: Transaction,
+    submissions: Sequence[Submission],
+    by: Sequence[str] = (),
+    parent: int | None = None,
 ) -> list[int]:
     """Queues all the jobs or none, and returns their ids. A known key gives that job's id."""
     # The counter's lock also keeps two submitters from both finding a key unknown.
@@ -39,7 +42,7 @@ def submit(
         batch = {id: _resolve(id, new, by_key, earlier) for id, new in batch.items()}
         _refuse_cycles(batch)
         _stack(tx, batch)
-        _insert(tx, batch, earlier, parent)
+        _insert(tx, batch, earlier, by, parent)
     return job_ids
 
 
@@ -61,7 +64,8 @@ def queue_follow_ups(tx: Transaction, parent_id: int, parent: Job, follow_ups: l
         for job in follow_ups[:MOST_FOLLOW_UPS]
         if _is_allowed(job, parent)
     ]
-    submit(tx, [Submission(job=job, repo_identity=identity) for job in jobs], parent_id)
+    submissions = [Submission(job=job, repo_identity=identity) for job in jobs]
+    submit(tx, submissions, _submitters(tx, parent_id), parent_id)
     tx.has_news = True
 
 
@@ -93,7 +97,13 @@ def cancel(tx: Transaction, job_ids: Sequence[int]) -> None:
         cancel(tx, children)
 
 
-def retry(tx: Transaction, job_ids: Sequence[int], note: str | None, timeout: float | None) -> None:
+def retry(
+    tx: Transaction,
+    job_ids: Sequence[int],
+    note: str | None,
+    timeout: float | None,
+    by: Sequence[str] = (),
+) -> None:
     """Queues ended jobs again with all their attempts, or refuses if any cannot be retried."""
     checked([timeout])
     states = read.states(tx, job_ids, lock=True)
@@ -108,6 +118,8 @@ def retry(tx: Transaction, job_ids: Sequence[int], note: str | None, timeout: fl
     )
     for job_id in states:
         _amend(tx, job_id, note, timeout)
+        if note and by:  # A note is part of the worker's input.
+            _add_submitters(tx, job_id, by)
         gates.keep_for_its_host(tx, job_id)
     _pass_turns(tx, list(states))
 
@@ -200,7 +212,11 @@ def _stack(tx: Transaction, batch: Batch) -> None:
 
 
 def _insert(
-    tx: Transaction, batch: Batch, earlier: dict[int, JobState], parent: int | None
+    tx: Transaction,
+    batch: Batch,
+    earlier: dict[int, JobState],
+    by: Sequence[str],
+    parent: int | None,
 ) -> None:
     lanes = {job_id: _lane(new) for job_id, new in batch.items()}
     tx.change(
@@ -212,11 +228,11 @@ def _insert(
         """INSERT INTO jobs (state, submitted_at, parent, id, repo, key, gate, priority, needs,
                              lane, unmet)
            VALUES ('queued', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-        ((tx.now, parent, id, *_columns(new, lanes[id], earlier)) for id, new in batch.items()),
+        ((tx.now, parent, id, *_columns(new, lanes[id], earlier, by)) for id, new in batch.items()),
     )
     tx.change_each(
-        "INSERT INTO specs (job_id, spec) VALUES (?, ?)",
-        ((job_id, encode_job(new.job)) for job_id, new in batch.items()),
+        "INSERT INTO specs (job_id, spec, submitters) VALUES (?, ?, ?)",
+        ((job_id, encode_job(new.job), " ".join(by)) for job_id, new in batch.items()),
     )
     tx.change_each(
         "INSERT INTO dependencies (job_id, after_id) VALUES (?, ?)",
@@ -228,11 +244,13 @@ def _insert(
             gates.fail_dependents(tx, job_id, state)
 
 
-def _columns(new: Submission, lane: str | None, earlier: dict[int, JobState]) -> Row:
+def _columns(
+    new: Submission, lane: str | None, earlier: dict[int, JobState], by: Sequence[str]
+) -> Row:
     job = new.job
     unmet = sum(earlier.get(after) is not JobState.SUCCEEDED for after in job.after)
     repo, gate = new.repo_identity or job.repo, gates.first_gate(unmet, lane)
-    return repo, job.key, gate, job.priority, encode_needs(job), lane, unmet
+    return repo, job.key, gate, job.priority, encode_needs(job, *job.needs_from(by)), lane, unmet
 
 
 def _lane(new: Submission) -> str | None:
@@ -282,6 +300,17 @@ def _amend(tx: Transaction, job_id: int, note: str | None, timeout: float | None
     if timeout is not None:
         spec = encode_job(replace(read.job(tx, job_id), timeout=timeout))
         tx.change("UPDATE specs SET spec = ? WHERE job_id = ?", spec, job_id)
+
+
+def _submitters(tx: Transaction, job_id: int) -> list[str]:
+    return str(tx.rows("SELECT submitters FROM specs WHERE job_id = ?", job_id)[0][0]).split()
+
+
+def _add_submitters(tx: Transaction, job_id: int, more: Sequence[str]) -> None:
+    job, names = read.job(tx, job_id), sorted({*_submitters(tx, job_id), *more})
+    tx.change("UPDATE specs SET submitters = ? WHERE job_id = ?", " ".join(names), job_id)
+    needs = encode_needs(job, *job.needs_from(names))
+    tx.change("UPDATE jobs SET needs = ? WHERE id = ?", needs, job_id)
 
 
 def _pass_turns(tx: Transaction, job_ids: list[int]) -> None:

@@ -44,6 +44,7 @@ class Pending:
 class _JobRow(NamedTuple):
     id: int
     spec: str
+    submitters: str
     state: str
     submitted_at: float
     finished_at: float | None
@@ -62,7 +63,8 @@ class _JobRow(NamedTuple):
 
 
 JOBS = f"""
-    SELECT j.id, s.spec, j.state, j.submitted_at, j.finished_at, j.error_kind, j.error_message,
+    SELECT j.id, s.spec, s.submitters,
+           j.state, j.submitted_at, j.finished_at, j.error_kind, j.error_message,
            j.stop_requested, j.gate, j.not_before, j.held, j.parent, j.waiting_for, j.failed_by,
            j.needs, (SELECT objects FROM jobs WHERE id = j.failed_by),
            CASE j.gate
@@ -226,6 +228,7 @@ def _record(
         parent=row.parent,
         failed_by=row.failed_by,
         turned_down=bool(row.turned_down),
+        submitters=row.submitters.split(),
         needs_current_host=CURRENT_HOST in decode_needs(row.needs),
         children=children,
         attempts=attempts,

@@ -34,8 +34,9 @@ class Store:
             database.close()
             raise
 
-    def submit(self, submissions: Sequence[Submission]) -> list[int]:
-        return self._announce(lambda tx: operator.submit(tx, submissions))
+    def submit(self, submissions: Sequence[Submission], by: Sequence[str] = ()) -> list[int]:
+        """Queues jobs. A server names the token that they came with in `by`."""
+        return self._announce(lambda tx: operator.submit(tx, submissions, by))
 
     def exchange(self, request: Request) -> Reply:
         alone = bool(request.reports)
@@ -75,9 +76,14 @@ class Store:
         self._announce(lambda tx: operator.cancel(tx, job_ids))
 
     def retry(
-        self, job_ids: Sequence[int], *, note: str | None = None, timeout: float | None = None
+        self,
+        job_ids: Sequence[int],
+        *,
+        note: str | None = None,
+        timeout: float | None = None,
+        by: Sequence[str] = (),
     ) -> None:
-        self._announce(lambda tx: operator.retry(tx, job_ids, note, timeout))
+        self._announce(lambda tx: operator.retry(tx, job_ids, note, timeout, by))
 
     def hold(self, job_ids: Sequence[int], held: bool) -> None:
         self._announce(lambda tx: operator.hold(tx, job_ids, held))

@@ -1,16 +1,14 @@
 """Callers prove who they are to a server with tokens, of which only the digests are stored."""
 
 import hashlib
-import re
 import secrets
 from dataclasses import dataclass
 from enum import StrEnum
 
+from executor.config.settings import TOKEN_NAME
 from executor.model.errors import InputError
 from executor.model.fields import shown
 from executor.queue.db.protocol import Transaction
-
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
 
 
 class Role(StrEnum):
@@ -73,6 +71,6 @@ def digest_by_name(tx: Transaction, name: str) -> str | None:
 
 
 def _checked(name: str) -> str:
-    if not NAME.fullmatch(name):
+    if not TOKEN_NAME.fullmatch(name):
         raise InputError(f"{shown(name)} cannot name a token: use up to 64 letters, digits or _.@-")
     return name

@@ -6,9 +6,11 @@ A handler's docstring is its summary in the OpenAPI description.
 from collections.abc import Iterator
 from dataclasses import replace
 
+from executor.config.settings import SandboxUse
 from executor.model.errors import InputError
 from executor.model.exchange import PROTOCOL, HostRecord, Reply, Request
 from executor.model.fields import MAX_INTEGER
+from executor.model.job import SUBMITTER
 from executor.queue.http.messages import Drain, News, Poll
 from executor.server.access import ANYONE, HOSTS, SUBMITTERS
 from executor.server.routing import LARGE_BODY, Call, route
@@ -29,7 +31,11 @@ def exchange(call: Call, body: Request) -> Reply:
 @route("POST /v1/exchange", HOSTS, LARGE_BODY)
 def exchange_1(call: Call, body: Request) -> Reply:
     """Serves the hosts of 0.1.0, whose outcomes are upgraded as they are read."""
-    reply: Reply = exchange.handler(call, body)
+    # Such a host runs any `argv` unsandboxed, so the server's settings say whose it may have.
+    settings = call.services.settings
+    trusted = ["*"] if settings.sandbox is SandboxUse.OFF else settings.trusted_submitters
+    offers = body.host.offers.union(SUBMITTER + name for name in trusted)
+    reply: Reply = exchange.handler(call, replace(body, host=replace(body.host, offers=offers)))
     return reply
 
 

@@ -64,15 +64,15 @@ def submit(call: Call, body: Document | list[Document]) -> Queued | list[Queued]
     """Queues a job as written in a job file, or a list of them: all or none."""
     settings = call.services.settings
     if isinstance(body, dict):
-        return Queued(*call.store.submit(received([("", body)], settings)))
+        return Queued(*call.store.submit(received([("", body)], settings), call.by))
     placed = [(f"job {number}", raw) for number, raw in enumerate(body, 1)]
-    return [Queued(job_id) for job_id in call.store.submit(received(placed, settings))]
+    return [Queued(job_id) for job_id in call.store.submit(received(placed, settings), call.by)]
 
 
 @route("POST /v1/submissions", SUBMITTERS, LARGE_BODY)
 def submit_prepared(call: Call, body: list[Submission]) -> list[int]:
     """Queues jobs that a client has prepared. They are validated again."""
-    return call.store.submit(revalidated(body, call.services.settings))
+    return call.store.submit(revalidated(body, call.services.settings), call.by)
 
 
 @route(f"POST /v1/submissions/{PROTOCOL}", SUBMITTERS, LARGE_BODY)
@@ -152,7 +152,7 @@ def cancel(call: Call, body: Jobs) -> None:
 @route("POST /v1/retry", SUBMITTERS, LARGE_BODY)
 def retry(call: Call, body: messages.Retry) -> None:
     """Queues failed, cancelled or parked jobs again."""
-    call.store.retry(body.ids, note=body.note, timeout=body.timeout)
+    call.store.retry(body.ids, note=body.note, timeout=body.timeout, by=call.by)
 
 
 @route("POST /v1/hold", SUBMITTERS)

@@ -69,7 +69,8 @@ def cancel(call: Call, query: Order) -> Response:
 
 @route("POST /jobs/{id}/retry", SUBMITTERS)
 def retry(call: Call, query: Order) -> Response:
-    call.store.retry([query.id], note=query.note and query.note.replace("\r\n", "\n"))
+    note = query.note and query.note.replace("\r\n", "\n")
+    call.store.retry([query.id], note=note, by=call.by)
     return go_to(f"/jobs/{query.id}")
 
 

@@ -11,6 +11,7 @@ import secrets
 
 from fastapi import HTTPException, Request
 
+from executor.config.settings import TOKEN_NAME
 from executor.queue.db.protocol import Transaction
 from executor.queue.store import tokens
 
@@ -18,7 +19,7 @@ COOKIE = "executor_session"
 LIFETIME = 7 * 86400
 
 _SESSION = re.compile(
-    rf"(?P<head>(?P<name>{tokens.NAME.pattern}):(?P<ends>[0-9]{{1,12}}):[0-9a-f]{{32}})"
+    rf"(?P<head>(?P<name>{TOKEN_NAME.pattern}):(?P<ends>[0-9]{{1,12}}):[0-9a-f]{{32}})"
     r":(?P<masked>(?:[0-9a-f]{2})+)"
 )
 

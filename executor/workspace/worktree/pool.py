@@ -46,6 +46,10 @@ class LockedWorktree:
         self.owner = owner
         self._lock = lock
 
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.worktree.mirror, self.owner.work, self.worktree.is_sandboxed)
+
     def begin_work(self, head: str) -> None:
         """Notes on disk that the worktree now holds unsaved work."""
         self.record(replace(self.owner, unsaved_since=head), durably=True)
@@ -56,8 +60,7 @@ class LockedWorktree:
 
     def save(self, snapshot: Snapshot) -> Checkpoint:
         """Makes a snapshot the job's checkpoint, and notes that the work is saved."""
-        checkpoints = Checkpoints(self.worktree.mirror, self.owner.work)
-        saved = checkpoints.save(snapshot, self.owner.checkpoint, self.owner.base_head)
+        saved = self.checkpoints.save(snapshot, self.owner.checkpoint, self.owner.base_head)
         self.record(replace(self.owner, unsaved_since=None, checkpoint=saved.commit), durably=True)
         return saved
 

@@ -1,0 +1,78 @@
+"""This module decides which code is trusted, going by who wrote it.
+
+A commit is trusted unless a sandboxed worker wrote it and the default branch has not taken it in.
+Each commit of such a worker says so in a trailer, so every host can tell for as long as it exists.
+"""
+
+import re
+
+from executor.config.policy import POLICY_FILE
+from executor.config.settings import SandboxUse
+from executor.model.errors import AttemptError, ErrorKind
+from executor.model.job_type import Start
+from executor.phases.repository import Branch
+from executor.sandbox.bwrap import sandbox_fault
+from executor.workspace.checkpoints import TITLE
+from executor.workspace.commits import JOB_TRAILER, Commit, list_commits
+
+MADE_FOR_JOB = re.compile(rf"(?:\A{TITLE}|^{JOB_TRAILER}: )(\d+)", re.MULTILINE)
+
+
+def trusted_base(branch: Branch) -> str | None:
+    """Returns the commit whose setup gets setup-only secrets, and whose results are kept warm.
+
+    That is the base if it is trusted. Otherwise it is where the base leaves the default branch,
+    provided that the policy is the same there.
+    """
+    attempt, mirror, base_head = branch.attempt, branch.mirror, branch.base_head
+    if attempt.settings.sandbox is SandboxUse.OFF:
+        return base_head
+    # Variables such as NODE_OPTIONS and PIP_INDEX_URL would choose what setup runs.
+    if branch.job.env and not attempt.settings.trusts(attempt.claim.submitters):
+        return None
+    if not untrusted_commit(branch, base_head):
+        return base_head
+    default = branch.remote.default_head
+    fork = default and mirror.merge_base(default, base_head)
+    if fork and mirror.read_file(fork, POLICY_FILE) == mirror.read_file(base_head, POLICY_FILE):
+        return fork
+    return None
+
+
+def sandbox_if_untrusted(branch: Branch, work: str | None) -> None:
+    """Sandboxes the attempt if its base, its branch or the saved `work` is not trusted."""
+    attempt = branch.attempt
+    if attempt.sandboxed or attempt.settings.sandbox is SandboxUse.OFF:
+        return
+    pushed = None if branch.job.traits.start is Start.BASE else branch.pushed_head
+    if not (commit := untrusted_commit(branch, branch.base_head, branch.builds_on, pushed, work)):
+        return
+    cause = f"it runs on {commit[:12]}, a sandboxed worker's commit that is not merged"
+    if fault := sandbox_fault():
+        raise AttemptError(ErrorKind.SANDBOX_FAILED, f"The job needs a sandbox: {cause}. {fault}")
+    attempt.log.note(f"this job is sandboxed: {cause}")
+    attempt.journal.saw(sandboxed=True)
+    attempt.journal.save()
+
+
+def untrusted_commit(branch: Branch, *heads: str | None) -> str | None:
+    """Returns a commit that is not trusted, if any of these heads leads to one."""
+    default = branch.remote.default_head
+    if not (beyond := {head for head in heads if head and head != default}):
+        return None
+    commits = list_commits(branch.mirror, *beyond, *([f"^{default}"] if default else []))
+    return next((commit.id for commit in commits if _was_sandboxed(branch, commit)), None)
+
+
+def _was_sandboxed(branch: Branch, commit: Commit) -> bool:
+    """Reads a commit's trailer. Version 0.1.0 wrote none, so the queue must speak for its jobs."""
+    if commit.sandboxed is not None:
+        return commit.sandboxed
+    claim = branch.attempt.claim
+    if commit.id in claim.sandboxed_heads:
+        return True
+    if not (made_for := MADE_FOR_JOB.search(commit.message)):
+        return False
+    earlier = filter(None, [claim.saved, claim.previous])
+    bare = {each.job_id for each in earlier if each.outcome and not each.outcome.evidence.sandboxed}
+    return int(made_for[1]) not in bare
