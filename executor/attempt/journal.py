@@ -21,7 +21,6 @@ from executor.model.evidence import (
     AgentRun,
     Cleanup,
     LeftOut,
-    NetworkSeen,
     Phase,
     Publication,
     PullSeen,
@@ -115,7 +114,7 @@ class Journal:
         """Adds a target that the gateway refused. Says whether it is new to the evidence."""
         known = self._evidence.network.refused
         if is_new := target not in known and len(known) < MOST_PATHS:
-            self._evidence.network = NetworkSeen((*known, target))
+            known.append(target)
         return is_new
 
     def saw_cleanup(self, cleanup: Cleanup) -> None:

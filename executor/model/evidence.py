@@ -193,11 +193,11 @@ class AgentRun:
     mixed_conversations: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class NetworkSeen:
     """Holds what the sandbox's gateway observed."""
 
-    refused: tuple[str, ...] = ()  # Each as "name:port", in the order of first refusal.
+    refused: list[str] = field(default_factory=list)  # Each as "name:port", the earliest first.
 
 
 @dataclass(kw_only=True)
@@ -210,7 +210,7 @@ class Evidence:
     pull: PullSeen | None = None
     agent: AgentRun | None = None
     sandboxed: bool = False
-    network: NetworkSeen = NetworkSeen()
+    network: NetworkSeen = field(default_factory=NetworkSeen)
     base_head: str | None = None
     start_head: str | None = None
     end_head: str | None = None
