@@ -132,7 +132,7 @@ def test_a_tool_fetches_through_the_gateway(world, tool):
     publish(world)
     host.configure(sandbox="all", network="none", allow_hosts=["registry.test"])
 
-    # The machine's own npmrc may name other authorities.
-    job = world.finish(script, env={"npm_config_globalconfig": os.devnull}, timeout="1m")
+    # The machine's own npmrc may name a cafile, which replaces the authorities in the variables.
+    job = world.finish(script, env={"npm_config_cafile": host.env["SSL_CERT_FILE"]}, timeout="1m")
 
     assert job["state"] == "succeeded", host.log(job["id"])
