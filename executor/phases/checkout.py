@@ -119,14 +119,14 @@ class Tree(Resource):
         self.attempt.scratch.renew_outputs()
         self.database.renew()
         self.cache.reset()
-        lfs.download(branch.mirror, commit, branch.base_head)
+        lfs.download(branch.mirror, commit, branch.last_trusted)
         if self.worktree.is_sandboxed:
             self.worktree.loan.renew()
         self.worktree.lend([commit, head, *self.aside.values()], branch.base_head)
         self.worktree.check_out(commit, branch.policy, self._outdated_by(commit))
         refs = branch.remote.refs | self.aside
         self.worktree.hand_over(head, branch.job.branch, refs, branch.author)
-        branch.submodules.populate(self.worktree, branch.base_head, branch.policy.keep)
+        branch.submodules.populate(self.worktree, branch.last_trusted, branch.policy.keep)
 
     def set_up(self, until: float = NEVER) -> None:
         """Runs the policy's setup on the commit that is checked out, and ends it at `until`."""

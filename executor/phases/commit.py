@@ -64,8 +64,8 @@ def accept(branch: Branch, commit: str, fork_point: str) -> None:
     if gitmodules.FILE in changes or any(
         c.new.mode == gitmodules.GITLINK for c in changes.values()
     ):
-        branch.submodules.require_fetchable(mirror, commit, branch.base_head, fork_point)
-    lfs.require_objects(mirror, commit, branch.base_head)
+        branch.submodules.require_fetchable(mirror, commit, branch.last_trusted, fork_point)
+    lfs.require_objects(mirror, commit, branch.last_trusted)
     refuse_leaks(branch, commit, filters)
     branch.checkpoints.keep_tested(commit)
     branch.attempt.journal.saw(end_head=commit)

@@ -56,7 +56,7 @@ def _push(branch: Branch, head: str) -> Publication:
     attempt.journal.enter(Phase.PUBLISH)
     # Whoever finds this record after a crash must know which commit may be on the remote.
     attempt.journal.save()
-    lfs.upload(branch.mirror, head, branch.base_head)
+    lfs.upload(branch.mirror, head, branch.last_trusted)
     attempt.link.confirm_lease()
     # A push that is cut off leaves nobody knowing whether it arrived.
     with attempt.scope.shielded(attempt.link.grace):

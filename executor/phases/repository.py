@@ -19,6 +19,7 @@ from executor.model.job import Check, Job
 from executor.model.job_type import Start, Worker
 from executor.model.outcome import Outcome
 from executor.phases.forge import require_forge
+from executor.phases.trust import untrusted_commit
 from executor.phases.worker.agent import admit_agent
 from executor.phases.worker.launch import worker_deadline
 from executor.project.commands import Reach
@@ -106,6 +107,17 @@ class Branch:
         tested, pushed = evidence.verification.tested_head, self.pushed_head
         arrived = tested and pushed and mirror.has(tested) and mirror.descends(pushed, tested)
         return tested if arrived else None
+
+    @cached_property
+    def last_trusted(self) -> str:
+        """Returns the base as it was before any unmerged commit of a sandboxed worker.
+
+        Only that commit may name the servers of LFS objects and submodules, which the host contacts
+        with its own logins.
+        """
+        if not (first := untrusted_commit(self, self.base_head)):
+            return self.base_head
+        return self.mirror.resolve(f"{first}^") or self.remote.default_head or first
 
     def reach(self, commands: list[str], commit: str) -> Reach:
         """Follows commands through the scripts of a commit."""

@@ -52,7 +52,7 @@ def _find_secrets(branch: Branch, commit: str) -> list[str]:
         before = git("cat-file", "--batch", stdin=names).data
         if any(text not in before for text in found):
             places.add(path if kind == "blob" else f"a name in {path or '.'}/")
-    for oid in lfs.require_objects(branch.mirror, commit, branch.base_head):
+    for oid in lfs.require_objects(branch.mirror, commit, branch.last_trusted):
         with _mapped(lfs.stored(branch.mirror, oid)) as content:
             places.update([f"the LFS object {oid[:12]}"] if finder.spans(content) else [])
     return sorted(places)

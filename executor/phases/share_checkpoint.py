@@ -61,7 +61,7 @@ class _RemoteCopy(Resource):
     def put(self, commit: str) -> None:
         branch = self.branch
         refuse_leaks(branch, commit, branch.filters | features.notice(branch.mirror, commit))
-        lfs.upload(branch.mirror, commit, branch.base_head)
+        lfs.upload(branch.mirror, commit, branch.last_trusted)
         self.shared.put(commit, branch.attempt.link.confirm_lease)
 
 

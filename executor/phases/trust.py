@@ -4,16 +4,21 @@ A commit is trusted unless a sandboxed worker wrote it and the default branch ha
 Each commit of such a worker says so in a trailer, so every host can tell for as long as it exists.
 """
 
+from __future__ import annotations
+
 import re
+from typing import TYPE_CHECKING
 
 from executor.config.policy import POLICY_FILE
 from executor.config.settings import SandboxUse
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.job_type import Start
-from executor.phases.repository import Branch
 from executor.sandbox.bwrap import sandbox_fault
 from executor.workspace.checkpoints import TITLE
 from executor.workspace.commits import JOB_TRAILER, Commit, list_commits
+
+if TYPE_CHECKING:
+    from executor.phases.repository import Branch
 
 MADE_FOR_JOB = re.compile(rf"(?:\A{TITLE}|^{JOB_TRAILER}: )(\d+)", re.MULTILINE)
 
@@ -30,7 +35,7 @@ def trusted_base(branch: Branch) -> str | None:
     # Variables such as NODE_OPTIONS and PIP_INDEX_URL would choose what setup runs.
     if branch.job.env and not attempt.settings.trusts(attempt.claim.submitters):
         return None
-    if not untrusted_commit(branch, base_head):
+    if branch.last_trusted == base_head:
         return base_head
     default = branch.remote.default_head
     fork = default and mirror.merge_base(default, base_head)
@@ -56,7 +61,7 @@ def sandbox_if_untrusted(branch: Branch, work: str | None) -> None:
 
 
 def untrusted_commit(branch: Branch, *heads: str | None) -> str | None:
-    """Returns a commit that is not trusted, if any of these heads leads to one."""
+    """Returns the first commit that is not trusted, if any of these heads leads to one."""
     default = branch.remote.default_head
     if not (beyond := {head for head in heads if head and head != default}):
         return None

@@ -1,11 +1,12 @@
 import json
 import os
 import shutil
+import subprocess
 import time
 
 import psutil
 
-from executor.host.gc.mirror import StoredMirror
+from executor.host.gc.mirror import MOST_OWN_PACKS, StoredMirror
 from executor.process.tree import is_running
 from tests.support.remote import git
 from tests.support.waiting import until
@@ -92,6 +93,21 @@ def test_no_attempt_starts_work_during_pruning_and_a_worktree_survives_it(host, 
     assert "hello" not in host.log(held_up)
     assert git(mirror.path, "cat-file", "-t", head, check=False) == ""
     assert host.finish("cat README; test ! -e gone", repo=remote.url)["state"] == "succeeded"
+
+
+def test_repacking_merges_the_mirrors_own_packs_and_copies_no_borrowed_one(host, remote):
+    host.finish("touch work", repo=remote.url)
+    mirror, blobs = mirror_of(host), []
+    for number in range(MOST_OWN_PACKS + 1):
+        (file := host.folder / "blob").write_text(str(number))
+        blobs.append(git(mirror.path, "hash-object", "-w", file))
+        pack = ["git", "-C", mirror.path, "pack-objects", "-q", "objects/pack/pack"]
+        subprocess.run(pack, input=blobs[-1], text=True, capture_output=True, check=True)
+    mirror.repack()
+    [index] = mirror.path.glob("objects/pack/*.idx")
+    held = git(mirror.path, "verify-pack", "-v", index)
+    assert all(blob in held for blob in blobs)
+    assert remote.head("main") not in held
 
 
 def test_a_slow_repack_delays_no_job_and_ends_with_a_killed_courier(host, remote):

@@ -3,6 +3,7 @@ from dataclasses import replace
 from executor.model.errors import ErrorKind
 from executor.model.job import Job, Until
 from executor.model.outcome import Outcome
+from executor.queue.store.store import Store
 from tests.queue.cast import FakeHost, failure, on_branch, success
 
 REBASE = Job(type="rebase", repo="elsewhere", branch="fix", key="once")
@@ -30,6 +31,18 @@ def test_a_follow_sleeps_at_no_cost_until_the_job_that_it_queued_has_ended(queue
     assert [child.state for child in woken.children] == ["succeeded"]
     assert [evidence.publication.head for evidence in woken.published] == ["abc"]
     assert woken.previous.outcome.waiting_for == "CI"
+
+
+def test_a_follow_up_inherits_its_parents_submitter(queue):
+    host = FakeHost(queue, "a")
+    follow = [on_branch(type="follow", until=Until.GREEN)]
+    if isinstance(queue, Store):
+        queue.submit(follow, by=["guest"])
+    else:
+        queue.submit(follow)
+    host.report(parent := host.claim(), asleep(REBASE))
+
+    assert host.claim().submitters == parent.submitters != []
 
 
 def test_cancelling_a_follow_cancels_what_it_has_queued(queue):

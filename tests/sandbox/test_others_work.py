@@ -82,6 +82,22 @@ def test_a_commit_that_was_pushed_away_stays_only_for_the_work_on_it(host, remot
     git(next(host.home.repos.glob("*/mirror.git")), "fsck")
 
 
+@pytest.mark.parametrize("kind", ["shallow", "sha256"])
+def test_work_on_an_unusual_remote_is_lent_and_survives_pruning(host, remote, tmp_path, kind):
+    url = str(tmp_path / "unusual.git")
+    if kind == "shallow":
+        remote.commit({"second": ""})
+        git(tmp_path, "clone", "--bare", "--depth=1", remote.path.as_uri(), url)
+    else:
+        git(tmp_path, "init", "-b", "main", "--object-format=sha256", url)
+        git(url, "commit", "--allow-empty", "-m", "Start")
+    failed = implement(host, "touch a; git add a; git commit -m Add; touch b; false", repo=url)
+    host.ctl("gc")
+    job = {"repo": url, "type": "resume", "branch": failed["branch"], "checks": ["git fsck"]}
+    done = implement(host, "git log; test -e b", **job)
+    assert done["state"] == "succeeded", done["error_message"]
+
+
 def test_a_mirror_that_holds_everything_is_split(host, remote):
     large = b"".join(hashlib.sha256(b"%d" % number).digest() for number in range(2**14))
     remote.commit({"large": large, "note": "published-marker"})

@@ -115,6 +115,18 @@ def test_a_command_on_a_workers_code_is_handed_back_where_no_sandbox_starts(host
     assert not (host.folder / "ran").exists() and "setup by" not in host.log(job["id"])
 
 
+def test_a_workers_base_cannot_name_the_lfs_server(host, remote, make_remote):
+    require("git-lfs")
+    elsewhere = make_remote()
+    remote.commit({".gitattributes": "*.bin filter=lfs -text\n"})
+    configure(host, remote, f"git config -f .lfsconfig lfs.url '{elsewhere.path.as_uri()}'")
+    branch = agent(host)["branch"]
+    configure(host, remote, "echo large > a.bin")
+    assert agent(host, base=branch)["state"] == "succeeded"
+    stored = [len([*each.path.glob("lfs/objects/*/*/*")]) for each in (remote, elsewhere)]
+    assert stored == [1, 0]
+
+
 def test_with_the_sandbox_off_all_code_is_trusted(host, remote):
     configure(host, remote)
     branch = agent(host)["branch"]

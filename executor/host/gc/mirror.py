@@ -17,6 +17,7 @@ from executor.workspace.mirror import FETCHED, PUBLISHED
 from executor.workspace.remote import TRACKING
 
 ABANDONED_AFTER = 86400.0
+MOST_OWN_PACKS = 8
 REPACK = ("repack", "-q", "-d", "-n", "--no-write-bitmap-index")
 
 
@@ -64,19 +65,15 @@ class StoredMirror:
             return bool(lock)
 
     def repack(self) -> None:
-        """Merges packs until each is at least twice the size of the next.
+        """Packs loose objects, and merges packs so that they stay few.
 
         It drops no object, so attempts may go on meanwhile.
         """
         if self.fetched.exists():
             self._git(*REPACK, "--geometric=2", GIT_DIR=self.fetched)
-        self._git(*REPACK, "-l")
-        # Before 2.41, git would merge in the borrowed packs too. So it is shown only the mirror's.
-        view = self.root / "own-objects"
-        view.mkdir(exist_ok=True)
-        with suppress(FileExistsError):
-            (view / "pack").symlink_to(f"../{self.path.name}/objects/pack")
-        self._git(*REPACK, "--geometric=2", GIT_OBJECT_DIRECTORY=view)
+        # Before 2.41, `--geometric` would copy borrowed packs too.
+        has_many = len([*self.path.glob("objects/pack/*.pack")]) > MOST_OWN_PACKS
+        self._git(*REPACK, "-l", *(("-a", "--keep-unreachable") if has_many else ()))
 
     def remove_abandoned_packs(self) -> None:
         """Removes the half-written packs that a killed git left."""
