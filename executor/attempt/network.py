@@ -1,7 +1,6 @@
 """This module gathers what one of a job's programs may reach, and makes its gateway."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from urllib.parse import parse_qsl, urlsplit
@@ -24,7 +23,7 @@ def open_gateway(
     """Makes the gateway for a program. `network` is None where it has no sandbox."""
     rules = None
     if network and network.use is not NetworkUse.HOST:
-        urls = [*program.reaches, *_agent_urls(attempt, program.role)]
+        urls = [*program.reaches, *_mcp_urls(attempt, program.role)]
         rules = _rules(attempt, place, network, urls)
     gateway = Gateway(attempt.scope, rules, program.service, partial(_refused, attempt, program))
     if network and not rules and environment.proxy_has_login():
@@ -81,13 +80,11 @@ def _database(attempt: Attempt, place: Place) -> Target | None:
     return Target(host, int(query.get("port") or parts.port or 5432)) if host else None
 
 
-def _agent_urls(attempt: Attempt, role: Role) -> Iterator[str]:
-    """Yields the addresses that the settings give the job's agent."""
+def _mcp_urls(attempt: Attempt, role: Role) -> Iterator[str]:
+    """Yields the addresses of the MCP servers that the settings give the job's agent."""
     agent = attempt.settings.all_agents.get(attempt.job.agent or "")
     if agent and role is Role.WORKER:
         yield from (server.url for server in agent.mcp.values() if server.url)
-        # The agent calls its model by itself.
-        yield from re.findall(r"https?://[^\s\"']+", " ".join([*agent.argv, *agent.env.values()]))
 
 
 def _refused(attempt: Attempt, program: Program, target: str) -> None:

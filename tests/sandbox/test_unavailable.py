@@ -11,7 +11,6 @@ from tests.support.programs import require
 from tests.support.waiting import until
 
 AGENT = agent_table("mine", argv=["sh", "-c", "echo done > edit"])
-LIMIT = "/proc/sys/user/max_user_namespaces"  # Each user namespace has its own.
 
 
 @pytest.fixture
@@ -47,19 +46,21 @@ def test_agents_wait_for_bubblewrap_to_be_installed(host, remote, install_bubble
     assert_only_agents_wait(host, remote, *advice, mend=install_bubblewrap)
 
 
-def test_agents_wait_for_user_namespaces_to_be_allowed(host, remote):
+@pytest.mark.parametrize("sysctl", ["max_user_namespaces", "max_net_namespaces"])
+def test_agents_wait_for_namespaces_to_be_allowed(host, remote, sysctl):
+    limit = f"/proc/sys/user/{sysctl}"  # Each user namespace has its own.
     require("bwrap")
     host.configure(AGENT)
-    script = f'echo 0 > {LIMIT} && exec "$0" run'
+    script = f'echo 0 > {limit} && exec "$0" run'
     argv = [require("unshare"), "--map-root-user", "sh", "-c", script, BIN / "executor"]
     host.supervisors.append(supervisor := subprocess.Popen(argv, env=host.env))
     until(host.status, what="the supervisor")
     enter = [require("nsenter"), "--user", "--preserve-credentials", f"--target={supervisor.pid}"]
 
     def allow():
-        subprocess.run([*enter, "sh", "-c", f"echo 100 > {LIMIT}"], check=True)
+        subprocess.run([*enter, "sh", "-c", f"echo 100 > {limit}"], check=True)
 
-    assert_only_agents_wait(host, remote, "user.max_user_namespaces", mend=allow)
+    assert_only_agents_wait(host, remote, f"user.{sysctl}", mend=allow)
 
 
 def test_nothing_runs_where_everything_needs_the_missing_sandbox(host, install_bubblewrap):
