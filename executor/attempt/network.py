@@ -38,7 +38,7 @@ def _rules(attempt: Attempt, place: Place, network: Network, urls: list[str]) ->
         named += _patterns(_users_mirrors())
         listed += REGISTRIES
         # Whoever holds a token to submit must not open the host's own ports by naming them.
-        jobs_own = named if _is_operators(attempt) else listed
+        jobs_own = named if attempt.settings.trusts(attempt.claim.submitters) else listed
         jobs_own += _patterns(mirrors_in_variables(attempt.job.env))
     forwarded = [Target(host, port) for port in network.ports for host in (LOOPBACK, "localhost")]
     abstract_sockets = []
@@ -59,10 +59,6 @@ def _rules(attempt: Attempt, place: Place, network: Network, urls: list[str]) ->
 @cache
 def _users_mirrors() -> list[str]:
     return mirrors_of_user(os.environ)
-
-
-def _is_operators(attempt: Attempt) -> bool:
-    return not attempt.settings.queue
 
 
 def _patterns(urls: Iterable[str]) -> list[HostPattern]:
