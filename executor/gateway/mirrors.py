@@ -5,6 +5,7 @@ Only the user's and the system's files are read. A worktree's own `.npmrc` is a 
 
 import re
 import tomllib
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -39,7 +40,7 @@ def mirrors_of_user(env: Mapping[str, str]) -> list[str]:
     found = mirrors_in_variables(env)
     for path, read in _files(env):
         with suppress(OSError, ValueError, ElementTree.ParseError):  # Its own tool will complain.
-            values = read(Path(path).read_text(encoding="utf-8-sig", errors="replace"))
+            values = read(Path(path).read_bytes().removeprefix(BOM_UTF8).decode(errors="replace"))
             found += [url for value in values for url in _URL.findall(value)]
     return found
 
