@@ -105,8 +105,8 @@ class Journal:
     def saw_paths(self, **paths: Unpack[Paths]) -> None:
         """Adds to lists in the evidence, each of which is bounded and has no path twice."""
         for name, more in paths.items():
-            known = dict.fromkeys([*getattr(self._evidence, name), *cast(list[object], more)])
-            setattr(self._evidence, name, list(known)[:MOST_PATHS])
+            known = dict.fromkeys([*getattr(self._evidence, name), *cast(list[Any], more)])
+            setattr(self._evidence, name, sorted(list(known)[:MOST_PATHS]))
 
     def saw_cleanup(self, cleanup: Cleanup) -> None:
         """Adds a sweep to the evidence. The worst verdict stands."""

@@ -73,7 +73,7 @@ class Omission(OpenEnum):
     ATTRIBUTES = "attributes"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class LeftOut:
     """Names a path that a plain `git add -A` would have stored otherwise, or failed on."""
 

@@ -1,12 +1,12 @@
 """This module takes a worktree through an attempt: it is locked, set up, worked in and saved."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from executor.attempt.attempt import Attempt, Resource
 from executor.attempt.programs import keep_artifacts, run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
-from executor.model.evidence import CleanupVerdict, LeftOut, Phase
+from executor.model.evidence import CleanupVerdict, LeftOut, Omission, Phase
 from executor.model.job_type import Start
 from executor.model.outcome import LARGEST_PATCH, Outcome, Work, bounded_patch
 from executor.phases.database.provide import Database
@@ -46,6 +46,7 @@ class Tree(Resource):
     preamble: Preamble
     head: str  # Where the worker's HEAD starts.
     aside: dict[str, str]  # Refs to earlier work that is not on the branch.
+    lacking: list[LeftOut] = field(default_factory=list)  # Of the checkpoint that it continues.
 
     @property
     def attempt(self) -> Attempt:
@@ -269,9 +270,9 @@ def check_out(branch: Branch, *, continuing: bool = True) -> Tree:
     tree = lock_tree(branch, saved, latest if latest != saved else None)
     commit = saved.commit if saved else tree.head
     branch.attempt.journal.saw(start_head=tree.head)
-    if saved and (earlier := branch.attempt.claim.saved) and earlier.outcome:
-        # What the checkpoint lacks is also missing from the work that continues it.
-        branch.attempt.journal.saw_paths(left_out=earlier.outcome.evidence.left_out)
+    if saved:
+        tree = replace(tree, lacking=_lacking(branch))
+        branch.attempt.journal.saw_paths(left_out=tree.lacking)
     if commit == branch.base_head:
         tree.set_up_base()
     else:
@@ -324,6 +325,16 @@ def find_checkpoint(branch: Branch) -> Checkpoint | None:
     if not latest or latest.commit == recorded or not mirror.has(published):
         return None
     return latest if mirror.descends(latest.head, published) else None
+
+
+def _lacking(branch: Branch) -> list[LeftOut]:
+    """Lists what the checkpoint was saved without, less what its worker has been told to mend."""
+    saved = branch.attempt.claim.saved
+    if not (saved and saved.outcome):
+        return []
+    was_told = saved.outcome.error_kind is ErrorKind.UNSTORABLE
+    settled = {Omission.ATTRIBUTES, Omission.REFUSED_NAME} if was_told else {Omission.ATTRIBUTES}
+    return [each for each in saved.outcome.evidence.left_out if each.why not in settled]
 
 
 def _origin(branch: Branch, saved: Checkpoint | None) -> Origin:

@@ -9,7 +9,7 @@ from pathspec import GitIgnoreSpec
 from executor.attempt.programs import run_shell
 from executor.config.policy import POLICY_FILE, in_both_forms
 from executor.model.errors import AttemptError, ErrorKind, some_of
-from executor.model.evidence import Omission
+from executor.model.evidence import LeftOut, Omission
 from executor.model.pull_text import subject_of
 from executor.phases.checkout import Tree
 from executor.phases.repository import Branch
@@ -33,7 +33,7 @@ def commit_work(tree: Tree) -> str:
     if snapshot.unfinished:
         message = f"The worker exited with a {snapshot.unfinished} half done."
         raise AttemptError(ErrorKind.WORKER_FAILED, message)
-    refuse_unstorable(snapshot)
+    refuse_unstorable([*tree.lacking, *snapshot.left_out])
     fork_point = _prove_lineage(tree, snapshot.head)
     if not (changed := mirror.changed_paths(fork_point, snapshot.tree)):
         raise AttemptError(ErrorKind.NO_CHANGE)
@@ -95,10 +95,10 @@ def refuse_protected(
             raise AttemptError(ErrorKind.PROTECTED_PATH, message)
 
 
-def refuse_unstorable(snapshot: Snapshot) -> None:
+def refuse_unstorable(left_out: list[LeftOut]) -> None:
     """Raises if git could not store a file, since the rest may mean nothing without it."""
     for why, cause in UNSTORABLE.items():
-        if paths := [each.path for each in snapshot.left_out if each.why is why]:
+        if paths := [each.path for each in left_out if each.why is why]:
             raise AttemptError(ErrorKind.UNSTORABLE, f"{cause}: {some_of(paths)}.")
 
 

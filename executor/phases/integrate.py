@@ -121,7 +121,7 @@ class Integration:
         branch.attempt.journal.saw_paths(
             edited_beyond_conflicts=sorted(edited - {*merge.conflicts})
         )
-        refuse_unstorable(snapshot)
+        refuse_unstorable(snapshot.left_out)
         run_fixes(tree)
         resolved = tree.save(None if branch.policy.fix else snapshot).tree
         refuse_protected(branch, mirror.changed_paths(merge.tree, resolved))

@@ -60,7 +60,7 @@ def test_setup_and_checks_follow_from_the_tracked_files(tmp_path, files, setup, 
 
     policy = parse_policy(policy_text(guess_policy(Project(tmp_path, files))).encode())
 
-    assert (policy.setup, [check.run for check in policy.checks]) == (setup, checks)
+    assert (policy.setup, [check.run for check in policy.checks or ()]) == (setup, checks)
 
 
 def test_a_guessed_policy_carries_a_job_where_git_ignores_nothing(host, make_remote):

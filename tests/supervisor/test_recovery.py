@@ -103,7 +103,7 @@ def test_a_recovery_that_is_cut_short_leaves_no_second_one_running(host, remote)
     host.configure(grace="1h")
     supervisor = host.start()
     script = f"{ONLY_AT_FIRST}touch edit; {daemon(DEAF)}; sleep 600"
-    job_id = host.submit(script, repo=remote.url, branch="work")
+    job_id = host.submit(script, repo=remote.url, branch="work", resumable=True)
     ready(host, job_id)
     kill_together(supervisor, host.attempt_pid(job_id))
     second = host.start()

@@ -82,6 +82,6 @@ def test_names_that_git_refuses_are_reported_and_cost_no_other_file(host, remote
     host.once()
 
     for name, job in jobs.items():
-        assert host.show(job)["state"] == "succeeded", host.show(job)["error_message"]
-        assert remote.changed(name) == {"kept"}
-        assert "git refuses their names" in host.log(job)
+        assert (host.show(job)["error_kind"], remote.head(name)) == ("unstorable", None)
+        assert "diff --git a/kept b/kept" in host.ctl("diff", job).stdout
+        assert "git~1" in host.show(job)["error_message"]
