@@ -41,14 +41,14 @@ def emptied_database(postgres):
 def emptied_server(folder):
     """The test process's server, and the tokens for `EveryRole`."""
     server, tokens = _server(folder)
-    _empty(open_store(server.settings))
+    _empty(open_store(server.settings), "tokens")
     return server, tokens
 
 
-def _empty(store):
+def _empty(store, *kept):
     with closing(store), store.transaction(write=True) as tx:
         for table in reversed(TABLES):
-            if table not in ("tokens", "job_counter"):
+            if table not in (*kept, "job_counter"):
                 tx.change(f"DELETE FROM {table}")
         tx.change("UPDATE job_counter SET last_id = 0, first_submitted_at = NULL")
 
