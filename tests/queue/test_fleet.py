@@ -34,7 +34,7 @@ def test_hosts_are_listed_by_name_as_they_last_spoke_with_their_jobs(queue, host
     )
     assert (beta.name, beta.offers, beta.running) == (
         "beta",
-        ["git", "protocol:2", "repo:*", "sandbox", "type:*"],
+        ["git", "protocol:2", "repo:*", "sandbox", "submitter:*", "type:*"],
         job_ids,
     )
 

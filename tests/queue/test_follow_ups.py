@@ -106,7 +106,7 @@ def test_a_retry_is_kept_for_the_host_with_its_checkpoint_until_that_leaves(
 
 
 def test_a_host_gets_only_the_types_and_repositories_that_it_offers(queue, host):
-    offers = {"git", "sandbox", "type:implement", "repo:app"}
+    offers = {"git", "sandbox", "submitter:*", "type:implement", "repo:app"}
     host.identity = replace(host.identity, offers=frozenset(offers))
     ids = queue.submit([on_branch("a", repo="other"), on_branch("b", "resume"), on_branch("c")])
 

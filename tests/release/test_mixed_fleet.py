@@ -142,7 +142,8 @@ def test_a_released_host_gets_no_command_that_it_should_have_sandboxed(server, t
     old.run("executor", "run", "--once")
     assert [desk.show(id)["state"] for id in trusted.values()] == ["succeeded"] * 2
     assert [desk.show(id)["attempts"] for id in ids.values()] == [[]] * 3
-    assert "newer than 0.1.0" in new.show(ids["guest"])["waiting_for"]
+    with old.supervising():
+        until(lambda: "newer than 0.1.0" in new.show(ids["guest"])["waiting_for"], 60, "the cause")
 
     new.run("executor", "run", "--once")
     attempts = [desk.show(id)["attempts"][0] for id in ids.values()]

@@ -6,6 +6,8 @@ ALTER TABLE specs ADD COLUMN submitters TEXT NOT NULL DEFAULT '';
 -- No token can have this name.
 UPDATE specs SET submitters = '(unknown)' WHERE EXISTS (SELECT 1 FROM tokens WHERE role = 'submit');
 
+-- Three types only call the forge, and hand their `argv` on.
 UPDATE jobs SET needs = '["submitter:(unknown)",' || substr(needs, 2)
-WHERE state <> 'succeeded' AND id IN (
+WHERE state <> 'succeeded' AND needs NOT LIKE '%"type:follow"%'
+AND needs NOT LIKE '%"type:merge"%' AND needs NOT LIKE '%"type:ci_rerun"%' AND id IN (
     SELECT job_id FROM specs WHERE submitters <> '' AND spec NOT LIKE '%"argv":null%');
