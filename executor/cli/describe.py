@@ -150,6 +150,7 @@ def _request(job: Job) -> Pairs:
     yield "prompt", job.prompt and brief(job.prompt, 200)
     yield "scope", job.scope and brief(job.scope, 200)
     yield "allowed paths", ", ".join(job.allowed_paths)
+    yield "policy", job.policy and "its own, in place of the base's"
     yield "env", ", ".join(job.env)
     yield "checks", "\n".join(brief(check.name, 200) for check in job.checks)
     yield "timeout", format_duration(job.timeout)

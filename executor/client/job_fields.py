@@ -55,3 +55,4 @@ class JobFields(TypedDict, total=False):
     resumable: bool
     allow_no_change: bool
     allowed_paths: Sequence[str]
+    policy: str

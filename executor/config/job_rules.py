@@ -13,7 +13,7 @@ MAX_ARGV_AND_ENV = 3 * 2**19
 _PARTICULAR = (
     *("repo", "base", "checks", "argv", "prompt", "env", "agent", "ticket", "scope", "branch"),
     *("expected_head", "recurring", "until", "stack", "pr", "merge_commit"),
-    *("resumable", "allow_no_change", "allowed_paths"),
+    *("resumable", "allow_no_change", "allowed_paths", "policy"),
 )
 
 Conflict = tuple[str, str]  # The field and the cause.

@@ -81,5 +81,5 @@ TYPE = JobType(
     worker=Worker.NONE,
     proof=Proof.CHECKS,
     runs_checks=True,
-    fields=("pr",),
+    fields=("pr", "policy"),
 )

@@ -126,6 +126,7 @@ class Job:
     resumable: Flag = False  # A retry runs `argv` on its own earlier output.
     allow_no_change: Flag = False
     allowed_paths: list[PathPattern] = field(default_factory=list)
+    policy: Prompt | None = None  # The text of a policy to try in place of the base's.
 
     @property
     def traits(self) -> JobType:

@@ -248,10 +248,11 @@ class Tree(Resource):
         on_base, given = (secrets_for(Role.SETUP, each, repo) for each in (Code.BASE, code))
         if not (names := sorted(on_base.keys() - given.keys())):
             return ""
-        if not self.trusted and self.branch.job.env:
+        if not self.trusted and (self.branch.job.env or self.branch.job.policy):
+            field = "env" if self.branch.job.env else "policy"
             return (
-                f" Setup is not given {some_of(names)}, since the job sets `env` and its token is "
-                "not among this host's trusted_submitters."
+                f" Setup is not given {some_of(names)}, since the job sets `{field}` and its token "
+                "is not among this host's trusted_submitters."
             )
         base = "the base" if self.trusted == self.branch.base_head else "merged commits"
         return (

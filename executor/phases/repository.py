@@ -184,7 +184,7 @@ def fetch_branch(attempt: Attempt, job: Job) -> Branch:
     if job.traits.publishes and job.branch in (base, remote.default_branch):
         message = f"{job.branch} is the base or the default branch. Work is published beside it."
         raise AttemptError(ErrorKind.INVALID_JOB, message)
-    policy = _read_policy(mirror, base, base_head).overridden_by(settings)
+    policy = _read_policy(job, mirror, base, base_head).overridden_by(settings)
     filters = features.notice(mirror, *filter(None, [base_head, pushed_head]))
     author = configured_author(mirror, settings)
     checks = [*(policy.checks or ()), *job.checks] if job.traits.runs_checks else []
@@ -233,9 +233,10 @@ def _find_base(named: str | None, remote: RemoteRefs) -> tuple[str, str]:
     raise AttemptError(ErrorKind.BASE_MISSING, message)
 
 
-def _read_policy(mirror: Mirror, base: str, commit: str) -> Policy:
-    content = mirror.read_file(commit, POLICY_FILE)
+def _read_policy(job: Job, mirror: Mirror, base: str, commit: str) -> Policy:
+    content = job.policy.encode() if job.policy else mirror.read_file(commit, POLICY_FILE)
     try:
         return Policy() if content is None else parse_policy(content)
     except InputError as error:
-        raise AttemptError(ErrorKind.INVALID_POLICY, f"On {base}: {error}") from error
+        place = "In the job" if job.policy else f"On {base}"
+        raise AttemptError(ErrorKind.INVALID_POLICY, f"{place}: {error}") from error

@@ -32,8 +32,10 @@ def trusted_base(branch: Branch) -> str | None:
     attempt, mirror, base_head = branch.attempt, branch.mirror, branch.base_head
     if attempt.settings.sandbox is SandboxUse.OFF:
         return base_head
-    # Variables such as NODE_OPTIONS and PIP_INDEX_URL would choose what setup runs.
-    if branch.job.env and not attempt.settings.trusts(attempt.claim.submitters):
+    # A job's own policy chooses what setup runs, as do variables such as NODE_OPTIONS.
+    if (branch.job.env or branch.job.policy) and not attempt.settings.trusts(
+        attempt.claim.submitters
+    ):
         return None
     if branch.last_trusted == base_head:
         return base_head

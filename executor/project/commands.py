@@ -55,7 +55,7 @@ class Reach:
 
     def _script(self, text: str, folder: str, *, direct: bool = False) -> None:
         for line in text.replace("\\\n", " ").splitlines():
-            for words in _statements(line):
+            for words in statements(line):
                 folders = (b for a, b in pairwise(words) if a in FOLDER_OPTIONS)
                 here = _path(folder, next(folders, "."))
                 self._statement(words, here, direct)
@@ -149,7 +149,7 @@ def _preloads(words: list[str]) -> bool:
     return words[-1] in PRELOAD_OPTIONS or bool(short & programs)
 
 
-def _statements(line: str) -> Iterator[list[str]]:
+def statements(line: str) -> Iterator[list[str]]:
     """Splits a line of shell at `;`, `&&` and `||`. A line that does not parse is split roughly."""
     lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True

@@ -2,9 +2,9 @@ import json
 import re
 
 import pytest
+from executor.config.guess_policy import Project, guess_policy
 
 from executor.cli.host.init_files import policy_text, settings_text
-from executor.config.guess_policy import Project, guess_policy
 from executor.config.load import load_settings
 from executor.config.policy import parse_policy
 from tests.support.programs import require

@@ -203,4 +203,4 @@ def test_a_weak_admin_or_a_missing_driver_is_answered_with_the_remedy(host, remo
     assert remains(postgres, "//half_made@") == set()
 
     (host.folder / "psycopg.py").write_text("raise ImportError('not installed')")
-    assert "pip install 'worktree-executor[postgres]'" in ask(host, create)["error"]
+    assert "-m pip install 'psycopg[binary]" in ask(host, create)["error"]

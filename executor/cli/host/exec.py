@@ -29,15 +29,20 @@ def execute(app: App, /, **options: Any) -> None:
     Starts a supervisor for it if none runs. Exits 0 if the job succeeded, else 1.
     Ctrl-C cancels the job.
     """
-    submissions = app.client.prepare([("", raw_job(options))])
+    sys.exit(run_job(app, raw_job(options)))
+
+
+def run_job(app: App, job: dict[str, Any]) -> int:
+    """Submits a job, streams its log until it has ended, and returns the exit code for that."""
+    submissions = app.client.prepare([("", job)])
     watch = _Watch(app)  # Before the job exists, so that no signal can leave it behind.
     [job_id] = app.client.queue.submit(submissions)
     record = _see_through(app, job_id, watch)
     if follow := follow_of(record):
         record = _see_through(app, follow, watch)
     if watch.signal:
-        sys.exit(exit_code_for(watch.signal))
-    sys.exit(0 if record.state is JobState.SUCCEEDED else EXIT_FAILED)
+        return exit_code_for(watch.signal)
+    return 0 if record.state is JobState.SUCCEEDED else EXIT_FAILED
 
 
 def _see_through(app: App, job_id: int, watch: "_Watch") -> JobRecord:

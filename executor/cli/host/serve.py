@@ -29,8 +29,10 @@ def serve(app: App, bind: str | None, tls_cert: Path | None, tls_key: Path | Non
     try:
         from executor.server import main
     except ModuleNotFoundError as error:
-        advice = "pip install 'worktree-executor[server]'"
-        raise InputError(f"the server needs {error.name}: {advice}") from None
+        from executor.config.extras import install_command
+
+        advice = install_command("server")
+        raise InputError(f"the server needs {error.name}. Run: {advice}") from None
     main.serve(app.settings, host, port, tls_cert, tls_key)
 
 

@@ -12,7 +12,9 @@ def main() -> None:
     try:
         from executor.phases.database.admin import serve
     except ImportError as error:
-        remedy = "Run: pip install 'worktree-executor[postgres]'"
+        from executor.config.extras import install_command
+
+        remedy = f"Run: {install_command('postgres')}"
         answer = Answer(error=f"psycopg cannot be imported ({error}). {remedy}")
     else:
         answer = serve(request)

@@ -22,8 +22,10 @@ def open_postgres(url: str) -> Database:
     try:
         from executor.queue.db.postgres import PostgreSQL
     except ImportError as error:
+        from executor.config.extras import install_command
+
         raise InputError(
             f"database: psycopg or its pool cannot be imported ({error}). "
-            "Install the executor with its `postgres` extra."
+            f"For the `postgres` extra, run: {install_command('postgres')}"
         ) from None
     return PostgreSQL(url)

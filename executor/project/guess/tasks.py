@@ -1,0 +1,35 @@
+"""This module finds a task or script that tests, for a project whose ecosystem shows none."""
+
+import os
+import re
+import shlex
+
+from executor.project.guess.project import CPUS, Part, Project
+from executor.project.guess.shell import fault
+from executor.project.guess.workflows import Habits, read_tasks, task_script
+
+NAMES = ("test", "check", "tests", "unittest", "unit-test", "test-unit")
+SCRIPT = re.compile(r"((scripts?|bin|ci|tests?|tools)/)?(run[-_]?)?(tests?|check)(\.sh)?")
+
+
+def guess(project: Project, habits: Habits) -> Part:
+    part = Part()
+    for runner, tasks in read_tasks(project).items():
+        in_ci = {word for command in habits.ci for word in command.after(runner) or ()}
+        for name in sorted((n for n in NAMES if n in tasks), key=lambda n: n not in in_ci):
+            if why := fault(task_script(tasks, name)):
+                part.notes.append(f"`{runner} {name}` is no check: it {why}.")
+                continue
+            part.tests[f"{runner} {name}"] = f"{runner} {name}"
+            part.programs.append(runner)
+            if runner == "make" and project.matching("*.c *.cc *.cpp"):
+                part.keep += ["*.o", "*.a"]
+                # Tests often run a program that their rule does not build.
+                if "all" in tasks and not fault(task_script(tasks, "all")):
+                    part.tests[f"make {name}"] = f"make -j{CPUS} all && make {name}"
+            return part
+    for path in sorted(filter(SCRIPT.fullmatch, project.tracked)):
+        if os.access(project.root / path, os.X_OK) and not fault(project.text(path)):
+            part.tests[path] = shlex.quote(f"./{path}")
+            break
+    return part
