@@ -16,7 +16,7 @@ from tests.support.programs import require
 from tests.support.remote import PERSON, git
 
 ROOT = Path(__file__).parents[2]
-TESTED_ELSEWHERE = ("scripts/test", "scripts/demo", "pip install .")
+TESTED_ELSEWHERE = ("scripts/test", "scripts/demo", "pipx install .")
 
 
 def blocks(page):

@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass
 
 from executor.project.guess.node_scripts import MANAGERS, Scripts
-from executor.project.guess.project import Part, Project, strings, table
+from executor.project.guess.project import Part, Project, strings, table, unique
 from executor.project.guess.workflows import Habits, read_yaml
 
 LOCKS = {
@@ -37,10 +37,11 @@ class Manager:
 def guess(project: Project, habits: Habits) -> Part | None:
     if not project.has("package.json"):
         return None
-    manager, scripts = _manager(project, habits), Scripts(project.json("package.json"))
+    manager = _manager(project, habits)
     members = {
         folder: Scripts(project.json(f"{folder}/package.json")) for folder in _members(project)
     }
+    scripts = Scripts(project.json("package.json"), members.values())
     part = Part(setup=[_install(project, habits, manager)], programs=[manager.call.split()[0]])
     part.keep = ["node_modules/", *(YARN_OUTPUT if manager.is_berry else ())]
     if project.matching("node_modules/"):  # A fixture has that name, so each real one is named.
@@ -125,7 +126,9 @@ def _members(project: Project) -> list[str]:
     return [folder for folder in map(posixpath.dirname, found) if folder]
 
 
-def _test(scripts: Scripts, manager: Manager, notes: list[str]) -> tuple[str | None, str | None]:
+def _test(
+    scripts: Scripts, manager: Manager, notes: list[str], folder: str = "."
+) -> tuple[str | None, str | None]:
     """Returns the name of a package's test script, and a command that runs its tests once."""
     if not (offered := [name for name in TESTS if name in scripts]):
         return None, None
@@ -139,12 +142,16 @@ def _test(scripts: Scripts, manager: Manager, notes: list[str]) -> tuple[str | N
     notes.append(f"The script `{name}` {fault}, so the check runs its steps without that.")
     if manager.is_berry:
         return name, f"{ci}{manager.call} exec {shlex.quote(steps)}"
-    return name, f"{ci}npx --call {shlex.quote(steps)}"
+    places = unique([".", posixpath.relpath(".", folder)])  # A workspace's tools lie at its root.
+    path = "".join(f"$PWD/{posixpath.normpath(f'{up}/node_modules/.bin')}:" for up in places)
+    return name, f'export {ci}PATH="{path}$PATH" && {steps}'
 
 
 def _test_members(members: dict[str, Scripts], manager: Manager, notes: list[str]) -> str:
     """Returns a command that tests each package of a workspace."""
-    found = {folder: _test(scripts, manager, notes)[1] for folder, scripts in members.items()}
+    found = {
+        folder: _test(scripts, manager, notes, folder)[1] for folder, scripts in members.items()
+    }
     tests = {folder: command for folder, command in found.items() if command}
     are_plain = {command.removeprefix("CI=true ") for command in tests.values()} == {
         f"{manager.call} run test"

@@ -1,7 +1,7 @@
 """This module follows the scripts of a `package.json` through the other scripts that they call."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import filter as matching
 from typing import Any
 
@@ -10,12 +10,17 @@ from executor.project.guess.shell import Command, commands, fault, run_once
 
 MANAGERS = ("npm", "pnpm", "yarn", "bun")
 SEQUENCERS = ("run-s", "run-p", "npm-run-all", "npm-run-all2", "concurrently")
+# These hand a script on to the packages of a workspace.
+DELEGATES = re.compile(
+    r"turbo|lerna|nx|workspaces?|-r|-F|-w|-C|--(recursive|filter|workspaces?|prefix|cwd)(=.*)?"
+)
 
 
 class Scripts:
     """Holds one package's scripts, without any that does nothing but print or exit."""
 
-    def __init__(self, manifest: dict[str, Any]) -> None:
+    def __init__(self, manifest: dict[str, Any], members: Iterable["Scripts"] = ()) -> None:
+        self._members = list(members)  # The packages of its workspace.
         self._declared = table(manifest, "scripts")
         self._texts = {
             name: text
@@ -55,8 +60,14 @@ class Scripts:
         return found
 
     def text(self, name: str) -> str:
-        """Returns all that a script runs."""
-        return "\n".join(self._texts[each] for each in self.reached(name))
+        """Returns all that a script runs, in this package and in those of its workspace."""
+        own = "\n".join(self._texts[each] for each in self.reached(name))
+        return "\n".join([own, *self._handed_on(own)])
+
+    def _handed_on(self, script: str) -> Iterator[str]:
+        for command in commands(script):
+            if any(map(DELEGATES.fullmatch, command.words)) or command.folder != ".":
+                yield from (each.text(word) for each in self._members for word in command.words)
 
     def fault(self, name: str) -> str | None:
         """Says why a script cannot be a check."""
@@ -72,5 +83,5 @@ class Scripts:
                 if any(map(self.fault, called)):
                     for inner in called:
                         yield from self.harmless_steps(inner, (*seen, name))
-                elif not fault(once := run_once(step)):
+                elif not fault("\n".join([once := run_once(step), *self._handed_on(step)])):
                     yield once
