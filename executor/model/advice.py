@@ -53,7 +53,7 @@ def _remedy(record: JobRecord) -> str | None:
         return f"release {record.id}"
     if kind in (ErrorKind.TIMEOUT, ErrorKind.NO_TIME):
         return f"retry {record.id} --timeout {format_duration(2 * job.timeout)}"
-    if record.turned_down:
+    if record.retry_refused:
         return f"show {record.failed_by}"
     if kind is ErrorKind.DEPENDENCY_FAILED and record.failed_by:
         return f"retry {record.failed_by} {record.id}"

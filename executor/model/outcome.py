@@ -112,7 +112,8 @@ class JobRecord:
     held: bool = False
     parent: int | None = None  # The job whose report queued this one.
     failed_by: int | None = None  # The job in `after` that it failed for.
-    turned_down: bool = False  # That job is a review that did not approve, so no retry helps.
+    # That job did not approve, or failed for yet another, so a retry of the two is refused.
+    retry_refused: bool = False
     needs_current_host: bool = False  # No host of version 0.1.0 may claim it.
     children: list[int] = field(default_factory=list)
     attempts: list[AttemptRecord] = field(default_factory=list)

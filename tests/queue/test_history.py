@@ -55,6 +55,14 @@ def test_the_next_command_retries_a_job_with_the_one_that_it_failed_for(queue, h
     assert next_command(queue.get(second)) == f"executor-ctl retry {first} {second}"
 
 
+def test_the_next_command_is_no_retry_where_the_cause_lies_further_up_a_chain(queue, host):
+    [first] = queue.submit([job(max_attempts=1)])
+    [second] = queue.submit([job(after=[first])])
+    [third] = queue.submit([job(after=[second])])
+    host.report(host.claim(), failure(ErrorKind.TIMEOUT))
+    assert next_command(queue.get(third)) == f"executor-ctl show {second}"
+
+
 def test_a_ready_job_is_told_only_of_the_faults_that_hold_it_up(queue, host):
     queue.submit([on_branch(argv=None, agent="claude", prompt="Mend it."), job()])
     paused = "It rests."

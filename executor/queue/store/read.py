@@ -57,14 +57,14 @@ class _JobRow(NamedTuple):
     waiting_for: str | None
     failed_by: int | None
     needs: str
-    turned_down: int | None
+    retry_refused: int | None
     blocker: int | None
 
 
 JOBS = f"""
     SELECT j.id, s.spec, j.state, j.submitted_at, j.finished_at, j.error_kind, j.error_message,
            j.stop_requested, j.gate, j.not_before, j.held, j.parent, j.waiting_for, j.failed_by,
-           j.needs, (SELECT objects FROM jobs WHERE id = j.failed_by),
+           j.needs, (SELECT coalesce(c.failed_by, c.objects) FROM jobs c WHERE c.id = j.failed_by),
            CASE j.gate
                WHEN 'after' THEN (
                    SELECT min(d.after_id) FROM dependencies d JOIN jobs b ON b.id = d.after_id
@@ -225,7 +225,7 @@ def _record(
         held=bool(row.held),
         parent=row.parent,
         failed_by=row.failed_by,
-        turned_down=bool(row.turned_down),
+        retry_refused=bool(row.retry_refused),
         needs_current_host=CURRENT_HOST in decode_needs(row.needs),
         children=children,
         attempts=attempts,
