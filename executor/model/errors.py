@@ -190,7 +190,7 @@ class ErrorKind(OpenEnum):
 
     BASE_RED = (
         "base_red", Fault.REPOSITORY, Next.PARK,
-        "A check of the repository's fails on the base too, or rewrites tracked files there.")
+        "A check of the repository's fails on the base too, or any rewrites tracked files there.")
     MERGE_FAILED = (
         "merge_failed", Fault.REPOSITORY, Next.END,
         "Git could not merge or rebase, for a cause other than conflicts.")

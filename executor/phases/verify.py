@@ -185,9 +185,9 @@ def _blame_base_if_red(tree: Tree, results: list[CheckResult]) -> None:
 
 
 def _blame_base_if_rewritten(tree: Tree) -> None:
-    """Parks the job if a check of the repository's rewrites tracked files on the base too."""
+    """Parks the job if a check rewrites tracked files on the base too."""
     branch = tree.branch
-    if not (checks := [check for check in branch.policy.checks or () if not check.defer_to_ci]):
+    if not (checks := [check for check in branch.checks if not check.defer_to_ci]):
         return
     tree.reset_to(branch.base_head, branch.base_head)
     tree.set_up()
@@ -201,7 +201,7 @@ def _blame_base_if_rewritten(tree: Tree) -> None:
                 ErrorKind.BASE_RED,
                 f"The check `{check.name}` rewrites {some_of(rewritten)} on {branch.base} too, "
                 "so no commit can be shown to pass it. Make it only report, or move it to `fix`, "
-                "and retry the job; its work is saved.",
+                "and retry or resume the job; its work is saved.",
             )
 
 

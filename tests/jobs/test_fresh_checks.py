@@ -9,6 +9,7 @@ from tests.jobs.test_exact_work import evidence, publish
 # Like a real installer or compiler, these add what is asked for and remove nothing.
 INSTALL = "mkdir -p .venv; for name in $(cat requirements.txt); do touch .venv/$name; done"
 BUILD = "mkdir -p build; cp src/* build/"
+STAMP = "date +%N > stamp"
 FILES = {"requirements.txt": "a\nb\n", "src/a": "", "src/b": "", ".gitignore": ".venv\nbuild\n"}
 
 
@@ -74,11 +75,14 @@ def test_checks_find_nothing_in_the_outputs_and_the_workers_artifacts_are_kept(h
     assert [check["run"] for check in results[:2]] == checks
 
 
-def test_a_check_that_rewrites_files_on_the_base_too_parks_an_agents_job_at_once(host, make_remote):
-    remote = make_remote({"stamp": ""} | policy(checks=["date +%N > stamp"]))
+@pytest.mark.parametrize(("declared", "own"), [([STAMP], []), ([], [STAMP])])
+def test_a_check_that_rewrites_files_on_the_base_too_parks_an_agents_job_at_once(
+    host, make_remote, declared, own
+):
+    remote = make_remote({"stamp": ""} | policy(checks=declared))
     host.configure('[agents.mine]\nargv = ["touch", "new"]\n')
 
-    job = host.finish(repo=remote.url, agent="mine", prompt="go")
+    job = host.finish(repo=remote.url, agent="mine", prompt="go", checks=own)
 
     assert (job["state"], job["error_kind"], len(job["attempts"])) == ("parked", "base_red", 1)
     assert "rewrites stamp on main too" in job["error_message"]
