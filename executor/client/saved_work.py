@@ -127,6 +127,9 @@ class SavedWork:
         _git(folder, *lfs, "checkout", "-q", "--no-track", "-B", branch, WORK_REF)
         if self.is_checkpoint:
             _git(folder, "reset", "-q", "--mixed", f"{WORK_REF}^")
+            # These were added by force. Unless they stay staged, the next commit would lose them.
+            ignored = _git(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+            _git(folder, *lfs, "update-index", "--add", "-z", "--stdin", stdin=ignored)
         else:
             _git(folder, "config", f"branch.{branch}.remote", "origin")
             _git(folder, "config", f"branch.{branch}.merge", BRANCHES + branch)
@@ -148,9 +151,11 @@ class SavedWork:
                 _git(folder, "update-ref", "--", SET_ASIDE + name, commit)
 
 
-def _git(folder: Path, /, *arguments: str, **variables: str) -> str:
+def _git(folder: Path, /, *arguments: str, stdin: str = "", **variables: str) -> str:
     env = host_environment() | variables
-    done = subprocess.run(["git", *arguments], cwd=folder, env=env, capture_output=True)
+    done = subprocess.run(
+        ["git", *arguments], cwd=folder, env=env, input=os.fsencode(stdin), capture_output=True
+    )
     if done.returncode:
         raise OSError(f"git failed: {_one_line(done.stderr)}")
     return os.fsdecode(done.stdout)

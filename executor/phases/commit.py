@@ -87,12 +87,17 @@ def refuse_protected(
             ErrorKind.PROTECTED_PATH, f"Protected paths {fault}: {some_of(touched)}."
         )
     if allowed := branch.job.allowed_paths:
-        spec = GitIgnoreSpec.from_lines(in_both_forms(allowed))
+        spec = GitIgnoreSpec.from_lines(map(_anchored, in_both_forms(allowed)))
         if outside := sorted(path for path in paths if not spec.match_file(path)):
             message = (
                 f"Paths outside allowed_paths ({some_of(allowed)}) {fault}: {some_of(outside)}."
             )
             raise AttemptError(ErrorKind.PROTECTED_PATH, message)
+
+
+def _anchored(pattern: str) -> str:
+    """Ties a plain name to the root, so that allowing `docs/` does not allow `src/docs/`."""
+    return pattern if re.search(r"^[!/]|[*?]", pattern) else f"/{pattern}"
 
 
 def refuse_unstorable(left_out: list[LeftOut]) -> None:

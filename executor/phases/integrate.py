@@ -67,7 +67,7 @@ class Integration:
         """
         mirror, base_head = self._mirror, self._branch.base_head
         unapplied = ("--no-merges", "--cherry-pick", "--right-only", f"{base_head}...{self._head}")
-        commits, head = list_commits(mirror, *unapplied), base_head
+        commits, head = list_commits(mirror, *unapplied, *self._former_bases()), base_head
         if list_commits(mirror, "--merges", "-1", self._head, f"^{base_head}"):
             merge = self.merge(base_head)
             return self._flattened(commits, merge) or self.conclude(merge)
@@ -83,6 +83,21 @@ class Integration:
         branch.attempt.journal.saw(checkpoint=checkpoint.commit)
         accept(branch, commit, mirror.merge_base(branch.base_head, commit) or branch.base_head)
         return verify(self._tree, commit)
+
+    def _former_bases(self) -> list[str]:
+        """Returns `^commit` for each head that the base had at a publication and has since lost.
+
+        What only these hold was pushed off the base, and is not the branch's own work to replay.
+        """
+        branch, mirror = self._branch, self._mirror
+        heads = {
+            each.base_head
+            for each in branch.attempt.claim.published
+            if each.base_head and each.publication and each.publication.base == branch.base
+        }
+        return [
+            f"^{h}" for h in heads if mirror.has(h) and not mirror.descends(branch.base_head, h)
+        ]
 
     def _flattened(self, commits: list[Commit], merge: Merge) -> str | None:
         if not merge.is_clean:

@@ -285,6 +285,50 @@ def test_a_change_outside_allowed_paths_is_refused(host, make_remote):
     assert remote.head("out") is None
 
 
+@pytest.mark.parametrize(
+    ("path", "allowed"),
+    [("src/docs/a", False), ("src/NEWS", False), ("NEWS", True), ("src/a.md", True)],
+)
+def test_an_allowed_name_is_allowed_only_at_the_root(host, make_remote, path, allowed):
+    remote = make_remote({"src/docs/a": ""})
+
+    publish(host, remote, f"echo 1 > {path}", allowed_paths=["docs/", "NEWS", "*.md"])
+
+    assert bool(remote.head("b")) is allowed
+
+
+def test_an_agent_is_told_its_allowed_paths(host, remote):
+    host.configure('[agents.mine]\nargv = ["tee", "told"]\n')
+
+    host.finish(repo=remote.url, branch="b", agent="mine", prompt="go", allowed_paths=["told"])
+
+    assert "Change only these paths: told." in remote.read("b", "told")
+
+
+def test_a_checkout_commits_what_the_worker_added_by_force(host, make_remote, tmp_path):
+    remote = make_remote({".gitignore": "dist/\n", "dist/a": "a"})
+    job = publish(host, remote, "git mv dist/a 'dist/b *'; touch dist/junk; exit 1")
+
+    host.ctl("checkout", job["id"], out := tmp_path / "out")
+
+    git(out, "add", "-A")
+    assert git(out, "ls-files").splitlines() == [".gitignore", "dist/b *"]
+
+
+def test_a_rebase_does_not_replay_a_commit_that_was_pushed_off_the_base(host, remote):
+    before = remote.head("main")
+    remote.commit({"secret": "s"})
+    publish(host, remote, "touch own")
+    tree = git(remote.clone, "rev-parse", f"{before}^{{tree}}")
+    rewritten = git(remote.clone, "commit-tree", tree, "-p", before, "-m", "Go on")
+    git(remote.clone, "push", "-qf", remote.url, f"{rewritten}:refs/heads/main")
+
+    job = publish(host, remote, "true", type="rebase")
+
+    assert job["state"] == "succeeded"
+    assert remote.files("b") == remote.files("main") | {"own"}
+
+
 def test_a_job_that_may_change_nothing_succeeds_quietly(host, remote):
     job = publish(host, remote, "true", allow_no_change=True)
 
