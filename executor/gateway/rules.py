@@ -23,6 +23,10 @@ CLOUD_SERVICES = frozenset(map(ip_address, ("168.63.129.16", "100.100.100.200", 
 NAT64 = ip_network("64:ff9b::/96")
 GLOBAL_UNICAST = ip_network("2000::/3")
 IETF_PROTOCOLS = ip_network("192.0.0.0/24")  # Older Pythons call most of it global.
+# These are set aside for documentation and benchmarks, so no network's own machines are there.
+RESERVED = [
+    ip_network(n) for n in ("192.0.2.0/24", "198.18.0.0/15", "198.51.100.0/24", "203.0.113.0/24")
+]
 
 _NAME = re.compile(HOST_NAME)
 
@@ -32,8 +36,9 @@ class Reach(IntEnum):
 
     NOWHERE = 0
     PUBLIC = 1
-    PRIVATE = 2  # The network around the host.
-    ANYWHERE = 3  # The host itself, and link-local addresses.
+    PROXIED = 2  # Reserved ranges, in which transparent proxies and caches give out addresses.
+    PRIVATE = 3  # The network around the host.
+    ANYWHERE = 4  # The host itself, and link-local addresses.
 
 
 class Target(NamedTuple):
@@ -85,7 +90,7 @@ class Rules:
     """Lists what one program may reach."""
 
     anyone: Reach = Reach.NOWHERE  # How far a name may lead that is on none of the lists.
-    listed: Sequence[HostPattern] = ()  # These may lead to public addresses only.
+    listed: Sequence[HostPattern] = ()  # These may not lead to private addresses.
     named: Sequence[HostPattern] = ()  # By the operator, so they may be private.
     forwarded: Sequence[Target] = ()  # Named too, and never reached through a proxy.
     abstract_sockets: Sequence[str] = ()  # Of the host, which appear under the same names.
@@ -97,7 +102,7 @@ class Rules:
             return Reach.ANYWHERE
         if named:
             return max(self.anyone, Reach.PRIVATE)
-        return max(self.anyone, Reach.PUBLIC) if self.lists(target) else self.anyone
+        return max(self.anyone, Reach.PROXIED) if self.lists(target) else self.anyone
 
     def lists(self, target: Target) -> bool:
         return any(_matches(pattern, target) for pattern in self.listed)
@@ -125,6 +130,8 @@ def reach_needed(address: Address, own: Container[Address] = ()) -> Reach:
     is_local = address.is_loopback or address.is_unspecified or address.is_link_local
     if is_local or address.is_multicast or address in own or address in CLOUD_SERVICES:
         return Reach.ANYWHERE
+    if any(address in network for network in RESERVED):
+        return Reach.PROXIED
     is_routed = address in GLOBAL_UNICAST if address.version == 6 else address not in IETF_PROTOCOLS
     return Reach.PUBLIC if is_routed and address.is_global else Reach.PRIVATE
 

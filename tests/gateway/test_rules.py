@@ -13,7 +13,8 @@ from executor.model.errors import InputError
 OWN = {ip_address("12.0.0.1"), ip_address("2600::1")}
 ADDRESSES = {
     Reach.PUBLIC: "11.0.0.1 2600::2 ::ffff:11.0.0.1 64:ff9b::11.0.0.1",
-    Reach.PRIVATE: """10.0.0.1 172.16.0.1 192.168.1.1 100.64.0.1 192.0.0.192 198.18.0.1 240.0.0.1
+    Reach.PROXIED: "198.18.0.1 192.0.2.1 203.0.113.1",
+    Reach.PRIVATE: """10.0.0.1 172.16.0.1 192.168.1.1 100.64.0.1 192.0.0.192 240.0.0.1
         fd12::1 fec0::1 ::ffff:10.0.0.1 64:ff9b::10.0.0.1 2002:a00:1:: ::10.0.0.1""",
     Reach.ANYWHERE: """127.0.0.1 127.9.9.9 0.0.0.0 :: ::1 169.254.169.254 fe80::1 224.0.0.1
         ::ffff:127.0.0.1 64:ff9b::169.254.169.254 fd00:ec2::254 168.63.129.16 100.100.100.200
@@ -30,7 +31,7 @@ def test_an_address_needs_the_reach_of_its_kind_however_it_is_written(reach):
 @pytest.mark.parametrize(
     ("url", "reach"),
     [
-        ("https://PyPI.org./simple", Reach.PUBLIC),
+        ("https://PyPI.org./simple", Reach.PROXIED),
         ("https://pypi.org:22", Reach.NOWHERE),
         ("https://pypi.org.evil.test", Reach.NOWHERE),
         ("https://pypi.org@evil.test", Reach.NOWHERE),
