@@ -1,7 +1,8 @@
 """These are the package registries and download hosts that a job reaches by default.
 
-Each is reached on ports 80 and 443, at public addresses only. A domain under which anyone can
-run a server, such as `*.cloudfront.net` or `*.github.io`, does not belong here.
+Each is reached on ports 80 and 443, and never at a private address. A domain under which anyone
+can run a server, such as `*.cloudfront.net` or `*.github.io`, does not belong here. Nor does a host
+that is there for uploads, such as the API of a forge or of a registry.
 """
 
 from executor.config.network import HostPattern
@@ -17,11 +18,11 @@ _BY_ECOSYSTEM = {
     "Browsers for tests": """cdn.playwright.dev playwright.download.prss.microsoft.com
         playwright.azureedge.net download.cypress.io cdn.cypress.io googlechromelabs.github.io
         archive.mozilla.org""",
-    "Rust": "crates.io index.crates.io static.crates.io static.rust-lang.org sh.rustup.rs",
+    "Rust": "index.crates.io static.crates.io static.rust-lang.org sh.rustup.rs",
     # The module proxy redirects large files to Google's storage, which also holds Chrome and Dart.
     "Go": "proxy.golang.org sum.golang.org go.dev golang.org dl.google.com storage.googleapis.com",
-    "JVM": """repo.maven.apache.org repo1.maven.org central.sonatype.com oss.sonatype.org
-        repository.apache.org archive.apache.org dlcdn.apache.org maven.google.com
+    "JVM": """repo.maven.apache.org repo1.maven.org
+        archive.apache.org dlcdn.apache.org maven.google.com
         services.gradle.org downloads.gradle.org plugins.gradle.org plugins-artifacts.gradle.org
         repo.gradle.org api.foojay.io api.adoptium.net repo.spring.io jitpack.io
         download.jetbrains.com download-cdn.jetbrains.com cache-redirector.jetbrains.com
@@ -38,9 +39,9 @@ _BY_ECOSYSTEM = {
         registry.terraform.io releases.hashicorp.com""",
     "Systems": """deb.debian.org security.debian.org archive.ubuntu.com security.ubuntu.com
         ports.ubuntu.com dl-cdn.alpinelinux.org""",
-    "Source and releases": """github.com api.github.com codeload.github.com
+    "Source and releases": """github.com codeload.github.com
         raw.githubusercontent.com objects.githubusercontent.com
-        release-assets.githubusercontent.com gitlab.com bitbucket.org codeberg.org""",
+        release-assets.githubusercontent.com""",
 }
 
 REGISTRIES = [HostPattern(name) for names in _BY_ECOSYSTEM.values() for name in names.split()]

@@ -92,7 +92,7 @@ def route_to(target: Target, rules: Rules, scheme: str = "https") -> Route:
         raise Forbidden(target)
     proxy = None if target in rules.forwarded else proxy_for(target, scheme, os.environ)
     # Behind a proxy the host often cannot resolve outside names, and the proxy resolves them anew.
-    if proxy and not target.address and (reach > Reach.PUBLIC or rules.lists(target)):
+    if proxy and not target.address and reach > Reach.PUBLIC:
         return Route(target, proxy)
     try:
         found = _resolve(target)
