@@ -13,6 +13,7 @@ from executor.process import files
 from executor.secrets.redactor import Redactor
 
 MAX_ARTIFACTS, MAX_ARTIFACT_BYTES = 200, 256 * 2**20
+PLAIN_JOBS = "jobs"  # In the home's work folder.
 
 
 class Scratch:
@@ -26,13 +27,18 @@ class Scratch:
         self.outputs = self.root / "out"  # The only part that a job's programs may write.
         self.artifacts = self.outputs / "artifacts"
         self.result = self.outputs / "result.json"
-        self.work = self.root / "work"  # Where a job with no repository runs.
+        # Where a job with no repository runs.
+        self.work = home.work / PLAIN_JOBS / str(lease) if home.work else self.root / "work"
+        self._home = home
         self._kept = home.artifacts / str(lease)
         self._room, self._count = MAX_ARTIFACT_BYTES, 0  # The limits are for the whole attempt.
 
     def create(self) -> None:
         """Makes the folder afresh, in place of any that was left there."""
         files.remove(self.root)
+        if self._home.work:
+            self._home.create_work(PLAIN_JOBS)
+            files.remove(self.work)
         for folder in (self.root, self.outputs, self.artifacts, self.work):
             folder.mkdir()
 
@@ -71,6 +77,8 @@ class Scratch:
         """Removes the folder if it can. Housekeeping tries again later."""
         with suppress(OSError):
             files.remove(self.root)
+            if self._home.work:
+                files.remove(self.work)
 
     def _free_name(self, name: str) -> str:
         """Numbers a name that is taken, as when two names differed only in their secrets."""

@@ -1,7 +1,14 @@
 """This module says where everything lies in the executor's home."""
 
+import errno
 import os
+import stat
+import zlib
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+WORK_FOLDER = "executor-work"
 
 
 class Home:
@@ -20,6 +27,26 @@ class Home:
         self.homes = path / "homes"
         self.repos = path / "repos"
 
+    @property
+    def work(self) -> Path | None:
+        """Returns where jobs run if the home lies in a dot folder, or None if they run in it.
+
+        Many tools pass over every file that has such a folder in its path.
+        """
+        return _work_folder(self.path)
+
+    def create_work(self, below: str) -> None:
+        """Makes a folder in the work folder, which only its owner may enter."""
+        assert self.work
+        for folder in (self.work.parent, self.work):
+            with suppress(FileExistsError):
+                folder.mkdir(mode=0o700)
+            if folder.lstat().st_uid != os.geteuid():
+                raise PermissionError(errno.EACCES, "It belongs to another user", str(folder))
+        if self.work.stat().st_mode & 0o077:
+            self.work.chmod(0o700)
+        (self.work / below).mkdir(parents=True, exist_ok=True)
+
     def create(self) -> None:
         """Makes the home, which only its owner may enter."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -27,6 +54,7 @@ class Home:
             self.path.chmod(0o700)
         for folder in (self.logs, self.artifacts, self.records, self.scratch):
             folder.mkdir(exist_ok=True)
+        _work_folder(self.path)  # Cached here, so that no forked attempt works it out again.
 
     def log(self, job_id: int, attempt: int) -> Path:
         return self.logs / f"{job_id}.{attempt}.log"
@@ -34,3 +62,28 @@ class Home:
     def free_bytes(self) -> int:
         disk = os.statvfs(self.path)
         return disk.f_bavail * disk.f_frsize
+
+
+def above_dot_folder(path: Path) -> Path | None:
+    """Returns the folder that holds the first dot folder of a path, if it has one."""
+    dotted = (each for each in (*reversed(path.parents), path) if each.name.startswith("."))
+    return next((each.parent for each in dotted), None)
+
+
+@cache
+def _work_folder(home: Path) -> Path | None:
+    """Chooses a folder beside the home's dot folder, such as `~/executor-work/1a2b3c4d`.
+
+    A place that others can write to will not do, even with a private folder in it: tools look for
+    `node_modules` and for settings in every folder above the one that they run in.
+    """
+    real = Path(os.path.realpath(home))
+    if not (above := above_dot_folder(real) or above_dot_folder(home)):
+        return None
+    with suppress(OSError):
+        status, folder = above.stat(), Path(os.path.realpath(above / WORK_FOLDER))
+        is_own = status.st_uid == real.stat().st_uid and status.st_mode & stat.S_IWUSR
+        is_usable = os.access(folder if folder.exists() else above, os.W_OK)
+        if is_own and is_usable and not (status.st_mode & stat.S_IWOTH or above_dot_folder(folder)):
+            return folder / f"{zlib.crc32(os.fsencode(real)):08x}"
+    return None

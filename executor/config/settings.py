@@ -198,6 +198,7 @@ class RepoSettings:
     max_rounds: Positive = 12
     follow_interval: Duration = 10.0
     follow_patience: Duration = 3 * DAY
+    env: dict[VariableName, Argument] = field(default_factory=dict)
     mounts: list[Line] = field(default_factory=list)
     writable_mounts: list[Line] = field(default_factory=list)
     network: NetworkUse | None = None  # By default the host's. The two lists add to the host's.

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from executor.attempt.attempt import Attempt
-from executor.attempt.programs import run_shell
+from executor.attempt.programs import Ended, run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CheckResult, Phase, Verdict, Verification
 from executor.model.job import Check
 from executor.process.clock import now
 from executor.sandbox.plan import Place, Role
+
+LAST_SHARE = 0.01  # Of the job's time: the most that is kept back for ending a check.
 
 # Names what may not move during the checks, each with a value that changes if it does.
 TreeState = Callable[[], Mapping[str, object]]
@@ -20,6 +22,10 @@ class ChecksFailed(AttemptError):
     def __init__(self, message: str, results: list[CheckResult]) -> None:
         super().__init__(ErrorKind.CHECK_FAILED, message)
         self.results = results
+
+
+class _OutOfTime(Exception):
+    """Says which check was running when the job's time ran out."""
 
 
 def run_checks(
@@ -51,7 +57,13 @@ def run_checks(
         return verification
     attempt.journal.enter(Phase.VERIFY)
     before = tree_state() if before is None else before
-    failures = list(filter(None, (_run(attempt, place, *pair) for pair in here)))
+    failures: list[str] = []
+    for check, result in here:
+        try:
+            failures += filter(None, [_run(attempt, place, check, result)])
+        except _OutOfTime as error:
+            verification.verdict = Verdict.FAILED
+            raise AttemptError(ErrorKind.TIMEOUT, " ".join([*failures, str(error)])) from error
     after = tree_state()
     if moved := sorted(name for name in {*before, *after} if before.get(name) != after.get(name)):
         verification.verdict = Verdict.STALE
@@ -64,12 +76,31 @@ def run_checks(
 
 
 def _run(attempt: Attempt, place: Place, check: Check, result: CheckResult) -> str | None:
-    """Runs one check and fills in its result. Returns a sentence on its failure, if it failed."""
-    began = now()
-    ended = run_shell(attempt, place, Role.CHECK, check.run, timeout=check.timeout)
+    """Runs one check and fills in its result. Returns a sentence on its failure, if it failed.
+
+    Nothing tells a hung check from a slow one, so each gets all the time that the job has left,
+    less what it takes to end it.
+    """
+    scope, began = attempt.scope, now()
+    scope.check()
+    until = scope.deadline - min(scope.grace + 1, attempt.job.timeout * LAST_SHARE)
+    if began >= until:
+        until = scope.deadline
+    try:
+        ended = run_shell(attempt, place, Role.CHECK, check.run, timeout=check.timeout, until=until)
+    except AttemptError as error:
+        if error.kind is not ErrorKind.TIMEOUT:
+            raise
+        ended = Ended(None, timed_out=True, output_tail="")
     result.exit_code, result.timed_out = ended.exit_code, ended.timed_out
     result.seconds = round(now() - began, 3)
     if ended.ok:
         return None
     result.output_tail = ended.output_tail
+    if ended.timed_out and now() >= until:
+        raise _OutOfTime(
+            f"The check `{check.name}` ran out of time: it was still running after "
+            f"{result.seconds:.0f}s, when the job's {attempt.job.timeout:g}s were used up. If it "
+            "hangs, give it a `timeout`. If it is slow, retry with a longer --timeout."
+        )
     return f"The check `{check.name}` {ended}."

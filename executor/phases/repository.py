@@ -23,6 +23,7 @@ from executor.phases.trust import untrusted_commit
 from executor.phases.worker.agent import admit_agent
 from executor.phases.worker.launch import worker_deadline
 from executor.project.commands import Reach
+from executor.secrets.known import learn_variables
 from executor.workspace import features
 from executor.workspace.checkpoints import Checkpoint, Checkpoints
 from executor.workspace.commits import Author, configured_author
@@ -173,6 +174,7 @@ def fetch_branch(attempt: Attempt, job: Job) -> Branch:
         admit_agent(attempt)
     attempt.journal.enter(Phase.PREPARE)
     settings = attempt.repo
+    learn_variables(attempt.secrets, settings.env)
     mirror = Mirror(attempt.scope, attempt.home.repos, settings.url, attempt.marks)
     mirror.git = mirror.git.using(**git_credentials(settings))
     if job.branch and not job.traits.forge_only:

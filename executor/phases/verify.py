@@ -47,10 +47,14 @@ def verify(tree: Tree, commit: str) -> Verified:
     try:
         verification = _run_checks(tree, commit, before={"HEAD": commit})
     except AttemptError as error:
-        if branch.job.agent and isinstance(error, ChecksFailed):
-            _blame_base_if_red(tree, error.results)
-        elif branch.job.agent and error.kind is ErrorKind.STALE_EVIDENCE:
-            _blame_base_if_rewritten(tree)
+        try:
+            if branch.job.agent and isinstance(error, ChecksFailed):
+                _blame_base_if_red(tree, error.results)
+            elif branch.job.agent and error.kind is ErrorKind.STALE_EVIDENCE:
+                _blame_base_if_rewritten(tree)
+        except AttemptError as on_base:
+            if on_base.kind is not ErrorKind.TIMEOUT:  # That would hide which check failed.
+                raise
         raise
     _mark_flaky(branch, commit, verification.checks)
     # The digest comes last, so that an attempt that ends before this point leaves no proof.

@@ -18,6 +18,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from executor.config.home import Home
 from executor.config.network import NetworkUse
 from executor.config.settings import RepoSettings, Secret, SecretPhase, Settings
 from executor.model.errors import AttemptError, ErrorKind
@@ -87,7 +88,7 @@ class Plan:
     secrets: Mapping[str, Secret]  # By the variable that gets each.
     sandbox: Sandbox | None = None  # None runs it with the user's own rights.
     network: Network | None = None  # None where it has no sandbox.
-    variables: Mapping[str, str] = field(default_factory=dict)  # These make tools at home in it.
+    variables: Mapping[str, str] = field(default_factory=dict)  # A job's own `env` outranks these.
 
 
 def secrets_for(role: Role, code: Code, repo: RepoSettings) -> dict[str, Secret]:
@@ -120,8 +121,10 @@ def plan_program(
 ) -> Plan:
     """Plans one of a job's programs, and makes its folders. With no `needs` it has no sandbox."""
     secrets = secrets_for(role, code, repo)
+    # Without CI, many test runners watch for changes and never end.
+    given = ({"CI": "true"} if role in (Role.SETUP, Role.CHECK) else {}) | repo.env
     if needs is None:
-        return Plan(secrets=secrets)
+        return Plan(secrets=secrets, variables=given)
     tmp = Path(tempfile.mkdtemp(prefix="tmp-", dir=scratch))
     overlay = place.cache.overlay() if place.cache else None
     needs.home.mkdir(parents=True, exist_ok=True)
@@ -139,14 +142,14 @@ def plan_program(
         visible=[*tools.paths, *needs.visible, *mounts, *place.visible],
         shared=shared,
         stand_ins={"/etc/passwd": _write_passwd(tmp.with_suffix(".passwd"), needs.home)},
-        hidden=[*tools.hidden, *settings.private_files],
+        hidden=[*tools.hidden, *settings.private_files, *filter(None, [Home(settings.home).work])],
         home=settings.home,
         read_only=[*needs.read_only, *place.borrowed],
         writable=[place.cwd, needs.home, *needs.writable],
         overlay=overlay,
     )
     variables = tools.variables | (cache_variables(overlay.target) if overlay else {})
-    variables |= {"HOME": str(needs.home), "TMPDIR": "/tmp"}
+    variables |= {"HOME": str(needs.home), "TMPDIR": "/tmp"} | given
     return Plan(secrets=secrets, sandbox=sandbox, network=network, variables=variables)
 
 

@@ -43,6 +43,11 @@ class RemoteRefs:
     def default_head(self) -> str | None:
         return self.head(self.default_branch) if self.default_branch else None
 
+    def as_in_clone(self, base: str) -> dict[str, str]:
+        """Returns the refs, with local branches for the default branch and for `base`."""
+        names = filter(None, [self.default_branch, base])
+        return self.refs | {BRANCHES + name: head for name in names if (head := self.head(name))}
+
 
 def fetch(mirror: Mirror) -> RemoteRefs:
     """Brings the mirror up to date. Where it already is, this takes no lock."""

@@ -12,6 +12,7 @@ import filelock
 import msgspec
 
 from executor.attempt.record import read_record
+from executor.attempt.scratch import PLAIN_JOBS
 from executor.config.settings import DAY, repo_identity
 from executor.host.gc.mirror import StoredMirror, if_free
 from executor.host.gc.round import Account, Round, age, disk_use
@@ -22,7 +23,7 @@ from executor.queue.protocol import Fate, JobStamp
 from executor.sandbox.generations import Generations
 from executor.workspace.git import without_credentials
 from executor.workspace.mirror import folder_name
-from executor.workspace.worktree.pool import Owner
+from executor.workspace.worktree.pool import Owner, linked_outside
 
 BATCH = 200  # Jobs in one transaction, which an exchange may have to wait for.
 
@@ -47,8 +48,10 @@ def collect(round: Round, discard: Sequence[int] = ()) -> Account:
 
 def scratch(round: Round) -> None:
     """Removes the scratch folders that ended attempts left behind."""
-    for path in _of_ended_attempts(round, round.home.scratch):
-        round.remove("scratch folders", path)
+    outside = round.home.work.glob(PLAIN_JOBS) if round.home.work else ()
+    for folder in (round.home.scratch, *outside):
+        for path in _of_ended_attempts(round, folder):
+            round.remove("scratch folders", path)
 
 
 def logs_and_artifacts(round: Round) -> None:
@@ -110,6 +113,17 @@ def worktrees(round: Round, mirror: StoredMirror) -> None:
                 continue
             gone = root if round.dry_run else _detach(root)
         round.remove("worktrees", gone)
+        if round.dry_run and (outside := linked_outside(root)):
+            round.remove("worktree files", outside)
+
+
+def worktree_files(round: Round, mirror: StoredMirror) -> None:
+    """Removes from the work folder the files of worktrees that are gone."""
+    for path in round.home.work.glob(f"{mirror.root.name}/*") if round.home.work else ():
+        root = mirror.worktrees / path.name
+        with if_free(root.with_suffix(".lock")) as lock:
+            if lock and linked_outside(root) != path:
+                round.remove("worktree files", path)
 
 
 def branch_locks(round: Round, mirror: StoredMirror) -> None:
@@ -172,7 +186,15 @@ def unflushed_cache(round: Round, mirror: StoredMirror) -> None:
 
 
 IN_THE_HOME = (scratch, logs_and_artifacts, job_homes, jobs, unpublished_work, databases)
-IN_EACH_MIRROR = (worktrees, package_cache, branch_locks, job_refs, objects, unflushed_cache)
+IN_EACH_MIRROR = (
+    worktrees,
+    worktree_files,
+    package_cache,
+    branch_locks,
+    job_refs,
+    objects,
+    unflushed_cache,
+)
 
 
 def _of_ended_attempts(round: Round, folder: Path) -> list[Path]:

@@ -57,6 +57,12 @@ def furnish(
     _configure(path, f"{user}[commit]\n\tgpgSign = false\n")
 
 
+def name_default_branch(path: Path, branch: str) -> None:
+    """Points `origin/HEAD` at the remote's default branch."""
+    (path / TRACKING).mkdir(parents=True, exist_ok=True)
+    _write(path / TRACKING / "HEAD", f"ref: {TRACKING}{branch}\n")
+
+
 def register(path: Path, name: str, url: str) -> None:
     """Writes what `git submodule init` would."""
     _configure(path, f"[submodule {_quoted(name)}]\n\tactive = true\n\turl = {_quoted(url)}\n")

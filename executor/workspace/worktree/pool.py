@@ -3,6 +3,9 @@
 A free lock does not show that a worktree is free: its owner may have been killed, with processes
 still writing there and work unsaved. So an owner leaves its name in a file, and only a proven
 cleanup or the worktree's removal takes that away.
+
+Where the home has a work folder, the files that a job sees lie there, and the worktree's folder in
+the home has a link to them. Locks, owners and kept paths stay in the home.
 """
 
 import itertools
@@ -12,6 +15,7 @@ from pathlib import Path
 
 import msgspec
 
+from executor.config.home import Home
 from executor.process import files
 from executor.process.clock import now
 from executor.sandbox.bwrap import Sandbox
@@ -25,6 +29,7 @@ from executor.workspace.worktree.tree import Worktree
 
 SANDBOXED = "sandboxed-"
 GLANCE = 5.0
+OUTSIDE = "outside"  # The link to a worktree's part in the work folder.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +79,8 @@ class LockedWorktree:
                 return
             if not reusable:
                 files.remove(self.worktree.root)
+                if outside := _place_outside(self.worktree.root):
+                    files.remove(outside)
             _owner_file(self.worktree.root).unlink(missing_ok=True)
         finally:
             self._lock.release()
@@ -81,6 +88,9 @@ class LockedWorktree:
     def rescue(self, *, reusable: bool) -> str | None:
         """Checkpoints what a dead attempt left here, and lets the worktree go."""
         try:
+            if not self.worktree.tree.parent.exists():
+                # Someone removed the work folder. The worker did not delete every file.
+                self.record(replace(self.owner, unsaved_since=None), durably=True)
             if self.owner.unsaved_since:
                 self.save(self.snapshot())
             return self.owner.checkpoint
@@ -107,13 +117,15 @@ class Pool:
 
     def _worktree(self, root: Path) -> Worktree:
         mirror, loan = self._mirror, Loan(root / "loan")
+        tree = (linked_outside(root) or root) / "tree"
 
         def sandbox(git_dir: Path) -> Sandbox:
             # Work that version 0.1.0 left unsaved has no loan, and builds on the mirror's objects.
             own = [loan.folder] if loan.folder.exists() else [mirror.path, mirror.modules]
-            return plan_git(root / "tree", git_dir, [mirror.published, *own])
+            return plan_git(tree, git_dir, [mirror.published, *own])
 
-        return Worktree(root, mirror, sandbox if root.name.startswith(SANDBOXED) else None, loan)
+        is_sandboxed = root.name.startswith(SANDBOXED)
+        return Worktree(root, mirror, sandbox if is_sandboxed else None, loan, tree)
 
     def _try(self, root: Path, owner: Owner) -> LockedWorktree | None:
         if not (lock := _try_lock(root)):
@@ -121,7 +133,7 @@ class Pool:
         if _owner_file(root).exists():
             lock.release()
             return None
-        root.mkdir(exist_ok=True)
+        _prepare(root)
         locked = LockedWorktree(self._worktree(root), lock, owner)
         locked.record(owner, durably=False)
         return locked
@@ -136,6 +148,39 @@ class Pool:
                 and (lock := _await_lock(root, self._mirror))
             ):
                 yield LockedWorktree(self._worktree(root), lock, owner)
+
+
+def linked_outside(root: Path) -> Path | None:
+    """Returns the folder outside the home in which a worktree has its files, if it has one."""
+    return (root / OUTSIDE).readlink() if (root / OUTSIDE).is_symlink() else None
+
+
+def _home_of(root: Path) -> Home:
+    return Home(root.parents[3])  # HOME/repos/REPOSITORY/worktrees/NAME
+
+
+def _place_outside(root: Path) -> Path | None:
+    """Returns where a worktree's files belong. The link of a copied home leads to another's."""
+    work = _home_of(root).work
+    return work and work / root.parents[1].name / root.name
+
+
+def _prepare(root: Path) -> None:
+    """Makes the folders of a worktree that has no owner.
+
+    One whose files lie in the wrong place starts afresh, since its kept paths may name that place.
+    """
+    outside = _place_outside(root)
+    if linked_outside(root) != outside:
+        files.remove(root)
+    root.mkdir(exist_ok=True)
+    if outside:
+        _home_of(root).create_work(outside.parent.name)
+        if not linked_outside(root):
+            files.remove(outside)
+            (root / OUTSIDE).symlink_to(outside)
+            files.sync(root)  # Without the link, unsaved work would not be found.
+        outside.mkdir(exist_ok=True)
 
 
 def _owner_file(root: Path) -> Path:

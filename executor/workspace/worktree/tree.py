@@ -24,6 +24,7 @@ from executor.workspace.git import Git, GitError, bare_environment, without_cred
 from executor.workspace.gitmodules import GITLINK
 from executor.workspace.merging import Merge
 from executor.workspace.mirror import Entry, Mirror, folder_name, index_info
+from executor.workspace.remote import BRANCHES
 from executor.workspace.worktree import gitdir
 from executor.workspace.worktree.gitdir import is_storable
 from executor.workspace.worktree.keep import Keep
@@ -64,6 +65,7 @@ class Worktree:
         self._marker = self.own_git / "CHECKED_OUT"
         # Present while the commit is a merge that a worker has been put inside.
         self._merging = self.own_git / "MERGING"
+        self._given_branches = self.own_git / "GIVEN_BRANCHES"
         self._modules = root / "modules"  # For each filled submodule, a root like this one.
         self._sandbox = sandbox
         self.git = Git(
@@ -174,6 +176,8 @@ class Worktree:
         shutil.copyfile(self.own_git / "info/exclude", self.worker_git / "info/exclude")
         shutil.copy2(self.index, self.worker_git / "index")
         (self.own_git / "HANDED_OVER").write_text(head)
+        given = (f"{ref} {id}\n" for ref, id in refs.items() if ref.startswith(BRANCHES))
+        self._given_branches.write_bytes(os.fsencode("".join(given)))
         if head != self.commit:
             git = self.git.using(GIT_DIR=self.worker_git)
             git("read-tree", "--reset", head)
@@ -248,10 +252,13 @@ class Worktree:
         return self._ask_worker_git("rev-parse", "-q", "--verify", name) or None
 
     def worker_refs(self, *patterns: str) -> dict[str, str]:
+        """Reads refs of the worker's, but for the published branches that it left as they were."""
         listing = self._ask_worker_git(
             "for-each-ref", "--format=%(refname) %(objectname)", *patterns
         )
-        return dict(line.split(" ") for line in (listing or "").split("\n") if line)
+        given = self._given_branches.read_bytes() if self._given_branches.exists() else b""
+        unmoved = {"", *os.fsdecode(given).split("\n")}
+        return dict(line.split(" ") for line in (listing or "").split("\n") if line not in unmoved)
 
     def reclaim(self) -> None:
         """Makes the tree a folder that we can enter, whatever a job has done to it."""
