@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import signal
-from pathlib import Path
+import subprocess
 
 import pytest
 
@@ -44,7 +44,7 @@ def succeeds(host, script, **job):
 def crash_in_work(host, remote):
     """Returns a job whose attempt and supervisor were killed with work unsaved."""
     script = "test $EXECUTOR_ATTEMPT = 1 || exit 0; echo 1 > draft; echo written; sleep 60"
-    job = host.submit(f"{script}", repo=remote.url, type="implement", branch="b", resumable=True)
+    job = host.submit(script, repo=remote.url, type="implement", branch="b", resumable=True)
     supervisor = host.start()
     host.await_output(job, "written\n")
     attempt = host.attempt_pid(job)
@@ -110,7 +110,7 @@ def test_a_removed_work_folder_is_not_saved_as_the_deletion_of_every_file(dotted
 def test_a_copied_home_leaves_the_originals_worktrees_alone(dotted, remote):
     succeeds(dotted, "touch mine", repo=remote.url)
     mine = next(dotted.home.work.glob("*/1/tree/mine"))
-    copy = Path(shutil.copytree(dotted.home.path, dotted.user_home / ".copy", symlinks=True))
+    subprocess.run(["cp", "-a", dotted.home.path, copy := dotted.user_home / ".copy"], check=True)
     dotted.home, dotted.env["EXECUTOR_HOME"] = Home(copy), str(copy)
     succeeds(dotted, "true", repo=remote.url)
     assert mine.exists()
