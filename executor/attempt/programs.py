@@ -205,6 +205,8 @@ def _needs(attempt: Attempt, program: Program) -> Needs:
 def _environment(attempt: Attempt, place: Place, program: Program, plan: Plan) -> dict[str, str]:
     """Builds a program's environment. Our own variables come last, so a job cannot replace them."""
     lease, job, scratch = attempt.claim.lease, attempt.job, attempt.scratch
+    for login in plan.logins:
+        attempt.secrets.add(login)
     env = {
         **environment.from_host(attempt.settings.pass_env),
         **plan.variables,

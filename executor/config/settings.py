@@ -199,6 +199,7 @@ class RepoSettings:
     follow_interval: Duration = 10.0
     follow_patience: Duration = 3 * DAY
     env: dict[VariableName, Argument] = field(default_factory=dict)
+    read_repos: list[Line] = field(default_factory=list)  # Names in the settings.
     mounts: list[Line] = field(default_factory=list)
     writable_mounts: list[Line] = field(default_factory=list)
     network: NetworkUse | None = None  # By default the host's. The two lists add to the host's.
@@ -276,6 +277,11 @@ class Settings:
         for name in self.agents:
             if name != name.lower() and name.lower() in built_in_agents():
                 raise ValueError(f"agents.{name}: did you mean '{name.lower()}'?")
+        for name, other in ((n, o) for n, repo in self.repos.items() for o in repo.read_repos):
+            if other not in self.repos:
+                raise ValueError(f"repos.{name}.read_repos: there is no [repos.{other}]")
+            if {"", ".", ".."}.intersection(other.split("/")):
+                raise ValueError(f"repos.{name}.read_repos: {shown(other)} cannot name a folder")
 
     @property
     def all_agents(self) -> dict[str, AgentSettings]:

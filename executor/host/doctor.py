@@ -1,6 +1,8 @@
 """This module examines a host as its supervisor would find it. Each fault comes with its remedy."""
 
 import os
+import shutil
+import socket
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import closing
@@ -9,18 +11,20 @@ from enum import StrEnum
 from pathlib import Path
 
 from executor.agents.installed import Agent
-from executor.config.home import Home
+from executor.config.home import Home, above_dot_folder
 from executor.config.kinds import forge_at
 from executor.config.settings import RepoSettings, SandboxUse, Settings
 from executor.forge import open_forge
 from executor.gateway.trial import sandbox_fault
 from executor.host.readiness import disk_fault, git_fault
-from executor.model.errors import AttemptError, ErrorKind, InputError
+from executor.model.errors import AttemptError, ErrorKind, InputError, some_of
+from executor.phases.database import provide
 from executor.process.clock import now
 from executor.process.scope import Scope
 from executor.process.sweep import sweep
 from executor.queue import open_queue
 from executor.queue.protocol import QueueError
+from executor.secrets.files import read_secret
 from executor.secrets.known import read_secrets
 from executor.secrets.redactor import Redactor
 from executor.workspace.git import git_credentials
@@ -66,6 +70,7 @@ def examine(settings: Settings, expected_agents: Collection[str] = ()) -> Iterat
     if home.path.is_dir():
         free = f"{home.free_bytes() / 2**30:.1f} GiB free"
         yield _finding("disk", disk_fault(home, settings.min_free_disk), free)
+        yield from _work_folder(home)
     yield _finding("git", no_git := git_fault(), "new enough")
     if settings.sandbox is SandboxUse.OFF:
         yield Finding("sandbox", Health.NOTE, "off: agents run with this user's full rights")
@@ -74,11 +79,14 @@ def examine(settings: Settings, expected_agents: Collection[str] = ()) -> Iterat
     wanted = {*expected_agents, *settings.agents, *(repo.agent for repo in settings.repos.values())}
     for name in dict.fromkeys([*settings.all_agents, *filter(None, wanted)]):
         yield _agent(name, settings, name in wanted)
+    yield from _programs_and_ports(settings)
     for name, repo in settings.repos.items():
         if not no_git:
             yield _remote(f"remote {name}", repo)
         yield from _forge(f"forge {name}", repo, home)
         yield from _files(f"repo {name}", repo)
+        if repo.database:
+            yield _database(f"database {name}", repo.database.admin_url_file)
 
 
 def _finding(subject: str, fault: str | None, if_ok: str) -> Finding:
@@ -91,6 +99,57 @@ def _queue(settings: Settings) -> Finding:
             return Finding("queue", Health.OK, f"{sum(queue.counts().values())} jobs")
     except (InputError, QueueError, OSError) as error:
         return Finding("queue", Health.FAULT, f"{error}. Check `home` and `queue` in the settings.")
+
+
+def _work_folder(home: Home) -> Iterator[Finding]:
+    if home.work:
+        yield Finding("work folder", Health.OK, str(home.work))
+    elif above_dot_folder(home.path.resolve()):
+        yield Finding(
+            "work folder",
+            Health.NOTE,
+            "Jobs run below a dot folder, where some tools pass over their files, since the "
+            "folder above it is not this user's alone. Set `home` to a path with no dot folder.",
+        )
+
+
+def _programs_and_ports(settings: Settings) -> Iterator[Finding]:
+    """Tries what the settings name on this host. It sends no notification."""
+    programs = [("notify", entry.command[0]) for entry in settings.notify if entry.command]
+    for name, agent in settings.agents.items():
+        servers = agent.mcp.items()
+        programs += [(f"mcp {name}.{key}", each.command) for key, each in servers if each.command]
+    for subject, program in programs:
+        if not shutil.which(program) and (os.path.isabs(program) or "/" not in program):
+            yield Finding(subject, Health.FAULT, f"{program} is no program here. Install it.")
+    for file in filter(None, (f for e in settings.notify for f in (e.url_file, e.secret_file))):
+        try:
+            read_secret(file, "A webhook's file")
+        except InputError as error:
+            yield Finding("notify", Health.FAULT, str(error))
+    passed = [*settings.pass_env, *(n for each in settings.agents.values() for n in each.pass_env)]
+    if unset := [name for name in passed if name not in os.environ]:
+        yield Finding("pass_env", Health.NOTE, f"Not set here: {some_of(unset)}.")
+    ports = {
+        *settings.forward_ports,
+        *(p for r in settings.repos.values() for p in r.forward_ports),
+    }
+    for port in sorted(ports):
+        try:
+            socket.create_connection(("localhost", port), timeout=5).close()
+        except OSError:
+            yield Finding("forward_ports", Health.NOTE, f"Nothing listens on port {port}.")
+
+
+def _database(subject: str, admin_url_file: str) -> Finding:
+    """Logs in as the admin and reads the server's roles, by the program that a job would use."""
+    with tempfile.TemporaryDirectory() as folder:
+        (home := Home(Path(folder))).host_id.touch()
+        try:
+            provide.attempts_with_one(admin_url_file, home)
+        except ConnectionError as error:
+            return Finding(subject, Health.FAULT, str(error))
+    return Finding(subject, Health.OK, "lets its admin in")
 
 
 def _agent(name: str, settings: Settings, wanted: bool) -> Finding:
@@ -149,8 +208,7 @@ def _files(subject: str, repo: RepoSettings) -> Iterator[Finding]:
         read_secrets(Redactor(), repo.secrets)
     except AttemptError as error:
         yield Finding(subject, Health.FAULT, f"{error} Let this user read that file.")
-    database = repo.database and repo.database.admin_url_file
-    for path in (repo.signing_key, database, *repo.mounts, *repo.writable_mounts):
+    for path in (repo.signing_key, *repo.mounts, *repo.writable_mounts):
         if path and os.path.isabs(path) and not os.access(path, os.R_OK):
             yield Finding(
                 subject, Health.FAULT, f"{path} cannot be read. Make it, or mend the settings."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from executor.attempt.attempt import Attempt, Resource
 from executor.attempt.programs import keep_artifacts, run_shell
@@ -10,9 +11,11 @@ from executor.model.evidence import CleanupVerdict, LeftOut, Omission, Phase
 from executor.model.job_type import Start
 from executor.model.outcome import LARGEST_PATCH, Outcome, Work, bounded_patch
 from executor.phases.database.provide import Database
+from executor.phases.other_repos import lay_out_other_repos
 from executor.phases.repository import Branch, require_expected_head
 from executor.phases.share_checkpoint import sharing_commits
 from executor.phases.trust import sandbox_if_untrusted, trusted_base
+from executor.phases.withheld import explain_setup, explain_withheld
 from executor.phases.worker.agent import AgentWorker
 from executor.phases.worker.launch import ArgvWorker, run_worker
 from executor.phases.worker.preamble import EARLIER_TRY, Origin, Preamble, compose_prompt
@@ -21,7 +24,7 @@ from executor.process import files
 from executor.process.clock import NEVER
 from executor.project.kinds import outdated_by
 from executor.sandbox.overlay import PackageCache
-from executor.sandbox.plan import Code, Place, Role, secrets_for
+from executor.sandbox.plan import SETTINGS_COPIES, Code, Place, Role
 from executor.secrets.known import read_secrets
 from executor.workspace import lfs
 from executor.workspace.checkpoints import Checkpoint
@@ -62,6 +65,11 @@ class Tree(Resource):
         return self.locked.worktree
 
     @property
+    def other_repos(self) -> Path:
+        """Returns the folder for `read_repos`. Kept paths may name it, so it does not move."""
+        return self.worktree.tree.with_name("repos")
+
+    @property
     def place(self) -> Place:
         """Returns the worktree as a place to run programs in."""
         branch = self.branch
@@ -69,10 +77,12 @@ class Tree(Resource):
             "EXECUTOR_BRANCH": branch.job.branch or branch.base,
             "EXECUTOR_BASE_BRANCH": branch.base,
         }
+        others = [self.other_repos] if branch.settings.read_repos else []
+        names |= {"EXECUTOR_REPOS": str(folder) for folder in others}
         return Place(
             cwd=self.worktree.tree,
             variables=names | self.database.variables,
-            borrowed=[branch.mirror.published, self.worktree.loan.folder],
+            borrowed=[branch.mirror.published, self.worktree.loan.folder, *others],
             visible=self.database.paths,
             cache=self.cache,
         )
@@ -117,6 +127,7 @@ class Tree(Resource):
         """
         branch = self.branch
         files.remove(self.attempt.scratch.home)
+        files.remove(self.attempt.scratch.root / SETTINGS_COPIES)
         keep_artifacts(self.attempt)
         self.attempt.scratch.renew_outputs()
         self.database.renew()
@@ -139,10 +150,11 @@ class Tree(Resource):
             self.attempt.journal.enter(Phase.SETUP)
             ended = run_shell(self.attempt, self.place, Role.SETUP, script, code=code, until=until)
             if not ended.ok:
-                message = f"The setup command `{script}` {ended}.{self._withheld(code)}"
-                raise AttemptError(
-                    ErrorKind.SETUP_FAILED, f"{message}\n{ended.output_tail}".strip()
-                )
+                message = f"The setup command `{script}` {ended}."
+                message += explain_setup(self.branch, self.trusted, code)
+                output = ended.output_tail
+                message += explain_withheld(self.attempt, self.place, output, Role.SETUP, code)
+                raise AttemptError(ErrorKind.SETUP_FAILED, f"{message}\n{output}".strip())
         if self.branch.policy.setup:
             self.remove_env_files()
             recipe = f"{self.worktree.commit} {self.branch.policy.setup}"
@@ -245,24 +257,6 @@ class Tree(Resource):
         )
         return outdated_by(list(changes), inputs, any_deleted=deleted)
 
-    def _withheld(self, code: Code) -> str:
-        """Explains which secrets the setup of this code was not given, if any."""
-        repo = self.branch.settings
-        on_base, given = (secrets_for(Role.SETUP, each, repo) for each in (Code.BASE, code))
-        if not (names := sorted(on_base.keys() - given.keys())):
-            return ""
-        if not self.trusted and (self.branch.job.env or self.branch.job.policy):
-            field = "env" if self.branch.job.env else "policy"
-            return (
-                f" Setup is not given {some_of(names)}, since the job sets `{field}` and its token "
-                "is not among this host's trusted_submitters."
-            )
-        base = "the base" if self.trusted == self.branch.base_head else "merged commits"
-        return (
-            f" Only setup on {base} is given {some_of(names)}: `keep` what it fetches, "
-            'or add "checks" to the secret\'s phases.'
-        )
-
     def _prove_clean(self, head: str, *, after_setup: bool) -> None:
         worktree, advice = self.worktree, ""
         dirty = worktree.modified()
@@ -345,7 +339,9 @@ def lock_tree(
         aside=aside,
         locked=Pool(branch.mirror).acquire(owner, sandboxed=attempt.sandboxed),
     )
-    return attempt.hold(tree)
+    attempt.hold(tree)
+    lay_out_other_repos(attempt, tree.other_repos)
+    return tree
 
 
 def find_checkpoint(branch: Branch) -> Checkpoint | None:

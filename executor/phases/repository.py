@@ -22,6 +22,7 @@ from executor.phases.forge import require_forge
 from executor.phases.trust import untrusted_commit
 from executor.phases.worker.agent import admit_agent
 from executor.phases.worker.launch import worker_deadline
+from executor.process import environment
 from executor.project.commands import Reach
 from executor.secrets.known import learn_variables
 from executor.workspace import features
@@ -175,6 +176,7 @@ def fetch_branch(attempt: Attempt, job: Job) -> Branch:
     attempt.journal.enter(Phase.PREPARE)
     settings = attempt.repo
     learn_variables(attempt.secrets, settings.env)
+    learn_variables(attempt.secrets, environment.registry_logins())
     mirror = Mirror(attempt.scope, attempt.home.repos, settings.url, attempt.marks)
     mirror.git = mirror.git.using(**git_credentials(settings))
     if job.branch and not job.traits.forge_only:

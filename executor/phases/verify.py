@@ -15,6 +15,7 @@ from executor.phases.commit import accept, refuse_protected
 from executor.phases.cross_check import cross_check
 from executor.phases.repository import Branch
 from executor.phases.trust import sandbox_if_untrusted
+from executor.phases.withheld import explain_withheld
 from executor.sandbox.plan import Role
 from executor.workspace.checkpoints import Checkpoint
 from executor.workspace.worktree.tree import Worktree
@@ -69,7 +70,12 @@ def verify_as_left(tree: Tree) -> None:
     """Runs the checks on the files as they lie. This proves nothing that could be published."""
     if _any_runs_here(tree.branch):
         tree.remove_env_files()
-    _run_checks(tree, tree.worktree.worker_ref())
+    try:
+        _run_checks(tree, tree.worktree.worker_ref())
+    except ChecksFailed as error:
+        output = "\n".join(result.output_tail or "" for result in error.results)
+        withheld = explain_withheld(tree.attempt, tree.place, output)
+        raise ChecksFailed(error.message + withheld, error.results) from error
 
 
 def verified_earlier(branch: Branch) -> Verified | None:
@@ -184,11 +190,13 @@ def _blame_base_if_red(tree: Tree, results: list[CheckResult]) -> None:
         if ended and not ended.ok and ended.refused:
             continue
         result.passed_on_base = not ended or ended.ok
-        if not result.passed_on_base:
+        if ended and not ended.ok:
+            withheld = explain_withheld(tree.attempt, tree.place, ended.output_tail)
+            mend = " If it fails in your own shell too, mend" if withheld else " Mend"
             raise AttemptError(
                 ErrorKind.BASE_RED,
-                f"The check `{check.name}` fails on {branch.base} too, at {branch.base_head[:12]}. "
-                "Mend it there and retry the job; its work is saved.",
+                f"The check `{check.name}` fails on {branch.base} too, at {branch.base_head[:12]}."
+                f"{withheld}{mend} it there and retry the job; its work is saved.",
             )
 
 

@@ -8,7 +8,7 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 LONGEST_FOLDER_PATH = 4095 - len("/") - 255  # The kernel's limits for a path and for a name.
@@ -82,6 +82,19 @@ def copy_entry(source: Path | str, target: Path | str) -> None:
         os.mkdir(target)
     elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
         shutil.copy2(source, target, follow_symlinks=False)
+
+
+def link_below(root: Path, name: str, target: str) -> None:
+    """Makes a link and the folders above it, unless a job has put something in the way."""
+    *folders, link = name.split("/")
+    with suppress(OSError), ExitStack() as opened:
+        opened.callback(os.close, fd := os.open(root, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY))
+        for folder in folders:
+            with suppress(FileExistsError):
+                os.mkdir(folder, dir_fd=fd)
+            fd = os.open(folder, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=fd)
+            opened.callback(os.close, fd)
+        os.symlink(target, link, dir_fd=fd)
 
 
 def write_durably(path: Path, data: bytes) -> None:

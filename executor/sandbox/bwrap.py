@@ -45,6 +45,7 @@ class Sandbox:
     visible: Sequence[Path] = ()  # Of the host, read-only.
     shared: Sequence[Path] = ()  # Of the host, writable.
     stand_ins: Mapping[str, Path] = field(default_factory=dict)  # For system files, by path.
+    own_folders: Mapping[str, Path] = field(default_factory=dict)  # Writable, by path inside.
     hidden: Sequence[Path] = ()  # Masked wherever the paths above would show them.
     home: Path | None = None  # The executor's, of which only the two lists below show.
     read_only: Sequence[Path] = ()
@@ -62,13 +63,21 @@ class Sandbox:
     def with_files(self, texts: Mapping[str, str]) -> "Sandbox":
         """Returns a sandbox in which these texts stand in for system files. It needs a `tmp`."""
         assert self.tmp
-        written = {path: self.tmp.with_suffix(f".{Path(path).name}") for path in texts}
+        written = {path: self.tmp.with_suffix(f".{path.replace('/', '-')}") for path in texts}
         for path, file in written.items():
-            file.write_text(texts[path], encoding="utf-8")
+            file.write_text(texts[path], encoding="utf-8", errors="replace")
         return replace(self, stand_ins={**self.stand_ins, **written})
+
+    def shows(self, path: Path) -> bool:
+        """Says whether a path of the host's, outside the executor's home, is there inside."""
+        shown = (*self.system, *self.visible, *self.shared, *map(Path, self.stand_ins))
+        is_masked = any(map(path.is_relative_to, self.hidden))
+        return not is_masked and any(path.is_relative_to(p) or path in p.parents for p in shown)
 
     def _mounts(self) -> Iterator[str | Path]:
         yield from ("--bind", self.tmp, "/tmp") if self.tmp else ("--tmpfs", "/tmp")
+        for inside, folder in self.own_folders.items():
+            yield from ("--bind", folder, inside)
         if self.home:
             # A mount may show the link that the home lies behind, which then needs its target.
             yield from ("--dir", os.path.realpath(self.home))

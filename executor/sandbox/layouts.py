@@ -40,6 +40,23 @@ MANAGERS = (
 )
 RUSTUP = Manager("RUSTUP_HOME", "~/.rustup")
 
+
+class Downloads(NamedTuple):
+    """Describes a folder to which a tool downloads whole programs, and where a job may add more."""
+
+    variable: str
+    default: str
+    in_cache: str  # Where the package cache has it.
+    contents: str = "*/*"  # Matches the entries inside each program's own folder.
+
+
+DOWNLOADS = (
+    Downloads("UV_PYTHON_INSTALL_DIR", "~/.local/share/uv/python", "uv-python"),
+    Downloads("PLAYWRIGHT_BROWSERS_PATH", "~/.cache/ms-playwright", "xdg/ms-playwright"),
+    Downloads("COREPACK_HOME", "~/.cache/node/corepack", "corepack", "v1/*/*/*"),
+)
+XDG_FOLDERS = {"~/.local/share": "XDG_DATA_HOME", "~/.cache": "XDG_CACHE_HOME"}
+
 # The folder above a `bin` is an installation if it holds one of these.
 INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "lib", "libexec", "pkg/tool")
 
@@ -53,10 +70,16 @@ WHOLE_INSTALLATION_MARKS = ("conda-meta", "lib/jvm.cfg", "pkg/tool")
 COLLECTIONS = ("/opt", "~/.local/opt")
 
 # Variables that name an installation, and those that name trusted certificates.
-INSTALLATION_VARIABLES = ("JAVA_HOME", "GOROOT")
+INSTALLATION_VARIABLES = ("JAVA_HOME", "GOROOT", "CONDA_PREFIX")
 CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NIX_SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"),
     *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO"),
+)
+# A program outside a sandbox needs these to find what the user's shell finds.
+HOST_VARIABLES = (
+    *(each.variable for each in (*MANAGERS, RUSTUP, *DOWNLOADS)),
+    *(*INSTALLATION_VARIABLES, "CARGO_HOME", "GOENV", "PIP_CONFIG_FILE", "UV_CONFIG_FILE"),
+    "NPM_CONFIG_USERCONFIG",
 )
 
 # These hold more than programs, so none is shown whole, nor is any folder above one.
@@ -76,7 +99,6 @@ _CACHE_FOLDERS = {
     "XDG_CACHE_HOME": "xdg",
     "npm_config_cache": "npm",
     "PNPM_HOME": "pnpm",  # Its store lies there. npm warns about npm_config_store_dir.
-    "COREPACK_HOME": "corepack",
     "YARN_CACHE_FOLDER": "yarn",
     "YARN_GLOBAL_FOLDER": "yarn-berry",
     "BUN_INSTALL_CACHE_DIR": "bun",
@@ -89,6 +111,7 @@ _CACHE_FOLDERS = {
     "GRADLE_USER_HOME": "gradle",
     "NUGET_PACKAGES": "nuget",
     "COMPOSER_CACHE_DIR": "composer",
+    **{each.variable: each.in_cache for each in DOWNLOADS},
 }
 
 

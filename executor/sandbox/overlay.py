@@ -12,7 +12,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -67,9 +67,11 @@ class PackageCache:
         if self._upper.exists():
             self._private.insert(0, self._upper.rename(self._folder / str(len(self._private))))
 
-    def overlay(self) -> Overlay:
-        """Makes the folders for the next program's overlay."""
+    def overlay(self, links: Mapping[str, str]) -> Overlay:
+        """Makes the folders for the next program's overlay, with these links to the host in it."""
         self._upper.mkdir(parents=True, exist_ok=True)
+        for name, target in links.items():
+            files.link_below(self._upper, name, target)
         layers = [*self._private, *self._generations.paths(self._generation)]
         if not layers or not self._can_overlay:
             return Overlay(self._upper, self._target)

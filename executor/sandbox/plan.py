@@ -22,8 +22,9 @@ from executor.config.home import Home
 from executor.config.network import NetworkUse
 from executor.config.settings import RepoSettings, Secret, SecretPhase, Settings
 from executor.model.errors import AttemptError, ErrorKind
+from executor.process import environment
 from executor.sandbox.bwrap import GID, UID, Sandbox
-from executor.sandbox.layouts import cache_variables
+from executor.sandbox.layouts import HOST_VARIABLES, cache_variables
 from executor.sandbox.system_files import system_paths
 from executor.sandbox.toolchains import find_toolchains
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from executor.sandbox.overlay import PackageCache
 
 SANDBOXES_OWN = ("/", "/proc", "/dev", "/tmp")
+SETTINGS_COPIES = "settings"  # In the scratch folder: the user's registry settings.
 UNUSED_BY_GIT = re.compile(r"/(sys|var)/|/etc/(?!ld[.-]|alternatives|passwd)")
 
 
@@ -89,6 +91,7 @@ class Plan:
     sandbox: Sandbox | None = None  # None runs it with the user's own rights.
     network: Network | None = None  # None where it has no sandbox.
     variables: Mapping[str, str] = field(default_factory=dict)  # A job's own `env` outranks these.
+    logins: Sequence[str] = ()  # To registries, in its files. They must be redacted.
 
 
 def secrets_for(role: Role, code: Code, repo: RepoSettings) -> dict[str, Secret]:
@@ -99,6 +102,11 @@ def secrets_for(role: Role, code: Code, repo: RepoSettings) -> dict[str, Secret]
         if role.value in secret.phases
         and (code is Code.BASE or set(secret.phases) != {SecretPhase.SETUP})
     }
+
+
+def may_have_logins(role: Role, code: Code) -> bool:
+    """Says whether a program gets the user's logins to registries, as it would a setup's secret."""
+    return role is Role.SETUP and code is Code.BASE
 
 
 def network_for(role: Role, code: Code, settings: Settings, repo: RepoSettings) -> Network:
@@ -121,15 +129,22 @@ def plan_program(
 ) -> Plan:
     """Plans one of a job's programs, and makes its folders. With no `needs` it has no sandbox."""
     secrets = secrets_for(role, code, repo)
-    # Without CI, many test runners watch for changes and never end.
-    given = ({"CI": "true"} if role in (Role.SETUP, Role.CHECK) else {}) | repo.env
+    given = _variables_for(role, code, repo)
     if needs is None:
-        return Plan(secrets=secrets, variables=given)
-    tmp = Path(tempfile.mkdtemp(prefix="tmp-", dir=scratch))
-    overlay = place.cache.overlay() if place.cache else None
+        return Plan(secrets=secrets, variables=environment.passed(HOST_VARIABLES) | given)
+    # The supervisor has loaded this, but only if a job could need it.
+    from executor.sandbox.registry_settings import INSIDE, paths_named, read_registry_settings
+
+    tmp, var_tmp = (Path(tempfile.mkdtemp(prefix="tmp-", dir=scratch)) for _ in range(2))
     needs.home.mkdir(parents=True, exist_ok=True)
     os.utime(needs.home)
-    tools = find_toolchains(os.environ, [*needs.programs, sys.executable])
+    with_logins = may_have_logins(role, code)
+    registries = read_registry_settings(os.environ, with_logins=with_logins)
+    copies = scratch / SETTINGS_COPIES / ("with-logins" if with_logins else needs.home.name)
+    registries.install(copies, needs.home)
+    named = paths_named(registries, environment.registry_settings())
+    tools = find_toolchains(os.environ, [*needs.programs, sys.executable], named)
+    overlay = place.cache.overlay(tools.links) if place.cache else None
     mounts, shared = list(map(Path, repo.mounts)), list(map(Path, repo.writable_mounts))
     for path in (*mounts, *shared):
         _require_mountable(path, shared)
@@ -142,15 +157,31 @@ def plan_program(
         visible=[*tools.paths, *needs.visible, *mounts, *place.visible],
         shared=shared,
         stand_ins={"/etc/passwd": _write_passwd(tmp.with_suffix(".passwd"), needs.home)},
+        own_folders={"/var/tmp": var_tmp, INSIDE: copies},
         hidden=[*tools.hidden, *settings.private_files, *filter(None, [Home(settings.home).work])],
         home=settings.home,
         read_only=[*needs.read_only, *place.borrowed],
         writable=[place.cwd, needs.home, *needs.writable],
         overlay=overlay,
-    )
+    ).with_files(registries.in_system)
     variables = tools.variables | (cache_variables(overlay.target) if overlay else {})
+    if "MISE_DATA_DIR" in variables:  # Its record of trusted folders is in the user's home.
+        variables["MISE_TRUSTED_CONFIG_PATHS"] = str(place.cwd)
     variables |= {"HOME": str(needs.home), "TMPDIR": "/tmp"} | given
-    return Plan(secrets=secrets, sandbox=sandbox, network=network, variables=variables)
+    logins = [login for each in registries.logins.values() for login in each if with_logins]
+    return Plan(
+        secrets=secrets, sandbox=sandbox, network=network, variables=variables, logins=logins
+    )
+
+
+def _variables_for(role: Role, code: Code, repo: RepoSettings) -> dict[str, str]:
+    """Returns the variables that a program gets with a sandbox or without."""
+    variables = environment.passed(["COREPACK_INTEGRITY_KEYS"])  # A mirror may lack signatures.
+    if role in (Role.SETUP, Role.CHECK):
+        variables["CI"] = "true"  # Without it, many test runners watch for changes for ever.
+    if may_have_logins(role, code):
+        variables |= environment.registry_logins()
+    return variables | repo.env
 
 
 def plan_git(tree: Path, git_dir: Path, borrowed: Sequence[Path]) -> Sandbox:

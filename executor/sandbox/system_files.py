@@ -20,8 +20,8 @@ SOFTWARE = (
 )
 
 # An allow-list, since root may read all of /etc. Package managers' settings (npmrc, pip.conf,
-# gitconfig, Maven's settings.xml) are left out: they are where registry passwords live. So is
-# /etc/profile, which would reset PATH in a login shell, with no ~/.profile to restore it.
+# gitconfig, Maven's settings.xml) are where registry passwords live, so a sandbox gets copies at
+# most. /etc/profile would reset PATH in a login shell, with no ~/.profile to restore it.
 _NAMES_IN_ETC = """
     resolv.conf hosts host.conf hostname nsswitch.conf gai.conf networks protocols services
     passwd group shells os-release lsb-release debian_version *-release
@@ -30,6 +30,8 @@ _NAMES_IN_ETC = """
     localtime timezone locale.alias locale.conf mime.types magic terminfo inputrc fonts
     bash.bashrc bashrc
     java java-* jvm python3 python3.* perl R texmf ImageMagick-* php mono groff xml sgml
+    chromium.d firefox firefox-esr glvnd vulkan ghostscript papersize libreoffice odbcinst.ini
+    ocamlfind.conf dotnet
 """
 _ALLOWED_IN_ETC = re.compile("|".join(map(fnmatch.translate, _NAMES_IN_ETC.split())))
 
@@ -38,6 +40,8 @@ _OTHERS = """
     /etc/pki/ca-trust /etc/pki/java /etc/pki/tls/certs /etc/pki/tls/cert.pem
     /etc/pki/tls/openssl.cnf /var/lib/ca-certificates
     /etc/maven/m2.conf /etc/maven/logging /etc/postgresql-common/user_clusters
+    /etc/chromium/master_preferences /var/cache/fontconfig /var/lib/dpkg /var/lib/gems
+    /var/lib/ghc /var/lib/ghostscript /var/lib/texmf
     /sys/devices/system/cpu /sys/devices/system/node /sys/fs/cgroup
     /sys/kernel/mm/transparent_hugepage
 """

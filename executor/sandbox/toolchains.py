@@ -24,11 +24,15 @@ class Toolchains(NamedTuple):
     paths: list[Path]
     hidden: list[Path]
     variables: dict[str, str]
+    links: dict[str, str]  # To what the host has downloaded, by their paths in a package cache.
 
 
-def find_toolchains(env: Mapping[str, str], programs: Iterable[str] = ()) -> Toolchains:
+def find_toolchains(
+    env: Mapping[str, str], programs: Iterable[str] = (), named: Iterable[str] = ()
+) -> Toolchains:
     """Finds what the commands on the host's PATH, and `programs`, need in order to run.
 
+    `named` are further paths that the user's settings name.
     `env` must be the host's own environment: whoever chooses it chooses the mounts.
     """
     search = _Search(env)
@@ -36,7 +40,9 @@ def find_toolchains(env: Mapping[str, str], programs: Iterable[str] = ()) -> Too
         search.add_commands(folder)
     for program in (*programs, *_system_commands_in_opt()):
         search.add_program(program)
-    search.add_named_by_variables()
+    search.add_named(named)
+    if "PATH" in env:
+        search.add_downloads()
     return search.result()
 
 
@@ -51,19 +57,20 @@ class _Search:
         self._variables: dict[str, str] = {}
         self._roots: set[str] = set()
         self._programs: set[str] = set()
+        self._links: dict[str, str] = {}
 
     def add_commands(self, folder: str) -> None:
         """Adds a folder of PATH, and whatever its commands lead to."""
         folder = self._view.expand(folder)
         if not self._view.allows(folder):
             return
+        if os.path.exists(f"{folder}/rustup"):
+            self._add_manager(layouts.RUSTUP)
         if _within(folder, *SOFTWARE) and not _within(folder, "/usr/local"):
             return
         self._view.show(folder)
         self._roots.add(folder)
         is_installation = self._add_owner(folder) | self._add_owner(os.path.realpath(folder))
-        if os.path.exists(f"{folder}/rustup"):
-            self._add_manager(layouts.RUSTUP)
         # An installation has hundreds of commands, and only absolute links tend to leave it.
         programs = _links_in(folder, leading_to="/") if is_installation else _programs_in(folder)
         for program in programs:
@@ -83,19 +90,37 @@ class _Search:
             self._view.show(folder if is_command else program)
         self._follow(program)
 
-    def add_named_by_variables(self) -> None:
-        """Adds the certificates and installations that the environment names."""
+    def add_downloads(self) -> None:
+        """Adds the Pythons, browsers and package managers that tools have downloaded.
+
+        Their files are linked one by one, since a tool may skip a folder that is a link.
+        """
+        for each in layouts.DOWNLOADS:
+            if self._view.allows(root := self._root_of(each)):
+                self._add_root(root)
+                self._variables[each.variable] = root
+                for name in glob.glob(each.contents, root_dir=root, include_hidden=True):
+                    if not name.startswith("."):
+                        self._links[f"{each.in_cache}/{name}"] = f"{root}/{name}"
+
+    def add_named(self, paths: Iterable[str]) -> None:
+        """Adds these paths, and the certificates, managers and installations that variables name."""
+        for path in paths:
+            self._view.show(self._view.expand(path))
+        for manager in layouts.MANAGERS:
+            if self._env.get(manager.variable):
+                self._add_manager(manager)
         for name in (*layouts.CERTIFICATE_VARIABLES, *layouts.INSTALLATION_VARIABLES):
             path = self._view.expand(self._env.get(name, ""))
             if self._view.allows(path):
-                self._view.show(path)
+                self._add_root(path)
                 self._variables[name] = path
 
     def result(self) -> Toolchains:
         logins = (path for root in self._roots for path in credentials_in(root))
         hidden = {name for path in logins for name in self._view.spellings_shown(path)}
-        paths = self._view.paths()
-        return Toolchains([*map(Path, paths)], [*map(Path, sorted(hidden))], self._variables)
+        paths = [*map(Path, self._view.paths())]
+        return Toolchains(paths, [*map(Path, sorted(hidden))], self._variables, self._links)
 
     def _follow(self, program: str) -> None:
         """Adds the target of a link, or the interpreter of a script."""
@@ -163,8 +188,11 @@ class _Search:
         self._roots.add(root)
         self._view.show(root, parts)
 
-    def _root_of(self, manager: layouts.Manager) -> str:
-        return self._view.expand(self._env.get(manager.variable) or manager.default)
+    def _root_of(self, tool: layouts.Manager | layouts.Downloads) -> str:
+        default = tool.default
+        for folder, variable in layouts.XDG_FOLDERS.items():
+            default = default.replace(folder, self._env.get(variable) or folder)
+        return self._view.expand(self._env.get(tool.variable) or default)
 
 
 def _system_commands_in_opt() -> list[str]:
