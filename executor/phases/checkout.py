@@ -78,7 +78,8 @@ class Tree(Resource):
             "EXECUTOR_BASE_BRANCH": branch.base,
         }
         others = [self.other_repos] if branch.settings.read_repos else []
-        names |= {"EXECUTOR_REPOS": str(folder) for folder in others}
+        if others:
+            names["EXECUTOR_REPOS"] = str(self.other_repos)
         return Place(
             cwd=self.worktree.tree,
             variables=names | self.database.variables,

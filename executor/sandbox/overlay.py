@@ -70,9 +70,14 @@ class PackageCache:
     def overlay(self, links: Mapping[str, str]) -> Overlay:
         """Makes the folders for the next program's overlay, with these links to the host in it."""
         self._upper.mkdir(parents=True, exist_ok=True)
-        for name, target in links.items():
-            files.link_below(self._upper, name, target)
         layers = [*self._private, *self._generations.paths(self._generation)]
+        if links:
+            # In a layer of their own, so that no generation has a link that outlives its target.
+            holder = self._folder / "links" if self._can_overlay else self._upper
+            holder.mkdir(exist_ok=True)
+            for name, target in links.items():
+                files.link_below(holder, name, target)
+            layers.append(holder)
         if not layers or not self._can_overlay:
             return Overlay(self._upper, self._target)
         return self._overlay(layers, self._upper)

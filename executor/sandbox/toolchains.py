@@ -41,7 +41,7 @@ def find_toolchains(
     for program in (*programs, *_system_commands_in_opt()):
         search.add_program(program)
     search.add_named(named)
-    if "PATH" in env:
+    if "PATH" in env:  # Otherwise only `programs` will run.
         search.add_downloads()
     return search.result()
 
@@ -100,11 +100,13 @@ class _Search:
                 self._add_root(root)
                 self._variables[each.variable] = root
                 for name in glob.glob(each.contents, root_dir=root, include_hidden=True):
-                    if not name.startswith("."):
-                        self._links[f"{each.in_cache}/{name}"] = f"{root}/{name}"
+                    top = name.partition("/")[0]
+                    linked = top if os.path.islink(f"{root}/{top}") else name
+                    if not top.startswith("."):
+                        self._links[f"{each.in_cache}/{linked}"] = f"{root}/{linked}"
 
     def add_named(self, paths: Iterable[str]) -> None:
-        """Adds these paths, and the certificates, managers and installations that variables name."""
+        """Adds these paths, and the certificates and toolchains that variables name."""
         for path in paths:
             self._view.show(self._view.expand(path))
         for manager in layouts.MANAGERS:
