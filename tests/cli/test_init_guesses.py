@@ -106,6 +106,11 @@ def package(scripts, folder="", **more):
             "-e . mock",
             f"{PYTHON} -m unittest discover tests",
         ),
+        (
+            {"tox.ini": "[testenv]\nextras =\n crypto: fast\n docs: docs\ncommands = pytest"},
+            "-e '.[fast]' pytest",
+            PYTEST,
+        ),
         ({"manage.py": ""}, "-e .", f"{PYTHON} manage.py test"),
         (
             {
@@ -206,6 +211,7 @@ def test_the_lock_file_chooses_the_package_manager(guess, files, install):
         ({"test": "jest -u"}, [LOCAL_TOOLS + "jest"]),
         ({"pretest": "npm run lint", "lint": "xo --fix", "test": "ava"}, [LOCAL_TOOLS + "ava"]),
         ({"test": "react-scripts test"}, ["CI=true npm run test"]),
+        ({"test": "jest && karma start", "test:unit": "jest"}, ["npm run test:unit"]),
         ({"test": "nodemon --exec mocha"}, []),
     ],
 )
@@ -323,6 +329,12 @@ def test_nothing_that_is_tracked_is_kept(guess):
         "/.yarn/install-state.gz",
         "/build-2/",
     ]
+
+
+def test_what_make_compiles_beside_the_sources_is_kept_out_of_commits(guess):
+    rules = "test: quick\nquick: t.c\n\t$(CC) $< -o t/$@\n\t./t/$@\n"
+
+    assert guess({"Makefile": rules, "t.c": ""}).keep == ["*.o", "*.a", "/t/quick"]
 
 
 def test_a_broken_manifest_is_named(guess):

@@ -1,5 +1,7 @@
 """A host runs a token's `argv` unsandboxed only if its settings trust that token."""
 
+import json
+
 import pytest
 import requests
 
@@ -62,7 +64,9 @@ def test_a_tokens_command_waits_where_no_sandbox_starts(fleet):
     assert desk.show(job_id)["attempts"] == []
 
 
-def test_variables_from_an_untrusted_token_cost_setup_its_secrets(fleet, remote, tmp_path):
+def test_variables_or_a_policy_from_an_untrusted_token_cost_setup_its_secrets(
+    fleet, remote, tmp_path
+):
     (key := tmp_path / "key").write_text("made-up-key-81c3e7")
     key.chmod(0o600)
     fleet.tables = f"[repos.shop]\nurl = {remote.url!r}\nsecrets.KEY = '{key}'\n"
@@ -70,6 +74,10 @@ def test_variables_from_an_untrusted_token_cost_setup_its_secrets(fleet, remote,
     desk, host = fleet.desk(), fleet.machine("one", trusted_submitters=[])
     plain = desk.submit("true", repo="shop")
     steered = desk.submit("true", repo="shop", env={"NODE_OPTIONS": "-r ./x"}, max_attempts=1)
+    job = {"type": "gate_qualification", "repo": "shop", "policy": "checks = []"}
+    (file := tmp_path / "job.json").write_text(json.dumps(job))
+    own_policy = int(desk.ctl("submit", "--file", file).stdout)
     host.once()
     assert desk.show(plain)["state"] == "succeeded"
     assert "trusted_submitters" in desk.show(steered)["error_message"]
+    assert "the job sets `policy`" in desk.show(own_policy)["error_message"]

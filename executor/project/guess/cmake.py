@@ -13,7 +13,7 @@ TEST_SWITCH = re.compile(
 # These need tools of their own, take long, or turn something off.
 SPECIAL = re.compile(
     r"(?i)sanitiz|[amt]san|ubsan|valgrind|cover|fuzz|bench|qemu|cuda|doc|tidy|werror|install"
-    r"|(^|_)(no|disable|skip|without)_"
+    r"|example|(^|_)(no|disable|skip|without)_"
 )
 ON = ("ON", "TRUE", "YES", "1")
 

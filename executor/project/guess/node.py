@@ -16,12 +16,23 @@ LOCKS = {
     "npm": ("package-lock.json", "npm-shrinkwrap.json"),
 }
 # The first script of each row that is fit to be a check is taken.
-TESTS = ("test", "test:ci", "test-ci", "test:run", "test:once", "test:unit", "unit", "tests")
+TESTS = (
+    "test",
+    "test:ci",
+    "test-ci",
+    "test:run",
+    "test:once",
+    "test:unit",
+    "test:node",
+    "unit",
+    "tests",
+)
 LINTS = (
     ("lint", "lint:check", "lint:ci", "check:lint"),
     ("typecheck", "type-check", "check-types", "check:types", "test:types", "types:check"),
 )
 WATCHES_OUTSIDE_CI = re.compile(r"(react-scripts|craco|react-app-rewired) test|vitest(?! (--)?run)")
+BROWSER = re.compile(r"playwright test|cypress run|karma start|wdio")
 YARN_OUTPUT = ["/.yarn/cache/", "/.yarn/unplugged/", "/.yarn/install-state.gz", "/.pnp.*"]
 
 
@@ -132,7 +143,10 @@ def _test(
     """Returns the name of a package's test script, and a command that runs its tests once."""
     if not (offered := [name for name in TESTS if name in scripts]):
         return None, None
-    name = next((name for name in offered if not scripts.fault(name)), offered[0])
+    # A browser needs a download of its own, so the tests that need none go first.
+    name = min(
+        offered, key=lambda n: (bool(BROWSER.search(scripts.text(n))), bool(scripts.fault(n)))
+    )
     ci = "CI=true " if WATCHES_OUTSIDE_CI.search(scripts.text(name)) else ""
     if not (fault := scripts.fault(name)):
         return name, f"{ci}{manager.call} run {name}"
@@ -180,7 +194,7 @@ def _needs_build(
     project: Project, habits: Habits, scripts: Scripts, members: dict[str, Scripts]
 ) -> bool:
     """Says whether the tests use what `build` makes, and that leaves tracked files alone."""
-    builders = [each for each in (scripts, *members.values()) if "build" in each]
+    builders = [scripts] if "build" in scripts else [m for m in members.values() if "build" in m]
     if not builders or any(each.fault("build") for each in builders) or project.holds("dist"):
         return False
     jobs: dict[str, list[str]] = {}

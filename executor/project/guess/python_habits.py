@@ -17,6 +17,7 @@ from executor.project.guess.workflows import Habits
 SELECTING = ("-m", "-k", "--ignore", "--ignore-glob", "--deselect", "--ds", "--import-mode", "-c")
 # Other variables may hold a secret, or name a service that only CI has.
 VARIABLES = ("DJANGO_SETTINGS_MODULE", "PYTHONPATH")
+NOT_FOR_TESTS = re.compile(r"(?m)^\S*(doc|lint|typ|mypy|bench)\S*: .*")
 TEST_SCRIPT = re.compile(r"(^|/)(run_?tests?|tests?)\.py$")
 INSTALLERS = (("pip", "install"), ("pip3", "install"), ("uv", "sync"), ("poetry", "install"))
 # These take a value that would otherwise be read as a package.
@@ -113,8 +114,14 @@ def _tox(project: Project) -> Iterator[Command]:
         install = ["pip", "install"]
         for line in _lines(env.get("deps")):
             install += line.split() if line.startswith("-") else [line]
-        for key, option in (("extras", "--extra"), ("dependency_groups", "--group")):
-            for each in re.findall(r"[\w.-]+", " ".join(_lines(env.get(key)))):
+        # Tests skip what a missing extra would cover, so the extras of other factors count too.
+        extras = re.sub(NOT_FOR_TESTS, "", "\n".join(strings(env.get("extras"))))
+        named = {
+            "--extra": re.sub(r"(?m)^\S+: ", "", extras),
+            "--group": env.get("dependency_groups"),
+        }
+        for option, value in named.items():
+            for each in re.findall(r"[\w.-]+", " ".join(_lines(value))):
                 install += [option, each]
         yield Command(install, job=name)
         given = env.get("set_env", env.get("setenv"))

@@ -6,7 +6,7 @@ import shlex
 
 from executor.project.guess.project import CPUS, Part, Project
 from executor.project.guess.shell import fault
-from executor.project.guess.workflows import Habits, read_tasks, task_script
+from executor.project.guess.workflows import Habits, Tasks, read_tasks, task_script
 
 NAMES = ("test", "check", "tests", "unittest", "unit-test", "test-unit")
 SCRIPT = re.compile(r"((scripts?|bin|ci|tests?|tools)/)?(run[-_]?)?(tests?|check)(\.sh)?")
@@ -23,7 +23,7 @@ def guess(project: Project, habits: Habits) -> Part:
             part.tests[f"{runner} {name}"] = f"{runner} {name}"
             part.programs.append(runner)
             if runner == "make" and project.matching("*.c *.cc *.cpp"):
-                part.keep += ["*.o", "*.a"]
+                part.keep += ["*.o", "*.a", *_linked(tasks)]
                 # Tests often run a program that their rule does not build.
                 if "all" in tasks and not fault(task_script(tasks, "all")):
                     part.tests[f"make {name}"] = f"make -j{CPUS} all && make {name}"
@@ -33,3 +33,11 @@ def guess(project: Project, habits: Habits) -> Part:
             part.tests[path] = shlex.quote(f"./{path}")
             break
     return part
+
+
+def _linked(tasks: Tasks) -> list[str]:
+    """Names the programs that make's rules compile beside the sources."""
+    scripts = (script.replace("$@", name) for name, (_, script) in tasks.items())
+    return [
+        f"/{path}" for text in scripts for path in re.findall(r"(?m) -o +(\w[\w./-]*)(?= |$)", text)
+    ]
