@@ -126,6 +126,16 @@ def test_a_policy_is_tried_as_it_lies_on_disk_and_a_red_one_fails_init(host, mak
     assert "executor init --try" in done.stderr
 
 
+def test_a_running_supervisor_learns_the_new_name(host, make_remote):
+    project = make_remote({"Makefile": "test:\n\ttrue\n"})
+    host.start()
+
+    said = host.run("executor", "init", "--try", project.clone).stdout
+
+    assert "has reloaded its settings" in said
+    assert host.show(1)["repo"] == "clone"
+
+
 def test_a_job_that_publishes_cannot_bring_its_own_policy(host, remote):
     job = {"repo": str(remote.clone), "branch": "b", "argv": ["true"], "policy": "checks = []"}
     (file := host.folder / "job.json").write_text(json.dumps(job))

@@ -19,7 +19,7 @@ from executor.config.load import SETTINGS_FILE, absolute
 from executor.config.policy import MAX_POLICY, POLICY_FILE, parse_policy
 from executor.config.settings import Settings, repo_identity
 from executor.config.text_files import read_text
-from executor.host.control import supervisor_pid
+from executor.host.control import ask
 from executor.model.errors import InputError
 from executor.model.fields import is_url
 
@@ -126,10 +126,13 @@ def _name_in(settings: Settings, file: Path, root: Path, url: str) -> str:
         click.echo(textwrap.indent(repo_table(name, url), "  "))
         return url
     click.echo(f"Added to {file}\n  repository  {name}, at {url}")
-    if supervisor_pid(Home(settings.home)) is None:
-        return name
-    click.echo("  The running supervisor learns that name from `executor-ctl reload`.")
-    return url
+    # A supervisor that does not know the name would take it for a path.
+    if (answer := ask(Home(settings.home), "reload")) and "error" in answer:
+        click.echo(f"  The running supervisor does not know that name yet: {answer['error']}")
+        return url
+    if answer:
+        click.echo("  The running supervisor has reloaded its settings.")
+    return name
 
 
 def _write_policy(root: Path) -> None:
