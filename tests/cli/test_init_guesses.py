@@ -101,7 +101,7 @@ def package(scripts, folder="", **more):
         (
             {
                 ".gitlab-ci.yml": "unit:\n  script: [pip install mock, make suite]",
-                "Makefile": "PY = python3\nsuite:\n\t@$(PY) -m unittest discover tests\n",
+                "Makefile": "PY = python3\nsuite:\n\t@$(PY) -m unittest discover tests 2>&1\n",
             },
             "-e . mock",
             f"{PYTHON} -m unittest discover tests",
@@ -110,6 +110,17 @@ def package(scripts, folder="", **more):
             {"tox.ini": "[testenv]\nextras =\n crypto: fast\n docs: docs\ncommands = pytest"},
             "-e '.[fast]' pytest",
             PYTEST,
+        ),
+        (
+            workflow(["pytest -m slow"], ["pytest -m 'not slow'"]),
+            "-e . pytest",
+            f"{PYTEST} -m 'not slow'",
+        ),
+        (
+            workflow(["pytest tests/a", "pytest tests/b"])
+            | {"tests/a/t.py": "", "tests/b/t.py": ""},
+            "-e . pytest",
+            f"{PYTEST} tests/a tests/b",
         ),
         ({"manage.py": ""}, "-e .", f"{PYTHON} manage.py test"),
         (

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from executor.project.guess.project import Part, Project, table, unique
-from executor.project.guess.python_habits import Needs, learn
+from executor.project.guess.python_habits import PYTEST, Needs, learn
 from executor.project.guess.shell import UNKNOWN, fault
 from executor.project.guess.workflows import Habits
 
@@ -31,7 +31,7 @@ def guess(project: Project, habits: Habits) -> Part | None:
     if not needs.runner and has_tests:
         named = settings + project.text(*project.matching(REQUIREMENTS))
         is_django = project.has("manage.py") and not re.search(r"pytest[-_]django", named)
-        needs.runner = ["manage.py", "test"] if is_django else ["-m", "pytest"]
+        needs.runner = ["manage.py", "test"] if is_django else PYTEST
     part = Part(keep=[".venv/", "*.egg-info/", "__pycache__/"], prefix=ACTIVATE)
     if "--cov" in settings:
         part.keep += ["/.coverage", "/coverage.xml", "/htmlcov/"]
@@ -161,4 +161,4 @@ def _not_locked(locked: str, needs: Needs) -> list[str]:
 
 
 def _uses_pytest(needs: Needs) -> bool:
-    return needs.runner[:2] == ["-m", "pytest"]
+    return needs.runner[:2] == PYTEST

@@ -14,6 +14,7 @@ from executor.project.guess.project import Project, strings, table
 from executor.project.guess.shell import UNKNOWN, Command, commands, values
 from executor.project.guess.workflows import Habits
 
+PYTEST = ["-m", "pytest"]
 SELECTING = ("-m", "-k", "--ignore", "--ignore-glob", "--deselect", "--ds", "--import-mode", "-c")
 # Other variables may hold a secret, or name a service that only CI has.
 VARIABLES = ("DJANGO_SETTINGS_MODULE", "PYTHONPATH")
@@ -38,32 +39,46 @@ class Needs:
 
 
 def learn(project: Project, habits: Habits) -> Needs:
-    """Returns the needs of the first tox environment, nox session, CI job or task that tests."""
-    known = [*_tox(project), *_nox(project), *habits.ci, *habits.tasks]
-    needs = Needs()
-    for test in known:
-        if test.folder == "." and (runner := _runner(project, test)):
-            needs.runner = runner
-            given = {name: test.env[name] for name in VARIABLES if test.env.get(name)}
-            needs.env = {name: value for name, value in given.items() if not UNKNOWN.search(value)}
-            for command in known:
-                if command.job == test.job and command.folder == ".":
-                    _add_installed(project, command, needs)
-            break
+    """Returns the needs of the tox environment, nox session, CI job or task that tests the most."""
+    known = [
+        c for c in (*_tox(project), *_nox(project), *habits.ci, *habits.tasks) if c.folder == "."
+    ]
+    if not (runs := [(c, runner) for c in known if (runner := _runner(project, c))]):
+        return Needs()
+    test, runner = min(runs, key=lambda run: _is_narrow(run[1]))
+    if _is_narrow(runner) and runner[:2] == PYTEST:
+        # A job may run its suite folder by folder.
+        others = (other for c, other in runs if c.job == test.job and other[:2] == PYTEST)
+        runner += [w for other in others for w in _paths(project, other[2:]) if w not in runner]
+    given = {name: test.env[name] for name in VARIABLES if test.env.get(name)}
+    needs = Needs(runner=runner, env={k: v for k, v in given.items() if not UNKNOWN.search(v)})
+    for command in known:
+        if command.job == test.job:
+            _add_installed(project, command, needs)
     return needs
+
+
+def _is_narrow(runner: list[str]) -> bool:
+    """Says whether a run picks a part of the suite, as opposed to leaving a part out."""
+    return any(
+        not word.startswith("not ")
+        if before in ("-m", "-k")
+        else before not in SELECTING and "/" in word.strip("./")
+        for before, word in pairwise(runner[1:])
+    )
+
+
+def _paths(project: Project, arguments: list[str]) -> list[str]:
+    not_tests = (*SELECTING, "--cov", "--cov-config", "--rootdir")
+    pairs = pairwise(["", *arguments])
+    return [word for before, word in pairs if before not in not_tests and project.holds(word)]
 
 
 def _runner(project: Project, command: Command) -> list[str] | None:
     if (arguments := command.after("pytest")) is not None and "--version" not in arguments:
         chosen = [word for o in SELECTING for v in values(arguments, o) for word in (o, v)]
         chosen += [word for word in arguments if word == "--doctest-modules"]
-        not_tests = (*SELECTING, "--cov", "--cov-config", "--rootdir")
-        paths = [
-            word
-            for before, word in pairwise(["", *arguments])
-            if before not in not_tests and project.holds(word)
-        ]
-        return ["-m", "pytest", *chosen, *paths]
+        return [*PYTEST, *chosen, *_paths(project, arguments)]
     for start in (["-m", "unittest"], ["-m", "django", "test"], ["manage.py", "test"]):
         arguments = command.after(*start)
         if arguments is not None and (start[0] == "-m" or project.has(start[0])):

@@ -59,7 +59,7 @@ def commands(script: str, job: str = "", folder: str = ".") -> Iterator[Command]
     """Splits a script into its commands, and follows `cd`."""
     script = re.sub(r"\$?\{\{.*?\}\}", "$UNKNOWN", script).replace("\\\n", " ")
     for line in script.splitlines():
-        for words in statements(line):
+        for words in statements(re.sub(r" \d>", " >", line)):  # The 2 of `2>` is no argument.
             env = {}
             while words and (words[0] in KEYWORDS or ASSIGNMENT.fullmatch(words[0])):
                 if assigned := ASSIGNMENT.fullmatch(words.pop(0)):

@@ -18,7 +18,6 @@ OTHER_CI = """/.gitlab-ci.yml /.circleci/config.yml /.travis.yml /azure-pipeline
 SCRIPT_KEYS = ("before_install", "install", "before_script", "script", "run", "command", "commands")
 ON_A_CHANGE = {"push", "pull_request", "merge_group", "workflow_call"}
 NOT_LINUX = re.compile(r"(?i)windows|macos")
-MOST_NODES = 20_000  # YAML's aliases can describe a tree of any size.
 
 Tasks = dict[str, tuple[list[str], str]]  # Each task's prerequisites and script, by its name.
 
@@ -151,7 +150,7 @@ def _actions(file: str, workflow: dict[str, Any]) -> Iterator[Command]:
 def _other_ci(file: str, document: object) -> Iterator[Command]:
     """Finds scripts at any depth, since each service nests them in its own way."""
     waiting, seen = [(file, document)], set[int]()
-    while waiting and len(seen) < MOST_NODES:
+    while waiting:
         job, node = waiting.pop(0)
         if id(node) in seen or NOT_LINUX.search(job):
             continue
