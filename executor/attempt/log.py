@@ -93,6 +93,11 @@ class AttemptLog:
         self._streams.append(stream := self._secrets.stream(output))
         return stream.write
 
+    def copy_to(self, tail: Tail) -> Callable[[bytes], None]:
+        """Returns a function that redacts one stream of output into `tail`, and logs nothing."""
+        self._streams.append(stream := self._secrets.stream(tail.write))
+        return stream.write
+
     def end_streams(self) -> None:
         """Logs what redaction held back. Once a program is gone, that cannot become a secret."""
         for stream in self._streams:

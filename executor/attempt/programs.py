@@ -1,19 +1,19 @@
 """This module runs one of a job's programs: its setup, its worker, a fix or a check."""
 
 import os
-import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from executor.agents.guard.launcher import ensure_launcher, runtime_paths
+from executor.attempt import services
 from executor.attempt.attempt import Attempt
 from executor.attempt.log import Tail
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process import environment
-from executor.process.child import Child, Command, Sink
+from executor.process.child import Child, Command, Sink, describe_exit
 from executor.process.clock import NEVER, now
 from executor.process.sweep import sweep
 from executor.process.tree import ProcessId
@@ -66,36 +66,35 @@ class Ended:
         return "ran out of time" if self.timed_out else describe_exit(self.exit_code)
 
 
-def describe_exit(code: int | None) -> str:
-    """Puts an exit code into words that follow a subject."""
-    if code is None:
-        return "could not be killed"
-    if code >= 0:
-        return f"exited with status {code}"
-    return f"died of signal {-code} ({signal.strsignal(-code)})"
-
-
 @contextmanager
-def running(attempt: Attempt, place: Place, program: Program) -> Iterator[Child]:
-    """Starts a program. However the block ends, it and all that it started are swept."""
+def running(
+    attempt: Attempt, place: Place, program: Program, until: float = NEVER
+) -> Iterator[Child]:
+    """Starts a program, once its services are ready. They are not waited for past `until`.
+
+    However the block ends, the program, its services and all that they started are swept.
+    """
     sweep_own_helpers(attempt)
     plan = _plan(attempt, place, program)
-    gateway = _gateway(attempt, place, program, plan)
-    with ExitStack() as network:
-        if gateway:
+    with _services(attempt, place, program) as beside, ExitStack() as network:
+        if gateway := _gateway(attempt, place, program, plan):
             network.callback(gateway.close)
-        child = _start(attempt, place, program, plan, gateway)
-        network = network.pop_all()
-    with child:
-        try:
-            if process := ProcessId.of(child.pid):
-                attempt.journal.saw_processes([process])
-            yield child
-        finally:
-            network.close()  # The gateway is our child too, and no leftover of the job's.
-            cleanup = sweep(attempt.scope, after=child)
-            attempt.log.end_streams()
-            attempt.journal.saw_cleanup(cleanup)
+        with _start(attempt, place, program, plan, gateway, beside) as child:
+            try:
+                if process := ProcessId.of(child.pid):
+                    attempt.journal.saw_processes([process])
+                if beside:
+                    optional = place.may_mend_services and program.role is Role.WORKER
+                    beside.start(child, until, shares_ports=plan.shares_ports, optional=optional)
+                yield child
+            finally:
+                if beside:
+                    beside.release(child)
+                network.close()  # The gateway is our child too, and no leftover of the job's.
+                cleanup = sweep(attempt.scope, after=child)
+                cleanup = beside.swept(cleanup) if beside else cleanup
+                attempt.log.end_streams()
+                attempt.journal.saw_cleanup(cleanup)
     if cleanup.killed:
         noun = "process" if cleanup.killed == 1 else "processes"
         attempt.log.note(f"ended {cleanup.killed} leftover {noun}")
@@ -103,6 +102,9 @@ def running(attempt: Attempt, place: Place, program: Program) -> Iterator[Child]
         raise AttemptError(ErrorKind.SURVIVORS, f"{cleanup.survivors} outlived SIGKILL.")
     if gateway and gateway.failure:
         raise gateway.failure
+    if beside and beside.failure:
+        attempt.scope.raise_if_interrupted()
+        raise beside.failure
 
 
 def run_shell(
@@ -124,7 +126,7 @@ def run_shell(
     program = Program(
         role=role, code=code, argv=argv, stdin=NO_INPUT, stdout=output, on_refused=refused.append
     )
-    with running(attempt, place, program) as child:
+    with running(attempt, place, program, until) as child:
         child.wait(min(until, now() + (timeout or NEVER)))
     attempt.scope.raise_if_interrupted()
     ended = Ended(child.exit_code, child.timed_out, str(tail), refused)
@@ -152,7 +154,7 @@ def keep_artifacts(attempt: Attempt) -> None:
 
 
 def _plan(attempt: Attempt, place: Place, program: Program) -> Plan:
-    needs = _needs(attempt, program) if attempt.sandboxed else None
+    needs = _needs(attempt, place, program) if attempt.sandboxed else None
     return plan_program(
         program.role,
         program.code,
@@ -162,6 +164,13 @@ def _plan(attempt: Attempt, place: Place, program: Program) -> Plan:
         attempt.repo,
         attempt.scratch.root,
     )
+
+
+def _services(
+    attempt: Attempt, place: Place, program: Program
+) -> AbstractContextManager[services.Services | None]:
+    wanted = place.services_for(program.role)
+    return closing(services.Services(attempt, wanted, place.cwd)) if wanted else nullcontext()
 
 
 def _gateway(attempt: Attempt, place: Place, program: Program, plan: Plan) -> "Gateway | None":
@@ -174,7 +183,12 @@ def _gateway(attempt: Attempt, place: Place, program: Program, plan: Plan) -> "G
 
 
 def _start(
-    attempt: Attempt, place: Place, program: Program, plan: Plan, gateway: "Gateway | None"
+    attempt: Attempt,
+    place: Place,
+    program: Program,
+    plan: Plan,
+    gateway: "Gateway | None",
+    beside: services.Services | None,
 ) -> Child:
     command = Command(
         argv=program.argv,
@@ -183,6 +197,8 @@ def _start(
         stdin=program.stdin,
         cgroup=attempt.cgroup,
     )
+    if beside:
+        command = beside.wrap(command, withheld=program.env)
     outputs = program.stdout, program.stderr
     if plan.sandbox:
         sandbox = plan.sandbox.with_files(gateway.files if gateway else {})
@@ -190,15 +206,16 @@ def _start(
     return Child(attempt.scope, command, *outputs)
 
 
-def _needs(attempt: Attempt, program: Program) -> Needs:
+def _needs(attempt: Attempt, place: Place, program: Program) -> Needs:
     scratch = attempt.scratch
     prompt = [] if program.role is Role.SETUP else [scratch.prompt]
+    kept = [services.folder(attempt)] if place.services_for(program.role) else []
     return Needs(
         home=program.home or scratch.home,
         programs=program.programs,
         visible=[*runtime_paths(), *program.visible],
         read_only=[ensure_launcher(attempt.home), *prompt, *program.read_only],
-        writable=[scratch.outputs],
+        writable=[*kept, scratch.outputs],
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields, replace
 from itertools import groupby
 from unicodedata import normalize
 
+from executor.config.services import ServiceSettings, refuse_twins
 from executor.config.settings import RepoSettings
 from executor.config.text_files import decode, parse_toml, too_large
 from executor.model.fields import Line, PathPattern, ShellCommands
@@ -24,8 +25,10 @@ class Policy:
     protected: list[PathPattern] = field(default_factory=list)
     tests: list[PathPattern] = field(default_factory=list)  # More files that checks are made of.
     optional_filters: list[Line] = field(default_factory=list)  # Git may store files without these.
+    services: list[ServiceSettings] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        refuse_twins(self.services)
         for name in ("keep", "protected", "tests"):
             object.__setattr__(self, name, in_both_forms(getattr(self, name)))
 

@@ -12,6 +12,7 @@ from typing import Annotated
 from executor.config.agents import AgentSettings, built_in_agents
 from executor.config.kinds import NO_FORGE, ForgeKindName, forge_at, names_in
 from executor.config.network import AllowedHost, NetworkUse, Port
+from executor.config.services import ServiceSettings, refuse_twins
 from executor.model.fields import (
     MAX_LOCATION,
     Argument,
@@ -212,8 +213,10 @@ class RepoSettings:
     protected: list[PathPattern] | None = None
     tests: list[PathPattern] | None = None
     optional_filters: list[Line] | None = None
+    services: list[ServiceSettings] | None = None
 
     def __post_init__(self) -> None:
+        refuse_twins(self.services or [])
         if self.forge not in (None, NO_FORGE) and not self.forge_token_file:
             raise ValueError("a forge needs a forge_token_file")
         if self.forge_token_file and not self.forge and not self.forge_kind:

@@ -64,7 +64,8 @@ def find_check_files(branch: Branch, before: str, commit: str) -> CheckFiles:
     """Sorts what changed from `before` to `commit`. Commands are followed as they were before."""
     found = CheckFiles(changes=branch.mirror.changes(before, commit))
     checks = branch.reach([check.run for check in branch.checks], before)
-    setup = branch.reach(branch.policy.setup, before)
+    services = [script for each in branch.policy.services for script in (each.run, each.ready)]
+    setup = branch.reach([*branch.policy.setup, *services], before)
     # Where the job's own check names a file that the base lacks, writing it was the task.
     asked_for = Reach([check.run for check in branch.job.checks], lambda _: None).mentioned
     tests, kept = map(GitIgnoreSpec.from_lines, (branch.policy.tests, branch.policy.keep))

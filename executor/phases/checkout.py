@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from executor.attempt import services
 from executor.attempt.attempt import Attempt, Resource
 from executor.attempt.programs import keep_artifacts, run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
@@ -75,6 +76,9 @@ class Tree(Resource):
             borrowed=[branch.mirror.published, self.worktree.loan.folder],
             visible=self.database.paths,
             cache=self.cache,
+            services=branch.policy.services,
+            may_mend_services=branch.job.traits.publishes
+            and self.worktree.commit != branch.base_head,
         )
 
     def work(self, **material: object) -> None:
@@ -117,6 +121,7 @@ class Tree(Resource):
         """
         branch = self.branch
         files.remove(self.attempt.scratch.home)
+        files.remove(services.folder(self.attempt))
         keep_artifacts(self.attempt)
         self.attempt.scratch.renew_outputs()
         self.database.renew()
@@ -140,6 +145,7 @@ class Tree(Resource):
             ended = run_shell(self.attempt, self.place, Role.SETUP, script, code=code, until=until)
             if not ended.ok:
                 message = f"The setup command `{script}` {ended}.{self._withheld(code)}"
+                message += self._services_withheld()
                 raise AttemptError(
                     ErrorKind.SETUP_FAILED, f"{message}\n{ended.output_tail}".strip()
                 )
@@ -262,6 +268,13 @@ class Tree(Resource):
             f" Only setup on {base} is given {some_of(names)}: `keep` what it fetches, "
             'or add "checks" to the secret\'s phases.'
         )
+
+    def _services_withheld(self) -> str:
+        """Names the services that setup runs without, if any."""
+        names = [each.name for each in self.branch.policy.services if not each.during_setup]
+        if not names:
+            return ""
+        return f" If it needs a service ({some_of(names)}), give that `during_setup = true`."
 
     def _prove_clean(self, head: str, *, after_setup: bool) -> None:
         worktree, advice = self.worktree, ""

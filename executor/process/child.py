@@ -26,6 +26,15 @@ Sink = Callable[[bytes], object]
 READ_SIZE = 65536
 
 
+def describe_exit(code: int | None) -> str:
+    """Puts an exit code into words that follow a subject."""
+    if code is None:
+        return "could not be killed"
+    if code >= 0:
+        return f"exited with status {code}"
+    return f"died of signal {-code} ({signal.strsignal(-code)})"
+
+
 class Termination:
     """Ends one process. However many causes ask, it gets one SIGTERM and there is one timer."""
 

@@ -63,9 +63,10 @@ class ConfinedChild(Child):
         self._listening, self._started = True, False
         self._failure: int | None = None
         self.confined_leftovers = 0
-        argv = [*sandbox.argv(command.cwd), "--as-pid-1", *INIT, str(theirs.fileno())]
+        passed = [theirs.fileno(), *command.pass_fds]
+        argv = [*sandbox.argv(command.cwd), "--as-pid-1", *INIT, *map(str, passed)]
         with theirs:
-            outer = replace(command, argv=argv, env=marks, pass_fds=[theirs.fileno()])
+            outer = replace(command, argv=argv, env=marks, pass_fds=passed)
             super().__init__(scope, outer, stdout, stderr)
         self._await_start(command.argv[0])
 

@@ -8,6 +8,8 @@ how many processes were left. So this starts the program, and talks over the soc
     in     G to go on, once they are bound
     out    "started" or "failed ERRNO"; then "exited CODE LEFTOVERS"
     in     T to terminate the program, A for all processes
+
+Any further arguments are descriptors that only the program is to keep.
 """
 
 import _socket  # `socket` takes several times as long to load.
@@ -43,7 +45,8 @@ def main() -> None:
     except OSError as error:
         os.write(channel, f"failed {error.errno}\n".encode())
         return
-    os.close(0)
+    for fd in (0, *map(int, sys.argv[2:])):
+        os.close(fd)
     os.write(channel, b"started\n")
     supervise(channel, woken, program)
 

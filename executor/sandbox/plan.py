@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 
 from executor.config.home import Home
 from executor.config.network import NetworkUse
+from executor.config.services import ServiceSettings
 from executor.config.settings import RepoSettings, Secret, SecretPhase, Settings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.sandbox.bwrap import GID, UID, Sandbox
@@ -59,6 +60,14 @@ class Place:
     borrowed: Sequence[Path] = ()  # In the executor's home: what the worktree's git reads.
     visible: Sequence[Path] = ()  # Of the host, read-only.
     cache: "PackageCache | None" = None
+    services: Sequence[ServiceSettings] = ()
+    may_mend_services: bool = False  # The worker runs even if earlier work has broken one.
+
+    def services_for(self, role: Role) -> list[ServiceSettings]:
+        """Selects the services that run beside a program."""
+        if role is Role.SETUP:
+            return [service for service in self.services if service.during_setup]
+        return [] if role is Role.FIX else list(self.services)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +98,12 @@ class Plan:
     sandbox: Sandbox | None = None  # None runs it with the user's own rights.
     network: Network | None = None  # None where it has no sandbox.
     variables: Mapping[str, str] = field(default_factory=dict)  # A job's own `env` outranks these.
+
+    @property
+    def shares_ports(self) -> bool:
+        """Says whether a server that is not the job's can answer on its loopback."""
+        network = self.network
+        return not network or network.use is NetworkUse.HOST or bool(network.ports)
 
 
 def secrets_for(role: Role, code: Code, repo: RepoSettings) -> dict[str, Secret]:

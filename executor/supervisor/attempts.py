@@ -133,7 +133,7 @@ class Attempts:
         if slot.outcome and not slot.outcome.evidence.cleanup.survivors:
             self._finish(slot, slot.outcome)
             return
-        from executor.attempt.programs import describe_exit
+        from executor.process.child import describe_exit
 
         if not slot.outcome:
             log.warning("the process of %s %s, with no report", slot, describe_exit(status))

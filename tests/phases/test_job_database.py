@@ -45,7 +45,7 @@ def url_of(host, job_id):
 
 def remains(postgres, url):
     named = """SELECT 'role' FROM pg_roles WHERE rolname = %s
-        UNION ALL SELECT 'database' FROM pg_database WHERE datname = %s"""
+        UNION ALL SELECT 'database' FROM pg_database WHERE datname ~ concat(%s::text, '$')"""
     return {kind for (kind,) in postgres.sql(named, *[urlsplit(url).username] * 2)}
 
 
@@ -128,11 +128,37 @@ def test_a_table_made_by_hand_does_not_pass_for_a_migration(host, make_remote, p
     assert host.show(migrated)["state"] == "succeeded", host.log(migrated)
 
 
+def test_databases_that_a_job_makes_are_closed_to_others_and_dropped_with_its_own(
+    host, remote, postgres, admin_url
+):
+    configure(host, remote, admin_url)
+    jobs = [submit(host), submit(host)]
+    host.start()
+    own, other = (url_of(host, job) for job in jobs)
+    made = f"test_{urlsplit(own).username}"
+    with psycopg.connect(own, dbname="postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {made}")
+    is_open = "SELECT has_database_privilege(%s, %s, 'CONNECT')"
+    until(lambda: postgres.sql(is_open, urlsplit(other).username, made) == [(False,)])
+    with pytest.raises(psycopg.OperationalError, match="permission denied for database"):
+        psycopg.connect(other, dbname=made)
+    with psycopg.connect(own, dbname=made, autocommit=True) as still_open:
+        still_open.execute("CREATE TABLE t ()")
+        for job in jobs:
+            host.ctl("cancel", job)
+            host.wait(job)
+    assert postgres.sql("SELECT 1 FROM pg_database WHERE datname = %s", made) == []
+    sessions = "SELECT 1 FROM pg_stat_activity WHERE usename = %s"
+    until(lambda: not postgres.sql(sessions, urlsplit(admin_url).username))
+
+
 def test_recovery_drops_it_after_sigkill(host, remote, postgres, admin_url):
     configure(host, remote, admin_url)
     job = submit(host, max_attempts=1)
     supervisor = host.start()
     url, attempt = url_of(host, job), host.attempt_pid(job)
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE test_{urlsplit(url).username}")
     supervisor.send_signal(signal.SIGSTOP)
     os.kill(attempt, signal.SIGKILL)
     supervisor.kill()

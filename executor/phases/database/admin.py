@@ -1,6 +1,7 @@
 """This module makes and drops jobs' databases. Its admin needs only CREATEROLE and CREATEDB."""
 
 import time
+from contextlib import closing
 from typing import LiteralString
 from urllib.parse import quote, urlencode
 
@@ -22,6 +23,37 @@ CONNECT_TIMEOUT = 10
 # The server would go on with a statement whose client has been killed.
 STATEMENT_TIMEOUT = "50s"
 POLL = 0.02
+# A new database is open to every role, and no setting or trigger changes that. So this loop closes
+# each one that the job makes, and ends any other job's session that got in first. It runs on the
+# server, where no sweep ends it, until the role is barred from logging in or is gone.
+CLOSE_NEW_DATABASES = """DO $$
+DECLARE
+    job oid := {role}::regrole;
+    made record;
+BEGIN
+    WHILE EXISTS (SELECT FROM pg_roles WHERE oid = job AND rolcanlogin) LOOP
+        FOR made IN SELECT oid, datname FROM pg_database WHERE datdba = job AND datacl IS NULL LOOP
+            BEGIN
+                EXECUTE format('REVOKE ALL ON DATABASE %I FROM PUBLIC', made.datname);
+            EXCEPTION WHEN OTHERS THEN  -- The job has just dropped or altered it.
+            END;
+        END LOOP;
+        COMMIT;
+        BEGIN
+            PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
+                WHERE datid IN (SELECT oid FROM pg_database WHERE datdba = job)
+                AND usesysid <> job AND usename ~ '^executor_[0-9a-f]+_[0-9]+_[0-9]+$';
+        EXCEPTION WHEN insufficient_privilege THEN  -- That job has another admin.
+        END;
+        COMMIT;
+        PERFORM pg_sleep(0.05);
+    END LOOP;
+END $$"""
+# The loop must outlast its client, which neither reads a message nor answers a check.
+WITHOUT_CLIENT = """SELECT set_config(name, value, false) FROM pg_settings JOIN (VALUES
+    ('statement_timeout', '0'), ('transaction_timeout', '0'), ('client_min_messages', 'error'),
+    ('client_connection_check_interval', '0'), ('default_transaction_isolation', 'read committed')
+) AS wanted (name, value) USING (name)"""
 
 
 def serve(request: Request) -> Answer:
@@ -87,7 +119,9 @@ def _create(admin: psycopg.Connection, url: str, name: str, password: str) -> Ac
     # Hashed here, so that the server's log cannot hold the password.
     hashed = admin.pgconn.encrypt_password(password.encode(), name.encode()).decode()
     with admin.transaction():
-        admin.execute(SQL("CREATE ROLE {} LOGIN PASSWORD {}").format(Identifier(name), hashed))
+        admin.execute(
+            SQL("CREATE ROLE {} LOGIN CREATEDB PASSWORD {}").format(Identifier(name), hashed)
+        )
         _run(admin, "GRANT {0} TO CURRENT_USER", name)
     # Any role can connect to template1, where it could leave data or hold up the copy.
     _run(admin, "CREATE DATABASE {0} OWNER {0} TEMPLATE template0 ALLOW_CONNECTIONS false", name)
@@ -99,7 +133,15 @@ def _create(admin: psycopg.Connection, url: str, name: str, password: str) -> Ac
     except psycopg.OperationalError as error:
         remedy = "Let new roles log in with a password, in pg_hba.conf."
         raise InputError(f"{_cause(error)}. {remedy}") from None
+    _keep_new_databases_closed(url, name)
     return access
+
+
+def _keep_new_databases_closed(url: str, role: str) -> None:
+    with closing(_connect(url)) as session:
+        session.execute(WITHOUT_CLIENT)
+        session.pgconn.nonblocking = 0
+        session.pgconn.send_query(SQL(CLOSE_NEW_DATABASES).format(role=role).as_bytes(session))
 
 
 def _drop(admin: psycopg.Connection, url: str, name: str) -> None:
@@ -110,7 +152,10 @@ def _drop(admin: psycopg.Connection, url: str, name: str) -> None:
     _run(admin, "ALTER ROLE {0} NOLOGIN", name)
     _end_sessions(admin, name)
     _roll_back_prepared(admin, url, name)
-    _drop_database(admin, name)
+    for database in _column(
+        admin, "SELECT datname FROM pg_database WHERE datdba = %s::regrole", name
+    ):
+        _drop_database(admin, database)
     elsewhere = """SELECT DISTINCT datname FROM pg_shdepend JOIN pg_database d ON d.oid = dbid
         WHERE refclassid = 'pg_authid'::regclass AND refobjid = %s::regrole"""
     for database in _column(admin, elsewhere, name):

@@ -13,13 +13,13 @@ from executor.agents.ledger import Ledger
 from executor.agents.state import Pause
 from executor.attempt.attempt import Attempt, Resource
 from executor.attempt.log import Tail
-from executor.attempt.programs import Program, describe_exit
+from executor.attempt.programs import Program
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import AgentRun
 from executor.phases.worker.conversation import Conversation
 from executor.phases.worker.spending import Spending, has_cap
 from executor.process import files
-from executor.process.child import Child
+from executor.process.child import Child, describe_exit
 from executor.sandbox.plan import Role
 
 # Seconds for which an agent is paused, where it does not say when to come back.

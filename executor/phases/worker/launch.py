@@ -7,12 +7,12 @@ from typing import Protocol
 
 from executor.attempt.attempt import Attempt
 from executor.attempt.log import Tail
-from executor.attempt.programs import Program, describe_exit, running
+from executor.attempt.programs import Program, running
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
 from executor.model.job import Check
 from executor.model.outcome import Classification
-from executor.process.child import Child
+from executor.process.child import Child, describe_exit
 from executor.process.clock import now
 from executor.sandbox.plan import Place, Role
 
