@@ -31,6 +31,7 @@ KEEPER_SCRIPT = Path(tree.__file__).resolve().with_name("keeper.py")
 KEEPER = [os.path.realpath(sys.executable), "-I", "-S", str(KEEPER_SCRIPT)]
 FOLDER_VARIABLE = "EXECUTOR_SERVICE_DIR"
 ALWAYS_READY = "true"
+DATA_FILES = {"dump.rdb"}  # By default Redis saves this wherever it was started, at any time.
 # An abstract socket's name is unique in a network, just as a port is, and is freed by a crash.
 TURN = "\0executor-starts-services"
 LOGGED, QUOTED = 2**18, 1200  # How much of the end of a service's output, in bytes.
@@ -75,7 +76,8 @@ class Services(Watcher):
         self._listening, self._launched = True, False
         self._keeper: int | None = None  # Its pid, as this process sees it.
         self._processes = 0
-        self._names_before: set[str] | None = None
+        self._files_at_start = _files_in(cwd)
+        self._files_at_end: set[str] | None = None
         folder(attempt).mkdir(exist_ok=True)
         self._scope.watchers.append(self)
 
@@ -119,13 +121,12 @@ class Services(Watcher):
         elif self._keeper and tree.is_running(self._keeper):
             self._processes = 1 + len(tree.running_descendants(self._keeper))
         with suppress(OSError):
-            self._names_before = set(os.listdir(self._cwd))
+            self._files_at_end = _files_in(self._cwd)
 
     def swept(self, cleanup: Cleanup) -> Cleanup:
         """Returns the sweep's count without the services, which are no leftovers."""
         cleanup = replace(cleanup, killed=max(0, cleanup.killed - self._processes))
-        if not cleanup.killed:  # Otherwise a new file could be the work of a leftover.
-            self._remove_parting_files()
+        self._remove_data_files(after_leftovers=bool(cleanup.killed))
         return cleanup
 
     def close(self) -> None:
@@ -287,21 +288,26 @@ class Services(Watcher):
                 del self._outputs[fd]
                 os.close(fd)
 
-    def _remove_parting_files(self) -> None:
-        """Removes the files that services wrote into the worktree's root as they stopped.
+    def _remove_data_files(self, *, after_leftovers: bool) -> None:
+        """Removes what services saved in the worktree's root, or checks would get it as work.
 
-        Redis saves its data there by default, which would be committed and then given to checks.
+        A file that appeared during the sweep is theirs, unless a leftover could have written it.
         """
-        if self._names_before is None:
-            return
-        with suppress(OSError), os.scandir(self._cwd) as entries:
-            for entry in entries:
-                if entry.name not in self._names_before and entry.is_file(follow_symlinks=False):
-                    os.unlink(entry)
-                    self._attempt.log.note(
-                        f"removed {entry.name}, which a service wrote as it stopped; "
-                        f"what is to last belongs in ${FOLDER_VARIABLE}"
-                    )
+        with suppress(OSError):
+            names = _files_in(self._cwd)
+            theirs = (names & DATA_FILES) - self._files_at_start
+            if not after_leftovers and self._files_at_end is not None:
+                theirs |= names - self._files_at_end
+            for name in sorted(theirs):
+                (self._cwd / name).unlink()
+                self._attempt.log.note(
+                    f"removed {name}, which a service saved; its data belongs in ${FOLDER_VARIABLE}"
+                )
+
+
+def _files_in(path: Path) -> set[str]:
+    with os.scandir(path) as entries:
+        return {entry.name for entry in entries if not entry.is_dir(follow_symlinks=False)}
 
 
 def _bound(turn: socket.socket) -> bool:

@@ -1,6 +1,7 @@
 """A repository's services, with a real Redis, in the sandbox and outside it."""
 
 import json
+import re
 import socket
 import subprocess
 
@@ -8,6 +9,7 @@ import pytest
 
 from executor.config.policy import parse_policy
 from executor.model.errors import InputError
+from tests.support.model_steps import Shell
 from tests.support.programs import require
 from tests.support.waiting import until
 
@@ -62,12 +64,15 @@ def test_checks_get_what_setup_gave_a_service_and_nothing_of_the_workers(
 
 
 @both_ways
-def test_a_service_may_detach_and_what_it_saves_as_it_stops_is_not_work(
-    host, make_remote, redis, sandbox
-):
-    remote = make_remote({".executor.toml": redis.service("--daemonize yes --pidfile ''")})
+def test_a_service_may_detach_and_what_it_saves_is_not_work(host, make_remote, redis, sandbox):
+    policy = redis.service("--daemonize yes --pidfile ''")
+    policy += service("saver", "trap 'touch state; exit' TERM; touch up; sleep 600 & wait", "rm up")
+    remote = make_remote({".executor.toml": policy})
     host.configure(sandbox=sandbox)
-    work, check = f"{redis.cli} set worker 1; touch code", redis.holds("worker", "")
+    work, check = (
+        f"{redis.cli} set worker 1; {redis.cli} save; touch code",
+        redis.holds("worker", ""),
+    )
     job = host.finish(work, repo=remote.url, branch="b", checks=[check], max_attempts=1)
     assert job["state"] == "succeeded", host.log(job["id"])
     assert remote.changed("b") == {"code"}
@@ -94,6 +99,33 @@ def test_a_service_that_dies_or_is_never_ready_is_the_cause(host, make_remote, r
     assert cause[late].startswith("The service `redis` exited with status 0 while it was needed.")
     assert cause[missing].startswith("no-such-program could not be started")
     assert "launched" not in host.log(early) + host.log(never)
+
+
+def test_a_service_has_no_model_and_runs_for_the_check_on_the_base_too(claude, host, remote, redis):
+    show = service(
+        "show", 'echo "model: [$ANTHROPIC_BASE_URL]"; touch /tmp/up; sleep 600', "rm /tmp/up"
+    )
+    check = f"[[checks]]\nname = 'ping'\nrun = '{redis.cli} ping && test ! -e broken'\n"
+    remote.commit({".executor.toml": redis.service() + show + check})
+    job = claude.finish(Shell(f"{redis.cli} ping && touch broken"))
+    job.ended("failed", "check_failed")
+    assert job["attempts"][0]["evidence"]["verification"]["checks"][0]["passed_on_base"]
+    assert host.log(job.id).count("\nmodel: []\n") == 3
+
+
+def test_a_service_has_only_its_programs_secrets_and_hides_no_leftover(host, remote):
+    require("bwrap")
+    (key := host.folder / "key").write_text("a-secret-for-setup")
+    key.chmod(0o600)
+    show = service(
+        "show", 'echo "key: [$KEY]"; touch /tmp/up; sleep 600', "rm /tmp/up", during_setup=True
+    )
+    remote.commit({".executor.toml": f"setup = ['true']\n{show}"})
+    host.configure(f"[repos.app]\nurl = '{remote.url}'\nsecrets.KEY = '{key}'\n", sandbox="all")
+    job = host.finish("sleep 600 &", repo="app", type="command")
+    in_setup, beside_worker = re.findall(r"^key: \[(.*)]$", host.log(job["id"]), re.MULTILINE)
+    assert in_setup not in ("", "a-secret-for-setup")
+    assert (beside_worker, cleanup_of(job)["killed"]) == ("", 1)
 
 
 def test_an_unsandboxed_job_does_not_pass_on_a_neighbours_server(host, make_remote, redis):
