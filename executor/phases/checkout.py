@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from executor.attempt import services
 from executor.attempt.attempt import Attempt, Resource
 from executor.attempt.programs import keep_artifacts, run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
@@ -15,7 +16,7 @@ from executor.phases.other_repos import lay_out_other_repos
 from executor.phases.repository import Branch, require_expected_head
 from executor.phases.share_checkpoint import sharing_commits
 from executor.phases.trust import sandbox_if_untrusted, trusted_base
-from executor.phases.withheld import explain_setup, explain_withheld
+from executor.phases.withheld import explain_services, explain_setup, explain_withheld
 from executor.phases.worker.agent import AgentWorker
 from executor.phases.worker.launch import ArgvWorker, run_worker
 from executor.phases.worker.preamble import EARLIER_TRY, Origin, Preamble, compose_prompt
@@ -86,6 +87,9 @@ class Tree(Resource):
             borrowed=[branch.mirror.published, self.worktree.loan.folder, *others],
             visible=self.database.paths,
             cache=self.cache,
+            services=branch.policy.services,
+            may_mend_services=branch.job.traits.publishes
+            and self.worktree.commit != branch.base_head,
         )
 
     def work(self, **material: object) -> None:
@@ -129,6 +133,7 @@ class Tree(Resource):
         branch = self.branch
         files.remove(self.attempt.scratch.home)
         files.remove(self.attempt.scratch.root / SETTINGS_COPIES)
+        files.remove(services.folder(self.attempt))
         keep_artifacts(self.attempt)
         self.attempt.scratch.renew_outputs()
         self.database.renew()
@@ -153,6 +158,7 @@ class Tree(Resource):
             if not ended.ok:
                 message = f"The setup command `{script}` {ended}."
                 message += explain_setup(self.branch, self.trusted, code)
+                message += explain_services(self.branch)
                 output = ended.output_tail
                 message += explain_withheld(self.attempt, self.place, output, Role.SETUP, code)
                 raise AttemptError(ErrorKind.SETUP_FAILED, f"{message}\n{output}".strip())

@@ -96,6 +96,14 @@ def explain_setup(branch: Branch, trusted: str | None, code: Code) -> str:
     )
 
 
+def explain_services(branch: Branch) -> str:
+    """Names the services that setup runs without, if any."""
+    names = [each.name for each in branch.policy.services if not each.during_setup]
+    if not names:
+        return ""
+    return f" If it needs a service ({some_of(names)}), give that `during_setup = true`."
+
+
 def _not_found(output: str) -> list[str]:
     return list(dict.fromkeys("".join(found) for found in NOT_FOUND.findall(output)))
 
