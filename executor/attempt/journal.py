@@ -6,6 +6,7 @@ not read facts back from here.
 """
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack, cast
@@ -14,7 +15,7 @@ from executor.attempt.link import Link
 from executor.attempt.protocol import Finished, Progress
 from executor.attempt.record import Record
 from executor.config.home import Home
-from executor.config.network import explain_refusals
+from executor.config.network import FAILED_CONNECTION, OWN_NETWORK_ADVICE, explain_refusals
 from executor.model.ending import Asleep, Done, Ending, NotPushed, Published
 from executor.model.errors import AttemptError, ErrorKind, bounded
 from executor.model.evidence import (
@@ -186,6 +187,15 @@ class Journal:
         outcome, refused = self._outcome, self._evidence.network.refused
         if refused and outcome.error_kind and outcome.error_kind not in STOPS:
             outcome.error_message = bounded(f"{outcome.error_message} {explain_refusals(refused)}")
+
+    def explain_failed_connection(self) -> None:
+        """Adds advice on the sandbox's network where the output tells of a failed connection."""
+        outcome, checks = self._outcome, self._evidence.verification.checks
+        if outcome.error_kind not in (*PROGRAM_FAILURES, ErrorKind.BASE_RED):
+            return
+        said = filter(None, [outcome.error_message, *(check.output_tail for check in checks)])
+        if not self._evidence.network.refused and re.search(FAILED_CONNECTION, "\n".join(said)):
+            outcome.error_message = bounded(f"{outcome.error_message} {OWN_NETWORK_ADVICE}")
 
     def save(self) -> None:
         """Writes the record to disk, with no secret in it."""

@@ -7,6 +7,7 @@ from functools import partial
 
 from executor.attempt.attempt import Attempt
 from executor.attempt.programs import keep_artifacts, sweep_own_helpers
+from executor.config.network import NetworkUse
 from executor.model.ending import Ending
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Verdict, Verification
@@ -40,6 +41,8 @@ def _closing_steps(attempt: Attempt) -> Iterator[Callable[[], object]]:
     yield partial(sweep_own_helpers, attempt)
     yield partial(attempt.journal.account, attempt.cgroup)
     yield attempt.journal.explain_refusals
+    if attempt.sandboxed and attempt.settings.network_of(attempt.repo) is not NetworkUse.HOST:
+        yield attempt.journal.explain_failed_connection
     yield from (each.checkpoint for each in resources)
     yield from (partial(each.share, outcome) for each in resources)
     yield from (partial(each.attach_patch, outcome) for each in resources)

@@ -5,7 +5,7 @@ import os
 import re
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 import platformdirs
 
@@ -98,17 +98,19 @@ def _from_variables() -> dict[str, Any]:
     for name in {field.name for field in fields(Settings)}.difference(Settings.NOT_WRITTEN):
         if text := os.environ.get(place := f"EXECUTOR_{name.upper()}"):
             # Any text is a path, so the commonest variable needs no validator.
-            values[name] = (
-                text if name == "home" else _valid({name: _typed(name, text)}, place)[name]
-            )
+            if name == "home":
+                values[name] = text
+            else:
+                typed = _typed(get_type_hints(Settings)[name], text)
+                values[name] = _valid({name: typed}, place)[name]
     return values
 
 
-def _typed(name: str, text: str) -> object:
+def _typed(hint: object, text: str) -> object:
     """Converts a variable's text to what the settings file would hold."""
-    hint = get_type_hints(Settings)[name]
     if get_origin(hint) is list:
-        return [item.strip() for item in text.split(",") if item.strip()]
+        items = filter(None, map(str.strip, text.split(",")))
+        return [_typed(get_args(hint)[0], item) for item in items]
     if hint is bool:
         return {"true": True, "1": True, "false": False, "0": False}.get(text.strip().lower(), text)
     is_whole = hint in (int, int | None) and re.fullmatch(r" *-?[0-9]{1,20} *", text)

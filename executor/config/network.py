@@ -10,6 +10,16 @@ from executor.model.fields import Rule, integer, line, shown
 
 WEB_PORTS = (80, 443)
 MOST_EXPLAINED = 10
+# The sandbox's kernel refuses these connections itself, so only the program's words show them.
+FAILED_CONNECTION = (
+    r"(?i)connection refused|ECONNREFUSED|ENETUNREACH|network is unreachable|"
+    r"(could not|couldn't|can't|cannot|failed to|unable to) connect"
+)
+OWN_NETWORK_ADVICE = (
+    "A connection failed, and the sandbox may be why: it has a network of its own. If the job "
+    "needs a port of the host's, add it to `forward_ports` in the settings; if another machine's, "
+    'add "name:port" to `allow_hosts`.'
+)
 _LOOPBACK = re.compile(r"(.*\.)?localhost|127\.0\.0\.1")
 _LABEL = r"[a-z0-9_][a-z0-9_-]{0,62}"
 HOST_NAME = rf"(?=.{{1,253}}(?::|\Z)){_LABEL}(?:\.{_LABEL})*"

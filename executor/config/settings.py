@@ -313,6 +313,15 @@ class Settings:
             named += (secret.file for secret in repo.secrets.values())
         return [Path(name) for name in named if name and os.path.isabs(name)]
 
+    def network_of(self, repo: RepoSettings) -> NetworkUse:
+        """Returns what a repository's sandboxed jobs reach."""
+        return repo.network or self.network
+
+    @property
+    def isolates_networks(self) -> bool:
+        """Says whether any job gets a network of its own. If none does, no sandbox needs one."""
+        return {self.network, *map(self.network_of, self.repos.values())} != {NetworkUse.HOST}
+
     def trusts(self, submitters: Sequence[str]) -> bool:
         """Says whether a job was queued on this host, or by none but trusted tokens."""
         return set(submitters) <= set(self.trusted_submitters) if submitters else not self.queue

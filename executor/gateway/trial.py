@@ -7,7 +7,6 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from executor.config.network import NetworkUse
 from executor.config.settings import Settings
 from executor.gateway import listeners
 from executor.gateway.names import Names
@@ -19,8 +18,8 @@ from executor.sandbox.toolchains import find_toolchains
 
 def sandbox_fault(settings: Settings) -> str | None:
     """Starts trial sandboxes. If one fails, returns the cause and what to do about it."""
-    uses = {settings.network, *(repo.network for repo in settings.repos.values())}
-    if (fault := bwrap.sandbox_fault()) or uses <= {NetworkUse.HOST, None}:
+    own_network = settings.isolates_networks
+    if (fault := bwrap.sandbox_fault(own_network=own_network)) or not own_network:
         return fault
     try:
         _bind_in_sandbox()

@@ -21,6 +21,7 @@ from executor.process.scope import Scope
 from executor.process.sweep import sweep
 from executor.queue import open_queue
 from executor.queue.protocol import QueueError
+from executor.sandbox.overlay import can_overlay
 from executor.secrets.known import read_secrets
 from executor.secrets.redactor import Redactor
 from executor.workspace.git import git_credentials
@@ -28,6 +29,10 @@ from executor.workspace.mirror import Mirror
 from executor.workspace.remote import read_head
 
 REMOTE_TIMEOUT = 30.0
+NO_OVERLAY = (
+    "No overlay can be mounted, so each setup downloads its packages again. Overlays need Linux "
+    "5.11, unshare and mount from util-linux, and a home that is not itself on an overlay."
+)
 REMEDIES = {
     ErrorKind.REMOTE_REFUSED: "Give this user access: an SSH key and a known host, a credential "
     "helper, or a forge_token_file. `git ls-remote URL` must work with no prompt.",
@@ -70,7 +75,9 @@ def examine(settings: Settings, expected_agents: Collection[str] = ()) -> Iterat
     if settings.sandbox is SandboxUse.OFF:
         yield Finding("sandbox", Health.NOTE, "off: agents run with this user's full rights")
     else:
-        yield _finding("sandbox", sandbox_fault(settings), "bubblewrap works")
+        yield _finding("sandbox", no_sandbox := sandbox_fault(settings), "bubblewrap works")
+        if not no_sandbox and os.access(home.path, os.W_OK) and not can_overlay(home.path):
+            yield Finding("package cache", Health.NOTE, NO_OVERLAY)
     wanted = {*expected_agents, *settings.agents, *(repo.agent for repo in settings.repos.values())}
     for name in dict.fromkeys([*settings.all_agents, *filter(None, wanted)]):
         yield _agent(name, settings, name in wanted)

@@ -339,15 +339,19 @@ def lock_tree(
         trusted=trusted_base(branch),
         head=saved.head if saved else branch.builds_on or branch.base_head,
         aside=aside,
-        locked=Pool(branch.mirror).acquire(owner, sandboxed=attempt.sandboxed),
+        locked=_pool(branch).acquire(owner, sandboxed=attempt.sandboxed),
     )
     return attempt.hold(tree)
+
+
+def _pool(branch: Branch) -> Pool:
+    return Pool(branch.mirror, own_network=branch.attempt.settings.isolates_networks)
 
 
 def find_checkpoint(branch: Branch) -> Checkpoint | None:
     """Finds the work to continue from, if this host has it."""
     mirror, checkpoints, saved = branch.mirror, branch.checkpoints, branch.attempt.claim.saved
-    for locked in Pool(mirror).abandoned(checkpoints.work):
+    for locked in _pool(branch).abandoned(checkpoints.work):
         locked.rescue(reusable=False)
     recorded = saved.outcome.evidence.checkpoint if saved and saved.outcome else None
     if not (published := branch.published_head):

@@ -113,6 +113,7 @@ def _save_work(scope: Scope, settings: Settings, record: Record) -> None:
     marks = {OWNERSHIP_VARIABLE: record.ownership_token} if record.ownership_token else {}
     mirror = Mirror(scope, Home(settings.home).repos, settings.repo(record.repo).url, marks)
     evidence = record.outcome.evidence
-    for locked in Pool(mirror).abandoned(work_name(record.lease.job_id, record.submitted_at)):
+    pool = Pool(mirror, own_network=settings.isolates_networks)
+    for locked in pool.abandoned(work_name(record.lease.job_id, record.submitted_at)):
         reusable = evidence.cleanup.verdict is CleanupVerdict.CONFIRMED
         evidence.checkpoint = locked.rescue(reusable=reusable) or evidence.checkpoint

@@ -53,7 +53,7 @@ def sandbox_if_untrusted(branch: Branch, work: str | None) -> None:
     if not (commit := untrusted_commit(branch, branch.base_head, branch.builds_on, pushed, work)):
         return
     cause = f"it runs on {commit[:12]}, a sandboxed worker's commit that is not merged"
-    if fault := sandbox_fault():
+    if fault := sandbox_fault(own_network=attempt.settings.isolates_networks):
         raise AttemptError(ErrorKind.SANDBOX_FAILED, f"The job needs a sandbox: {cause}. {fault}")
     attempt.log.note(f"this job is sandboxed: {cause}")
     attempt.journal.saw(sandboxed=True)

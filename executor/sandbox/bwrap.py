@@ -105,12 +105,12 @@ class Sandbox:
         return around is None or around in self.shared
 
 
-def sandbox_fault() -> str | None:
+def sandbox_fault(*, own_network: bool) -> str | None:
     """Starts a trial sandbox. If that fails, returns the cause and what to do about it."""
     wait = "Sandboxed jobs wait"
     if not shutil.which(BWRAP):
         return f"{wait}: bubblewrap is not on PATH. Install the package bubblewrap. {ALTERNATIVE}"
-    argv = [*Sandbox().argv(Path("/")), "--as-pid-1", "/bin/sh", "-c", ":"]
+    argv = [*Sandbox(own_network=own_network).argv(Path("/")), "--as-pid-1", "/bin/sh", "-c", ":"]
     try:
         trial = subprocess.run(argv, env={}, capture_output=True, timeout=TRIAL_TIMEOUT)
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -34,6 +34,14 @@ class Overlay:
     wrapper: Sequence[str] = ()  # The command that makes `source`, and then runs its arguments.
 
 
+def can_overlay(home: Path) -> bool:
+    """Says whether an overlay can be mounted in a folder."""
+    with tempfile.TemporaryDirectory(dir=home) as folder:
+        cache = PackageCache(Path(folder), Path(folder))
+        cache.overlay()  # Makes the folders.
+        return cache._can_overlay
+
+
 class PackageCache:
     """Holds one attempt's view of a repository's package cache."""
 

@@ -102,7 +102,7 @@ def secrets_for(role: Role, code: Code, repo: RepoSettings) -> dict[str, Secret]
 
 def network_for(role: Role, code: Code, settings: Settings, repo: RepoSettings) -> Network:
     """Decides a program's network. Setup on the base is the repository's own, and goes further."""
-    use = repo.network or settings.network
+    use = settings.network_of(repo)
     if use is NetworkUse.REGISTRIES and role is Role.SETUP and code is Code.BASE:
         use = NetworkUse.PUBLIC
     hosts = [*settings.allow_hosts, *repo.allow_hosts]

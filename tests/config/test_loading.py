@@ -53,6 +53,7 @@ def test_the_first_file_found_is_the_only_one_read(tmp_path, monkeypatch):
 def test_variables_hold_lists_and_unknown_or_empty_ones_are_ignored(monkeypatch):
     variables = {
         "PASS_ENV": "A, B,",
+        "FORWARD_PORTS": "6379, 9200",
         "MAX_LOG_SIZE": "1KiB",
         "JOB_ID": "7",
         "FILE": "x",
@@ -62,6 +63,7 @@ def test_variables_hold_lists_and_unknown_or_empty_ones_are_ignored(monkeypatch)
         monkeypatch.setenv(f"EXECUTOR_{name}", value)
     settings = load_settings()
     assert (settings.pass_env, settings.max_log_size, settings.lease) == (["A", "B"], 1024, 300)
+    assert settings.forward_ports == [6379, 9200]
 
 
 def test_paths_are_relative_to_the_settings_file(tmp_path):

@@ -113,3 +113,31 @@ def test_a_check_that_is_refused_on_the_base_too_is_not_blamed_on_the_base(world
     assert job["error_kind"] == "check_failed"
     assert 'allow_hosts = ["cdn.test"]' in job["error_message"]
     assert job["attempts"][0]["evidence"]["verification"]["checks"][0]["passed_on_base"] is None
+
+
+@pytest.mark.parametrize("url", ["http://localhost:8081", "http://inner.test:8081"])
+def test_a_refusal_that_the_gateway_cannot_see_is_explained_too(world, remote, url):
+    table = repo_table("r", remote, checks=[f"curl -fsS --noproxy '*' {url}/hello"])
+    world.host.configure(table + agent_table("a", argv=["touch", "new"]))
+
+    job = world.finish(repo="r", agent="a", prompt="go")
+
+    assert "forward_ports" in job["error_message"]
+    assert "allow_hosts" in job["error_message"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "said", "explained"),
+    [
+        ({"sandbox": "all"}, "connect ECONNREFUSED", True),
+        ({"sandbox": "all"}, "2 tests failed", False),
+        ({"sandbox": "all", "network": "host"}, "Connection refused", False),
+        ({"sandbox": "agents"}, "Connection refused", False),
+    ],
+)
+def test_only_a_failed_connection_in_its_own_network_is_put_down_to_that(
+    sandboxed, settings, said, explained
+):
+    sandboxed.configure(**settings)
+    job = sandboxed.finish(f"echo {said}; false")
+    assert ("forward_ports" in job["error_message"]) is explained

@@ -52,7 +52,9 @@ def test_what_a_worker_writes_reaches_neither_its_checks_nor_a_later_job(host, s
 def test_the_cache_is_empty_where_no_overlay_can_be_mounted(host, shop):
     (tools := host.folder / "bin").mkdir()
     (tools / "mount").symlink_to(require("false"))
+    assert "overlay" not in host.run("executor", "doctor").stdout
     host.env["PATH"] = f"{tools}:{host.env['PATH']}"
+    assert "No overlay can be mounted" in host.run("executor", "doctor").stdout
     for _ in range(2):
         job = shop(f"{put('worker')}; touch edit", type="implement")
         assert (seen(host, job, "setup"), seen(host, job, "check")) == ([[], []], [["base"]])

@@ -63,6 +63,18 @@ def test_agents_wait_for_namespaces_to_be_allowed(host, remote, sysctl):
     assert_only_agents_wait(host, remote, f"user.{sysctl}", mend=allow)
 
 
+def test_jobs_on_the_hosts_network_need_no_network_namespace(host, remote):
+    require("bwrap")
+    host.configure(AGENT, network="host")
+    job_id = host.submit(repo=remote.url, agent="mine", prompt="go", max_attempts=1)
+    script = 'echo 0 > /proc/sys/user/max_net_namespaces && exec "$0" run --once'
+    argv = [require("unshare"), "--map-root-user", "sh", "-c", script, BIN / "executor"]
+    subprocess.run(argv, env=host.env, timeout=60)
+    job = host.show(job_id)
+    assert job["state"] == "succeeded"
+    assert job["attempts"][0]["evidence"]["sandboxed"]
+
+
 def test_nothing_runs_where_everything_needs_the_missing_sandbox(host, install_bubblewrap):
     host.configure(sandbox="all")
     job_id = host.submit("true")

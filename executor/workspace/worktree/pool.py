@@ -94,8 +94,10 @@ class LockedWorktree:
 
 
 class Pool:
-    def __init__(self, mirror: Mirror) -> None:
+    def __init__(self, mirror: Mirror, *, own_network: bool = True) -> None:
+        """`own_network` says whether git's sandboxes are cut off from the host's network."""
         self._mirror = mirror
+        self._own_network = own_network
         self._folder = mirror.root / "worktrees"
         self._folder.mkdir(exist_ok=True)
 
@@ -111,7 +113,8 @@ class Pool:
         def sandbox(git_dir: Path) -> Sandbox:
             # Work that version 0.1.0 left unsaved has no loan, and builds on the mirror's objects.
             own = [loan.folder] if loan.folder.exists() else [mirror.path, mirror.modules]
-            return plan_git(root / "tree", git_dir, [mirror.published, *own])
+            planned = plan_git(root / "tree", git_dir, [mirror.published, *own])
+            return replace(planned, own_network=self._own_network)
 
         return Worktree(root, mirror, sandbox if root.name.startswith(SANDBOXED) else None, loan)
 
