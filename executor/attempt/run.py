@@ -8,6 +8,7 @@ from functools import partial
 from executor.attempt.attempt import Attempt
 from executor.attempt.programs import keep_artifacts, sweep_own_helpers
 from executor.config.network import NetworkUse
+from executor.config.settings import SandboxUse
 from executor.model.ending import Ending
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Verdict, Verification
@@ -76,6 +77,8 @@ def _admit(attempt: Attempt) -> None:
     learn_host_secrets(attempt.secrets, settings, job.repo)
     if not (job.traits.runs_checks or job.traits.forge_only):
         attempt.journal.saw(verification=Verification(verdict=Verdict.NOT_DECLARED))
+    if attempt.sandboxed and settings.sandbox is SandboxUse.AGENTS and not job.is_untrusted:
+        attempt.log.note("this job is sandboxed: its token is not in the host's trusted_submitters")
     attempt.journal.save()
     attempt.scratch.create()
     if attempt.cgroup:

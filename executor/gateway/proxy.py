@@ -16,7 +16,7 @@ from executor.config.network import explain_refusals
 from executor.gateway.http import IDLE_TIMEOUT, Peer, end_to_end
 from executor.gateway.relay import relay
 from executor.gateway.rules import Target
-from executor.gateway.upstream import Forbidden, Route
+from executor.gateway.upstream import Forbidden, ProxyRefusal, Route
 from executor.process.clock import now
 
 HEAD_TIMEOUT = 60.0
@@ -46,6 +46,10 @@ def serve_proxy(
         _refuse(client, 403, explain_refusals([str(error.target)]))
     except (h11.ProtocolError, ValueError):
         _refuse(client, 400, "The sandbox's proxy cannot pass on this request.")
+    except ProxyRefusal as error:
+        # Tools show only the status of a failed tunnel, and these two name the cause.
+        status = error.status if error.status in (403, 407) else 502
+        _refuse(client, status, f"The sandbox got no tunnel: {error}")
     except OSError as error:
         _refuse(client, 502, f"The sandbox's proxy got no answer: {error}")
     return None

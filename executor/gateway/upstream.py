@@ -34,6 +34,14 @@ class Forbidden(OSError):
         self.target = target
 
 
+class ProxyRefusal(ConnectionError):
+    """Says that the company's proxy did not open a tunnel."""
+
+    def __init__(self, at: Target, status: int) -> None:
+        super().__init__(f"the host's proxy at {at} answered {status}")
+        self.status = status
+
+
 @dataclass(frozen=True)
 class CompanyProxy:
     """Describes the proxy through which the host reaches the outside."""
@@ -165,7 +173,7 @@ def _tunnel(sock: socket.socket, target: Target, proxy: CompanyProxy) -> None:
     except h11.ProtocolError:
         raise ConnectionError(f"the host's proxy at {proxy.at} does not speak HTTP") from None
     if status // 100 != 2:
-        raise ConnectionError(f"the host's proxy at {proxy.at} answered {status}")
+        raise ProxyRefusal(proxy.at, status)
 
 
 def _secure(sock: socket.socket, host: str) -> socket.socket:

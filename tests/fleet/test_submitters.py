@@ -30,7 +30,8 @@ def test_only_a_trusted_tokens_command_reaches_the_hosts_keys(fleet):
     desk, guest = fleet.desk(), fleet.machine("guest", "submit")
     host = fleet.machine("one", trusted_submitters=["desk"])
     assert not was_sandboxed(desk, host, desk.submit(probe(host)))
-    assert was_sandboxed(desk, host, guest.submit(probe(host)))
+    assert was_sandboxed(desk, host, job_id := guest.submit(probe(host)))
+    assert "trusted_submitters" in host.log(job_id)
 
 
 def test_a_client_cannot_name_the_submitter(fleet):

@@ -70,3 +70,20 @@ def test_the_proxy_gets_its_password_and_the_job_does_not(sandboxed, network, sc
         ("/tunnelled", None),
         ("http://a.test/error", LOGIN),
     ]
+
+
+class RefusingProxy(Proxy):
+    def do_CONNECT(self):
+        self.send_error(int(self.path.rpartition(":")[2]))
+
+
+def test_a_program_is_told_that_the_proxy_refused_the_host_or_the_login(sandboxed):
+    with ThreadingHTTPServer(("127.0.0.1", 0), RefusingProxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.05], daemon=True).start()
+        sandboxed.env["HTTPS_PROXY"] = f"http://127.0.0.1:{proxy.server_port}"
+        sandboxed.configure(sandbox="all", allow_hosts=["a.test:403", "a.test:407"])
+        ask = "curl -s -w 'got %{http_connect}\\n' https://a.test"
+        job = sandboxed.finish(f"{ask}:403 || {ask}:407")
+        proxy.shutdown()
+
+    assert "got 403\ngot 407" in sandboxed.log(job["id"])
