@@ -14,8 +14,9 @@ from tests.support.programs import require
 KEY, OTHER = "made-up-key-5c1e9a", "unrelated-7d20b4"
 URL, PLAIN = f"https://me:{KEY}@mirror.example/x", "https://mirror.example/x"
 MAVEN = f"""<settings xmlns="http://maven.apache.org/SETTINGS/1.0.0">
-<localRepository>/{OTHER}</localRepository><mirrors><mirror><url>{URL}</url></mirror></mirrors>
-<servers><server><password>${{env.KEY}}</password></server></servers>
+<localRepository>/{OTHER}</localRepository>
+<mirrors><mirror><id>a</id><mirrorOf>*</mirrorOf><url>{URL}</url></mirror></mirrors>
+<servers><server><id>a</id><password>${{env.KEY}}</password></server></servers>
 <profiles><profile><properties><gpg>{OTHER}</gpg></properties></profile></profiles></settings>"""
 YARN = f"""npmRegistryServer: "{URL}"\nglobalFolder: /{OTHER}\nnpmAuthToken: >\n  {KEY}
 npmScopes:\n  a:\n    npmAuthToken: "${{KEY}}"\n  b: {{npmAuthIdent: "{KEY}"}}\n"""
