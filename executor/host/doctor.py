@@ -24,8 +24,8 @@ from executor.process.scope import Scope
 from executor.process.sweep import sweep
 from executor.queue import open_queue
 from executor.queue.protocol import QueueError
-from executor.secrets.files import read_secret
 from executor.sandbox.overlay import can_overlay
+from executor.secrets.files import read_secret
 from executor.secrets.known import read_secrets
 from executor.secrets.redactor import Redactor
 from executor.workspace.git import git_credentials

@@ -202,7 +202,7 @@ class ErrorKind(OpenEnum):
         "The base's `.executor.toml` cannot be read.")
     SETUP_FAILED = (
         "setup_failed", Fault.REPOSITORY, Next.RETRY,
-        "A setup command failed.")
+        "A setup command failed, or a service died or was never ready.")
     DIRTY_WORKTREE = (
         "dirty_worktree", Fault.REPOSITORY, Next.END,
         "The worktree was not clean before launch, as when setup changes tracked files.")
@@ -280,7 +280,7 @@ class ErrorKind(OpenEnum):
         "The file of one of the repository's secrets cannot be read.")
     BUSY = (
         "busy", Fault.HOST, Next.HAND_BACK,
-        "Another attempt held the branch or the mirror for too long.")
+        "Another attempt held the branch or the mirror, or a server answered in a service's place.")
     HOST_FAULT = (
         "host_fault", Fault.HOST, Next.HAND_BACK,
         "The host failed: a full disk, a failing git, no memory to fork.")

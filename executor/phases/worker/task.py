@@ -61,6 +61,7 @@ def describe_task(branch: Branch, material: Mapping[str, object]) -> str:
         "base": branch.base,
         "base_head": branch.base_head,
         "checks": branch.checks,
+        "services": [service.name for service in branch.policy.services],
         "failed_checks": [check.name for check in earlier if check.failed],
         "protected": [POLICY_FILE, *branch.policy.protected],
         "time_budget": max(1, round(branch.worker_deadline - now())),
