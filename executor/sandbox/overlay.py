@@ -38,7 +38,7 @@ def can_overlay(home: Path) -> bool:
     """Says whether an overlay can be mounted in a folder."""
     with tempfile.TemporaryDirectory(dir=home) as folder:
         cache = PackageCache(Path(folder), Path(folder))
-        cache.overlay()  # Makes the folders.
+        cache.overlay({})  # Makes the folders.
         return cache._can_overlay
 
 
