@@ -35,7 +35,7 @@ def _rules(attempt: Attempt, place: Place, network: Network, urls: list[str]) ->
     named = [*map(HostPattern.parse, network.allow_hosts), *_patterns(urls)]
     listed: list[HostPattern] = []
     if network.use is not NetworkUse.NONE:
-        named += _patterns(_users_mirrors())
+        named += _patterns([*_users_mirrors(), *mirrors_in_variables(attempt.repo.env)])
         listed += REGISTRIES
         # Whoever holds a token to submit must not open the host's own ports by naming them.
         jobs_own = named if attempt.settings.trusts(attempt.claim.submitters) else listed

@@ -11,15 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
+from executor.process.environment import MIRRORS
+
 _URL = re.compile(r"https?://[^\s,|\"'<>]+", re.IGNORECASE)
-_VARIABLE = re.compile(
-    r"""(PIP|UV)_(\w*INDEX(_URL)?|FIND_LINKS|\w+_MIRROR) | PIPENV_PYPI_MIRROR | PDM_PYPI_URL
-    | CONDA_CHANNEL_ALIAS | (NPM|PNPM|BUN)_CONFIG_(\S*REGISTRY|DISTURL|\w*MIRROR)
-    | YARN_(NPM_)?REGISTRY(_SERVER)? | COREPACK_NPM_REGISTRY | PLAYWRIGHT_\w*DOWNLOAD_HOST
-    | CARGO_REGISTRIES_\w+_INDEX | RUSTUP_(DIST_SERVER|UPDATE_ROOT) | GOPROXY | GOSUMDB
-    | MVNW_REPOURL | BUNDLE_MIRROR__\w+ | HEX_MIRROR | PUB_HOSTED_URL""",
-    re.IGNORECASE | re.VERBOSE,
-)
+_VARIABLE = re.compile(MIRRORS, re.IGNORECASE | re.VERBOSE)
 # A setting of pip, npm, Yarn or go, with any indented lines that continue it.
 _SETTING = re.compile(
     r"""^[ \t]*"?(?:(?:extra[-_])?index[-_]url | find[-_]links | (?:@[\w.-]+:)?registry | disturl

@@ -119,9 +119,12 @@ def secrets_for(role: Role, code: Code, repo: RepoSettings) -> dict[str, Secret]
     }
 
 
-def may_have_logins(role: Role, code: Code) -> bool:
-    """Says whether a program gets the user's logins to registries, as it would a setup's secret."""
-    return role is Role.SETUP and code is Code.BASE
+def may_have_logins(role: Role, code: Code, repo: RepoSettings, settings: Settings) -> bool:
+    """Says whether a program gets the user's logins to registries, as it would a setup's secret.
+
+    A repository that the settings do not name can have no secret, and may be anyone's.
+    """
+    return role is Role.SETUP and code is Code.BASE and repo in settings.repos.values()
 
 
 def network_for(role: Role, code: Code, settings: Settings, repo: RepoSettings) -> Network:
@@ -144,7 +147,8 @@ def plan_program(
 ) -> Plan:
     """Plans one of a job's programs, and makes its folders. With no `needs` it has no sandbox."""
     secrets = secrets_for(role, code, repo)
-    given = _variables_for(role, code, repo)
+    with_logins = may_have_logins(role, code, repo, settings)
+    given = _variables_for(role, repo, with_logins)
     if needs is None:
         return Plan(secrets=secrets, variables=environment.passed(HOST_VARIABLES) | given)
     # The supervisor has loaded this, but only if a job could need it.
@@ -153,7 +157,6 @@ def plan_program(
     tmp, var_tmp = (Path(tempfile.mkdtemp(prefix="tmp-", dir=scratch)) for _ in range(2))
     needs.home.mkdir(parents=True, exist_ok=True)
     os.utime(needs.home)
-    with_logins = may_have_logins(role, code)
     registries = read_registry_settings(os.environ, with_logins=with_logins)
     copies = scratch / SETTINGS_COPIES / ("with-logins" if with_logins else needs.home.name)
     registries.install(copies, needs.home)
@@ -189,12 +192,12 @@ def plan_program(
     )
 
 
-def _variables_for(role: Role, code: Code, repo: RepoSettings) -> dict[str, str]:
+def _variables_for(role: Role, repo: RepoSettings, with_logins: bool) -> dict[str, str]:
     """Returns the variables that a program gets with a sandbox or without."""
     variables = environment.passed(["COREPACK_INTEGRITY_KEYS"])  # A mirror may lack signatures.
     if role in (Role.SETUP, Role.CHECK):
         variables["CI"] = "true"  # Without it, many test runners watch for changes for ever.
-    if may_have_logins(role, code):
+    if with_logins:
         variables |= environment.registry_logins()
     return variables | repo.env
 

@@ -227,6 +227,7 @@ def test_a_broken_required_mcp_server_is_a_mismatch(codex):
 
 
 def test_a_posture_bounds_what_the_agent_changes_and_reaches(codex, host, model):
+    host.config.write_text(f"forward_ports = [{model.server_port}]\n{host.config.read_text()}")
     call = f"echo > /dev/tcp/127.0.0.1/{model.server_port} && touch online"
     steps = Shell(f"cat README; touch by-shell; {call}"), patch("by-patch")
     full, edit, read_only = (

@@ -40,6 +40,7 @@ def test_an_operator_filters_follows_cancels_retries_and_drains(page, server, ho
     script = f"""printf '\\033[31mfirst\\033[0m javascript:alert(1) https://example.invalid/a.\\n'
         until test -e '{go_on}'; do sleep 0.05; done; echo second "$HTML"
         if test -e '{go_on}.again'; then echo "$HTML" > page.html; else sleep 600; fi"""
+    host.configure(trusted_submitters=["operator"])  # Its note has a say in what the job runs.
     other = host.submit(type="smoke")
     job = host.submit(script, repo=remote.url, prompt=f"Mend {HTML}", env={"HTML": HTML})
     host.start()
@@ -48,7 +49,7 @@ def test_an_operator_filters_follows_cancels_retries_and_drains(page, server, ho
     page.goto("/")
     sign_in(page, "made-up")
     expect(page.get_by_role("alert")).to_contain_text("unknown or revoked")
-    sign_in(page, server.token("submit"))
+    sign_in(page, server.token("submit", "operator"))
     rows = page.locator("tbody tr")
     expect(rows).to_have_count(2)
     assert page.evaluate("document.cookie") == ""

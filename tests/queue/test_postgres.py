@@ -23,6 +23,7 @@ from executor.model.job import JobState
 from executor.queue.db.migrate import MIGRATIONS, migrate
 from executor.queue.db.postgres import POOL_SIZE
 from executor.queue.protocol import QueueError
+from executor.queue.store import gates
 from executor.queue.store.move import move
 from executor.queue.store.opening import open_postgres, open_store
 from tests.queue.cast import FakeHost, failure, job, on_branch, success, work_until_empty
@@ -52,7 +53,11 @@ def test_servers_that_start_together_migrate_once(postgres, tmp_path):
     assert together(*[start] * 6) == [[1]] * 6
 
 
-def test_racing_hosts_and_operators_keep_lanes_and_after_and_strand_no_job(queue, postgres):
+def test_racing_hosts_and_operators_keep_lanes_and_after_and_strand_no_job(
+    queue, postgres, monkeypatch
+):
+    # A job that was cancelled after its push would be kept for a host that has since left.
+    monkeypatch.setattr(gates, "FIRST_CALL", 0.0)
     job_ids, submitted, log_start = [], threading.Event(), postgres.log.stat().st_size
     busy = {}
 
@@ -94,7 +99,8 @@ def test_racing_hosts_and_operators_keep_lanes_and_after_and_strand_no_job(queue
     together(submit, steer, work, work, work)
     revive()
     work_until_empty(queue, "last")
-    assert queue.counts()[JobState.SUCCEEDED] == 120
+    left = [(r.id, r.state, r.waiting_for, r.job.after, r.job.branch) for r in queue.jobs()]
+    assert (len(left), [row for row in left if row[1] is not JobState.SUCCEEDED]) == (120, [])
     assert b"deadlock" not in postgres.log.read_bytes()[log_start:]
 
 

@@ -91,7 +91,8 @@ def test_the_migration_binds_the_verdicts_that_the_release_stored(backend, tmp_p
             )
             tx.change("ALTER TABLE jobs DROP COLUMN objects")
             tx.change("ALTER TABLE jobs DROP COLUMN flagged")
-            tx.change("DELETE FROM migrations WHERE number = 4")
+            tx.change("ALTER TABLE specs DROP COLUMN submitters")
+            tx.change("DELETE FROM migrations WHERE number >= 4")
 
     with closing(open_store(settings)) as queue:
         [late] = queue.submit([job(after=[rejected])])

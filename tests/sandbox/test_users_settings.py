@@ -167,3 +167,12 @@ def test_doctor_tries_the_database_and_the_programs_that_the_settings_name(host,
     write(host.folder, {"broken/psycopg.py": "raise ImportError('absent')"})
     host.env["PYTHONPATH"] = str(host.folder / "broken")
     assert "psycopg cannot be imported" in faults()["database shop"]
+
+
+def test_a_repository_that_the_settings_do_not_name_gets_no_login(host, shop, make_remote):
+    write(host.user_home, {".npmrc": f"//registry.test/:_authToken={KEY}\n"})
+    host.env["YARN_NPM_AUTH_TOKEN"] = KEY
+    setup = f'! (env; cat ~/.npmrc) | grep -q "{KEY[:4]}.{KEY[5:]}"'
+    strangers = make_remote({".executor.toml": f"setup = ['{setup}']"})
+
+    assert host.finish("true", repo=strangers.url)["state"] == "succeeded"
