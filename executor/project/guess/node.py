@@ -99,15 +99,14 @@ def _manager(project: Project, habits: Habits) -> Manager:
     is_berry = name == "yarn" and (not version.startswith("1.") if version else is_modern)
     # Yarn 1 refuses a project that pins a later one, unless the project holds that release.
     needs_fetching = is_berry and "yarnPath" not in project.text(".yarnrc.yml")
-    if needs_fetching and version and project.which("corepack"):
-        return Manager(name, "corepack yarn", is_berry)
     if name == "npm" or (project.which(name) and not needs_fetching):
         return Manager(name, name, is_berry)
     if name == "pnpm" and not version:
         lock = re.search(r"lockfileVersion: '?(\d+)", project.text("pnpm-lock.yaml"))
         version = {"5": "7", "6": "8"}.get(lock[1] if lock else "", "10")
     package = "@yarnpkg/cli-dist" if needs_fetching else name
-    version = version if needs_fetching or name != "yarn" else "1"
+    if name == "yarn":
+        version = (version or "4") if needs_fetching else "1"
     return Manager(name, f"npx --yes --package={package}@{version or 'latest'} {name}", is_berry)
 
 
