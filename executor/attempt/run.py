@@ -7,6 +7,8 @@ from functools import partial
 
 from executor.attempt.attempt import Attempt
 from executor.attempt.programs import keep_artifacts, sweep_own_helpers
+from executor.config.network import NetworkUse
+from executor.config.settings import SandboxUse
 from executor.model.ending import Ending
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Verdict, Verification
@@ -40,6 +42,8 @@ def _closing_steps(attempt: Attempt) -> Iterator[Callable[[], object]]:
     yield partial(sweep_own_helpers, attempt)
     yield partial(attempt.journal.account, attempt.cgroup)
     yield attempt.journal.explain_refusals
+    if attempt.sandboxed and attempt.settings.network_of(attempt.repo) is not NetworkUse.HOST:
+        yield attempt.journal.explain_failed_connection
     yield from (each.checkpoint for each in resources)
     yield from (partial(each.share, outcome) for each in resources)
     yield from (partial(each.attach_patch, outcome) for each in resources)
@@ -73,6 +77,8 @@ def _admit(attempt: Attempt) -> None:
     learn_host_secrets(attempt.secrets, settings, job.repo)
     if not (job.traits.runs_checks or job.traits.forge_only):
         attempt.journal.saw(verification=Verification(verdict=Verdict.NOT_DECLARED))
+    if attempt.sandboxed and settings.sandbox is SandboxUse.AGENTS and not job.is_untrusted:
+        attempt.log.note("this job is sandboxed: its token is not in the host's trusted_submitters")
     attempt.journal.save()
     attempt.scratch.create()
     if attempt.cgroup:

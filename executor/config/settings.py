@@ -200,6 +200,7 @@ class RepoSettings:
     follow_interval: Duration = 10.0
     follow_patience: Duration = 3 * DAY
     env: dict[VariableName, Argument] = field(default_factory=dict)
+    read_repos: list[Line] = field(default_factory=list)  # Names in the settings.
     mounts: list[Line] = field(default_factory=list)
     writable_mounts: list[Line] = field(default_factory=list)
     network: NetworkUse | None = None  # By default the host's. The two lists add to the host's.
@@ -279,6 +280,11 @@ class Settings:
         for name in self.agents:
             if name != name.lower() and name.lower() in built_in_agents():
                 raise ValueError(f"agents.{name}: did you mean '{name.lower()}'?")
+        for name, other in ((n, o) for n, repo in self.repos.items() for o in repo.read_repos):
+            if other not in self.repos:
+                raise ValueError(f"repos.{name}.read_repos: there is no [repos.{other}]")
+            if {"", ".", ".."}.intersection(other.split("/")):
+                raise ValueError(f"repos.{name}.read_repos: {shown(other)} cannot name a folder")
 
     @property
     def all_agents(self) -> dict[str, AgentSettings]:
@@ -316,6 +322,15 @@ class Settings:
             ]
             named += (secret.file for secret in repo.secrets.values())
         return [Path(name) for name in named if name and os.path.isabs(name)]
+
+    def network_of(self, repo: RepoSettings) -> NetworkUse:
+        """Returns what a repository's sandboxed jobs reach."""
+        return repo.network or self.network
+
+    @property
+    def isolates_networks(self) -> bool:
+        """Says whether any job gets a network of its own. If none does, no sandbox needs one."""
+        return {self.network, *map(self.network_of, self.repos.values())} != {NetworkUse.HOST}
 
     def trusts(self, submitters: Sequence[str]) -> bool:
         """Says whether a job was queued on this host, or by none but trusted tokens."""

@@ -12,7 +12,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,6 +32,14 @@ class Overlay:
     source: Path  # What is mounted,
     target: Path  # and where the program finds it.
     wrapper: Sequence[str] = ()  # The command that makes `source`, and then runs its arguments.
+
+
+def can_overlay(home: Path) -> bool:
+    """Says whether an overlay can be mounted in a folder."""
+    with tempfile.TemporaryDirectory(dir=home) as folder:
+        cache = PackageCache(Path(folder), Path(folder))
+        cache.overlay({})  # Makes the folders.
+        return cache._can_overlay
 
 
 class PackageCache:
@@ -67,10 +75,17 @@ class PackageCache:
         if self._upper.exists():
             self._private.insert(0, self._upper.rename(self._folder / str(len(self._private))))
 
-    def overlay(self) -> Overlay:
-        """Makes the folders for the next program's overlay."""
+    def overlay(self, links: Mapping[str, str]) -> Overlay:
+        """Makes the folders for the next program's overlay, with these links to the host in it."""
         self._upper.mkdir(parents=True, exist_ok=True)
         layers = [*self._private, *self._generations.paths(self._generation)]
+        if links:
+            # In a layer of their own, so that no generation has a link that outlives its target.
+            holder = self._folder / "links" if self._can_overlay else self._upper
+            holder.mkdir(exist_ok=True)
+            for name, target in links.items():
+                files.link_below(holder, name, target)
+            layers.append(holder)
         if not layers or not self._can_overlay:
             return Overlay(self._upper, self._target)
         return self._overlay(layers, self._upper)
