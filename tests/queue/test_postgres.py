@@ -57,7 +57,7 @@ def test_racing_hosts_and_operators_keep_lanes_and_after_and_strand_no_job(
     queue, postgres, monkeypatch
 ):
     # A job that was cancelled after its push would be kept for a host that has since left.
-    monkeypatch.setattr(gates, "FIRST_CALL", 0.0)
+    monkeypatch.setattr(gates, "RESERVED_FOR", 0.0)
     job_ids, submitted, log_start = [], threading.Event(), postgres.log.stat().st_size
     busy = {}
 
