@@ -61,7 +61,7 @@ def explain_withheld(
             [] if role is Role.SETUP else sorted(repo.secrets.keys() - given)
         ),
         "the logins in {}, which only setup on a trusted base gets": (
-            [] if may_have_logins(role, code) else list(logins)
+            [] if may_have_logins(role, code, attempt.repo, attempt.settings) else list(logins)
         ),
         "{}, which `forward_ports` or `[[services]]` can stand in for": (
             ["the host's own servers"]

@@ -351,3 +351,18 @@ def test_what_make_compiles_beside_the_sources_is_kept_out_of_commits(guess):
 def test_a_broken_manifest_is_named(guess):
     with pytest.raises(InputError, match=r"package\.json: is not valid JSON"):
         guess({"package.json": "{"})
+
+
+@pytest.mark.parametrize("in_ci", [True, False])
+def test_a_make_file_that_tests_as_it_builds_is_the_check_if_ci_runs_it(guess, in_ci):
+    files = {"Makefile": "all: trial\ntrial: a.c\n\tcc -o $@ a.c\n\t./$@\n", "a.c": ""}
+    policy = guess(files | ({".travis.yml": "script: make\n"} if in_ci else {}))
+    assert runs(policy) == (['make -j"$(nproc)" all'] if in_ci else [])
+
+
+def test_a_switch_that_turns_on_more_local_tests_is_taken_from_tox(guess):
+    variables = "setenv =\n  SLOW_TESTS = 1\n  NETWORK_TESTS = 1\n  TEST_TOKEN = abc\n"
+    [run] = runs(guess(PACKAGE | {"tox.ini": f"[testenv]\n{variables}commands = pytest\n"}))
+    assert [name for name in ("SLOW_TESTS=1", "NETWORK", "TOKEN") if name in run] == [
+        "SLOW_TESTS=1"
+    ]

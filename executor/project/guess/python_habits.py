@@ -18,6 +18,10 @@ PYTEST = ["-m", "pytest"]
 SELECTING = ("-m", "-k", "--ignore", "--ignore-glob", "--deselect", "--ds", "--import-mode", "-c")
 # Other variables may hold a secret, or name a service that only CI has.
 VARIABLES = ("DJANGO_SETTINGS_MODULE", "PYTHONPATH")
+# A switch that turns more tests on is taken too, unless those need something outside.
+TEST_SWITCH = re.compile(
+    r"(?i)(?!\w*(NET|ONLINE|INTEGRATION|LIVE|REMOTE|E2E|DB|DATABASE|SKIP|NO_))\w*TESTS?\w*=(1|true)"
+)
 NOT_FOR_TESTS = re.compile(r"(?m)^\S*(doc|lint|typ|mypy|bench)\S*: .*")
 TEST_SCRIPT = re.compile(r"(^|/)(run_?tests?|tests?)\.py$")
 INSTALLERS = (("pip", "install"), ("pip3", "install"), ("uv", "sync"), ("poetry", "install"))
@@ -50,7 +54,11 @@ def learn(project: Project, habits: Habits) -> Needs:
         # A job may run its suite folder by folder.
         others = (other for c, other in runs if c.job == test.job and other[:2] == PYTEST)
         runner += [w for other in others for w in _paths(project, other[2:]) if w not in runner]
-    given = {name: test.env[name] for name in VARIABLES if test.env.get(name)}
+    given = {
+        name: value
+        for name, value in test.env.items()
+        if value and (name in VARIABLES or TEST_SWITCH.fullmatch(f"{name}={value}"))
+    }
     needs = Needs(runner=runner, env={k: v for k, v in given.items() if not UNKNOWN.search(v)})
     for command in known:
         if command.job == test.job:

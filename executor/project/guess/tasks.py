@@ -31,7 +31,15 @@ def guess(project: Project, habits: Habits) -> Part:
     for path in sorted(filter(SCRIPT.fullmatch, project.tracked)):
         if os.access(project.root / path, os.X_OK) and not fault(project.text(path)):
             part.tests[path] = shlex.quote(f"./{path}")
-            break
+            return part
+    # A make file with no target for tests may run them as it builds, and then CI runs just `make`.
+    tasks = read_tasks(project).get("make", {})
+    runs_make = any(command.after("make") in ([], ["all"]) for command in habits.ci)
+    if runs_make and "all" in tasks and not fault(task_script(tasks, "all")):
+        part.tests["make all"] = f"make -j{CPUS} all"
+        part.programs.append("make")
+        part.keep += ["*.o", "*.a", *_linked(tasks)]
+        part.notes.append("The check is `make all`, as in CI. See that it runs tests.")
     return part
 
 
