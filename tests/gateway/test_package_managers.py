@@ -121,11 +121,8 @@ def test_a_tool_fetches_through_the_gateway(world, tool):
     host, (publish, script) = world.host, CASES[tool]
     folders = [TOOLS / name for name in FOLDERS if ("yarn4" in name) == (tool == "yarn 4")]
     host.env["PATH"] = os.pathsep.join([*map(str, folders), host.env["PATH"]])
-    if tool in ("cargo", "go", "mvn"):  # These take too long to install for every run.
-        if not shutil.which(tool, path=host.env["PATH"]):
-            pytest.skip(f"needs {tool}")
-        host.env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
-    elif not shutil.which(tool.split()[0], path=host.env["PATH"]):
+    host.env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
+    if not shutil.which(tool.split()[0], path=host.env["PATH"]):
         unavailable(tool)
     if publish is npm_registry:
         require("node")
