@@ -89,7 +89,7 @@ class Tree(Resource):
             cache=self.cache,
             services=branch.policy.services,
             may_mend_services=branch.job.traits.publishes
-            and self.worktree.commit != branch.base_head,
+            and not self.worktree.holds(branch.base_head),
         )
 
     def work(self, **material: object) -> None:

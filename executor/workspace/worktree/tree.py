@@ -102,6 +102,10 @@ class Worktree:
         """Returns the commit that was last checked out."""
         return self._marker.read_text()
 
+    def holds(self, commit: str) -> bool:
+        """Says whether this commit is checked out. One that was only locked may hold none."""
+        return self._marker.exists() and self.commit == commit
+
     @property
     def modules(self) -> dict[str, "Worktree"]:
         """Returns the submodules that were filled and are still there, by path."""
