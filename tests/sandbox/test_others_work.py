@@ -10,6 +10,8 @@ from tests.support.programs import require
 from tests.support.remote import git
 
 KEY = "made-up-key-4f9a1c7e5b"
+# Each is spelt out, since in a pack the byte before a marker may be a letter too.
+MARKERS = "(published|refused|library|large|inner|dropped|saved)-marker"
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +33,7 @@ def read_everything(host):
     dump = "cat-file --batch-all-objects --batch"
     job = host.finish(
         f"(git {dump}; find {home} -name HEAD -execdir git --git-dir=. {dump} ';';"
-        f"find {home} -type f -exec cat {{}} +) | grep -ao '[a-z]*-marker' | sort -u",
+        f"find {home} -type f -exec cat {{}} +) | grep -aoE '{MARKERS}' | sort -u",
         repo="shop",
     )
     assert job["state"] == "succeeded", host.log(job["id"])
