@@ -6,9 +6,10 @@ that must be closed to `hold`.
 """
 
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeVar
+
+from msgspec import Struct, field
 
 from executor.attempt.journal import Journal
 from executor.attempt.link import Link
@@ -54,8 +55,7 @@ class Resource:
 R = TypeVar("R", bound=Resource)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Attempt:
+class Attempt(Struct, frozen=True, kw_only=True, eq=False):
     """Holds what every phase of one attempt may use."""
 
     claim: Claim

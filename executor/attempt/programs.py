@@ -1,14 +1,18 @@
-"""This module runs one of a job's programs: its setup, its worker, a fix or a check."""
+"""This module runs one of a job's programs: its setup, its worker, a fix or a check.
+
+The code for sandboxes, gateways and services is imported where it is used. The supervisor has
+loaded it by then, but only if a job could need it.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import Struct, field
+
 from executor.agents.guard.launcher import ensure_launcher, runtime_paths
-from executor.attempt import services
 from executor.attempt.attempt import Attempt
 from executor.attempt.log import Tail
 from executor.model.errors import AttemptError, ErrorKind
@@ -17,11 +21,11 @@ from executor.process.child import Child, Command, Sink, describe_exit
 from executor.process.clock import NEVER, now
 from executor.process.sweep import sweep
 from executor.process.tree import ProcessId
-from executor.sandbox.child import ConfinedChild
 from executor.sandbox.plan import Code, Needs, Place, Plan, Role, plan_program
 from executor.secrets.known import read_secrets
 
 if TYPE_CHECKING:
+    from executor.attempt.services import Services
     from executor.gateway.handle import Gateway
     from executor.gateway.service import Service
 
@@ -29,8 +33,7 @@ OUTPUT_TAIL = 4000
 NO_INPUT = Path(os.devnull)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Program:
+class Program(Struct, frozen=True, kw_only=True):
     """Describes a program to run. The fields from `home` on matter only in a sandbox."""
 
     role: Role
@@ -49,8 +52,7 @@ class Program:
     on_refused: Callable[[str], object] = lambda target: None  # Told what it may not reach.
 
 
-@dataclass(frozen=True)
-class Ended:
+class Ended(Struct, frozen=True):
     """Says how a shell command ended."""
 
     exit_code: int | None
@@ -168,15 +170,17 @@ def _plan(attempt: Attempt, place: Place, program: Program) -> Plan:
 
 def _services(
     attempt: Attempt, place: Place, program: Program
-) -> AbstractContextManager[services.Services | None]:
-    wanted = place.services_for(program.role)
-    return closing(services.Services(attempt, wanted, place.cwd)) if wanted else nullcontext()
+) -> AbstractContextManager["Services | None"]:
+    if not (wanted := place.services_for(program.role)):
+        return nullcontext()
+    from executor.attempt.services import Services
+
+    return closing(Services(attempt, wanted, place.cwd))
 
 
 def _gateway(attempt: Attempt, place: Place, program: Program, plan: Plan) -> "Gateway | None":
     if not (plan.network or program.service):
         return None
-    # The supervisor has loaded this, but only if a job could need it.
     from executor.attempt.network import open_gateway
 
     return open_gateway(attempt, place, program, plan.network)
@@ -188,7 +192,7 @@ def _start(
     program: Program,
     plan: Plan,
     gateway: "Gateway | None",
-    beside: services.Services | None,
+    beside: "Services | None",
 ) -> Child:
     command = Command(
         argv=program.argv,
@@ -201,6 +205,8 @@ def _start(
         command = beside.wrap(command, withheld=program.env)
     outputs = program.stdout, program.stderr
     if plan.sandbox:
+        from executor.sandbox.child import ConfinedChild
+
         sandbox = plan.sandbox.with_files(gateway.files if gateway else {})
         return ConfinedChild(attempt.scope, command, sandbox, attempt.marks, *outputs, gateway)
     return Child(attempt.scope, command, *outputs)
@@ -209,7 +215,7 @@ def _start(
 def _needs(attempt: Attempt, place: Place, program: Program) -> Needs:
     scratch = attempt.scratch
     prompt = [] if program.role is Role.SETUP else [scratch.prompt]
-    kept = [services.folder(attempt)] if place.services_for(program.role) else []
+    kept = [scratch.services] if place.services_for(program.role) else []
     return Needs(
         home=program.home or scratch.home,
         programs=program.programs,

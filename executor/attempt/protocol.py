@@ -4,8 +4,9 @@ The supervisor sends an `Assignment`, and after that `Renewed` and `Order`. The 
 `Progress` and `ConfirmLease`, and at last `Finished`.
 """
 
-from dataclasses import dataclass
 from typing import Self
+
+from msgspec import Struct
 
 from executor.config.settings import Settings
 from executor.model.errors import ErrorKind
@@ -75,8 +76,7 @@ class Finished(Message):
 attempt_channel = channel_for(Assignment | Renewed | Order | Progress | ConfirmLease | Finished)
 
 
-@dataclass(frozen=True)
-class LeaseTerms:
+class LeaseTerms(Struct, frozen=True):
     """Says when to give up on a lease, so that the worker is dead before the job is given away.
 
     All are in seconds. `length`, `stop_after` and `kill_after` count from the last renewal.

@@ -7,11 +7,12 @@ queue has acknowledged its report.
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 import msgspec
+from msgspec import Struct, field
+from msgspec.structs import asdict
 
 from executor.config.home import Home
 from executor.model.encoding import encode
@@ -26,8 +27,7 @@ from executor.process.tree import ProcessId
 VERSION = 2
 
 
-@dataclass(kw_only=True)
-class Header:
+class Header(Struct, kw_only=True):
     """Holds the fields that every version of a record has, and must keep."""
 
     lease: Lease
@@ -36,8 +36,7 @@ class Header:
     boot_id: str
 
 
-@dataclass(kw_only=True)
-class Record(Header):
+class Record(Header, kw_only=True):
     """Holds all that a later supervisor needs to end the attempt and to deliver its report."""
 
     ownership_token: str | None = None  # None where nothing is known to have been started.
@@ -112,5 +111,5 @@ def _set_aside(path: Path, state: object) -> Record | None:
         evidence=Evidence(cleanup=Cleanup(CleanupVerdict.UNCONFIRMED)),
     )
     with suppress(msgspec.ValidationError):
-        return Record(**vars(msgspec.convert(state, Header)), outcome=outcome, finished=True)
+        return Record(**asdict(msgspec.convert(state, Header)), outcome=outcome, finished=True)
     return None

@@ -33,6 +33,11 @@ class Scratch:
         self._kept = home.artifacts / str(lease)
         self._room, self._count = MAX_ARTIFACT_BYTES, 0  # The limits are for the whole attempt.
 
+    @property
+    def services(self) -> Path:
+        """Returns the folder in which services keep what must last from setup to later programs."""
+        return self.root / "services"
+
     def create(self) -> None:
         """Makes the folder afresh, in place of any that was left there."""
         files.remove(self.root)

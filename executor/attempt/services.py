@@ -14,8 +14,10 @@ import struct
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from executor.attempt.attempt import Attempt
 from executor.attempt.log import Tail
@@ -39,11 +41,6 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.5
 NEIGHBOUR_PATIENCE, NEIGHBOUR_PROBE = 30.0, 10
 LATE_NEWS = 0.1  # A program can fail for a service's death before the keeper has told of it.
 CREDENTIALS = struct.Struct("3i")
-
-
-def folder(attempt: Attempt) -> Path:
-    """Returns the folder in which services keep what must last from setup to later programs."""
-    return attempt.scratch.root / "services"
 
 
 @dataclass
@@ -78,14 +75,14 @@ class Services(Watcher):
         self._processes = 0
         self._files_at_start = _files_in(cwd)
         self._files_at_end: set[str] | None = None
-        folder(attempt).mkdir(exist_ok=True)
+        attempt.scratch.services.mkdir(exist_ok=True)
         self._scope.watchers.append(self)
 
     def wrap(self, command: Command, withheld: Iterable[str]) -> Command:
         """Returns the command that starts the keeper. No service gets the `withheld` variables."""
         self._program, link = command.argv[0], self._theirs.fileno()
         argv = [*KEEPER, str(link), " ".join(withheld), *command.argv]
-        env = {**command.env, FOLDER_VARIABLE: str(folder(self._attempt))}
+        env = {**command.env, FOLDER_VARIABLE: str(self._attempt.scratch.services)}
         return replace(command, argv=argv, env=env, pass_fds=[link])
 
     def start(self, child: Child, until: float, *, shares_ports: bool, optional: bool) -> None:
@@ -125,7 +122,8 @@ class Services(Watcher):
 
     def swept(self, cleanup: Cleanup) -> Cleanup:
         """Returns the sweep's count without the services, which are no leftovers."""
-        cleanup = replace(cleanup, killed=max(0, cleanup.killed - self._processes))
+        killed = max(0, cleanup.killed - self._processes)
+        cleanup = Cleanup(cleanup.verdict, killed, cleanup.survivors)
         self._remove_data_files(after_leftovers=bool(cleanup.killed))
         return cleanup
 

@@ -37,6 +37,8 @@ class Cleanup:
 
     def then(self, later: "Cleanup") -> "Cleanup":
         """Combines two sweeps. The worse verdict stands, and an unknown one is the worst."""
+        if later.verdict is self.verdict and not (later.killed or later.survivors):
+            return self
         ranks = {verdict: rank for rank, verdict in enumerate(CleanupVerdict)}
         return Cleanup(
             max(self.verdict, later.verdict, key=lambda each: ranks.get(each, len(ranks))),

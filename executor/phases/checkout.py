@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from executor.attempt import services
 from executor.attempt.attempt import Attempt, Resource
 from executor.attempt.programs import keep_artifacts, run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
@@ -25,7 +24,8 @@ from executor.process import files
 from executor.process.clock import NEVER
 from executor.project.kinds import outdated_by
 from executor.sandbox.overlay import PackageCache
-from executor.sandbox.plan import SETTINGS_COPIES, Code, Place, Role
+from executor.sandbox.plan import Code, Place, Role
+from executor.sandbox.view import SETTINGS_COPIES
 from executor.secrets.known import read_secrets
 from executor.workspace import lfs
 from executor.workspace.checkpoints import Checkpoint
@@ -133,7 +133,7 @@ class Tree(Resource):
         branch = self.branch
         files.remove(self.attempt.scratch.home)
         files.remove(self.attempt.scratch.root / SETTINGS_COPIES)
-        files.remove(services.folder(self.attempt))
+        files.remove(self.attempt.scratch.services)
         keep_artifacts(self.attempt)
         self.attempt.scratch.renew_outputs()
         self.database.renew()

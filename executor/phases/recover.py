@@ -22,7 +22,8 @@ from executor.phases.checkout import CHECKPOINT_ALLOWANCE
 from executor.phases.database import provide
 from executor.process.cgroup import Cgroup
 from executor.process.clock import NEVER, now
-from executor.process.marks import OWNERSHIP_VARIABLE, end_marked
+from executor.process.marked import end_marked
+from executor.process.marks import OWNERSHIP_VARIABLE
 from executor.process.scope import EXIT_POLL, KILL_PATIENCE, Scope
 from executor.process.sweep import sweep
 from executor.process.tree import ProcessId, boot_id, with_descendants

@@ -7,8 +7,9 @@ Without delegation, jobs run with no cgroup and no limits.
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from executor.config.settings import CgroupUse, Settings
 from executor.process.clock import now
@@ -59,8 +60,7 @@ def unenforceable(root: Path | None, settings: Settings) -> list[str]:
     return sorted({name.partition(".")[0] for name in limits(settings)}.difference(enabled))
 
 
-@dataclass(frozen=True)
-class Cgroup:
+class Cgroup(Struct, frozen=True):
     """Holds an attempt's programs. The attempt stays outside, so it lives to report a kill."""
 
     path: Path

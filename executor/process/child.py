@@ -12,9 +12,10 @@ import signal
 import subprocess
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+
+from msgspec import Struct
 
 from executor.process.cgroup import Cgroup
 from executor.process.clock import NEVER, now
@@ -69,8 +70,7 @@ class Termination:
         self._send = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Command:
+class Command(Struct, frozen=True, kw_only=True):
     """Describes how to start a program."""
 
     argv: Sequence[str]

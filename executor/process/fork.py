@@ -9,13 +9,12 @@ import os
 import select
 import signal
 import socket
+import sys
 import traceback
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NoReturn, TypeVar
-
-import multiprocess
 
 from executor.process import syscalls
 from executor.process.channel import Channel, await_ready
@@ -25,7 +24,22 @@ T = TypeVar("T")
 HANDLED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGCHLD)
 MAX_DESCRIPTOR = 2**31 - 1
 
-_context = multiprocess.get_context("fork")
+
+def _fork_context() -> Any:
+    """Imports `multiprocess` without `dill`, which it can do without, and returns its fork context.
+
+    A fork pickles nothing, and `dill` would add a megabyte to the process that every job copies.
+    """
+    hidden = sys.modules.setdefault("dill", None) is None  # type: ignore[arg-type]
+    try:
+        import multiprocess
+    finally:
+        if hidden:
+            del sys.modules["dill"]
+    return multiprocess.get_context("fork")
+
+
+_context = _fork_context()
 
 
 class Fork:

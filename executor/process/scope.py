@@ -22,16 +22,21 @@ EXIT_POLL = 0.02
 # How long to wait after a SIGKILL. It can fail, as on a setuid program, or hang on a dead disk.
 KILL_PATIENCE = 5.0
 
+_handled: set[signal.Signals] = set()
+_received: set[int] = set()
+
 
 class SignalInbox:
-    """Collects signals for a loop to act on. `fd` becomes readable when one arrives."""
+    """Collects signals for a loop to act on. `fd` becomes readable when one arrives.
+
+    A process has one at most. A forked child's replaces its parent's, and keeps its handlers.
+    """
 
     def __init__(self, numbers: Iterable[signal.Signals]) -> None:
         self.fd, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._received: set[int] = set()
+        _received.clear()
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        for number in numbers:
-            signal.signal(number, self._note)
+        catch_signals(numbers)
         # A forked child starts with signals blocked, so that none is lost before this point.
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
@@ -39,11 +44,20 @@ class SignalInbox:
         """Returns the signals that have arrived since the last call."""
         with suppress(BlockingIOError):
             os.read(self.fd, 65536)
-        received, self._received = self._received, set()
+        received = set(_received)
+        _received.difference_update(received)
         return received
 
-    def _note(self, number: int, _frame: object) -> None:
-        self._received.add(number)
+
+def catch_signals(numbers: Iterable[signal.Signals]) -> None:
+    """Has these signals noted for the inbox, if there is one, in place of their usual effect."""
+    for number in set(numbers) - _handled:
+        signal.signal(number, _note)
+        _handled.add(number)
+
+
+def _note(number: int, _frame: object) -> None:
+    _received.add(number)
 
 
 class Watcher(Protocol):

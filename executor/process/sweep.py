@@ -5,7 +5,7 @@ A sweep therefore signals only children and their groups: first SIGTERM, then SI
 grace period is over. The proof is the kernel's answer that there is no child to wait for.
 
 When the attempt itself has died, the supervisor inherits its processes (`supervisor/orphans.py`).
-When both have died, the processes can only be recognised by their marks (`marks.py`).
+When both have died, the processes can only be recognised by their marks (`marked.py`).
 """
 
 import os

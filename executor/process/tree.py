@@ -18,7 +18,11 @@ from executor.process import syscalls
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 # Fields of /proc/PID/stat, counted from the one that follows the parenthesised name.
-STATE, THREADS, START_TIME = 0, 17, 19
+STATE, THREADS, START_TIME, RESIDENT_PAGES = 0, 17, 19, 21
+CPU_TICKS = slice(11, 15)  # In user and kernel mode, of the process and of the children it reaped.
+
+if not KERNEL_LISTS_CHILDREN:
+    import psutil  # It weighs on every fork, and most kernels do without it.
 
 
 def become_subreaper() -> None:
@@ -40,8 +44,6 @@ def children(pid: int) -> list[int]:
     """
     found: list[int] = []
     if not KERNEL_LISTS_CHILDREN:
-        import psutil  # Slow to load, and most kernels do without it.
-
         with suppress(OSError, psutil.Error):
             return [child.pid for child in psutil.Process(pid).children()]
     with suppress(OSError):
@@ -62,6 +64,15 @@ def with_descendants(pids: Iterable[int]) -> list[int]:
 def running_descendants(pid: int) -> set[int]:
     """Returns the processes below `pid`, without the zombies."""
     return set(filter(is_running, with_descendants(children(pid))))
+
+
+def stat_fields(pid: int) -> list[bytes]:
+    """Returns the kernel's figures for a process, or none if it is gone or hidden."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+            return stat.read(4096).rpartition(b")")[2].split()
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return []
 
 
 def is_running(pid: int) -> bool:
@@ -112,10 +123,7 @@ class ProcessId(NamedTuple):
     @classmethod
     def of(cls, pid: int) -> "ProcessId | None":
         """Identifies the process that has `pid` now. Returns None if it has exited or is hidden."""
-        try:
-            with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
-                fields = stat.read(4096).rpartition(b")")[2].split()
-        except (FileNotFoundError, ProcessLookupError, PermissionError):
+        if not (fields := stat_fields(pid)):
             return None
         only_thread_is_zombie = fields[STATE] in b"ZX" and fields[THREADS] == b"1"
         return None if only_thread_is_zombie else cls(pid, int(fields[START_TIME]))

@@ -6,17 +6,22 @@ The attempt records both as it goes, so that they are known even if it is killed
 import os
 import resource
 from collections.abc import Callable, Container
-from contextlib import suppress
-
-import psutil
 
 from executor.model.evidence import Usage
 from executor.process.clock import now
 from executor.process.scope import Watcher
-from executor.process.tree import ProcessId, children, with_descendants
+from executor.process.tree import (
+    CPU_TICKS,
+    RESIDENT_PAGES,
+    ProcessId,
+    children,
+    stat_fields,
+    with_descendants,
+)
 
 FIRST_SAMPLE, SAMPLE_INTERVAL = 0.2, 1.0
 NOTABLE_GROWTH = 1.1
+TICKS_A_SECOND, PAGE_SIZE = os.sysconf("SC_CLK_TCK"), resource.getpagesize()
 
 
 class Tracker(Watcher):
@@ -66,12 +71,9 @@ class Tracker(Watcher):
         Parents come first, so a child that is reaped meanwhile is missed, not counted twice.
         """
         memory, seconds = 0, _reaped_seconds()
-        for pid in pids:
-            with suppress(psutil.Error):
-                process = psutil.Process(pid)
-                spent = process.cpu_times()
-                seconds += spent.user + spent.system + spent.children_user + spent.children_system
-                memory += process.memory_info().rss
+        for fields in filter(None, map(stat_fields, pids)):
+            seconds += sum(map(int, fields[CPU_TICKS])) / TICKS_A_SECOND
+            memory += int(fields[RESIDENT_PAGES]) * PAGE_SIZE
         self._peak_memory = max(self._peak_memory, memory)
         self._cpu_seconds = max(self._cpu_seconds, seconds)
 

@@ -13,9 +13,10 @@ import socket
 import sys
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
+
+from msgspec.structs import replace
 
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process import tree

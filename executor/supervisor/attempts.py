@@ -23,7 +23,6 @@ from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Cleanup, CleanupVerdict
 from executor.model.exchange import Claim, Lease, Report
 from executor.model.outcome import Outcome
-from executor.process import marks
 from executor.process.clock import lease_now, now
 from executor.process.fork import Fork
 from executor.supervisor.loading import Loader
@@ -125,14 +124,16 @@ class Attempts:
                 slot.phase, slot.head = phase, head
             case Finished(outcome):
                 slot.outcome = outcome
+                # It holds nothing by now, and its exit takes a tenth of a short job's time.
+                if not outcome.evidence.cleanup.survivors:
+                    self._finish(slot, outcome)
             case ConfirmLease():
                 self.confirmation_wanted = True
 
     def _exited(self, slot: Slot, status: int) -> None:
-        slot.exited()
         if slot.outcome and not slot.outcome.evidence.cleanup.survivors:
-            self._finish(slot, slot.outcome)
             return
+        slot.exited()
         from executor.process.child import describe_exit
 
         if not slot.outcome:
@@ -173,7 +174,9 @@ class Attempts:
                 self._watch(slot, child)
                 return
         if not swept and slot.record.ownership_token:
-            marks.kill_marked(slot.record.ownership_token)
+            from executor.process.marked import kill_marked
+
+            kill_marked(slot.record.ownership_token)
         outcome = slot.record.outcome
         outcome.evidence.cleanup = swept or Cleanup(CleanupVerdict.UNCONFIRMED)
         assert slot.reason

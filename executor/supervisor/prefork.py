@@ -18,7 +18,7 @@ from executor.process.clock import NEVER, now
 from executor.process.fork import Fork
 from executor.supervisor.loop import Loop
 
-LARGEST_BATCH = 8
+LARGEST_BATCH = 16
 BUSY_INTERVAL = 0.02  # Batches grow while claims come faster than this, on average.
 SURPLUS_LASTS = 1.0  # After this long with no fork, only one idle child is kept.
 
@@ -73,6 +73,9 @@ class IdleChildren:
         # Both remember their results, which every child would otherwise work out for itself.
         ensure_launcher(self._home)
         secrets_in_settings(settings)
+        if len(sys.modules) != self._modules:
+            # Imports fill this cache. Each entry that a child evicted would cost it a copied page.
+            getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
         self._settings, self._modules = settings, len(sys.modules)
         main = partial(await_claim, settings, self._home, self._cgroups)
         # Each page that is written between two forks is copied again, so all else waits.

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from executor.sandbox.plan import plan_git
+from executor.sandbox.view import plan_git
 from tests.sandbox.test_walls import command, got, probing
 from tests.support.agents import agent_table
 from tests.support.processes import alive

@@ -3,7 +3,6 @@
 import ast
 import subprocess
 import sys
-from dataclasses import FrozenInstanceError, fields
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -50,8 +49,8 @@ def test_no_phase_or_job_type_assigns_to_the_attempt():
         and "attempt" in ast.unparse(node.value).replace("_attempt", "attempt").split(".")
     ]
     assert not assigned
-    with pytest.raises(FrozenInstanceError):
-        Attempt(**{field.name: None for field in fields(Attempt)}).claim = None
+    with pytest.raises(AttributeError, match="immutable"):
+        Attempt(**dict.fromkeys(Attempt.__struct_fields__)).claim = None
 
 
 def passed(commit, digest="policy"):

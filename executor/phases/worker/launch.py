@@ -72,7 +72,7 @@ def run_worker(
     attempt.scope.check()
     if now() >= deadline:
         raise AttemptError(ErrorKind.TIMEOUT, "Preparing the job used up the worker's time.")
-    attempt.scratch.prompt.write_text(prompt, encoding="utf-8")
+    attempt.scratch.prompt.write_bytes(prompt.encode())
     # From here on, a crash must be taken to mean that the worker ran.
     attempt.journal.saw_worker(Classification.LOST)
     child = None

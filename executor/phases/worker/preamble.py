@@ -1,8 +1,9 @@
 """This module opens a worker's prompt with how things stand, where this is not a first try."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
+
+from msgspec import Struct
 
 from executor.model.errors import ErrorKind, some_of
 from executor.model.exchange import Claim
@@ -30,8 +31,7 @@ class Origin(Enum):
     )
 
 
-@dataclass(frozen=True)
-class Preamble:
+class Preamble(Struct, frozen=True):
     """Says what the worker finds in its worktree."""
 
     origin: Origin = Origin.FRESH

@@ -21,6 +21,7 @@ from executor.model.exchange import Lease, Reply, Request
 from executor.process import files
 from executor.process.channel import Channel
 from executor.process.clock import now
+from executor.process.scope import catch_signals
 from executor.queue import open_queue
 from executor.queue.protocol import Queue, QueueError, TokenRefused
 from executor.supervisor.courier import messages
@@ -54,8 +55,7 @@ class Courier:
     def serve(self) -> None:
         """Serves until the supervisor hangs up, and then ends this process."""
         # A signal to the whole service must not cut off the last reports.
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: None)
+        catch_signals((signal.SIGTERM, signal.SIGINT, signal.SIGHUP))
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         while self._channel.connected:
             for fd, _ in self._poller.poll((INTERVAL if self._logs.active else LOOK_EVERY) * 1000):

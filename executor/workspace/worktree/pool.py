@@ -19,7 +19,7 @@ from executor.config.home import Home
 from executor.process import files
 from executor.process.clock import now
 from executor.sandbox.bwrap import Sandbox
-from executor.sandbox.plan import plan_git
+from executor.sandbox.view import plan_git
 from executor.workspace.checkpoints import Checkpoint, Checkpoints
 from executor.workspace.locks import Lock
 from executor.workspace.mirror import Mirror
