@@ -1,11 +1,14 @@
 """What scripts/boot-systemd tries inside its guest, as root. It must never run on a real host."""
 
+import http.server
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 import traceback
 from pathlib import Path
@@ -14,7 +17,8 @@ USER = "builder"
 HOME = Path("/srv/100% executor $HOME")
 CONFIG = Path("/srv/the settings.toml")
 SETTINGS = 'slots = 3\ngrace = "2s"\nmemory_limit = "100MiB"\nprocess_limit = 40\ncpu_limit = 1\n'
-DRAIN = 8
+DRAIN, WATCHDOG = 8, 15
+GIT_JOB, ORIGIN = ("--type=implement", "--check=true"), "--repo=/home/builder/origin"
 TRIALS = []
 
 
@@ -44,8 +48,13 @@ def until(condition, timeout=120):
     return value
 
 
-def unit(name):
-    return run("systemctl", "show", "--value", "-p", name, "executor")
+def unit(name, service="executor"):
+    return run("systemctl", "show", "--value", "-p", name, service)
+
+
+def reconfigure(more):
+    CONFIG.write_text(SETTINGS + more)
+    as_user("executor-ctl", "reload")
 
 
 def submit(script, *options):
@@ -101,22 +110,20 @@ def prepare():
     install("--drain-timeout", DRAIN)
     # The watchdog's minute is shortened; nothing else differs from the installed unit.
     (drop_ins := Path("/etc/systemd/system/executor.service.d")).mkdir()
-    (drop_ins / "watchdog.conf").write_text("[Service]\nWatchdogSec=15\n")
+    (drop_ins / "watchdog.conf").write_text(f"[Service]\nWatchdogSec={WATCHDOG}\n")
     run("systemctl", "daemon-reload")
 
 
-def install(*options):
-    run(
-        "executor",
-        "--home",
-        HOME,
-        "--config",
-        CONFIG,
-        "install-service",
-        "--run-as",
-        USER,
-        *options,
-    )
+def install(*options, home=HOME, config=CONFIG):
+    place = ("--home", home, "--config", config)
+    run("executor", *place, "install-service", "--run-as", USER, *options)
+
+
+def listen():
+    """Starts a web server on the guest's loopback, and returns its port."""
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server.server_port
 
 
 @trial
@@ -138,6 +145,60 @@ def job():
 def bubblewrap():
     sandbox = "bwrap --unshare-user --unshare-pid --ro-bind / / --proc /proc --dev /dev"
     succeeds(submit(f"grep 'NoNewPrivs:.1' /proc/self/status; {sandbox} sh -c 'test $$ = 2'"))
+
+
+@trial
+def sandbox():
+    forwarded, named, closed = listen(), listen(), listen()
+    with Path("/etc/hosts").open("a") as hosts:
+        hosts.write("127.0.0.1 mirror.test other.test\n")
+    reconfigure(
+        f'sandbox = "all"\nforward_ports = [{forwarded}]\nallow_hosts = ["mirror.test:{named}"]\n'
+    )
+    script = f"""
+        get() {{ python3 -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1])' "$1"; }}
+        test ! -e /home/builder/work; grep 'NoNewPrivs:.1' /proc/self/status
+        get http://127.0.0.1:{forwarded}/; get http://mirror.test:{named}/
+        (unset http_proxy HTTP_PROXY all_proxy ALL_PROXY; get http://mirror.test:{named}/)
+        if get http://127.0.0.1:{closed}/ || get http://other.test:{named}/; then exit 1; fi
+        echo reached >reached"""
+    job = submit(script, *GIT_JOB, ORIGIN, "--branch=sandboxed")
+    succeeds(job)
+    evidence = show(job)["attempts"][0]["evidence"]
+    assert evidence["sandboxed"], evidence
+    assert f"other.test:{named}" in evidence["network"]["refused"], evidence
+    assert as_user("git", "-C", "/home/builder/origin", "show", "sandboxed:reached") == "reached"
+    reconfigure("")
+
+
+@trial
+def restart_in_place():
+    plain, gate = gated()
+    doomed = running("READY; sleep 999")
+    (shared := Path("/srv/shared")).mkdir()
+    repo = f'[repos.app]\nurl = "/home/builder/origin"\nmounts = ["{shared}"]\n'
+    reconfigure(f'sandbox = "all"\n{repo}')
+    asks = """echo '{"tool_name": "Bash", "tool_input": {"command": "ls"}}' | executor-guard"""
+    script = f"READY; until [ -e {shared}/go ]; do sleep 0.3; done; {asks}; touch new"
+    confined = running(script, *GIT_JOB, "--repo=app", "--branch=upgraded")
+    before = unit("MainPID"), unit("NRestarts")
+    [source] = Path("/usr/local/lib").glob("python3*/dist-packages/executor/__init__.py")
+    source.write_text(re.sub(r'__version__ = ".*"', '__version__ = "99"', source.read_text()))
+    CONFIG.write_text(SETTINGS + repo)
+
+    assert "version 99." in as_user("executor-ctl", "restart")
+
+    as_user("executor-ctl", "cancel", doomed)
+    assert ended(doomed)["state"] == "cancelled"
+    until(lambda: unit("StatusText") == "Running: 2 of 3 slots in use.")
+    time.sleep(WATCHDOG + 2)  # Only a watchdog that is still fed lets this time pass.
+    for each in (gate, shared / "go"):
+        each.touch()
+    succeeds(plain)
+    succeeds(confined)
+    memory_limit()
+    assert (unit("MainPID"), unit("NRestarts")) == before
+    reconfigure("")
 
 
 @trial
@@ -164,8 +225,7 @@ def drain():
 @trial
 def systemctl_stop():
     script = "test -e edit && exit; echo kept >edit; READY; sleep 999"
-    options = ("--type=implement", "--repo=/home/builder/origin", "--branch=night", "--check=true")
-    job = running(script, *options)
+    job = running(script, *GIT_JOB, ORIGIN, "--branch=night", "--resumable")
     CONFIG.write_text("broken while it runs")
     began = time.monotonic()
     run("systemctl", "stop", "executor")
@@ -204,6 +264,41 @@ def bad_settings():
 
 
 @trial
+def server():
+    home, config = Path("/srv/the server"), Path("/srv/server.toml")
+    config.touch()
+    install("--server", "--bind=127.0.0.1:8642", home=home, config=config)
+    run("sh", "-c", "systemctl daemon-reload && systemctl restart executor-server")
+
+    def settings(name, role):
+        token = as_user(
+            "executor", "--home", home, "--config", config, "token", "create", name, role
+        )
+        return (
+            f'queue = "http://127.0.0.1:8642"\ntoken = "{token}"\ntrusted_submitters = ["desk"]\n'
+        )
+
+    (desk := Path("/srv/desk.toml")).write_text(settings("desk", "--role=submit"))
+    ctl = ("executor-ctl", "--home", "/home/builder/desk", "--config", desk)
+    CONFIG.write_text(SETTINGS + settings("host", "--role=host"))
+    try:
+        run("systemctl", "restart", "executor")
+        until(lambda: "running" in run(*ctl, "hosts", check=False))
+        as_user("executor-ctl", "restart")
+        os.kill(int(unit("MainPID", "executor-server")), signal.SIGKILL)
+        until(
+            lambda: unit("NRestarts", "executor-server") == "1" and run(*ctl, "hosts", check=False)
+        )
+        job = as_user(*ctl, "submit", "--", "echo", "through the server")
+        as_user(*ctl, "wait", "--timeout=2m", job)
+        assert "through the server" in as_user(*ctl, "logs", job)
+    finally:
+        run("systemctl", "stop", "executor")
+        run("systemctl", "stop", "executor-server")
+    assert unit("Result", "executor-server") == "success"
+
+
+@trial
 def timer():
     run("systemctl", "stop", "executor")
     install("--timer", "--every", "3s")
@@ -236,6 +331,8 @@ def passes(function):
     except Exception:
         print("FAILED", function.__name__, traceback.format_exc())
         print(run("journalctl", "-n", 25, "-o", "cat"))
+        for log in sorted(HOME.glob("logs/*.log"), key=os.path.getmtime)[-1:]:
+            print(log.read_text()[-3000:])
         return False
     print(f"ok     {function.__name__} ({time.monotonic() - began:.0f}s)")
     return True

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
-from executor.agents.guard.launcher import ensure_launcher, runtime_paths
+from executor.agents.guard.launcher import code_paths, ensure_launcher, runtime_paths
 from executor.attempt.attempt import Attempt
 from executor.attempt.log import Tail
 from executor.model.errors import AttemptError, ErrorKind
@@ -220,7 +220,7 @@ def _needs(attempt: Attempt, place: Place, program: Program) -> Needs:
         home=program.home or scratch.home,
         programs=program.programs,
         visible=[*runtime_paths(), *program.visible],
-        read_only=[ensure_launcher(attempt.home), *prompt, *program.read_only],
+        read_only=[ensure_launcher(attempt.home), *code_paths(), *prompt, *program.read_only],
         writable=[*kept, scratch.outputs],
     )
 

@@ -26,6 +26,7 @@ class Home:
         self.agents = path / "agents"
         self.homes = path / "homes"
         self.repos = path / "repos"
+        self.builds = path / "builds"
 
     @property
     def work(self) -> Path | None:

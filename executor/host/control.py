@@ -18,6 +18,7 @@ from executor.config.home import Home
 from executor.process.channel import Channel
 
 ANSWER_TIMEOUT = 30.0
+REHEARSAL_TIMEOUT = 120.0  # For the installed version to prove itself before a restart.
 FLOCK = struct.Struct("hhqqi4x")  # struct flock: type, whence, start, length, pid.
 
 
@@ -39,8 +40,8 @@ def socket_address(home: Home) -> Iterator[str]:
         os.close(folder)
 
 
-def take_supervisor_lock(home: Home) -> bool:
-    """Takes the home's lock until this process exits. Returns False if another process has it.
+def take_supervisor_lock(home: Home) -> int | None:
+    """Takes the home's lock for good, and returns its descriptor, or None if another has it.
 
     It is a POSIX lock, which unlike flock is not inherited by a fork, and names its holder.
     """
@@ -49,8 +50,8 @@ def take_supervisor_lock(home: Home) -> bool:
         fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):
         os.close(fd)
-        return False
-    return True
+        return None
+    return fd
 
 
 def supervisor_pid(home: Home) -> int | None:
@@ -83,13 +84,14 @@ def connect(home: Home) -> Channel | None:
 def ask_over(channel: Channel, command: str, **arguments: object) -> Any:
     """Sends a command and returns the answer, or None if the supervisor leaves or stays silent."""
     channel.send({"command": command, **arguments})
-    return channel.await_message(ANSWER_TIMEOUT)
+    rehearsal = REHEARSAL_TIMEOUT if command == "restart" else 0
+    return channel.await_message(ANSWER_TIMEOUT + rehearsal)
 
 
 def ask(home: Home, command: str, **arguments: object) -> dict[str, Any] | None:
     """Sends the supervisor a command, and returns its answer, or None if no supervisor runs.
 
-    A supervisor that is just starting or leaving is waited for.
+    A supervisor that is just starting, restarting or leaving is waited for.
     """
     give_up = time.monotonic() + ANSWER_TIMEOUT
     while (pid := supervisor_pid(home)) is not None:

@@ -91,6 +91,14 @@ class Channel:
                 return messages[0]
         return None
 
+    def buffers(self) -> tuple[bytes, bytes]:
+        """Returns what is read but not yet a whole message, and what is sent but not written."""
+        return bytes(self._incoming), bytes(self._outgoing)
+
+    def restore_buffers(self, incoming: bytes, outgoing: bytes) -> None:
+        """Goes on where another channel on the same socket left off."""
+        self._incoming[:], self._outgoing[:] = incoming, outgoing
+
     def close(self) -> None:
         self._socket.close()
 
@@ -103,6 +111,9 @@ class Channel:
         body = bytes(self._incoming[LENGTH.size : end])
         del self._incoming[:end]
         return body
+
+
+ChannelMaker = Callable[[socket.socket], Channel]
 
 
 def await_ready(fd: int, event: int, timeout: float | None) -> bool:

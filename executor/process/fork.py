@@ -17,7 +17,7 @@ from itertools import pairwise
 from typing import Any, NoReturn, TypeVar
 
 from executor.process import syscalls
-from executor.process.channel import Channel, await_ready
+from executor.process.channel import Channel, ChannelMaker, await_ready
 
 T = TypeVar("T")
 
@@ -51,11 +51,13 @@ class Fork:
     def __init__(
         self,
         main: Callable[[Channel], None],
-        make_channel: Callable[[socket.socket], Channel] = Channel,
+        make_channel: ChannelMaker = Channel,
+        kept: Iterable[int] = (),
     ) -> None:
         ours, theirs = socket.socketpair()
         self.channel = make_channel(ours)
-        self._process = _context.Process(target=enter_child, args=(main, make_channel(theirs)))
+        arguments = (main, make_channel(theirs), kept)
+        self._process = _context.Process(target=enter_child, args=arguments)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
         try:
             with theirs:

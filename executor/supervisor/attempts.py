@@ -14,11 +14,13 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from signal import Signals
+from typing import TYPE_CHECKING
 
 from executor.attempt.protocol import Assignment, ConfirmLease, Finished, Progress, attempt_channel
 from executor.attempt.record import Record, read_record, record_path
 from executor.config.home import Home
 from executor.config.settings import Settings
+from executor.host.installation import Installation
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Cleanup, CleanupVerdict
 from executor.model.exchange import Claim, Lease, Report
@@ -29,7 +31,10 @@ from executor.supervisor.loading import Loader
 from executor.supervisor.loop import Loop
 from executor.supervisor.orphans import Orphans
 from executor.supervisor.prefork import IdleChildren
-from executor.supervisor.slot import Instant, Slot
+from executor.supervisor.slot import Instant, Slot, State
+
+if TYPE_CHECKING:
+    from executor.supervisor.handover import Handover, SavedSlot
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +44,16 @@ MAX_RECOVERIES = 3
 class Attempts:
     """Holds the attempts that run on this host, and the reports of those that have ended."""
 
-    def __init__(self, loop: Loop, home: Home, cgroups: Path | None) -> None:
+    def __init__(
+        self, loop: Loop, home: Home, cgroups: Path | None, installation: Installation
+    ) -> None:
         self.slots = Registry()
         self.outbox: dict[str, Report] = {}  # By token, until the queue acknowledges them.
         self.confirmation_wanted = False  # An attempt waits for a heartbeat before it goes on.
-        self.loader = Loader()
+        self.loader = Loader(installation)
         self.idle_children = IdleChildren(loop, home, cgroups)
         self._loop, self._home = loop, home
-        self._orphans = Orphans()
+        self.orphans = Orphans()
         self._deferred: dict[Slot, Claim] = {}  # Waiting for an earlier attempt of the same job.
 
     @property
@@ -54,9 +61,40 @@ class Attempts:
         """Says whether an earlier supervisor's attempts may still have processes running."""
         return any(slot.inherited for slot in self.slots)
 
+    @property
+    def in_flux(self) -> bool:
+        """Says whether a restart must wait: for a sweep, or for news of a process that is gone."""
+        if any(slot.state is State.EXITED for slot in self.slots):
+            return True
+        return any(self._loop.children[s.pid].await_exit(0) for s in self.slots if s.pid)
+
+    def saved_slots(self) -> "list[SavedSlot]":
+        """Returns the slots as a restart hands them over."""
+        from executor.supervisor.handover import SavedSlot
+
+        children, claims = self._loop.children, self._deferred
+        return [SavedSlot.of(s, children.get(s.pid or 0), claims.get(s)) for s in self.slots]
+
+    def adopt(self, handover: "Handover", settings: Settings) -> None:
+        """Goes on with the attempts and reports that this process had before its restart."""
+        self.orphans.spare_only(handover.strangers, handover.dismissed)
+        self.outbox = {report.lease.token: report for report in handover.outbox}
+        for saved in handover.slots:
+            slot = saved.slot(settings)
+            slot.adopted = slot.state is not State.WAITING
+            self.slots.register(slot.lease.token, slot)
+            if saved.claim:
+                self._deferred[slot] = saved.claim
+            if child := saved.child():
+                self._watch(slot, child)
+
     def take_over_records(self, settings: Settings) -> None:
-        """Takes over the records that an earlier supervisor left on disk."""
+        """Takes over the records that an earlier supervisor left on disk, unless it has them."""
+        adopted = {str(each.lease) for each in self.slots}
+        adopted |= {str(report.lease) for report in self.outbox.values()}
         for path in self._home.records.iterdir():
+            if path.stem in adopted:
+                continue
             if (record := read_record(path)) is None:
                 path.unlink()  # The queue still knows the claim, and will say so.
             elif record.finished:
@@ -101,7 +139,7 @@ class Attempts:
 
     def step(self) -> float:
         """Carries out what each slot asks for. Returns the time at which to call this again."""
-        due = self._orphans.step(self._loop.children)
+        due = self.orphans.step(self._loop.children)
         instant = Instant(now(), lease_now())
         for slot in self.slots:
             actions, slot_due = slot.step(instant)
@@ -140,7 +178,7 @@ class Attempts:
             log.warning("the process of %s %s, with no report", slot, describe_exit(status))
         message = f"The attempt's process {describe_exit(status)}."
         slot.terminate(AttemptError(ErrorKind.ATTEMPT_LOST, message))
-        self._orphans.sweep(then=partial(self._swept, slot))
+        self.orphans.sweep(then=partial(self._swept, slot))
 
     def _swept(self, slot: Slot, cleanup: Cleanup) -> None:
         if slot.outcome:
@@ -171,6 +209,7 @@ class Attempts:
                 log.error("could not fork for %s: %s", slot, error)
             else:
                 slot.recovering(child.pid)
+                slot.adopted = False  # This process runs on the present build.
                 self._watch(slot, child)
                 return
         if not swept and slot.record.ownership_token:

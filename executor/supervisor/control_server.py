@@ -20,15 +20,25 @@ log = logging.getLogger(__name__)
 class ControlServer:
     """Passes each request to `obey`, which answers on the channel, at once or later."""
 
-    def __init__(self, loop: Loop, home: Home, obey: Callable[[Channel, Any], None]) -> None:
+    def __init__(
+        self, loop: Loop, home: Home, obey: Callable[[Channel, Any], None], fd: int | None = None
+    ) -> None:
+        """Starts to listen, or goes on with `fd`, on which commands have waited for a restart."""
         self._loop, self._home, self._obey = loop, home, obey
-        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener = socket.socket(socket.AF_UNIX, fileno=fd)
         self._listener.setblocking(False)
-        home.control_socket.unlink(missing_ok=True)
-        with socket_address(home) as address:
-            self._listener.bind(address)
-        self._listener.listen(socket.SOMAXCONN)
-        loop.watch(self._listener.fileno(), self._accept)
+        self._listener.set_inheritable(False)
+        if fd is None:
+            home.control_socket.unlink(missing_ok=True)
+            with socket_address(home) as address:
+                self._listener.bind(address)
+            self._listener.listen(socket.SOMAXCONN)
+        self.fd = self._listener.fileno()
+        loop.watch(self.fd, self._accept)
+
+    def attend(self, channel: Channel) -> None:
+        """Hears a connection's requests until it is closed."""
+        self._loop.listen(channel, partial(self._hear, channel), owned=True)
 
     def close(self) -> None:
         self._home.control_socket.unlink(missing_ok=True)
@@ -40,7 +50,7 @@ class ControlServer:
         except OSError as error:
             log.warning("could not accept a control connection: %s", error)
             return
-        self._loop.listen(channel, partial(self._hear, channel), owned=True)
+        self.attend(channel)
 
     def _hear(self, channel: Channel, request: object) -> None:
         try:

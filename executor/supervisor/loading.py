@@ -1,9 +1,9 @@
 """The supervisor imports all the code of a job before it forks the attempt.
 
-An attempt then imports nothing, so an upgrade on disk cannot reach it, and no attempt repeats the
-work. But a fork costs more as its parent grows, so the code for git, forges, agents and secrets is
-imported only with the first job that needs it. Code that fails to import becomes a blocker on the
-jobs that need it, and all other jobs go on.
+An attempt then imports nothing, and no attempt repeats the work. But a fork costs more as its
+parent grows, so the code for git, forges, agents and secrets is imported only with the first job
+that needs it. It comes from the supervisor's build, which no upgrade changes. Code that fails to
+import becomes a blocker on the jobs that need it, and all other jobs go on.
 """
 
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from pkgutil import resolve_name
 from executor import agents, jobs
 from executor.config.agents import kind_of
 from executor.config.settings import Settings
+from executor.host.installation import Installation
 from executor.model.exchange import Blocker, Claim, unloadable
 
 # Each is a module, or `module:name`.
@@ -37,7 +38,8 @@ FOR_GIT = (
 class Loader:
     """Imports code for the needs of jobs, and remembers what could not be imported."""
 
-    def __init__(self) -> None:
+    def __init__(self, installation: Installation) -> None:
+        self._installation = installation
         self.offers = frozenset[str]()  # The needs for the job types that were loaded.
         self.blockers: dict[str, Blocker] = {}  # By need.
 
@@ -59,16 +61,19 @@ class Loader:
         with self._blocking_on_failure(f"type:{job.type}"):
             if _has_secrets(settings):
                 _import(*FOR_SECRETS)
-            if settings.sandboxes(job, claim.submitters):
+            if not job.repo and settings.sandboxes(job, claim.submitters):
+                self._installation.secure()
                 _import(*FOR_SANDBOX)
         if job.repo:
             with self._blocking_on_failure("git"):
-                phases = dir(resolve_name("executor.phases:"))
-                _import(*FOR_GIT, *(f"executor.phases:{name}" for name in phases))
+                self._installation.secure()
+                _load_git()
             with self._blocking_on_failure(f"repo:{job.repo}"):
+                self._installation.secure()
                 _load_forges(job.repo, settings)
         if job.agent in settings.all_agents and (need := f"agent:{job.agent}") in job.needs:
             with self._blocking_on_failure(need):
+                self._installation.secure()
                 agents.load(kind_of(job.agent, settings.all_agents[job.agent]))
         return next((each for need, each in self.blockers.items() if need in job.needs), None)
 
@@ -78,6 +83,20 @@ class Loader:
             yield
         except (Exception, SystemExit) as error:
             self.blockers[need] = unloadable(need, error)
+
+
+def load_everything(settings: Settings) -> None:
+    """Imports the code for every job that these settings allow, and raises whatever that does."""
+    _import(*FOR_EVERY_JOB, *(f"executor.jobs.{name}:TYPE" for name in jobs.NAMES))
+    _load_git()
+    _load_forges("", settings)
+    for name, agent in settings.all_agents.items():
+        agents.load(kind_of(name, agent))
+
+
+def _load_git() -> None:
+    phases = dir(resolve_name("executor.phases:"))
+    _import(*FOR_GIT, *(f"executor.phases:{name}" for name in phases))
 
 
 def _import(*names: str) -> None:

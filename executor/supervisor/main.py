@@ -8,9 +8,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from executor import __version__
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.host.control import supervisor_pid, take_supervisor_lock
+from executor.host.installation import Installation
 from executor.host.logging import start_logging
 from executor.model.errors import InputError
 from executor.process import cgroup
@@ -24,23 +26,51 @@ def supervise(
     settings: Settings, load: Callable[[], Settings], mode: Mode, max_jobs: int | None
 ) -> int:
     """Runs a supervisor to its end, and returns the exit code. `load` reads the settings again."""
-    once = mode is Mode.ONCE
-    start_logging(settings.log_format, only_problems=once and not sys.stderr.isatty())
-    logging.root.handlers[0].addFilter(_DropWhileUnread())
+    _start_logging(settings, mode)
     home = Home(settings.home)
     _refuse_foreign(home)
     home.create()
-    if not take_supervisor_lock(home):
+    if (lock := take_supervisor_lock(home)) is None:
         level = logging.ERROR if mode is Mode.SERVICE else logging.INFO
         log.log(level, "a supervisor (pid %s) already runs on %s", supervisor_pid(home), home.path)
         return int(mode is Mode.SERVICE)
     cgroups = _cgroups(settings)
+    installation = Installation(home)
+    if mode is Mode.SERVICE:
+        finish_move = installation.begin_move()
+        import executor.supervisor.children  # noqa: F401
+
+        finish_move()
     settings = fit_to_host(settings, cgroups)
-    supervisor = Supervisor(settings, load, mode, cgroups)
-    dispatcher = supervisor.dispatcher
+    supervisor = Supervisor(settings, load, mode, cgroups, installation, lock)
     if max_jobs is not None:
-        dispatcher.claims_left = max_jobs
+        supervisor.dispatcher.claims_left = max_jobs
     log.info("supervising %s with %d slots", home.path, settings.slots)
+    return _run(supervisor, mode)
+
+
+def resume(fd: int, load: Callable[[], Settings], mode: Mode) -> int:
+    """Does as `supervise` does, in a process that has just restarted. `fd` has its handover."""
+    from executor.supervisor.successor import take_over
+
+    handover, settings, installation = take_over(fd)
+    _start_logging(settings, mode)
+    if not installation.build:
+        log.warning("let jobs end before an upgrade: they have no copy of the code")
+    cgroups = Path(handover.cgroups) if handover.cgroups else None
+    settings = fit_to_host(settings, cgroups)
+    log.info("restarted as version %s, with %d running", __version__, len(handover.slots))
+    supervisor = Supervisor(settings, load, mode, cgroups, installation, handover.lock, handover)
+    return _run(supervisor, mode)
+
+
+def _start_logging(settings: Settings, mode: Mode) -> None:
+    start_logging(settings.log_format, only_problems=mode is Mode.ONCE and not sys.stderr.isatty())
+    logging.root.handlers[0].addFilter(_DropWhileUnread())
+
+
+def _run(supervisor: Supervisor, mode: Mode) -> int:
+    dispatcher = supervisor.dispatcher
     # Each child would reopen stdin, and each collection would copy pages that they share with us.
     sys.stdin = None
     gc.freeze()
@@ -54,7 +84,7 @@ def supervise(
     if dispatcher.refusal:
         raise dispatcher.refusal
     log.info("stopped")
-    return int(once and dispatcher.outage is not None)
+    return int(mode is Mode.ONCE and dispatcher.outage is not None)
 
 
 class _DropWhileUnread(logging.Filter):

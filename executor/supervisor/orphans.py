@@ -23,10 +23,14 @@ class Orphans:
     def __init__(self) -> None:
         tree.become_subreaper()
         # Children from before our exec are not ours, and survivors are reported only once.
-        self._exempt = set(tree.children(os.getpid()))
+        self.exempt = set(tree.children(os.getpid()))
         self._waiting: list[Callable[[Cleanup], None]] = []
         self._killed: set[int] = set()
         self._give_up = NEVER
+
+    def spare_only(self, strangers: Container[int], sessions: Container[int]) -> None:
+        """Narrows the exemption after a restart, when most children from before it are ours."""
+        self.exempt = {pid for pid in self.exempt if pid in strangers or os.getsid(pid) in sessions}
 
     def sweep(self, then: Callable[[Cleanup], None]) -> None:
         """Begins a sweep, or joins the one under way. `then` is called with its result."""
@@ -38,7 +42,7 @@ class Orphans:
 
         `forked` holds the pids of the children that the supervisor started itself.
         """
-        self._exempt = {pid for pid in self._exempt if not _reaped(pid)}
+        self.exempt = {pid for pid in self.exempt if not _reaped(pid)}
         if not self._waiting:
             return NEVER
         orphans = self._list(forked)
@@ -61,13 +65,13 @@ class Orphans:
     def _list(self, forked: Container[int]) -> list[int]:
         """Lists the orphans. Each attempt starts a session, so no job's process is in ours."""
         others = (p for p in tree.children(os.getpid()) if p not in forked)
-        return [pid for pid in others if pid not in self._exempt and os.getsid(pid) != os.getsid(0)]
+        return [pid for pid in others if pid not in self.exempt and os.getsid(pid) != os.getsid(0)]
 
     def _conclude(self, survivors: list[int]) -> None:
         """Reports the result to all who wait for it."""
         verdict = CleanupVerdict.FAILED if survivors else CleanupVerdict.CONFIRMED
         cleanup = Cleanup(verdict, len(self._killed - set(survivors)), len(survivors))
-        self._exempt.update(survivors)
+        self.exempt.update(survivors)
         waiting, self._waiting, self._killed = self._waiting, [], set()
         for then in waiting:
             then(cleanup)

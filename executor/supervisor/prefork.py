@@ -37,6 +37,7 @@ class IdleChildren:
     def assign(self, assignment: Assignment, settings: Settings) -> Fork:
         """Gives a claim to a child, forking one if none is idle, and returns that child."""
         # Idle children may lack the present settings, or code that was imported since their fork.
+        # A move onto a build counts too, since it comes only with such an import.
         if settings is not self._settings or len(sys.modules) != self._modules:
             self.dismiss()
         while self._idle and self._idle[0].await_exit(0):

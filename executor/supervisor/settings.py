@@ -39,6 +39,10 @@ class SettingsReader:
         self._result: Settings | str = ""
         self._give_up_at = NEVER
 
+    @property
+    def busy(self) -> bool:
+        return self._child is not None
+
     def start(self) -> None:
         """Starts to read. A reading that is under way is dropped: the file may have changed."""
         self._drop()

@@ -49,7 +49,10 @@ class State(Enum):
 
 
 class Slot:
-    """Follows one attempt through its own process and any that recover it."""
+    """Follows one attempt through its own process and any that recover it.
+
+    A restart keeps only the attributes that `handover.py` names.
+    """
 
     def __init__(
         self,
@@ -71,6 +74,7 @@ class Slot:
         self.outcome: Outcome | None = None
         self.reason: AttemptError | None = None  # The first that was given for ending it.
         self.inherited = False  # This supervisor did not start it.
+        self.adopted = False  # It was started before a restart in place.
         self.recoveries = 0
         self._deadline = began + timeout + DEADLINE_SLACK
         self._stopped_at = NEVER  # The first step in STOPPING or RECOVERING.

@@ -12,13 +12,16 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from executor import __version__
 from executor.config.home import Home
 from executor.config.settings import Settings
+from executor.host.control import json_channel
+from executor.host.installation import Installation
 from executor.host.systemd.sd_notify import Notifier
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.exchange import Host
@@ -26,11 +29,16 @@ from executor.process import files, tree
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, now
 from executor.process.scope import SignalInbox
+from executor.queue.protocol import TokenRefused
 from executor.supervisor.attempts import Attempts
 from executor.supervisor.control_server import ControlServer
 from executor.supervisor.dispatcher import Dispatcher
 from executor.supervisor.loop import Loop
+from executor.supervisor.restarter import Restarter
 from executor.supervisor.settings import SettingsReader, fit_to_host
+
+if TYPE_CHECKING:
+    from executor.supervisor.handover import Handover
 
 log = logging.getLogger(__name__)
 
@@ -52,14 +60,22 @@ class Supervisor:
     """Runs the loop, and holds what the operator has asked of it."""
 
     def __init__(
-        self, settings: Settings, load: Callable[[], Settings], mode: Mode, cgroups: Path | None
+        self,
+        settings: Settings,
+        load: Callable[[], Settings],
+        mode: Mode,
+        cgroups: Path | None,
+        installation: Installation,
+        lock: int,
+        handover: "Handover | None" = None,
     ) -> None:
         self._home, self._mode, self._cgroups = Home(settings.home), mode, cgroups
-        self._host = _host(self._home, settings)
+        self._installation, self._lock = installation, lock
+        self._host = _host(self._home, settings, handover.host if handover else None)
         self._loop = Loop()
         self._signals = SignalInbox((*STOP_SIGNALS, signal.SIGHUP))
         self._loop.watch(self._signals.fd, self._obey_signals)
-        self._attempts = Attempts(self._loop, self._home, cgroups)
+        self._attempts = Attempts(self._loop, self._home, cgroups, installation)
         self._systemd = Notifier()
         self.dispatcher = Dispatcher(self._loop, settings, self._host, self._attempts)
         self._settings_reader = SettingsReader(self._loop, load, self._finish_reload)
@@ -69,10 +85,15 @@ class Supervisor:
         self._terminate_at = NEVER
         self._clients: dict[Channel, list[int]] = {}  # On demand: the jobs that each waits for.
         self._first_client_due = now() + FIRST_CLIENT_WAIT
+        self._restarter = Restarter(self._loop, installation, self._handover)
+        listener = handover.listener if handover else None
+        self._control = ControlServer(self._loop, self._home, self._obey_command, listener)
+        if handover:
+            self._adopt(handover)
 
     def run(self) -> None:
         """Runs until there is nothing more to do. After an exception, the caller must exit."""
-        with closing(ControlServer(self._loop, self._home, self._obey_command)):
+        with closing(self._control):
             self._attempts.take_over_records(self.dispatcher.settings)
             if self._mode is not Mode.ONCE:  # A run from cron first asks whether any job is ready.
                 self.dispatcher.offer_job_types()
@@ -82,6 +103,7 @@ class Supervisor:
                     self._settings_reader.step(),
                     self._update_state(),
                     self._attempts.step(),
+                    self._restart_if_due(),
                     self.dispatcher.step(),
                     self._prefork(),
                     self._systemd.step(self._headline()),
@@ -98,13 +120,69 @@ class Supervisor:
 
         Returns the time at which to call this again.
         """
-        if self.dispatcher.refusal or now() >= self._terminate_at:
+        is_refused = self.dispatcher.refusal and not self._awaits_newer_version()
+        if is_refused or now() >= self._terminate_at:
             self._terminate("The supervisor was stopped.")
         if self.dispatcher.asked_to_drain:
             self._drain(None)
         due = self._serve_clients() if self._mode is Mode.ON_DEMAND else NEVER
         self.dispatcher.state = self._state()
         return min(due, self._terminate_at)
+
+    def _awaits_newer_version(self) -> bool:
+        """Says whether a restart may yet get past the queue's refusal, and begins one if it may."""
+        has_more_to_do = self._attempts.slots or self._mode is Mode.SERVICE
+        if has_more_to_do and not isinstance(self.dispatcher.refusal, TokenRefused):
+            self._restarter.begin_for_refusal()
+        return bool(self._restarter.under_way)
+
+    def _restart_if_due(self) -> float:
+        """Executes the new version once nothing is half done. Returns when to call this again."""
+        attempts = self._attempts
+        if not (restart := self._restarter.under_way):
+            return self._restarter.load_ahead(attempts.slots, is_service=self._mode is Mode.SERVICE)
+        if attempts.slots.shutdown:
+            restart.refuse("the supervisor is stopping")
+        elif not restart.offer:
+            return restart.step()
+        elif self.dispatcher.refusal and restart.changes_nothing:
+            restart.refuse("the installed version is the one that the queue refuses")
+        elif self.dispatcher.in_flight or self._settings_reader.busy or attempts.in_flux:
+            return NEVER  # The reply to an exchange may hold claims, which would be lost.
+        else:
+            restart.carry_out(self._signals, self._systemd)
+        return now()
+
+    def _handover(self) -> "Handover":
+        from executor.supervisor.handover import Handover, fixed_of
+
+        return Handover(
+            command=self._installation.command,
+            fixed=fixed_of(self.dispatcher.settings),
+            host=self._host,
+            cgroups=str(self._cgroups) if self._cgroups else None,
+            started_at=self._started_at,
+            paused=self._paused,
+            draining=self._draining,
+            terminate_at=self._terminate_at,
+            claims_left=self.dispatcher.claims_left,
+            slots=self._attempts.saved_slots(),
+            outbox=list(self._attempts.outbox.values()),
+            strangers=list(self._attempts.orphans.exempt),
+            lock=self._lock,
+            listener=self._control.fd,
+        )
+
+    def _adopt(self, handover: "Handover") -> None:
+        """Goes on as this process was before its restart, and tells those who asked for that."""
+        os.set_inheritable(self._lock, False)
+        self._started_at, self._terminate_at = handover.started_at, handover.terminate_at
+        self._paused, self._draining = handover.paused, handover.draining
+        self.dispatcher.claims_left = handover.claims_left
+        self._attempts.adopt(handover, self.dispatcher.settings)
+        for asker in (line.reopen(json_channel) for line in handover.askers):
+            self._control.attend(asker)
+            asker.send(self._status())
 
     def _serve_clients(self) -> float:
         """Limits claims to the jobs that clients wait for, and drains once all have left."""
@@ -131,6 +209,8 @@ class Supervisor:
         dispatcher = self.dispatcher
         if self._attempts.slots or dispatcher.in_flight:
             return False
+        if dispatcher.refusal and self._awaits_newer_version():
+            return False
         if dispatcher.probing and dispatcher.claiming and not dispatcher.outage:
             return False
         leaving = self._draining or self._mode is Mode.ONCE or not dispatcher.claims_left
@@ -155,6 +235,8 @@ class Supervisor:
         error = result if isinstance(result, str) else self._reconfigure(result)
         if error:
             log.error("keeping the old settings: %s", error)
+        elif self._restarter.under_way:
+            self._restarter.begin()  # Its rehearsal may have read the settings from before.
         while self._awaiting_reload:
             self._awaiting_reload.pop().send({"error": error} if error else self._status())
 
@@ -191,6 +273,9 @@ class Supervisor:
                 self._awaiting_reload.append(line)
                 self._settings_reader.start()
                 return
+            case "restart":
+                self._restarter.begin(line)
+                return
             case "serve":
                 self._clients[line] = [int(job_id) for job_id in request["jobs"]]
                 self._first_client_due = 0.0
@@ -215,6 +300,7 @@ class Supervisor:
         return {
             "pid": os.getpid(),
             "courier_pid": dispatcher.courier.pid,
+            "version": __version__,
             "host": self._host.name,
             "state": self._state(),
             "slots": dispatcher.settings.slots,
@@ -245,12 +331,15 @@ class Supervisor:
         return "paused" if self._paused else "running"
 
 
-def _host(home: Home, settings: Settings) -> Host:
+def _host(home: Home, settings: Settings, before_restart: Host | None) -> Host:
+    name = settings.name or socket.gethostname()
+    if before_restart:
+        return replace(before_restart, name=name, version=__version__)
     if not home.host_id.exists():
         files.write_durably(home.host_id, os.urandom(8).hex().encode())
     return Host(
         id=home.host_id.read_text().strip(),
-        name=settings.name or socket.gethostname(),
+        name=name,
         boot_id=tree.boot_id(),
         run=os.urandom(8).hex(),
         version=__version__,

@@ -8,7 +8,7 @@ import pytest
 
 import executor
 from executor.agents.guard import refusal
-from executor.agents.guard.launcher import GUARD, ensure_launcher, runtime_paths
+from executor.agents.guard.launcher import GUARD, code_paths, ensure_launcher, runtime_paths
 from executor.config.home import Home
 
 
@@ -77,7 +77,7 @@ def test_the_guard_loads_little_and_only_from_its_runtime_paths(guard, tool):
     assert not modules & {"pathlib", "importlib.resources"}
     files = [Path(line.partition(" matches ")[2]) for line in lines if " matches " in line]
     assert files
-    assert all(any(map(file.is_relative_to, runtime_paths())) for file in files)
+    assert all(any(map(file.is_relative_to, runtime_paths() + code_paths())) for file in files)
 
 
 def start_again(home):

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -78,6 +79,7 @@ class Host:
             process.send_signal(signal.SIGCONT)
             process.terminate()
             process.wait(60)
+        shutil.rmtree(self.home.builds, ignore_errors=True)  # Megabytes that no one will look at.
 
     @property
     def supervisor_log(self):

@@ -16,15 +16,12 @@ from executor.config.kinds import agent_kinds
 
 GUARD = "executor-guard"
 TIMEOUT = 20
-_PACKAGE = Path(__file__).resolve().parents[2]
-_INTERPRETER = Path(sys.executable).resolve()
 _PARSER = ("tree_sitter", "tree_sitter_bash")
 
 
-@cache
 def ensure_launcher(home: Home) -> Path:
-    """Returns the folder that holds `executor-guard`. Only a process's first call does any work."""
-    return _install(home.path.absolute())
+    """Returns the folder that holds `executor-guard`. Only the first call on a build does work."""
+    return _install(home.path, __file__)
 
 
 def guard_command(home: Home, kind: str, protected: list[Path | None]) -> str:
@@ -44,15 +41,26 @@ def rules() -> tuple[object, list[str]]:
 
 
 def runtime_paths() -> list[Path]:
-    """Returns what the guard must read. That is never a whole prefix, which may be `~/.local`."""
+    """Returns the Python that the guard needs. That is no whole prefix, which may be `~/.local`."""
     libraries = [Path(os.__file__).parent, *Path(sys.base_prefix, "lib").glob("libpython*.so*")]
-    return list(dict.fromkeys([_INTERPRETER, *libraries, _PACKAGE, *_parser_folders()]))
+    return list(dict.fromkeys([Path(sys.executable).resolve(), *libraries]))
+
+
+def code_paths() -> list[Path]:
+    """Returns our package and the guard's parser, which lie in the home if they are a build's."""
+    return _code_paths(__file__)
+
+
+# Both take `__file__`, which changes when the supervisor moves onto a build.
+@cache
+def _code_paths(file: str) -> list[Path]:
+    return [Path(file).resolve().parents[2], *map(_folder_of, _PARSER)]
 
 
 @cache
-def _install(home: Path) -> Path:
+def _install(home: Path, _file: str) -> Path:
     script = os.fsencode(_script())
-    folder = home / "bin" / source_hash(script).hex()
+    folder = home.absolute() / "bin" / source_hash(script).hex()
     guard = folder / GUARD
     # A restart must need no free space, or a full disk would keep the supervisor down.
     if os.access(guard, os.X_OK) and guard.read_bytes() == script:
@@ -67,17 +75,13 @@ def _install(home: Path) -> Path:
 
 def _script() -> str:
     """Returns the script. With -I and -S, no variable or working folder decides an import."""
-    roots = dict.fromkeys(str(folder.parent) for folder in (_PACKAGE, *_parser_folders()))
+    roots = dict.fromkeys(str(folder.parent) for folder in code_paths())
     program = (
         f"import sys; sys.path += {list(roots)!a}; "
         f"from executor.agents.guard.hook import main; main({rules()!a})"
     )
-    return f'#!/bin/sh\nexec {shlex.join([str(_INTERPRETER), "-I", "-S", "-c", program])} "$@"\n'
-
-
-@cache
-def _parser_folders() -> list[Path]:
-    return [_folder_of(name) for name in _PARSER]
+    argv = [os.path.realpath(sys.executable), "-I", "-S", "-c", program]
+    return f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'
 
 
 def _folder_of(package: str) -> Path:

@@ -22,6 +22,7 @@ COMMANDS = {
     "pause": "ctl.supervisor:pause",
     "unpause": "ctl.supervisor:unpause",
     "reload": "ctl.supervisor:reload",
+    "restart": "ctl.supervisor:restart",
     "hosts": "ctl.supervisor:hosts",
     "drain": "ctl.supervisor:drain",
     "gc": "ctl.gc:gc",

@@ -48,6 +48,7 @@ def _describe(supervisor: dict[str, Any] | None) -> list[str]:
     running = supervisor["running"]
     facts = [
         ("supervisor", "{state}, pid {pid} on {host}".format_map(supervisor)),
+        ("version", supervisor.get("version")),  # Version 0.1.0 does not say.
         ("started", local_time(supervisor["started_at"])),
         ("slots", f"{len(running)} of {supervisor['slots']} in use"),
         ("blocked", "\n".join(supervisor["blocked"])),
@@ -117,7 +118,7 @@ def _progress(supervisor: dict[str, Any]) -> list[str]:
 @click.command()
 @pass_app
 def pause(app: App) -> None:
-    """Claim no jobs until `unpause` or a restart. Running jobs go on.
+    """Claim no jobs until `unpause`, or a stop and a start. Running jobs go on.
 
     Exits 3 where no supervisor runs.
     """
@@ -148,6 +149,26 @@ def reload(app: App) -> None:
     if "error" in answer:
         raise InputError(f"{answer['error']}\nNothing was reloaded: the old settings stay.")
     print_lines(["The settings were reloaded."])
+
+
+@click.command()
+@pass_app
+def restart(app: App) -> None:
+    """Have the supervisor become the installed version, in place. Running jobs go on.
+
+    Exits 2 where that version cannot take over, and the old one stays. Exits 3 where no supervisor
+    runs.
+    """
+    answer = _command(app, "restart")
+    if "error" in answer:
+        raise InputError(
+            "The supervisor that runs is of version 0.1.0, which cannot restart in place. "
+            "Run `executor-ctl stop`, which lets its jobs end, and start it again."
+        )
+    if "refused" in answer:
+        raise InputError(f"{answer['refused']}\nNothing was restarted: the old version stays.")
+    print_lines([f"The supervisor now runs version {answer['version']}."])
+    _say_state(answer)
 
 
 def _command(app: App, command: str) -> dict[str, Any]:

@@ -84,7 +84,7 @@ def move_queue(app: App) -> None:
     if not app.settings.database:
         raise InputError("database: set it to the URL of the PostgreSQL database to move to")
     home = Home(app.settings.home)
-    if home.path.is_dir() and not take_supervisor_lock(home):
+    if home.path.is_dir() and take_supervisor_lock(home) is None:
         raise InputError(f"a supervisor runs on {home.path}: end it with `executor-ctl stop` first")
     with closing(open_postgres(app.settings.database)) as target:
         say(f"Jobs moved to {target.name}: {move(home, target)}.")

@@ -14,6 +14,7 @@ import msgspec
 from executor.attempt.record import read_record
 from executor.attempt.scratch import PLAIN_JOBS
 from executor.config.settings import DAY, repo_identity
+from executor.host.builds import unused_builds
 from executor.host.gc.mirror import StoredMirror, if_free
 from executor.host.gc.round import Account, Round, age, disk_use
 from executor.model.errors import InputError
@@ -76,6 +77,12 @@ def jobs(round: Round) -> None:
     while _forget_expired(round, spared) and not round.dry_run:
         pass
     round.count("jobs", len(round.forgotten))
+
+
+def builds(round: Round) -> None:
+    """Removes the copies of earlier versions, once their last attempts have ended."""
+    for path in unused_builds(round.home, round.running):
+        round.remove("files of earlier versions", path)
 
 
 def job_homes(round: Round) -> None:
@@ -185,7 +192,7 @@ def unflushed_cache(round: Round, mirror: StoredMirror) -> None:
         Generations(mirror.root).flush()
 
 
-IN_THE_HOME = (scratch, logs_and_artifacts, job_homes, jobs, unpublished_work, databases)
+IN_THE_HOME = (scratch, logs_and_artifacts, builds, job_homes, jobs, unpublished_work, databases)
 IN_EACH_MIRROR = (
     worktrees,
     worktree_files,

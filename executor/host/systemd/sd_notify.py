@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from executor.process.clock import NEVER, now
 
+VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 STATUS_INTERVAL = 1.0
 PINGS_PER_PERIOD = 3
 SEND_TIMEOUT = 1.0  # At boot the manager's socket may be full, and a lost READY=1 fails the start.
@@ -19,9 +20,10 @@ class Notifier:
 
     def __init__(self) -> None:
         # Taken out of the environment, so that nothing that we start can speak for the service.
-        address = os.environ.pop("NOTIFY_SOCKET", "")
-        period = _take_number("WATCHDOG_USEC") / 1e6
-        is_watched = _take_number("WATCHDOG_PID") in (0, os.getpid()) and period
+        self._variables = {name: os.environ.pop(name) for name in VARIABLES if name in os.environ}
+        address = self._variables.get("NOTIFY_SOCKET", "")
+        period = self._number("WATCHDOG_USEC") / 1e6
+        is_watched = self._number("WATCHDOG_PID") in (0, os.getpid()) and period
         self._address = "\0" + address[1:] if address.startswith("@") else address
         self._ping_interval = period / PINGS_PER_PERIOD if is_watched else NEVER
         self._ping_at = 0.0 if is_watched else NEVER
@@ -46,6 +48,12 @@ class Notifier:
             self._status, self._status_at = status, now() + STATUS_INTERVAL
         return min(self._ping_at, NEVER if status == self._status else self._status_at)
 
+    def hand_over(self) -> dict[str, str]:
+        """Gives the watchdog a full period for an exec, and returns the variables to pass on."""
+        if self._ping_at != NEVER:
+            self._send("WATCHDOG=1")
+        return self._variables
+
     def _send(self, message: str) -> None:
         if self._address:
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
@@ -53,7 +61,6 @@ class Notifier:
                 sock.connect(self._address)
                 sock.send(message.encode(errors="replace"))
 
-
-def _take_number(variable: str) -> int:
-    text = os.environ.pop(variable, "")
-    return int(text) if text.isdecimal() else 0
+    def _number(self, variable: str) -> int:
+        text = self._variables.get(variable, "")
+        return int(text) if text.isdecimal() else 0

@@ -1,5 +1,6 @@
 """The numbered files in `migrations/` bring a database to this program's schema."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from executor.model.errors import InputError
@@ -20,11 +21,27 @@ def migrate(database: Database, folder: Path = MIGRATIONS) -> int:
         current = refuse_newer(tx, known, database.name)
         if 0 < current < known:
             database.back_up(tx, current)
-        tx.change("CREATE TABLE IF NOT EXISTS migrations (number INTEGER PRIMARY KEY)")
-        for script in scripts:
-            if _number(script) > current:
-                _apply(tx, script)
+        _apply_after(tx, current, scripts)
     return known
+
+
+def rehearse(database: Database) -> None:
+    """Raises what a migration would raise, and leaves the database as it is."""
+    scripts = sorted(MIGRATIONS.glob("[0-9]*.sql"))
+    with suppress(_RollBack), database.writing() as tx:
+        _apply_after(tx, refuse_newer(tx, _number(scripts[-1]), database.name), scripts)
+        raise _RollBack
+
+
+class _RollBack(Exception):
+    """Undoes a transaction."""
+
+
+def _apply_after(tx: Transaction, current: int, scripts: list[Path]) -> None:
+    tx.change("CREATE TABLE IF NOT EXISTS migrations (number INTEGER PRIMARY KEY)")
+    for script in scripts:
+        if _number(script) > current:
+            _apply(tx, script)
 
 
 def refuse_newer(tx: Transaction, known: int, name: str) -> int:

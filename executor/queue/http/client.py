@@ -74,6 +74,15 @@ class HttpQueue:
         deadline = min(max(request.lease_seconds / 4, SHORTEST_EXCHANGE), LONGEST_EXCHANGE)
         return self._decode(self._call(f"/exchange/{PROTOCOL}", encode(request), deadline), Reply)
 
+    def require_exchanges(self) -> None:
+        """Raises if the server refuses the token, or is too old for this version's exchanges."""
+        try:
+            self._call(f"/exchange/{PROTOCOL}", b"{}", SHORTEST_EXCHANGE)
+        except (TokenRefused, _ServerTooOld):
+            raise
+        except (InputError, QueueError):  # It refuses an empty request, and an outage may pass.
+            return
+
     def get(self, job_id: int) -> JobRecord:
         return self._get(f"/records/{job_id}", JobRecord)
 
