@@ -172,7 +172,7 @@ def sandbox():
 
 
 @trial
-def restart_in_place():
+def restart():
     plain, gate = gated()
     doomed = running("READY; sleep 999")
     (shared := Path("/srv/shared")).mkdir()

@@ -149,7 +149,8 @@ def _fill(draft: Build, final: Build, room: float) -> None:
     for name in GUARDS_CODE:  # A sandbox shows it read-only, so it would be compiled at each call.
         compileall.compile_dir(draft.packages / name, quiet=2)
     # The build comes before PYTHONPATH. What it lacks is still found where it is installed.
-    order = f"import sys; sys.path.insert(0, {str(final.packages)!a}); sys.path += {sys.path!a}\n"
+    first, last = str(final.packages), list(filter(os.path.isabs, sys.path))
+    order = f"import sys; sys.path.insert(0, {first!a}); sys.path += {last!a}\n"
     (draft.packages / "build.pth").write_text(order)
     (draft.folder / "pyvenv.cfg").write_bytes(
         b"home = %s\ninclude-system-site-packages = false\n" % bytes(_interpreter().parent)

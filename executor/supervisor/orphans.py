@@ -6,7 +6,7 @@ must never block, and its other children are live attempts whose exit statuses i
 """
 
 import os
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 
 from executor.model.evidence import Cleanup, CleanupVerdict
@@ -28,9 +28,13 @@ class Orphans:
         self._killed: set[int] = set()
         self._give_up = NEVER
 
-    def spare_only(self, strangers: Container[int], sessions: Container[int]) -> None:
-        """Narrows the exemption after a restart, when most children from before it are ours."""
-        self.exempt = {pid for pid in self.exempt if pid in strangers or os.getsid(pid) in sessions}
+    def spare_only(self, strangers: Container[int], helpers: Iterable[int]) -> None:
+        """Narrows the exemption after a restart, when most children from before it are ours.
+
+        The `helpers` were killed for it. They, and what is left of their sessions, are only reaped.
+        """
+        killed = set(helpers)
+        self.exempt = {p for p in self.exempt if p in strangers or killed & {p, os.getsid(p)}}
 
     def sweep(self, then: Callable[[Cleanup], None]) -> None:
         """Begins a sweep, or joins the one under way. `then` is called with its result."""

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from executor.config.home import Home
 from executor.config.settings import Settings
-from executor.host import builds
 from executor.host.installation import Build, Installation
 from executor.model.errors import InputError
 from executor.process import messages
@@ -25,6 +24,8 @@ STOP_AND_START = "Run `executor-ctl stop`, and start the supervisor again."
 
 def rehearse(fd: int, settings: Settings) -> None:
     """Proves that this version can take the handover in `fd`, and puts its offer there instead."""
+    from executor.host import builds  # Not above: it would weigh on every fork after `take_over`.
+
     state = _read(fd)
     for name, value in handover.fixed_of(settings).items():
         if state.fixed.get(name, value) != value:
