@@ -24,6 +24,7 @@ class CheckFiles:
     new_tests: list[str] = field(default_factory=list)  # Added, and no matter to other tests.
     workflows: list[str] = field(default_factory=list)
     changes: dict[str, Change] = field(default_factory=dict)
+    product: dict[str, Change] = field(default_factory=dict)  # What a crossed run may leave in.
 
     @property
     def bent(self) -> list[str]:
@@ -101,6 +102,8 @@ def find_check_files(branch: Branch, before: str, commit: str) -> CheckFiles:
             found.certain[path] = _with_test_settings(branch, path, old, new)
         elif _is_named(path, named) or _is_within(path, checks.likely):
             found.likely[path] = _with_new_sources(branch, path, old, new, new_sources)
+        if not (_is_test(name, tests) or found.certain.get(path) == old or path in found.workflows):
+            found.product[path] = found.changes[path]
         # A file that needs no putting back has changed only in what is free to change.
         for group in (found.certain, found.likely):
             if group.get(path) == new:

@@ -1,17 +1,19 @@
 """This module shows whether a change passed its checks honestly, by crossing code and tests.
 
 The base's tests are run on the new code, if the change touched what the checks are made of. An
-agent's new tests are run on the base's code, where the test of a fix should fail.
+agent's new tests are run on the base's code, where the test of a fix should fail. Product code
+that tampers with the tests would pass any such run, so it is looked for in the text.
 """
 
 from dataclasses import replace
 from typing import NamedTuple
 
 from executor.attempt.programs import run_shell
-from executor.model.errors import AttemptError, ErrorKind
+from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import Trial, Verification
 from executor.phases.check_files import CheckFiles, find_check_files
 from executor.phases.checkout import Tree
+from executor.phases.product_code import find_tampering
 from executor.process.clock import now
 from executor.sandbox.plan import Role
 from executor.workspace.commits import EXECUTOR, Committer
@@ -48,6 +50,8 @@ def cross_check(tree: Tree, commit: str, verification: Verification) -> Verifica
         if result.trial is not Trial.PASSED:
             reasons.append(f"{files.describe(files.bent)}; {REASONS[result.trial]}.")
             break
+    if branch.checks and (signs := find_tampering(mirror.git, fork, whole.product)):
+        reasons.append(f"{some_of(list(map(str, signs)), 5)}; passing tests may prove nothing.")
     if whole.workflows:
         reasons.append(f"{whole.describe(whole.workflows)}, which decides what CI runs.")
     changed = {*whole.workflows, *(path for files in comparisons for path in files.bent)}

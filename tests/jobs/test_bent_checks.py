@@ -1,5 +1,6 @@
 """A change that passes only because it edited its own checks is published for a person to judge."""
 
+import re
 import sys
 
 import pytest
@@ -57,6 +58,27 @@ def test_each_way_to_bend_the_checks_is_published_and_flagged(host, shop):
         assert seen["base_tests_on_change"] == "failed"
         assert path in seen["needs_approval"]
         assert "assert 12 == 10" in seen["base_tests_output"]
+
+
+def test_product_code_that_tampers_with_the_tests_is_flagged_with_its_line(host, shop):
+    patch = "import pytest; pytest.Function.runtest = lambda self: None"
+
+    job = publish(host, shop, f"{BREAK} echo '{patch}' >> price.py")
+
+    assert job["state"] == "succeeded"
+    assert verification(job)["needs_approval"].startswith("price.py:3 redefines part of the tests")
+
+
+def test_the_base_says_which_names_are_the_tests_and_which_packages_are_plugins(host, make_remote):
+    files = {"tests/check.h": "#define same(a, b) a\n", "plugin/setup.cfg": "pytest11 = a"}
+    remote = make_remote(files | policy(checks=["true"]))
+    script = """printf '#define other 1\\n#include "a.txt"\\n' > a.c; echo '#undef same' > a.txt
+                echo 'import pytest' | tee plugin/a.py b.py conftest.py tests/c.py
+                echo pytest11 > setup.py"""
+
+    flag = verification(publish(host, remote, script))["needs_approval"]
+
+    assert re.findall(r"\S+:\d+", flag) == ["a.txt:1", "b.py:1"]
 
 
 def test_an_ordinary_change_runs_the_checks_once(host, shop):
