@@ -23,6 +23,7 @@ def run(attempt: phases.Attempt) -> Ending:
     branch = phases.open_branch(attempt)
     assert branch.pushed_head
     is_current = branch.mirror.descends(branch.pushed_head, branch.base_head)
+    is_current = is_current and not phases.former_forks(branch)
     is_overtaken = branch.pushed_by_this_job and not is_current
     if is_overtaken or not (verified := phases.integrated_earlier(branch)):
         if is_current:

@@ -34,9 +34,14 @@ def fenced(text: str) -> str:
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
+def without_ci_skips(text: str) -> str:
+    """Puts a word joiner wherever text would make CI pass over a commit."""
+    return SKIPS_CI.sub("\\1\u2060", text)
+
+
 def inert(text: str) -> str:
     """Puts a word joiner wherever text would close an issue, skip CI or pass for our markers."""
-    text = SKIPS_CI.sub("\\1\u2060", REFERENCE.sub("\\1\u2060", text))
+    text = without_ci_skips(REFERENCE.sub("\\1\u2060", text))
     return text.replace("<!-- executor", "<!--\u2060 executor")
 
 

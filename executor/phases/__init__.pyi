@@ -12,6 +12,7 @@ from .forge import observe as observe
 from .forge import reach_forge as reach_forge
 from .forge import read_ci as read_ci
 from .forge import require_forge as require_forge
+from .former_base import former_forks as former_forks
 from .integrate import Integration as Integration
 from .integrate import integrated_earlier as integrated_earlier
 from .plain import Attempt as Attempt

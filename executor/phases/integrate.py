@@ -10,6 +10,7 @@ from functools import cached_property
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.phases.checkout import Tree, find_checkpoint, lock_tree
 from executor.phases.commit import accept, refuse_protected, refuse_unstorable, run_fixes
+from executor.phases.former_base import former_forks
 from executor.phases.repository import Branch
 from executor.phases.trust import untrusted_commit
 from executor.phases.verify import Verified, adopt, earlier_proof, verify
@@ -69,8 +70,11 @@ class Integration:
         """
         mirror, base_head = self._mirror, self._branch.base_head
         unapplied = ("--no-merges", "--cherry-pick", "--right-only", f"{base_head}...{self._head}")
-        commits, head = list_commits(mirror, *unapplied, *self._former_bases()), base_head
+        lost = former_forks(self._branch)
+        commits, head = list_commits(mirror, *unapplied, "--not", *lost), base_head
         if list_commits(mirror, "--merges", "-1", self._head, f"^{base_head}"):
+            if lost:
+                return self._flattened_without(commits, lost)
             merge = self.merge(base_head)
             return self._flattened(commits, merge) or self.conclude(merge)
         for commit in commits:
@@ -86,25 +90,24 @@ class Integration:
         accept(branch, commit, mirror.merge_base(branch.base_head, commit) or branch.base_head)
         return verify(self._tree, commit)
 
-    def _former_bases(self) -> list[str]:
-        """Returns `^commit` for each head that the base had at a publication and has since lost.
-
-        What only these hold was pushed off the base, and is not the branch's own work to replay.
-        """
-        branch, mirror = self._branch, self._mirror
-        heads = {
-            each.base_head
-            for each in branch.attempt.claim.published
-            if each.base_head and each.publication and each.publication.base == branch.base
-        }
-        return [
-            f"^{h}" for h in heads if mirror.has(h) and not mirror.descends(branch.base_head, h)
-        ]
+    def _flattened_without(self, commits: list[Commit], lost: list[str]) -> str:
+        """Flattens a branch that holds commits which the base has lost. A merge would keep them."""
+        mirror, base_head = self._mirror, self._branch.base_head
+        [head] = list_commits(mirror, "-1", self._head)
+        forks = [*lost, *filter(None, [mirror.merge_base(base_head, self._head)])]
+        own_work = self._merger.pick(base_head, replace(head, parents=forks))
+        if flat := self._flattened(commits, own_work):
+            return flat
+        raise AttemptError(
+            ErrorKind.BROKEN_LINEAGE,
+            f"{self._branch.job.branch} holds {lost[0][:12]}, which is no longer on "
+            f"{self._branch.base}, and merges that cannot be replayed. Rebase it by hand.",
+        )
 
     def _flattened(self, commits: list[Commit], merge: Merge) -> str | None:
         if not merge.is_clean:
             return None
-        head = merge.theirs
+        head = self._branch.base_head
         for commit in commits:
             if not (pick := self._merger.pick(head, commit)).is_clean:
                 return None

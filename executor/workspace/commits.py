@@ -6,6 +6,7 @@ import socket
 from dataclasses import dataclass
 
 from executor.config.settings import RepoSettings
+from executor.model.pull_text import without_ci_skips
 from executor.workspace.git import Git
 from executor.workspace.mirror import Mirror
 
@@ -96,10 +97,9 @@ class Committer:
         rewritten: dict[str, str] = {}
         for commit in list_commits(self.mirror, head, "--not", "--remotes"):
             parents = [rewritten.get(parent, parent) for parent in commit.parents]
-            if parents != commit.parents or not self._is_ours(commit):
-                rewritten[commit.id] = self.commit(
-                    commit.tree, parents, commit.message, commit.date
-                )
+            message = without_ci_skips(commit.message)  # A worker cannot excuse its work from CI.
+            if (parents, message) != (commit.parents, commit.message) or not self._is_ours(commit):
+                rewritten[commit.id] = self.commit(commit.tree, parents, message, commit.date)
         return rewritten.get(head, head)
 
     def commit(self, tree: str, parents: list[str], message: str, date: str | None = None) -> str:

@@ -26,7 +26,7 @@ def test_no_damage_to_the_worktree_loses_an_edit(host, remote):
         "headless": "echo nonsense > .git/HEAD",
         "misconfigured": "echo '[' > .git/config",
         "locked": "touch .git/index.lock .git/HEAD.lock",
-        "hidden": "git update-index --assume-unchanged README; echo dir > .git/info/exclude",
+        "hidden": "git update-index --assume-unchanged README",
         "nested": "git init -q dir; (cd dir; git add .)",
         "closed-folder": "chmod 0 dir",
         "closed-file": "chmod 0 dir/new",

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import accumulate
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
@@ -26,6 +26,7 @@ from executor.workspace.worktree.nested_repos import listed, settle_gitlinks
 from executor.workspace.worktree.tree import ENV_FILE, Staged, Worktree
 
 PORTABLE_NAMES = {"core.protectHFS": "true"}
+LARGEST_EXCLUDES = 1 << 20
 UNLISTED_FOLDER = re.compile(r"(?m)^warning: could not open directory '(.*)'")
 
 
@@ -40,7 +41,7 @@ def stage_work(worktree: Worktree, git: Git, modules: Mapping[str, str]) -> list
 
     `modules` has the commit for each submodule that the executor filled.
     """
-    listing, staged = _list_files(git), worktree.staged()
+    listing, staged = _list_files(worktree, git), worktree.staged()
     at_head = listing.tracked
     wanted = at_head if staged is None else {path: each.entry for path, each in staged.items()}
     links = {p: e.id for each in (at_head, wanted) for p, e in each.items() if e.mode == GITLINK}
@@ -54,7 +55,7 @@ def stage_work(worktree: Worktree, git: Git, modules: Mapping[str, str]) -> list
     }
     _start_from(git, {p: e for p, e in restaged.items() if p in at_head or not ENV_FILE.search(p)})
     if settle_gitlinks(worktree, git, links, modules) or links or dropped or restaged:
-        listing = _list_files(git)
+        listing = _list_files(worktree, git)
     new, left_out = _new_files(worktree, git, listing, at_head)
     new.update(restaged.keys() - listing.tracked.keys())
     too_deep.update(filter(worktree.is_too_deep, new))
@@ -89,10 +90,10 @@ def _start_from(git: Git, entries: Mapping[str, Entry]) -> None:
         git("update-index", "-z", "--index-info", stdin=index_info(whole), config=PORTABLE_NAMES)
 
 
-def _list_files(git: Git) -> _Listing:
+def _list_files(worktree: Worktree, git: Git) -> _Listing:
     # Git lists a repository that stands in place of a tracked file only as "killed".
     ask = ("ls-files", "-z", "-t", "-s", "-o", "-k", "--exclude-per-directory=.gitignore")
-    output = git(*ask)
+    output = git(*ask, f"--exclude-from={_own_excludes(worktree)}")
     # Of a folder that it cannot enter, git only warns.
     if "Permission denied" in output.errors:
         raise GitError("ls-files", output.errors)
@@ -103,6 +104,16 @@ def _list_files(git: Git) -> _Listing:
         [row[2:] for row in rows if row[0] in "?K"],
         UNLISTED_FOLDER.findall(output.errors),
     )
+
+
+def _own_excludes(worktree: Worktree) -> Path:
+    """Writes a file of what the worker added to its `info/exclude`, which began as `keep`."""
+    lines, path = list[str](), worktree.own_git / "excluded"
+    with suppress(OSError), (worktree.worker_git / "info/exclude").open("rb") as file:
+        lines = os.fsdecode(file.read(LARGEST_EXCLUDES)).split("\n")
+    kept = set(worktree.keep_patterns)
+    path.write_bytes(os.fsencode("\n".join(line for line in lines if line not in kept)))
+    return path
 
 
 def _new_files(
@@ -121,7 +132,7 @@ def _new_files(
         flattened |= nested
         for name in nested:
             files.remove(worktree.tree / name / ".git")
-        listing = _list_files(git)
+        listing = _list_files(worktree, git)
     tops = {path: kept_under(path) for path in listing.untracked}
     left_out = [
         *(LeftOut(top, Omission.KEPT) for top in sorted(set(filter(None, tops.values())))),

@@ -1,0 +1,20 @@
+"""This module finds the commits of a pushed branch that have since been pushed off its base."""
+
+from executor.phases.repository import Branch
+
+
+def former_forks(branch: Branch) -> list[str]:
+    """Lists where the branch left its base at each publication, if the base has lost that commit.
+
+    What only these hold is not the branch's own work, and merging the branch would bring it back.
+    """
+    mirror = branch.mirror
+    assert branch.pushed_head
+    heads = {
+        each.base_head
+        for each in branch.attempt.claim.published
+        if each.base_head and each.publication and each.publication.base == branch.base
+    }
+    lost = (h for h in heads if mirror.has(h) and not mirror.descends(branch.base_head, h))
+    forks = {mirror.merge_base(head, branch.pushed_head) for head in lost}
+    return sorted(fork for fork in forks if fork and not mirror.descends(branch.base_head, fork))
