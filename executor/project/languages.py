@@ -114,6 +114,7 @@ NODE = Language(
         \brequire\({NODE_MODULE}\)(?:\.[\w$]+|\[[^\]\n]{{1,80}}\]){{1,9}}{ASSIGNED}
         | \bObject\.(?:assign|define\w+)\(\s*require\({NODE_MODULE}
         | \b(?:global|globalThis)(?:\.|\[["']){NODE_GLOBALS}[\w."'\]]{{0,80}}{ASSIGNED}
+        | \b(?:defineProperty|set)\(\s*(?:global|globalThis),\s*["']{NODE_GLOBALS}
         | \bprocess\.(?:exit|reallyExit){ASSIGNED}
         | \bdefineProperty\(\s*process,\s*["'](?:exit|exitCode|reallyExit)["']"""),
     detects=_pattern(rf"""{UNDER_TEST}

@@ -41,6 +41,7 @@ def signs(files, extends=()):
         ("a.ts", "import request from 'supertest'", Act.IMPORTS),
         ("a.js", "require('node:assert').equal = () => {}", Act.REDEFINES),
         ("a.js", "const a = require('assert'); a.ok = () => {}", Act.REDEFINES),
+        ("a.js", "Object.defineProperty(global, 'it', {})", Act.REDEFINES),
         ("a.js", "globalThis.it = () => {}", Act.REDEFINES),
         ("a.js", "if (process.env.JEST_WORKER_ID) {}", Act.DETECTS),
         ("a.js", "if (app.get('env') === 'test') {}", Act.DETECTS),
