@@ -65,3 +65,15 @@ class Session(requests.Session):
             if now() > deadline:
                 raise TimeoutError
         return bytes(body)
+
+
+def is_refusal(status: int) -> bool:
+    """Says whether the same request would get this failure again, however long one waited."""
+    return 300 <= status < 500 and status not in (408, 409, 421, 423, 425, 429)
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """Returns the system's own error. Unlike those that wrap it, it does not repeat the URL."""
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    return error

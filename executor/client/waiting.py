@@ -9,7 +9,7 @@ from typing import Any
 from executor.model.errors import some_of
 from executor.model.job import JobState
 from executor.model.outcome import JobRecord
-from executor.queue.protocol import Queue, QueueError
+from executor.queue.protocol import Queue, QueueError, QueueRefused
 
 FIRST_PAUSE = 0.005
 LONGEST_PAUSE = 0.2
@@ -60,7 +60,7 @@ class RetriedReads:
             try:
                 return read(*args)
             except QueueError as error:
-                if time.monotonic() >= give_up:
+                if isinstance(error, QueueRefused) or time.monotonic() >= give_up:
                     raise
                 if tell:
                     tell(error)

@@ -57,6 +57,9 @@ class Host:
     boot_id: str
     offers: frozenset[str] = frozenset()  # It may claim a job whose `needs` are among these.
     run: str = ""  # Differs for each start of its supervisor.
+    # One copy of its home in one boot, by which a clone is told from a restart. It is empty where
+    # the queue lies in that home, and for version 0.1.0.
+    seat: str = ""
     version: str = ""
     slots: int = 0
     state: str = "running"  # Or paused, draining, stopping, stopped.
@@ -181,6 +184,7 @@ class Request:
     host: Host
     lease_seconds: float
     retry_delay: float
+    heartbeat_seconds: float = 0.0
     reports: list[Report] = field(default_factory=list)
     # A list names every attempt that the host still holds. None means that no round is due.
     heartbeats: list[Heartbeat] | None = None
@@ -189,13 +193,22 @@ class Request:
     quotas: dict[str, int] = field(default_factory=dict)  # At most so many claims with this need.
     only: list[int] | None = None  # Claim no other jobs than these.
 
+    def emptied(self) -> "Request":
+        """Returns a request of the same host that carries nothing and asks for nothing."""
+        return Request(
+            host=self.host,
+            lease_seconds=self.lease_seconds,
+            retry_delay=self.retry_delay,
+            heartbeat_seconds=self.heartbeat_seconds,
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Reply:
     """Holds the queue's answers to a request, and the host's new work."""
 
     # By token: one for each report and heartbeat, and `stop` for any attempt of this host
-    # whose job was cancelled, heartbeat or not.
+    # whose job was cancelled, heartbeat or not. A report with no answer is to be sent again.
     answers: dict[str, Answer] = field(default_factory=dict)
     held: list[str] = field(default_factory=list)  # Tokens of attempts whose job is on hold.
     claims: list[Claim] = field(default_factory=list)
@@ -204,4 +217,5 @@ class Reply:
     unmet: list[str] = field(default_factory=list)  # What ready jobs need that the host lacks.
     log_sizes: dict[str, int] = field(default_factory=dict)  # By token. A refused log has none.
     drain: bool = False
+    new_host_id: str | None = None  # For a host whose id another live supervisor has.
     ready_in: float | None = None  # Seconds until the next delayed job is due.

@@ -17,6 +17,10 @@ from executor.model.outcome import JobRecord
 Event = dict[str, Any]
 
 
+class Refusal(str):
+    """Is a fault in sending an event that sending it again would not mend."""
+
+
 class AgentPause(NamedTuple):
     """Says that an agent is paused on a host."""
 

@@ -78,7 +78,8 @@ class Target:
     def _settle(self, notice: Notice, fault: str | None) -> None:
         """Removes a notice or schedules its retry. Only its first and last faults are logged."""
         with self._store.transaction(write=True, alone=False) as tx:
-            again = fault and tx.now - notice.queued_at < GIVE_UP_AFTER
+            may_pass = fault and not isinstance(fault, events.Refusal)
+            again = may_pass and tx.now - notice.queued_at < GIVE_UP_AFTER
             if again:
                 notices.put_off(tx, notice, min(2 ** min(notice.failures, 20), LONGEST_PAUSE))
             else:

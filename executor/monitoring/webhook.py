@@ -7,9 +7,9 @@ import os
 import time
 
 from executor.config.settings import NotifySettings, webhook_url
-from executor.http_request import Session
+from executor.http_request import Session, is_refusal, root_cause
 from executor.model.errors import InputError
-from executor.monitoring.events import Event
+from executor.monitoring.events import Event, Refusal
 from executor.process.clock import now
 from executor.secrets.files import read_secret
 
@@ -32,7 +32,9 @@ def post(entry: NotifySettings, event: Event) -> str | None:
         with Session() as session:
             answer, _ = session.fetch("POST", url, deadline, tail=0, data=body, headers=headers)
     except OSError as error:
-        return type(error).__name__
+        return getattr(root_cause(error), "strerror", None) or type(error).__name__
+    if is_refusal(answer.status_code):
+        return Refusal(f"HTTP {answer.status_code}")
     return None if answer.status_code // 100 == 2 else f"HTTP {answer.status_code}"
 
 

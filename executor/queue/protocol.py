@@ -24,6 +24,13 @@ class QueueError(Exception):
     """The queue cannot be reached or written just now. Trying again may work."""
 
 
+class QueueRefused(QueueError):
+    """The way to the queue is barred until a person mends it, as by a wrong address or password.
+
+    A command fails at once. A supervisor keeps its jobs and goes on asking, as in an outage.
+    """
+
+
 class TokenRefused(InputError):
     """The server does not know the token, or its role does not allow this."""
 

@@ -22,16 +22,19 @@ from executor.model.errors import InputError
 from executor.monitoring.metrics import QueueMetrics
 from executor.monitoring.notifier import Notifier
 from executor.process.clock import now
+from executor.queue.db.protocol import Transaction
 from executor.queue.protocol import QueueError
-from executor.queue.store import gates, logs, report
+from executor.queue.store import clock, gates, logs, report, uploads
+from executor.queue.store.hosts import reprieve_after_outage
 from executor.queue.store.read import NoSuchJob
 from executor.queue.store.store import Store
 from executor.server.access import READERS, TokenChecker
-from executor.server.api import description, hosts, jobs
+from executor.server.api import description, hosts, jobs, parts
 from executor.server.dashboard import actions, pages
 from executor.server.dashboard.rendering import go_to, render
 from executor.server.long_poll import LongPolls
 from executor.server.routing import API_PATHS, Call, Services, route, routes_in
+from executor.server.uploads import Uploads
 
 log = logging.getLogger("executor.server")
 
@@ -55,14 +58,16 @@ def health(call: Call) -> dict[str, str]:
     return {"status": "ok"}
 
 
-ROUTES = [*routes_in(hosts, jobs, description, pages, actions), metrics, health]
+ROUTES = [*routes_in(hosts, jobs, parts, description, pages, actions), metrics, health]
 
 
 def create_app(settings: Settings, store: Store) -> FastAPI:
     """Returns the application that serves this store."""
     # FastAPI's own description and its pages would be served without a token.
     app = FastAPI(openapi_url=None, redirect_slashes=False, lifespan=_background_work)
-    app.state.services = Services(settings, store, TokenChecker(store), LongPolls(store))
+    app.state.services = Services(
+        settings, store, TokenChecker(store), LongPolls(store), Uploads(store)
+    )
     for each in ROUTES:
         app.router.add_route(each.path, each.serve, [each.method])
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "dashboard/static"))
@@ -108,15 +113,24 @@ async def _repeat(chore: Callable[[], None], pause: float) -> None:
 
 def _apply_deadlines(store: Store, settings: Settings) -> None:
     """Ends the leases that have run out and the delays that are over."""
-    with store.transaction(write=True) as tx:
+    was_watched = store.read(clock.is_watched)
+
+    def apply(tx: Transaction) -> None:
+        if not was_watched:  # As after a reboot, which may have set the clock.
+            reprieve_after_outage(tx, settings.lease)
         report.expire_leases(tx, settings.retry_delay)
         gates.open_due(tx)
+
+    if not was_watched:
+        store.steps.forget()
+    store.write_in_time(apply)
 
 
 def _apply_retention(store: Store, settings: Settings) -> None:
     """Deletes the logs and jobs that are older than the settings keep."""
     with store.transaction(write=True, alone=False) as tx:
         logs.expire(tx, settings.keep_logs)
+        uploads.expire(tx)
     last = 0
     while batch := store.expired(settings.keep_jobs, after=last, limit=BATCH):
         store.forget(batch, settings.keep_jobs)

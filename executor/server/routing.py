@@ -14,22 +14,26 @@ from typing import Any, get_type_hints
 from urllib.parse import parse_qsl
 
 import msgspec
-from fastapi import HTTPException, Request, Response
+from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from executor.config.settings import Settings
 from executor.model.encoding import encode
 from executor.model.errors import InputError
 from executor.model.exchange import PROTOCOL, PROTOCOL_HEADER
+from executor.queue.http.messages import UPLOAD_HEADER
 from executor.queue.store.store import Store
 from executor.queue.store.tokens import Role, Token
+from executor.queue.store.uploads import Upload
 from executor.server.access import TokenChecker, bearer_digest
 from executor.server.dashboard import sessions
 from executor.server.long_poll import LongPolls
 from executor.server.released_peers import for_released_peer
+from executor.server.uploads import Uploads, too_large
 
 SMALL_BODY = 2**20
 LARGE_BODY = 64 * 2**20
+LARGEST_SUBMISSION = 2 * 2**30  # Holds the largest job file, with each job's defaults written out.
 API_PATHS = ("/v1/", "/metrics", "/healthz")  # Every other path belongs to the dashboard.
 
 Handler = Callable[..., Any]
@@ -43,6 +47,7 @@ class Services:
     store: Store
     tokens: TokenChecker
     long_polls: LongPolls
+    uploads: Uploads
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,12 @@ class Call:
         """Names the caller's token, for the queue to record with a job."""
         assert self.token
         return [self.token.name]
+
+    @property
+    def upload(self) -> Upload | None:
+        """Names the parts that stand for the request's body, if it came in parts."""
+        name = self.request.headers.get(UPLOAD_HEADER)
+        return Upload(self.token.name, name) if name and self.token else None
 
     def has_role(self, roles: Collection[Role]) -> bool:
         return self.token is not None and self.token.role in roles
@@ -105,13 +116,20 @@ class Route:
         """Does all that blocks, in one thread. A coroutine is returned for the loop to await."""
         services = request.app.state.services
         call = Call(services, services.store, request, self._admit(request))
-        answer = self.handler(call, **self._arguments(request, body))
+
+        def handle(body: bytes | bytearray) -> Any:
+            return self.handler(call, **self._arguments(request, body))
+
+        if "body" in self.shapes and (upload := call.upload):
+            answer = services.uploads.perform(upload, max(self.limit, LARGE_BODY), handle)
+        else:
+            answer = handle(body)
         if isinstance(answer, Response) or inspect.iscoroutine(answer):
             return answer
         names_protocol = PROTOCOL_HEADER in request.headers or self.path.endswith(f"/{PROTOCOL}")
         return _response(answer if names_protocol else for_released_peer(answer))
 
-    def _arguments(self, request: Request, body: bytes) -> dict[str, Any]:
+    def _arguments(self, request: Request, body: bytes | bytearray) -> dict[str, Any]:
         given = dict(request.query_params)
         if not self.path.startswith(API_PATHS):
             if self.method == "POST":
@@ -145,14 +163,13 @@ def routes_in(*modules: ModuleType) -> list[Route]:
 
 
 async def _read_body(request: Request, limit: int) -> bytes:
-    too_large = HTTPException(413, f"the request is over the limit of {limit:,} bytes")
     if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
+        raise too_large(limit)
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > limit:
-            raise too_large
+            raise too_large(limit)
     return bytes(body)
 
 

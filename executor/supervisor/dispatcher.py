@@ -5,12 +5,13 @@ themselves. The courier does the talking, and the dispatcher never waits for it.
 """
 
 import logging
+import os
 from dataclasses import replace
 
 from executor.attempt.protocol import LeaseTerms
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind, InputError
-from executor.model.exchange import Answer, Blocker, Host, Lease, Reply, Request
+from executor.model.exchange import Answer, Blocker, Host, Lease, Reply, Report, Request
 from executor.process.clock import NEVER, lease_now, now
 from executor.queue.protocol import TokenRefused
 from executor.supervisor.attempts import Attempts
@@ -39,10 +40,12 @@ class Dispatcher:
         self.asked_to_drain = False
         self.probing = False  # An agent is being probed for a job that is ready.
         self.outage: str | None = None
+        self.barred = False  # The outage will not pass until a person mends it.
         self.failures = 0  # Exchanges in a row that did not reach the queue.
         self.refusal: InputError | None = None
 
-        self._host, self._attempts, self._loader = host, attempts, attempts.loader
+        self._host = replace(host, seat=_seat(host, settings))
+        self._attempts, self._loader = attempts, attempts.loader
         self.in_flight: Request | None = None
         # When the last request was made, by the lease clock, and under which settings.
         self._asked_at, self._asked_with = 0.0, settings
@@ -66,8 +69,7 @@ class Dispatcher:
     @property
     def settled(self) -> bool:
         """Says whether nothing is in flight, owed to the queue, or thought to wait there."""
-        owed = self._attempts.outbox or self._news
-        return not (self.in_flight or owed or (self._maybe_work and self._wanted()))
+        return not (self.in_flight or self._attempts.outbox or self._news or self._wants_work())
 
     def look_for_work(self) -> None:
         """Has the queue asked again as soon as possible."""
@@ -97,12 +99,20 @@ class Dispatcher:
     def _next_request_at(self) -> float:
         if self._news or self._attempts.confirmation_wanted:
             return self._retry_at
-        if self.settled:
+        if not (self._wants_work() or self._new_reports()):
             return max(self._retry_at, self._heartbeat_at)
         # While most slots are still at work, reports that come close together share an exchange.
         if 2 * len(self._attempts.slots) > self.settings.slots:
             return max(self._retry_at, self._sent_at + BATCH_WINDOW)
         return self._retry_at
+
+    def _wants_work(self) -> bool:
+        return self._maybe_work and self._wanted() > 0
+
+    def _new_reports(self) -> list[Report]:
+        """Lists the reports that the courier lacks. It rings when it has delivered one later."""
+        outbox = self._attempts.outbox
+        return [report for token, report in outbox.items() if token not in self.courier.holds]
 
     def _wanted(self) -> int:
         if not self.claiming or self._attempts.recovering:
@@ -142,7 +152,8 @@ class Dispatcher:
             ),
             lease_seconds=max(terms.length for terms in self._terms()),
             retry_delay=self.settings.retry_delay,
-            reports=list(attempts.outbox.values()),
+            heartbeat_seconds=self._heartbeat(),
+            reports=self._new_reports(),
             heartbeats=[slot.heartbeat() for slot in attempts.slots] if beating else None,
             wanted=self._wanted(),
             quotas=self._quotas(),
@@ -162,7 +173,8 @@ class Dispatcher:
                 self._note_health(blockers)
                 self._drop_delivered(reports, reply)
                 self._apply(request, reply)
-            case Undelivered(cause):
+            case Undelivered(cause, lasting):
+                self.barred = lasting
                 self._back_off(cause)
             case Refused(cause, for_token):
                 self.refusal = TokenRefused(cause) if for_token else InputError(cause)
@@ -170,6 +182,7 @@ class Dispatcher:
     def _drop_delivered(self, reports: list[Lease], reply: Reply) -> None:
         for lease in reports:
             del self._attempts.outbox[lease.token]
+            self.courier.holds.discard(lease.token)
             if reply.answers.get(lease.token) is Answer.STALE:
                 log.warning("the queue had already given up on attempt %s", lease)
 
@@ -177,6 +190,8 @@ class Dispatcher:
         attempts = self._attempts
         self._pass_on_answers(request, reply)
         self.asked_to_drain |= reply.drain
+        if reply.new_host_id:
+            self._host = replace(self._host, id=reply.new_host_id)
         for claim in reply.forgotten:
             attempts.take_over(claim, self.settings)
         for claim in reply.claims:
@@ -207,7 +222,7 @@ class Dispatcher:
         for blocker in blockers:
             if blocker not in self.blockers:
                 log.warning("%s", blocker.text)
-        self.blockers, self.outage, self.failures = blockers, None, 0
+        self.blockers, self.outage, self.failures, self.barred = blockers, None, 0, False
 
     def _back_off(self, cause: str) -> None:
         if cause != self.outage:
@@ -217,3 +232,11 @@ class Dispatcher:
         # The lost reply may have held claims, and only a round of heartbeats brings those to light.
         self._retry_at, self._heartbeat_at = now() + pause, 0.0
         self.look_for_work()
+
+
+def _seat(host: Host, settings: Settings) -> str:
+    """Names this copy of the home in this boot. A queue that lies in the home has no use for it."""
+    if not (settings.queue or settings.database):
+        return ""
+    home = os.stat(settings.home)
+    return f"{host.boot_id}:{home.st_dev}:{home.st_ino}"

@@ -214,7 +214,7 @@ class Supervisor:
         if dispatcher.probing and dispatcher.claiming and not dispatcher.outage:
             return False
         leaving = self._draining or self._mode is Mode.ONCE or not dispatcher.claims_left
-        hopeless = dispatcher.refusal or dispatcher.failures >= LAST_TRIES
+        hopeless = dispatcher.refusal or dispatcher.barred or dispatcher.failures >= LAST_TRIES
         return bool(leaving and (dispatcher.settled or hopeless))
 
     def _drain(self, timeout: float | None) -> None:

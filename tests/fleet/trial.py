@@ -1,10 +1,13 @@
 """Three hosts and two servers on one PostgreSQL, with servers killed and the database restarted.
 
+They are behind nginx with its default limits, and some jobs print megabytes.
+
 The check shares no code with the queue. It sets the database's rows against what the submitter
 was told and what the workers themselves wrote down.
 """
 
 import argparse
+import functools
 import itertools
 import json
 import sys
@@ -19,12 +22,25 @@ from executor.config.submissions import to_submissions
 from executor.queue.protocol import QueueError
 from tests.fleet.wire import Wire
 from tests.support.host import Host, sh
+from tests.support.nginx import Nginx, find_nginx
 from tests.support.postgres import Postgres
 from tests.support.server import Server
 from tests.support.waiting import until
 
 BATCH = 10
 PATIENCE = 180
+LOUD_EVERY = 50  # Jobs.
+LOUD_LINES = 450_000  # 3 MB.
+
+
+@functools.cache
+def printed(lines):
+    """What `seq` prints."""
+    return b"".join(b"%d\n" % number for number in range(1, lines + 1))
+
+
+def is_loud(key):
+    return int(key.rpartition("-")[2]) % LOUD_EVERY == 0
 
 
 @dataclass
@@ -37,6 +53,8 @@ class Seen:
     by_host: Counter = field(default_factory=Counter)
     handed_back: int = 0
     exited: list = field(default_factory=list)
+    logs_whole: dict = field(default_factory=dict)  # By loud job, as the database has them.
+    too_large: int = 0  # Requests that nginx refused.
 
 
 def breaches(seen):
@@ -49,6 +67,8 @@ def breaches(seen):
             j for j in states if states[j] != "succeeded" or len(seen.accepted[j]) != 1
         ],
         "results lost or made up": [j for j in states if seen.ran[j] != seen.accepted[j]],
+        "logs that are not whole": [j for j, whole in seen.logs_whole.items() if not whole],
+        "requests too large for nginx": [413] * seen.too_large,
         "supervisors that exited": seen.exited,
     }
 
@@ -62,6 +82,7 @@ class Trial:
             stack.enter_context(Server(folder / f"server{n}", self.database.url())) for n in (1, 2)
         ]
         self.balancer = stack.enter_context(closing(Wire(*(s.port for s in self.servers))))
+        self.nginx = stack.enter_context(Nginx(folder / "nginx", self.balancer.url))
         self.desk = self._machine(folder / "desk", "submit")
         self.queue = stack.enter_context(self.desk.queue())
         self.hosts = [
@@ -87,13 +108,15 @@ class Trial:
 
     def _machine(self, folder, role):
         host, token = Host(folder), self.servers[0].token(role, folder.name)
-        reach = {"queue": self.balancer.url, "token": token, "name": folder.name}
+        reach = {"queue": self.nginx.url, "token": token, "name": folder.name}
         host.configure(**reach, heartbeat=1, trusted_submitters=["desk"])
         return host
 
     def _submit(self, keys):
-        argv = sh(f"echo $EXECUTOR_JOB_ID $EXECUTOR_ATTEMPT | tee -a {self.journal}")
-        batch = to_submissions([(k, {"key": k, "argv": argv}) for k in keys], self.desk.settings)
+        note = f"echo $EXECUTOR_JOB_ID $EXECUTOR_ATTEMPT | tee -a {self.journal}"
+        scripts = {key: f"{note}; seq {LOUD_LINES}" if is_loud(key) else note for key in keys}
+        jobs = [(key, {"key": key, "argv": sh(script)}) for key, script in scripts.items()]
+        batch = to_submissions(jobs, self.desk.settings)
 
         def submit():
             with suppress(QueueError):
@@ -137,6 +160,12 @@ class Trial:
         for line in self.journal.read_text().splitlines():
             job, number = map(int, line.split())
             seen.ran[job].append(number)
+        query = "SELECT data FROM log_pieces WHERE job_id = %s AND number = %s ORDER BY ends_at"
+        for job, (key, _) in seen.jobs.items():
+            if is_loud(key) and seen.accepted[job]:
+                log = b"".join(data for (data,) in sql(query, job, seen.accepted[job][0]))
+                seen.logs_whole[job] = printed(LOUD_LINES) in log
+        seen.too_large = self.nginx.count(413)
 
 
 def run_trial(folder, jobs, faults):
@@ -151,10 +180,13 @@ def main():
     options, began = parser.parse_args(), time.monotonic()
     if not 1 <= options.faults <= options.jobs:
         parser.error("--faults must be from 1 to the number of jobs")
+    if not find_nginx():
+        parser.error("nginx is not installed")
     with tempfile.TemporaryDirectory(prefix="fleet-trial-") as folder:
         seen = run_trial(Path(folder), options.jobs, options.faults)
     print(f"{len(seen.jobs)} jobs in {time.monotonic() - began:.0f}s: {dict(seen.faults)}")
     print(f"results by host: {sorted(seen.by_host.values())}; other attempts: {seen.handed_back}")
+    print(f"jobs that printed {len(printed(LOUD_LINES)) / 1e6:.0f} MB: {len(seen.logs_whole)}")
     found = breaches(seen)
     for promise, cases in found.items():
         print(f"{promise}: {len(cases)}", *cases[:10])

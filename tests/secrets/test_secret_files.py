@@ -14,7 +14,7 @@ from executor.config.settings import NotifySettings, RepoSettings, Secret, Setti
 from executor.forge.api import Api
 from executor.model.errors import AttemptError, InputError
 from executor.monitoring.webhook import post
-from executor.queue.http.client import Line
+from executor.queue.http.line import Line
 from executor.secrets.known import learn_host_secrets, read_secrets
 from executor.secrets.redactor import Redactor
 from executor.workspace.git import git_credentials

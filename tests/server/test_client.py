@@ -7,7 +7,7 @@ import trustme
 
 from executor.config.settings import Settings
 from executor.model.errors import InputError
-from executor.queue.http.client import Line
+from executor.queue.http.line import Line
 from executor.queue.protocol import QueueError
 from tests.support.server import Server
 

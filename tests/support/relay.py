@@ -3,6 +3,7 @@
 import http.client
 import threading
 from contextlib import AbstractContextManager, closing, suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
@@ -14,7 +15,7 @@ class Relay(AbstractContextManager):
         class Handler(BaseHTTPRequestHandler):
             def relay(self):
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                if reply := intercept(self.command, self.path, lambda: self.forward(body)):
+                if reply := intercept(self.command, self.path, partial(self.forward, body)):
                     with suppress(ConnectionError):
                         self.answer(*reply)
 

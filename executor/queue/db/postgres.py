@@ -10,11 +10,12 @@ import os
 import selectors
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import lru_cache
 from itertools import count
-from re import sub
+from re import search, sub
+from typing import Any
 
 import psycopg
 from psycopg import errors
@@ -23,13 +24,22 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 
 from executor.model.errors import InputError
 from executor.queue.db.protocol import TABLES, Conflict, Row, Transaction, checked, refused_value
-from executor.queue.protocol import QueueError
+from executor.queue.protocol import QueueError, QueueRefused
 
 CHANNEL = "executor"
 TIMEOUT = 60  # Seconds, for a statement, a lock, or a stalled process that holds one.
+LONGEST_SILENCE = TIMEOUT + 5.0  # A database that still runs has ended the statement by then.
 RECONNECT_DELAY = 0.5
 POOL_SIZE = 8
 OUTAGE_CHECK = 0.5  # Seconds of waiting for the pool, before asking whether the database is down.
+
+# The failures that only a person can mend. One of a connection has no code, so it is known by the
+# server's words, and in another language than English it passes for an outage.
+REFUSAL_CODES = ("28", "3D", "3F", "42501")
+REFUSAL_WORDS = (
+    r'authentication failed|no password supplied|pg_hba\.conf|(role|database) ".*" does not exist'
+    r"|permission denied for|not permitted to log in|certificate verify failed"
+)
 
 # The pool logs every loan, and its warnings repeat what a `QueueError` says.
 logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
@@ -53,6 +63,28 @@ SESSION = f"""
     WHERE current_setting('synchronous_commit') = 'off'"""
 
 
+class _Connection(psycopg.Connection[Row]):
+    """Gives up on a database that is frozen, whose kernel still answers the keepalives."""
+
+    def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().wait(self._until_silent(gen), *args, **kwargs)
+
+    def _until_silent(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """Passes on the driver's waits. It resumes each ten times a second, ready or not."""
+        heard_at = time.monotonic()
+        try:
+            wanted = next(steps)
+            while True:
+                if ready := (yield wanted):
+                    heard_at = time.monotonic()
+                elif time.monotonic() - heard_at > LONGEST_SILENCE:
+                    self.pgconn.finish()
+                    raise psycopg.OperationalError(f"no answer within {LONGEST_SILENCE:g}s")
+                wanted = steps.send(ready)
+        except StopIteration as end:
+            return end.value
+
+
 class Address:
     """Knows how to connect to a database, and how to name it without its password."""
 
@@ -71,7 +103,7 @@ class Address:
 
     def connect(self) -> psycopg.Connection:
         """Opens a connection outside the pool."""
-        self.configure(connection := psycopg.connect(self.conninfo))
+        self.configure(connection := _Connection.connect(self.conninfo))
         return connection
 
     def configure(self, connection: psycopg.Connection) -> None:
@@ -149,12 +181,14 @@ class Listener:
 
 
 WRITERS_LOCK = int.from_bytes(b"executor")
+OTHERS_LOCK = WRITERS_LOCK + 1  # Shared by those who write beside the one that has the turn.
 
 # Each goes to the server in one message. The time is read once any lock has been granted.
 NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
 READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {NOW}"
-WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {NOW}"
-WRITE_ALONE = WRITE.replace(";", f"; SELECT pg_advisory_xact_lock({WRITERS_LOCK});")
+BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+WRITE = f"{BEGIN}; SELECT pg_advisory_xact_lock_shared({OTHERS_LOCK}); {NOW}"
+WRITE_ALONE = f"{BEGIN}; SELECT pg_advisory_xact_lock({WRITERS_LOCK}); {NOW}"
 
 
 class PostgreSQL:
@@ -166,14 +200,17 @@ class PostgreSQL:
         self._listener = Listener(self._address)
         # With no time to reconnect, the pool gives up at once and tries again for the next caller.
         # Its own growing pauses would make an outage last longer than it has to.
-        self._pool = ConnectionPool(
+        self._pool: ConnectionPool[psycopg.Connection] = ConnectionPool(
             self._address.conninfo,
+            connection_class=_Connection,
             configure=self._address.configure,
             min_size=0,
             max_size=POOL_SIZE,
             reconnect_timeout=0,
             open=True,
         )
+        # Those who wait for the writers' turn must leave connections for heartbeats.
+        self._waiting_room = threading.Semaphore(POOL_SIZE // 2)
         atexit.register(self._pool.close)  # Or the interpreter would wait for the pool's threads.
 
     def reading(self) -> AbstractContextManager[Transaction]:
@@ -199,13 +236,23 @@ class PostgreSQL:
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[Transaction]:
-        with self._as_queue_errors():
+        place = self._place_in_line() if begin == WRITE_ALONE else nullcontext()
+        with self._as_queue_errors(), place:
             tx = self._begin(begin)
             try:
                 yield tx
                 tx.control(f"NOTIFY {CHANNEL}; COMMIT" if tx.has_news else "COMMIT")
             finally:
                 self._pool.putconn(tx.connection)  # It rolls back what was not committed.
+
+    @contextmanager
+    def _place_in_line(self) -> Iterator[None]:
+        if not self._waiting_room.acquire(timeout=TIMEOUT):
+            raise PoolTimeout("other writers keep it busy")
+        try:
+            yield
+        finally:
+            self._waiting_room.release()
 
     def _begin(self, begin: str, *, may_retry: bool = True) -> "_Transaction":
         """Begins a transaction. That also tests the connection, with no round trip of its own."""
@@ -237,7 +284,13 @@ class PostgreSQL:
         except (psycopg.Error, OSError) as error:
             clashed = isinstance(error, errors.DeadlockDetected | errors.SerializationFailure)
             message = f"The queue at {self.name} cannot be used: {self._address.cause(error)}"
-            raise (Conflict if clashed else QueueError)(message) from None
+            kind = Conflict if clashed else QueueRefused if _is_refusal(error) else QueueError
+            raise kind(message) from None
+
+
+def _is_refusal(error: Exception) -> bool:
+    code: str | None = getattr(error, "sqlstate", None)
+    return code.startswith(REFUSAL_CODES) if code else bool(search(REFUSAL_WORDS, str(error)))
 
 
 class _Transaction:
@@ -275,6 +328,9 @@ class _Transaction:
         if not self._alone:
             [(self._alone,)] = self.rows("SELECT pg_try_advisory_xact_lock(?)", WRITERS_LOCK)
         return self._alone
+
+    def exclude_writers(self) -> None:
+        self.rows("SELECT pg_advisory_xact_lock(?)", OTHERS_LOCK)
 
 
 @contextmanager

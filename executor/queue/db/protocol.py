@@ -27,6 +27,7 @@ TABLES = (
     *("job_counter", "jobs", "specs", "dependencies", "attempts", "publications", "log_pieces"),
     *("diffs", "tallies", "hosts", "tokens"),
     *("meters", "notice_targets", "noticed_pauses", "notices"),
+    *("clocks", "clock_steps", "upload_parts", "receipts"),
 )
 
 
@@ -55,6 +56,9 @@ class Transaction(Protocol):
 
     def try_alone(self) -> bool:
         """Takes the writers' turn unless that would mean waiting, and says whether it did."""
+
+    def exclude_writers(self) -> None:
+        """Waits until no other transaction writes, and keeps it so. It needs the writers' turn."""
 
 
 class Database(Protocol):

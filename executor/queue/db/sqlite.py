@@ -144,6 +144,9 @@ class _Transaction:
     def try_alone(self) -> bool:
         return True
 
+    def exclude_writers(self) -> None:
+        """Does nothing, since there is only ever one."""
+
 
 @lru_cache(maxsize=256)
 def _in_dialect(sql: str) -> str:

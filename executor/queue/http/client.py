@@ -1,51 +1,35 @@
 """This module reaches a queue through `executor serve`.
 
-`Line` decides where the token may go, how long a call may take, and what a failure means.
-`RemoteDoorbell` holds the long poll that brings news.
+`Line` makes each call. `RemoteDoorbell` holds the long poll that brings news.
 """
 
-import ipaddress
 import os
 import random
-import re
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import msgspec
-from requests import Response, utils
-from urllib3.util import parse_url
 
-from executor import __version__
 from executor.config.settings import Settings
-from executor.http_request import Session
 from executor.model.encoding import encode, storable
 from executor.model.errors import InputError
-from executor.model.exchange import PROTOCOL, PROTOCOL_HEADER, HostRecord, Reply, Request
+from executor.model.exchange import PROTOCOL, HostRecord, Reply, Request
 from executor.model.job import JobState, Submission
 from executor.model.outcome import JobRecord, Totals
-from executor.process.clock import now
 from executor.queue.http import messages
-from executor.queue.http.messages import LONGEST_POLL, Jobs, News, Poll, Problem
-from executor.queue.protocol import Fate, JobStamp, QueueError, TokenRefused
-from executor.secrets.files import read_token
+from executor.queue.http.line import Line, ServerTooOld
+from executor.queue.http.messages import LONGEST_POLL, Jobs, News, Poll
+from executor.queue.protocol import Fate, JobStamp, QueueError, QueueRefused
 
 T = TypeVar("T")
 
-CONNECT_TIMEOUT = 5.0
-DEADLINE = 60.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 5.0
 SLACK = 5.0
 INTRODUCTION = 0.5  # A poll that names no host is woken by everything, so give the host a moment.
 SHORTEST_EXCHANGE, LONGEST_EXCHANGE = 5.0, 30.0
-SUBMIT_DEADLINE = 600.0
-NO_SUCH_ROUTE = "Not Found"  # What the servers of every version answer for a route that they lack.
-
-
-class _ServerTooOld(QueueError):
-    """The server lacks a route that this version calls."""
+SUBMIT_DEADLINE = 1800.0
 
 
 class HttpQueue:
@@ -56,14 +40,20 @@ class HttpQueue:
         self._doorbell: RemoteDoorbell | None = None
         self._host_id: str | None = None
 
+    @property
+    def room(self) -> int:
+        """Returns how many bytes of logs fit into one request."""
+        return self._line.room
+
     def submit(self, submissions: Sequence[Submission]) -> list[int]:
         body = _encode(list(submissions))
         newer = sorted({name for each in submissions for name in each.job.newer_fields})
         # A server of 0.1.0 would drop these fields in silence, and it lacks this route.
         path = f"/submissions/{PROTOCOL}" if newer else "/submissions"
         try:
-            return self._decode(self._call(path, body, SUBMIT_DEADLINE), list[int])
-        except _ServerTooOld as error:
+            answer = self._line.call(path, body, SUBMIT_DEADLINE, has_receipt=True)
+            return self._decode(answer, list[int])
+        except ServerTooOld as error:
             raise InputError(f"{', '.join(newer)}: {error}") from None
 
     def exchange(self, request: Request) -> Reply:
@@ -72,7 +62,9 @@ class HttpQueue:
             self._doorbell.introduce(request.host.id)
         # A connection that died in silence must leave time to renew the leases on another.
         deadline = min(max(request.lease_seconds / 4, SHORTEST_EXCHANGE), LONGEST_EXCHANGE)
-        return self._decode(self._call(f"/exchange/{PROTOCOL}", encode(request), deadline), Reply)
+        return self._decode(
+            self._line.call(f"/exchange/{PROTOCOL}", encode(request), deadline), Reply
+        )
 
     def require_exchanges(self) -> None:
         """Raises if the server refuses the token, or is too old for this version's exchanges."""
@@ -98,7 +90,7 @@ class HttpQueue:
     def flagged(self, since: float) -> list[int]:
         try:
             return self._get("/flagged", list[int], since=since)
-        except _ServerTooOld:  # It flags nothing.
+        except ServerTooOld:  # It flags nothing.
             return []
 
     def diff(self, job_id: int) -> str | None:
@@ -119,7 +111,7 @@ class HttpQueue:
         self._post("/hold", messages.Hold(list(job_ids), held))
 
     def read_log(self, job_id: int, attempt: int, offset: int) -> bytes:
-        return self._call(f"/jobs/{job_id}/attempts/{attempt}/log?offset={offset}")
+        return self._line.call(f"/jobs/{job_id}/attempts/{attempt}/log?offset={offset}")
 
     def hosts(self) -> list[HostRecord]:
         return self._get("/hosts", list[HostRecord])
@@ -152,33 +144,19 @@ class HttpQueue:
             self._doorbell = None
         self._line.close()
 
-    def _call(self, path: str, body: bytes | None = None, deadline: float = DEADLINE) -> bytes:
-        """Calls the server, and treats one that is too old for the call as an outage.
-
-        A host then keeps its reports and tries again, so it goes on once the server is upgraded.
-        """
-        try:
-            return self._line.call(path, body, deadline)
-        except InputError as error:
-            if str(error) != NO_SUCH_ROUTE:
-                raise
-        raise _ServerTooOld(
-            f"The server at {self._line.url} is older than this executor ({__version__}), and has "
-            f"no route /v1{path.partition('?')[0]}: upgrade the server first."
-        )
-
     def _get(self, path: str, shape: type[T], **query: object) -> T:
         given = urlencode({name: value for name, value in query.items() if value is not None})
-        return self._decode(self._call(f"{path}?{given}"), shape)
+        return self._decode(self._line.call(f"{path}?{given}"), shape)
 
     def _post(self, path: str, message: object) -> bytes:
-        return self._call(path, _encode(message))
+        return self._line.call(path, _encode(message))
 
     def _decode(self, body: bytes, shape: type[T]) -> T:
         try:
             return msgspec.json.decode(body, type=shape)
         except msgspec.DecodeError as error:
-            raise QueueError(f"{self._line.url} does not answer as a queue does: {error}") from None
+            cause = f"{self._line.url} does not answer as a queue does: {error}"
+            raise QueueRefused(cause) from None
 
 
 def _encode(message: object) -> bytes:
@@ -188,62 +166,6 @@ def _encode(message: object) -> bytes:
     except UnicodeEncodeError as error:
         around = error.object[max(0, error.start - 30) : error.end + 30]
         raise InputError(f"the request holds text that is not UTF-8: {around!a}") from None
-
-
-class Line:
-    """Calls one server with the host's token, in clear text only on loopback or if allowed."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self.url = settings, (settings.queue or "").rstrip("/")
-        nearby = _is_loopback(_host_of(self.url))
-        if self.url.startswith("http:") and not (nearby or settings.allow_cleartext):
-            raise InputError(
-                f"queue: the token would travel to {self.url} in clear text: "
-                "use https://, or set allow_cleartext = true"
-            )
-        self._session = session = Session(connect_timeout=CONNECT_TIMEOUT)
-        session.trust_env = False  # Or an entry in .netrc would replace the token.
-        session.proxies = {} if nearby else utils.get_environ_proxies(self.url)
-        session.verify = _authorities(settings) or True
-        self._token = _token(settings)
-
-    def call(self, path: str, body: bytes | None = None, deadline: float = DEADLINE) -> bytes:
-        """Returns the answer to a GET or, with a body, a POST. `deadline` is in seconds.
-
-        A call that failed may still have had its effect. If the token is refused and its file has
-        changed, the call is made once more.
-        """
-        response, content = self._send(path, body, deadline)
-        if response.status_code == 401 and (token := _token(self._settings)) != self._token:
-            self._token = token
-            response, content = self._send(path, body, deadline)
-        if response.status_code != 200:
-            raise self._failure(response, content)
-        return content
-
-    def close(self) -> None:
-        self._session.close()
-
-    def _send(self, path: str, body: bytes | None, seconds: float) -> tuple[Response, bytes]:
-        method, url = "GET" if body is None else "POST", f"{self.url}/v1{path}"
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
-        headers[PROTOCOL_HEADER] = str(PROTOCOL)
-        try:
-            return self._session.fetch(method, url, now() + seconds, data=body, headers=headers)
-        except OSError as error:
-            cause = _root_cause(error) or f"no answer within {seconds:g}s"
-            raise QueueError(f"The queue at {self.url} cannot be reached: {cause}") from error
-
-    def _failure(self, response: Response, content: bytes) -> Exception:
-        status, said = response.status_code, None
-        with suppress(msgspec.DecodeError):
-            said = msgspec.json.decode(content, type=Problem).error
-        if said and status in (400, 404, 413):
-            return InputError(said)
-        if response.is_redirect:
-            said = "a redirect, which is not followed: is the setting `queue` right?"
-        message = f"The queue at {self.url} answered {status}: {said or response.reason}"
-        return TokenRefused(message) if status in (401, 403) else QueueError(message)
 
 
 class RemoteDoorbell:
@@ -294,39 +216,3 @@ class RemoteDoorbell:
         with self._ringing:
             if not self._closed.is_set():
                 os.eventfd_write(self.descriptor, 1)
-
-
-def _host_of(url: str) -> str:
-    """Returns a URL's host, refusing one on which the two parsers of `requests` could disagree."""
-    with suppress(ValueError):
-        parts = parse_url(url)
-        host = (parts.host or "").strip("[]")
-        if host and "@" not in urlsplit(url).netloc and not re.search(r"[?#\\]", url):
-            return host
-    raise InputError("queue: must be a URL with a host, and with no user, password or query")
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
-
-
-def _authorities(settings: Settings) -> str | None:
-    if settings.ca_file and not os.path.exists(settings.ca_file):
-        raise InputError(f"ca_file: {settings.ca_file} does not exist")
-    return settings.ca_file or os.getenv("REQUESTS_CA_BUNDLE") or os.getenv("SSL_CERT_FILE")
-
-
-def _token(settings: Settings) -> str:
-    if settings.token:
-        return settings.token
-    if not settings.token_file:
-        raise TokenRefused(f"The queue at {settings.queue} needs a token: set token or token_file")
-    return read_token(settings.token_file, "token_file")
-
-
-def _root_cause(error: BaseException) -> str:
-    while deeper := error.__cause__ or error.__context__:
-        error = deeper
-    return str(error)

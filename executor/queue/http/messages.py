@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 from executor.model.fields import MAX_PROMPT
 
 LONGEST_POLL = 25.0  # Within the idle limit of common proxies.
+UPLOAD_HEADER = "Executor-Upload"  # Names the parts that stand for the body of a request.
+STILL_WORKING = 409  # The status for an upload that the server has begun and not finished.
 NO_NUL = r"^[^\x00]*$"
 
 Count = Annotated[int, Meta(ge=0, le=2**53)]
@@ -41,6 +43,14 @@ class Drain(Message):
 
 class Stamps(Message):
     stamps: list[tuple[int, int]]
+
+
+class Part(Message):
+    """Carries the bytes from `offset` on of a request's body, which is compressed as a whole."""
+
+    upload: Name
+    offset: Count
+    data: bytes
 
 
 class Poll(Message):

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from executor.model.errors import InputError
 from executor.model.evidence import Evidence
-from executor.model.exchange import Answer, Claim, Heartbeat, Lease, Reply, Request
+from executor.model.exchange import Answer, Claim, Heartbeat, Lease, LogPiece, Reply, Request
 from executor.model.job import CURRENT_HOST, Job, lacking
 from executor.model.job_type import Start
 from executor.model.outcome import AttemptRecord
@@ -39,13 +39,14 @@ def exchange(tx: Transaction, request: Request, *, isolated: bool = False) -> Re
     With `isolated`, each log piece, report and heartbeat gets a savepoint of its own. That costs
     more statements, but a value that the database refuses then spoils nothing else.
     """
-    drain = hosts.note_host(tx, request)
+    given_id = request.host.id
+    request, drain = hosts.note_host(tx, request)
     sizes = _take_logs(tx, request, isolated)
     answers = _answer(tx, request, isolated)
     ready_in = _apply_deadlines(tx, request)
     running = _running(tx, request)
-    answers |= {lease.token: Answer.STOP for lease, (must_stop, _) in running.items() if must_stop}
-    forgotten = [_describe(tx, lease) for lease in _forgotten(request, list(running))]
+    answers |= {lease.token: Answer.STOP for lease, (must_stop, *_) in running.items() if must_stop}
+    forgotten = [_describe(tx, lease) for lease in _forgotten(request, running)]
     claims, unmet = ([], []) if drain else _claim(tx, request)
     if tx.has_news and ready_in is None:  # This host may itself have taken all that it freed.
         tx.has_news = gates.any_open(tx)
@@ -53,7 +54,8 @@ def exchange(tx: Transaction, request: Request, *, isolated: bool = False) -> Re
         answers=answers,
         log_sizes=sizes,
         drain=drain,
-        held=[lease.token for lease, (_, on_hold) in running.items() if on_hold],
+        new_host_id=None if request.host.id == given_id else request.host.id,
+        held=[lease.token for lease, (_, on_hold, _) in running.items() if on_hold],
         claims=claims,
         forgotten=forgotten,
         unmet=unmet,
@@ -63,7 +65,7 @@ def exchange(tx: Transaction, request: Request, *, isolated: bool = False) -> Re
 
 def _take_logs(tx: Transaction, request: Request, isolated: bool) -> dict[str, int]:
     sizes = {}
-    for piece in request.logs:
+    for piece in sorted(request.logs, key=_row_order):
         if (
             size := _first_storable(tx, isolated, partial(logs.append, tx, request.host.id, piece))
         ) is not None:
@@ -79,12 +81,17 @@ def _answer(tx: Transaction, request: Request, isolated: bool) -> dict[str, Answ
             tx, isolated, partial(take, report), partial(take, report, bare=True)
         )
         answers[report.lease.token] = answer or Answer.STALE
-    for heartbeat in request.heartbeats or ():
+    for heartbeat in sorted(request.heartbeats or (), key=_row_order):
         renew, bare = partial(_renew, tx, request), replace(heartbeat, head=None, pid=None)
         answer = _first_storable(tx, isolated, partial(renew, heartbeat), partial(renew, bare))
         # Where an attempt sent both, the host needs the answer to its report.
         answers.setdefault(heartbeat.lease.token, answer or Answer.STALE)
     return answers
+
+
+def _row_order(part: Heartbeat | LogPiece) -> tuple[int, int]:
+    """Orders the locks on attempts, since a host's logs and heartbeats arrive side by side."""
+    return part.lease.job_id, part.lease.number
 
 
 def _first_storable(tx: Transaction, isolated: bool, *ways: Callable[[], T]) -> T | None:
@@ -129,26 +136,30 @@ def _apply_deadlines(tx: Transaction, request: Request) -> float | None:
     return None if due_at is None else max(0.0, float(due_at) - tx.now)
 
 
-def _running(tx: Transaction, request: Request) -> dict[Lease, tuple[bool, bool]]:
-    """Returns the host's running attempts, each with whether it is to stop and is on hold."""
+def _running(tx: Transaction, request: Request) -> dict[Lease, tuple[bool, bool, str]]:
+    """Returns the host's running attempts: whether each is to stop, is on hold, and its seat."""
     rows = tx.rows(
-        """SELECT a.job_id, a.number, a.token, j.stop_requested, j.held
+        """SELECT a.job_id, a.number, a.token, j.stop_requested, j.held, a.seat
            FROM attempts a JOIN jobs j ON j.id = a.job_id
            WHERE a.host_id = ? AND a.status = 'running'""",
         request.host.id,
     )
     return {
-        Lease(job_id=job_id, number=number, token=token): (bool(stop_requested), bool(on_hold))
-        for job_id, number, token, stop_requested, on_hold in sorted(rows)
+        Lease(job_id=job_id, number=number, token=token): (bool(must_stop), bool(on_hold), seat)
+        for job_id, number, token, must_stop, on_hold, seat in sorted(rows)
     }
 
 
-def _forgotten(request: Request, running: list[Lease]) -> list[Lease]:
-    """Returns the running attempts that a full round of heartbeats did not name."""
+def _forgotten(request: Request, running: dict[Lease, tuple[bool, bool, str]]) -> list[Lease]:
+    """Returns the running attempts that a full round of heartbeats did not name.
+
+    One of another seat is left to its lease, since a twin may be running it.
+    """
     if request.heartbeats is None:
         return []
     named = {heartbeat.lease for heartbeat in request.heartbeats}
-    return [lease for lease in running if lease not in named]
+    own = ("", request.host.seat)
+    return [lease for lease, (*_, seat) in running.items() if lease not in named and seat in own]
 
 
 def _claim(tx: Transaction, request: Request) -> tuple[list[Claim], list[str]]:
@@ -297,11 +308,11 @@ def _lease(tx: Transaction, request: Request, job_id: int, number: int) -> Lease
     host, token = request.host, os.urandom(16).hex()
     tx.change(
         """INSERT INTO attempts (job_id, number, lane, charged_before, hand_backs_before, status,
-                                 token, host_id, host_name, boot_id, started_at, expires_at)
-           SELECT id, last_attempt, lane, charged, hand_backs, 'running', ?, ?, ?, ?, ?, ?
+                                 token, host_id, host_name, boot_id, seat, started_at, expires_at)
+           SELECT id, last_attempt, lane, charged, hand_backs, 'running', ?, ?, ?, ?, ?, ?, ?
            FROM jobs WHERE id = ?""",
-        *(token, host.id, host.name, host.boot_id, tx.now, tx.now + request.lease_seconds),
-        job_id,
+        *(token, host.id, host.name, host.boot_id, host.seat),
+        *(tx.now, tx.now + request.lease_seconds, job_id),
     )
     return Lease(job_id=job_id, number=number, token=token)
 

@@ -5,6 +5,7 @@ an idle host cost no writes.
 """
 
 import math
+from dataclasses import replace
 
 import msgspec
 
@@ -12,14 +13,19 @@ from executor.model.encoding import encode, storable
 from executor.model.errors import InputError
 from executor.model.exchange import Blocker, HostRecord, Request
 from executor.queue.db.protocol import Transaction
+from executor.queue.store import twins
 from executor.queue.store.columns import decode_needs
 
 SEEN_WITHIN = 30.0  # How old `seen_at` may grow while a host is heard from.
 LONGEST_REPRIEVE = 60.0
 
 
-def note_host(tx: Transaction, request: Request) -> bool:
-    """Stores what a host says of itself. Says whether this run of its supervisor is to drain."""
+def note_host(tx: Transaction, request: Request) -> tuple[Request, bool]:
+    """Stores what a host says of itself.
+
+    Returns its request as it is to be applied, which differs if it has or may have a twin, and
+    whether this run of its supervisor is to drain.
+    """
     host = request.host
     lists = (sorted(host.offers), sorted(host.faults), host.blockers)
     facts = (
@@ -27,48 +33,58 @@ def note_host(tx: Transaction, request: Request) -> bool:
         *(encode(each).decode() for each in lists),
     )
     rows = tx.rows(
-        """SELECT name, run, version, slots, state, offers, faults, blockers, seen_at, draining_run
+        """SELECT name, run, version, slots, state, offers, faults, blockers,
+                  seen_at, draining_run, seats, unsure_until
            FROM hosts WHERE id = ?""",
         host.id,
     )
-    silence = tx.now - rows[0][-2] if rows else math.inf
+    *known, seen_at, draining_run, seats, unsure_until = (
+        rows[0] if rows else (-math.inf, None, "", 0)
+    )
+    if rows and host.seat and seats.rpartition(" ")[2] != host.seat:
+        if host.state == "stopped":  # A last word shows no life, and is not the present seat's.
+            return request, False
+        return note_host(tx, replace(request, host=twins.take_seat(tx, request)))
+    if request.reports and host.seat and tx.now < unsure_until:
+        request = replace(request, reports=twins.own_reports(tx, request))
+    silence = tx.now - seen_at
     if silence > request.lease_seconds / 2:
-        _reprieve_after_outage(tx, request)
-    if silence > min(SEEN_WITHIN, request.lease_seconds / 4) or rows[0][:-2] != facts:
+        reprieve_after_outage(tx, request.lease_seconds, host.id)
+    if silence > min(SEEN_WITHIN, request.lease_seconds / 4) or tuple(known) != facts:
         tx.change(
             """INSERT INTO hosts
-                   (id, name, run, version, slots, state, offers, faults, blockers, seen_at)
-               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+                   (id, name, run, version, slots, state, offers, faults, blockers, seen_at, seats)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
                ON CONFLICT (id) DO UPDATE SET
                    name = excluded.name, run = excluded.run, version = excluded.version,
                    slots = excluded.slots, state = excluded.state, offers = excluded.offers,
                    faults = excluded.faults, blockers = excluded.blockers,
                    seen_at = excluded.seen_at""",
-            *(host.id, *facts, tx.now),
+            *(host.id, *facts, tx.now, host.seat),
         )
         if host.state != "running" and rows and rows[0][4] == "running":
             # Jobs that were kept for this host may now go to any other.
             tx.change(
                 "UPDATE jobs SET kept_until = 0 WHERE state = 'queued' AND kept_for = ?", host.id
             )
-    return bool(rows) and rows[0][-1] == host.run
+    return request, draining_run == host.run
 
 
-def _reprieve_after_outage(tx: Transaction, request: Request) -> None:
+def reprieve_after_outage(tx: Transaction, lease_seconds: float, but_for: str = "") -> None:
     """Extends the other hosts' leases, once, if no host at all has been heard for a while.
 
     The fault was then likely the queue's. The first host back would otherwise take the others' jobs
     just before they deliver their results.
     """
     [(heard_at,)] = tx.rows("SELECT max(seen_at) FROM hosts")
-    if heard_at is not None and tx.now - heard_at > request.lease_seconds / 2:
-        until = tx.now + min(request.lease_seconds, LONGEST_REPRIEVE)
+    if heard_at is not None and tx.now - heard_at > lease_seconds / 2:
+        until = tx.now + min(lease_seconds, LONGEST_REPRIEVE)
         tx.change(
             """UPDATE attempts SET expires_at = ?, reprieved = 1 WHERE (job_id, number) IN (
                    SELECT job_id, number FROM attempts
                    WHERE status = 'running' AND expires_at < ? AND reprieved = 0 AND host_id <> ?
                    {skip_locked})""",
-            *(until, until, request.host.id),
+            *(until, until, but_for),
         )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from executor.config.home import Home
 from executor.model.exchange import LogPiece
 from executor.queue.db.protocol import Transaction
+from executor.queue.store import clock
 from executor.queue.store.columns import possible_ids
 
 LARGEST_READ = 2**20
@@ -87,5 +88,5 @@ def expire(tx: Transaction, age: float) -> int:
         """DELETE FROM log_pieces WHERE EXISTS (
                SELECT 1 FROM attempts a WHERE a.job_id = log_pieces.job_id
                AND a.number = log_pieces.number AND a.finished_at < ?)""",
-        tx.now - age,
+        clock.ago(tx, age),
     )

@@ -68,7 +68,7 @@ def take_report(tx: Transaction, request: Request, report: Report, *, bare: bool
         return Answer.STALE
     if attempt.status == "reported":
         return Answer.ACCEPTED
-    outcome = as_stored(_bare(report.outcome) if bare else report.outcome)
+    outcome = as_stored(without_evidence(report.outcome) if bare else report.outcome)
     if outcome.error_message:
         outcome = replace(outcome, error_message=bounded(storable(outcome.error_message)))
     if attempt.number < attempt.last_attempt:
@@ -98,7 +98,7 @@ def _find(tx: Transaction, request: Request, report: Report) -> _Attempt | None:
     return next((attempt for attempt in found if attempt.number == lease.number), None)
 
 
-def _bare(outcome: Outcome) -> Outcome:
+def without_evidence(outcome: Outcome) -> Outcome:
     """Returns what is kept of an outcome that cannot be stored. A success is parked."""
     cleanup = outcome.evidence.cleanup
     message = "Its report held a value that the queue cannot store, so its evidence is left out."

@@ -7,7 +7,7 @@ from executor.model.job import JobState
 from executor.model.job_type import Start
 from executor.queue.db.protocol import Transaction, rows_among
 from executor.queue.protocol import Fate, JobStamp
-from executor.queue.store import counters, read
+from executor.queue.store import clock, counters, read
 from executor.queue.store.columns import possible_ids
 
 HOLDS_WORK = """(j.state IN ('failed', 'cancelled', 'parked')
@@ -25,13 +25,14 @@ EXPIRED = f"""j.state IN ('succeeded', 'failed', 'cancelled') AND NOT {HOLDS_WOR
 def expired(tx: Transaction, age: float, after: int, limit: int) -> list[int]:
     """Returns the next ids of jobs that ended `age` seconds ago and that nothing needs."""
     query = f"SELECT j.id FROM jobs j WHERE {EXPIRED} AND j.id > ? ORDER BY j.id LIMIT ?"
-    return [job_id for (job_id,) in tx.rows(query, tx.now - age, after, limit)]
+    return [job_id for (job_id,) in tx.rows(query, clock.ago(tx, age), after, limit)]
 
 
 def forget(tx: Transaction, job_ids: Sequence[int], age: float) -> list[int]:
     """Deletes those of the jobs that are still expired, and returns their ids."""
     query = f"SELECT j.id FROM jobs j WHERE {EXPIRED} AND j.id = ? {{for_update}}"
-    rows = [row for id in possible_ids(job_ids) for row in tx.rows(query, tx.now - age, id)]
+    then = clock.ago(tx, age)
+    rows = [row for id in possible_ids(job_ids) for row in tx.rows(query, then, id)]
     tx.change_each("DELETE FROM dependencies WHERE after_id = ?", rows)
     for table in ("dependencies", "publications", "log_pieces", "diffs", "attempts", "specs"):
         tx.change_each(f"DELETE FROM {table} WHERE job_id = ?", rows)

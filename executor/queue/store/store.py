@@ -9,10 +9,12 @@ from executor.model.errors import InputError
 from executor.model.exchange import HostRecord, Reply, Request
 from executor.model.job import JobState, Submission
 from executor.model.outcome import JobRecord, Totals
+from executor.process.clock import lease_now
 from executor.queue.db.migrate import migrate, refuse_outdated
 from executor.queue.db.protocol import Conflict, Database, Transaction, refused_value
 from executor.queue.protocol import Fate, JobStamp
-from executor.queue.store import counters, exchange, hosts, logs, operator, read, retention
+from executor.queue.store import counters, exchange, hosts, logs, operator, read, retention, uploads
+from executor.queue.store.clock import StepWatch
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,6 +28,7 @@ class Store:
         """Migrates the database. `home` is where a host that needs no server keeps its logs."""
         self._home = home
         self._database = database
+        self.steps = StepWatch()
         try:
             self._schema = migrate(database)
             with database.reading() as tx:
@@ -38,11 +41,19 @@ class Store:
         """Queues jobs. A server names the token that they came with in `by`."""
         return self._announce(lambda tx: operator.submit(tx, submissions, by))
 
+    def submit_once(
+        self, submissions: Sequence[Submission], by: Sequence[str], upload: uploads.Upload
+    ) -> list[int]:
+        """Queues the jobs of an upload, however often it is asked to."""
+        return self._announce(
+            lambda tx: uploads.once(tx, upload, lambda: operator.submit(tx, submissions, by))
+        )
+
     def exchange(self, request: Request) -> Reply:
         alone = bool(request.reports)
         with suppress(InputError):  # One of its values was refused. Save all the rest.
-            return self._write(lambda tx: exchange.exchange(tx, request), alone)
-        return self._write(lambda tx: exchange.exchange(tx, request, isolated=True), alone)
+            return self.write_in_time(lambda tx: exchange.exchange(tx, request), alone)
+        return self.write_in_time(lambda tx: exchange.exchange(tx, request, isolated=True), alone)
 
     def get(self, job_id: int) -> JobRecord:
         return self.read(read.get, job_id)
@@ -140,6 +151,16 @@ class Store:
                 yield tx
         except UnicodeEncodeError as error:
             raise refused_value(error) from None
+
+    def write_in_time(self, change: Callable[[Transaction], T], alone: bool = True) -> T:
+        """Runs a change that sets or ends leases, once they have followed any step of the clock."""
+        asked_at = lease_now()
+
+        def in_time(tx: Transaction) -> T:
+            self.steps.follow(tx, asked_at)
+            return change(tx)
+
+        return self._write(in_time, alone)
 
     def _write(self, change: Callable[[Transaction], T], alone: bool = True) -> T:
         """Runs a change, and runs it again if it loses a deadlock."""

@@ -25,7 +25,8 @@ def exchange(call: Call, body: Request) -> Reply:
     if fault := next(_faults(body), None):
         raise InputError(fault)
     host = replace(body.host, id=_bound_id(call, body.host.id))
-    return call.store.exchange(replace(body, host=host))
+    reply = call.store.exchange(replace(body, host=host))
+    return replace(reply, new_host_id=_own_id(reply.new_host_id)) if reply.new_host_id else reply
 
 
 @route("POST /v1/exchange", HOSTS, LARGE_BODY)
@@ -75,12 +76,15 @@ def _faults(request: Request) -> Iterator[str]:
     """Yields a complaint for values of the right type that a column cannot hold."""
     host, beats = request.host, request.heartbeats or []
     leases = [each.lease for part in (request.reports, beats, request.logs) for each in part]
-    texts = [host.id, host.name, host.boot_id, host.run, host.version, host.state]
+    texts = [host.id, host.name, host.boot_id, host.run, host.seat, host.version, host.state]
     texts += [lease.token for lease in leases] + [beat.head or "" for beat in beats]
     if any(len(text) > LONGEST_TEXT or "\0" in text for text in texts):
         yield f"names, ids and tokens must have at most {LONGEST_TEXT} characters, and no NUL"
+    if host.seat and host.seat.split() != [host.seat]:
+        yield "seat must have no white space"
     counts = [host.slots, request.wanted, *(lease.number for lease in leases)]
     if not all(0 <= count <= MAX_INTEGER for count in counts + [b.pid or 0 for b in beats]):
         yield f"slots, wanted, number and pid must be from 0 to {MAX_INTEGER}"
-    if not all(abs(time) <= LONGEST_TIME for time in (request.lease_seconds, request.retry_delay)):
-        yield f"lease_seconds and retry_delay must be at most {LONGEST_TIME:g}"
+    times = (request.lease_seconds, request.retry_delay, request.heartbeat_seconds)
+    if not all(abs(time) <= LONGEST_TIME for time in times):
+        yield f"heartbeat_seconds, lease_seconds and retry_delay must be at most {LONGEST_TIME:g}"

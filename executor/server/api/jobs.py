@@ -17,7 +17,7 @@ from executor.queue.http import messages
 from executor.queue.http.messages import Count, Jobs, Message, Seconds
 from executor.queue.protocol import Fate
 from executor.server.access import ANYONE, HOSTS, HOUSEKEEPERS, READERS, SUBMITTERS
-from executor.server.routing import LARGE_BODY, Call, route
+from executor.server.routing import LARGE_BODY, LARGEST_SUBMISSION, Call, route
 
 Document = dict[str, Any]
 
@@ -69,13 +69,16 @@ def submit(call: Call, body: Document | list[Document]) -> Queued | list[Queued]
     return [Queued(job_id) for job_id in call.store.submit(received(placed, settings), call.by)]
 
 
-@route("POST /v1/submissions", SUBMITTERS, LARGE_BODY)
+@route("POST /v1/submissions", SUBMITTERS, LARGEST_SUBMISSION)
 def submit_prepared(call: Call, body: list[Submission]) -> list[int]:
     """Queues jobs that a client has prepared. They are validated again."""
-    return call.store.submit(revalidated(body, call.services.settings), call.by)
+    jobs = revalidated(body, call.services.settings)
+    if upload := call.upload:
+        return call.store.submit_once(jobs, call.by, upload)
+    return call.store.submit(jobs, call.by)
 
 
-@route(f"POST /v1/submissions/{PROTOCOL}", SUBMITTERS, LARGE_BODY)
+@route(f"POST /v1/submissions/{PROTOCOL}", SUBMITTERS, LARGEST_SUBMISSION)
 def submit_prepared_2(call: Call, body: list[Submission]) -> list[int]:
     """Queues prepared jobs with fields that a server of 0.1.0 would drop. It lacks this route."""
     job_ids: list[int] = submit_prepared.handler(call, body)

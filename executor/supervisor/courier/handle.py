@@ -26,6 +26,7 @@ class CourierHandle:
         self._process: Fork | None = None
         self._sent_at: float | None = None  # Of the request that awaits its answer.
         self._timeouts = 0  # In a row.
+        self.holds: set[str] = set()  # The tokens of the reports that the courier has been given.
 
     @property
     def pid(self) -> int | None:
@@ -36,6 +37,7 @@ class CourierHandle:
         self._sent_at = now()
         try:
             (self._process or self._start()).channel.send(messages.Exchange(request))
+            self.holds.update(report.lease.token for report in request.reports)
         except OSError as error:
             self._answer(messages.Undelivered(f"could not fork a courier: {error}"))
 
@@ -86,6 +88,7 @@ class CourierHandle:
 
     def _lost(self, cause: str) -> None:
         self._process = None
+        self.holds.clear()
         if self._sent_at is None:
             log.warning("%s; starting another", cause)
             self._hear(messages.Doorbell())

@@ -1,7 +1,8 @@
 """This module defines what the supervisor and its courier tell each other.
 
 The supervisor sends one `Exchange` at a time, and the courier answers it with `Delivered`,
-`Undelivered` or `Refused`. `Reconfigure` and `Doorbell` may come at any time, and get no answer.
+`Undelivered` or `Refused`. It hands each report to a courier only once.
+`Reconfigure` and `Doorbell` may come at any time, and get no answer.
 """
 
 import json
@@ -41,7 +42,7 @@ class Delivered(Message):
     """Carries the queue's reply, and what the courier found out about the host."""
 
     reply: Reply
-    reports: list[Lease]  # Those that went. The others wait for their logs.
+    reports: list[Lease]  # Those that are done with, of this request or an earlier one.
     blockers: tuple[Blocker, ...]
     probing: bool  # The host may soon offer more.
 
@@ -50,6 +51,7 @@ class Undelivered(Message):
     """Says that the queue could not be reached, or that its reply was lost."""
 
     cause: str
+    lasting: bool = False  # It will not pass until a person mends it.
 
 
 class Refused(Message):

@@ -4,9 +4,11 @@ It does for the supervisor whatever can stall: it checks the host's readiness, c
 exchange, ships logs, makes undelivered reports durable and starts housekeeping.
 """
 
+import logging
 import os
 import select
 import signal
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -20,16 +22,17 @@ from executor.model.errors import InputError
 from executor.model.exchange import Lease, Reply, Request
 from executor.process import files
 from executor.process.channel import Channel
-from executor.process.clock import now
 from executor.process.scope import catch_signals
 from executor.queue import open_queue
-from executor.queue.protocol import Queue, QueueError, TokenRefused
+from executor.queue.protocol import Queue, QueueError, QueueRefused, TokenRefused
 from executor.supervisor.courier import messages
-from executor.supervisor.courier.log_shipping import INTERVAL, LogShipper
 from executor.supervisor.courier.messages import Delivered, Refused, Undelivered
+from executor.supervisor.courier.outbox import Outbox
 
 if TYPE_CHECKING:
     from executor.supervisor.courier.monitoring import Monitor
+
+log = logging.getLogger(__name__)
 
 
 class Courier:
@@ -44,9 +47,8 @@ class Courier:
         self._housekeeper = Housekeeper()
         self._monitor: Monitor | None = None
         self._short_of_space = False
-        self._logs = LogShipper(self._home)
-        self._logs_due = 0.0
-        # The last request, emptied, for exchanges of our own. It is None during an outage.
+        self._outbox = _outbox_for(settings, self._ring)
+        # The last request, emptied, for saying goodbye. It is None during an outage.
         self._empty_request: Request | None = None
         self._poller = select.poll()
         self._poller.register(channel.fd, select.POLLIN)
@@ -58,7 +60,7 @@ class Courier:
         catch_signals((signal.SIGTERM, signal.SIGINT, signal.SIGHUP))
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         while self._channel.connected:
-            for fd, _ in self._poller.poll((INTERVAL if self._logs.active else LOOK_EVERY) * 1000):
+            for fd, _ in self._poller.poll(LOOK_EVERY * 1000):
                 if fd == self._channel.fd:
                     self._attend_supervisor()
                 else:
@@ -66,8 +68,8 @@ class Courier:
                     self._channel.send(messages.Doorbell())
                 self._channel.finish_sending()
             if self._queue and self._channel.connected:
-                self._ship_logs_if_due()
                 self._housekeeper.attend(self._settings, short_of_space=self._short_of_space)
+        self._outbox.close()
         if self._queue:
             self._say_goodbye(self._queue)
         if self._monitor:
@@ -95,6 +97,7 @@ class Courier:
                     self._settle_outbox(request, delivered)
 
     def _exchange(self, request: Request) -> Delivered | Undelivered | Refused:
+        self._outbox.add(request.reports)
         try:
             ready = self._preflight.check()
             self._short_of_space = not ready.may_claim
@@ -106,26 +109,34 @@ class Courier:
                 faults=tuple(blocker.text for blocker in blockers),
             )
             wanted = request.wanted if ready.may_claim else 0
-            request = replace(request, host=host, wanted=wanted)
-            request = self._logs.load(request) if self._settings.queue else request
-            reply = self._deliver(request)
+            reply, delivered = self._deliver(replace(request, host=host, wanted=wanted, reports=[]))
         except (QueueError, OSError) as error:
             self._empty_request = None
-            return Undelivered(str(error))
+            return Undelivered(str(error), isinstance(error, QueueRefused))
         except InputError as error:
             return Refused(str(error), isinstance(error, TokenRefused))
+        if reply.new_host_id:
+            self._take_id(reply.new_host_id)
         probing = self._preflight.look_into(reply.unmet) or ready.probing
-        return Delivered(reply, [each.lease for each in request.reports], blockers, probing)
+        return Delivered(reply, delivered, blockers, probing)
 
-    def _deliver(self, request: Request) -> Reply:
+    def _deliver(self, request: Request) -> tuple[Reply, list[Lease]]:
         if self._queue is None:
             self._queue = open_queue(self._settings)
             self._poller.register(self._queue.doorbell(), select.POLLIN)
         self._attend_monitor()
-        self._empty_request = Request(
-            host=request.host, lease_seconds=request.lease_seconds, retry_delay=request.retry_delay
-        )
-        return self._send(self._queue, request)
+        self._empty_request = request.emptied()
+        return self._outbox.exchange(self._queue, request)
+
+    def _take_id(self, host_id: str) -> None:
+        """Keeps the id that the queue gave this host. Failing that, it is given at each start."""
+        log.warning("another live supervisor has this host's id, so this one is now %s", host_id)
+        if last := self._empty_request:
+            self._empty_request = replace(last, host=replace(last.host, id=host_id))
+        try:
+            files.write_durably(self._home.host_id, host_id.encode())
+        except OSError as error:
+            log.warning("cannot store the new id: %s", error)
 
     def _attend_monitor(self) -> None:
         """Starts or updates metrics and notifications.
@@ -140,33 +151,26 @@ class Courier:
         if self._monitor:
             self._monitor.follow(settings)
 
-    def _send(self, queue: Queue, request: Request) -> Reply:
-        reply = queue.exchange(request)
-        if self._settings.queue:
-            self._logs.heard(request, reply)
-        return reply
-
-    def _ship_logs_if_due(self) -> None:
-        """Sends what the logs have gained, except in an outage: that would delay heartbeats."""
-        if self._queue and self._empty_request and self._logs.active and now() >= self._logs_due:
-            self._logs_due = now() + INTERVAL
-            try:
-                if pieces := self._logs.news()[0]:
-                    self._send(self._queue, replace(self._empty_request, logs=pieces))
-            except (QueueError, OSError, InputError):
-                self._empty_request = None
-
     def _say_goodbye(self, queue: Queue) -> None:
         with suppress(QueueError, OSError, InputError), closing(queue):
             if last := self._empty_request:
                 queue.exchange(replace(last, host=replace(last.host, state="stopped")))
 
     def _settle_outbox(self, request: Request, acknowledged: list[Lease]) -> None:
-        """Removes the records of delivered reports, and syncs the rest to outlast a power cut."""
-        for report in request.reports:
+        """Removes the records of delivered reports, and syncs new ones to outlast a power cut."""
+        for lease in acknowledged:
             with suppress(OSError):
-                if report.lease in acknowledged:
-                    retire(self._home, report.lease)
-                else:
+                retire(self._home, lease)
+        for report in request.reports:
+            if report.lease not in acknowledged:
+                with suppress(OSError):
                     files.sync(record_path(self._home, report.lease))
                     files.sync(self._home.records)
+
+
+def _outbox_for(settings: Settings, on_news: Callable[[], None]) -> Outbox:
+    if not settings.queue:
+        return Outbox()
+    from executor.supervisor.courier.shipping import Shipper
+
+    return Shipper(settings, on_news)
