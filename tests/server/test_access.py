@@ -30,7 +30,7 @@ ALLOWED = {
         *(f"GET /v1/{p}" for p in ("jobs", "jobs/{id}", "records", "records/{id}", "counts")),
         *(f"GET /v1/{p}" for p in ("hosts", "expired", "unpublished", "totals", "openapi.json")),
         "GET /v1/flagged",
-        *(f"POST /v1/{p}" for p in ("states", "fates", "news")),
+        *(f"POST /v1/{p}" for p in ("states", "fates", "news", "parts")),
     ],
 }
 

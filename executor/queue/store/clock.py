@@ -6,13 +6,10 @@ the lead changes, the clock was stepped, and every deadline is moved by as much.
 what happened, and a time that a user named, stay as they are.
 """
 
-import logging
 from functools import cache
 
 from executor.process.clock import lease_now
 from executor.queue.db.protocol import Conflict, Transaction
-
-log = logging.getLogger(__name__)
 
 SMALLEST_STEP = 0.5  # Seconds. Less is taken for noise, until it has added up.
 
@@ -79,6 +76,8 @@ def ago(tx: Transaction, seconds: float) -> float:
 
 
 def _move_deadlines(tx: Transaction, lead: float, step: float) -> None:
+    import logging  # Commands open the store too, and start faster without it.
+
     # A transaction that read the clock before the step must not store a deadline after this one.
     if not tx.try_alone():
         raise Conflict("The queue's clock was stepped, and its deadlines have yet to be moved.")
@@ -90,7 +89,8 @@ def _move_deadlines(tx: Transaction, lead: float, step: float) -> None:
     # The other machines start afresh, or each would move the deadlines again.
     tx.change("DELETE FROM clocks")
     tx.change("INSERT INTO clocks VALUES (?, ?)", _boot_id(), lead + step)
-    log.warning("the queue's clock was stepped by %+.0fs; leases and delays move with it", step)
+    message = "the queue's clock was stepped by %+.0fs; leases and delays move with it"
+    logging.getLogger(__name__).warning(message, step)
 
 
 def _stored_lead(tx: Transaction) -> float | None:
