@@ -11,8 +11,9 @@ from executor.config.network import HostPattern, NetworkUse
 from executor.gateway.handle import Gateway
 from executor.gateway.listeners import LOOPBACK
 from executor.gateway.mirrors import mirrors_in_variables, mirrors_of_user
-from executor.gateway.registries import REGISTRIES
+from executor.gateway.registries import OPENED, REGISTRIES
 from executor.gateway.rules import Reach, Rules, Target
+from executor.gateway.server import Refused
 from executor.process import environment
 from executor.sandbox.plan import Network, Place, Role
 
@@ -32,7 +33,8 @@ def open_gateway(
 
 
 def _rules(attempt: Attempt, place: Place, network: Network, urls: list[str]) -> Rules:
-    named = [*map(HostPattern.parse, network.allow_hosts), *_patterns(urls)]
+    tunnelled = [*map(HostPattern.parse, network.allow_hosts), *_patterns(urls)]
+    named = list(tunnelled)
     listed: list[HostPattern] = []
     if network.use is not NetworkUse.NONE:
         named += _patterns([*_users_mirrors(), *mirrors_in_variables(attempt.repo.env)])
@@ -53,6 +55,8 @@ def _rules(attempt: Attempt, place: Place, network: Network, urls: list[str]) ->
         named=named,
         forwarded=forwarded,
         abstract_sockets=abstract_sockets,
+        opened=OPENED if network.use is NetworkUse.REGISTRIES else (),
+        tunnelled=tunnelled,
     )
 
 
@@ -83,8 +87,11 @@ def _mcp_urls(attempt: Attempt, role: Role) -> Iterator[str]:
         yield from (server.url for server in agent.mcp.values() if server.url)
 
 
-def _refused(attempt: Attempt, program: Program, target: str) -> None:
-    program.on_refused(target)
+def _refused(attempt: Attempt, program: Program, refused: Refused) -> None:
+    program.on_refused(refused.target)
     # A name can be made of anything that the program knows.
-    if attempt.journal.saw_refusal(target := attempt.secrets.redact(target)):
-        attempt.log.note(f"the sandbox may not reach {target}")
+    if attempt.journal.saw_refusal(target := attempt.secrets.redact(refused.target)):
+        if reason := attempt.secrets.redact(refused.reason):
+            attempt.log.note(f"the sandbox may only download from {target}: {reason}")
+        else:
+            attempt.log.note(f"the sandbox may not reach {target}")

@@ -194,20 +194,22 @@ def _start(
     gateway: "Gateway | None",
     beside: "Services | None",
 ) -> Child:
+    sandbox, env = plan.sandbox, _environment(attempt, place, program, plan)
+    if gateway:
+        sandbox, env = gateway.furnish(sandbox, env, place.cwd)
     command = Command(
         argv=program.argv,
         cwd=place.cwd,
-        env=_environment(attempt, place, program, plan) | (gateway.variables if gateway else {}),
+        env=env,
         stdin=program.stdin,
         cgroup=attempt.cgroup,
     )
     if beside:
         command = beside.wrap(command, withheld=program.env)
     outputs = program.stdout, program.stderr
-    if plan.sandbox:
+    if sandbox:
         from executor.sandbox.child import ConfinedChild
 
-        sandbox = plan.sandbox.with_files(gateway.files if gateway else {})
         return ConfinedChild(attempt.scope, command, sandbox, attempt.marks, *outputs, gateway)
     return Child(attempt.scope, command, *outputs)
 

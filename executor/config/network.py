@@ -62,7 +62,7 @@ def explain_refusals(refused: Sequence[str]) -> str:
             lists.setdefault("allow_hosts", []).append(f'"{entry}"')
     lines = (f"`{name} = [{', '.join(dict.fromkeys(each))}]`" for name, each in lists.items())
     return (
-        f"The sandbox was not allowed to reach {some_of(list(refused), MOST_EXPLAINED)}. "
+        f"The sandbox refused a request to {some_of(list(refused), MOST_EXPLAINED)}. "
         f"If the job needs that, add {' and '.join(lines)} to the settings."
     )
 

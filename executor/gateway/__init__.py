@@ -11,6 +11,10 @@ The attempt binds them (`listeners.py`), and forks the gateway when the program 
 (`handle.py`). The gateway (`server.py`) serves each connection in a thread. It ends with the
 program, before the sweep, so the sweep's proof that no process is left covers it too.
 
+Most connections are tunnels. Those to registries are opened (`opened.py`), and only reads pass
+(`reads.py`). The gateway answers them with a certificate (`authority.py`) that the sandbox is made
+to trust (`trust.py`).
+
 A worker asks for a port of its own with a `service.Service`:
 
     def handle(connection: socket.socket, outside: Outside) -> None:   # runs in the gateway

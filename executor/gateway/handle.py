@@ -9,15 +9,17 @@ import os
 import select
 import signal
 import socket
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from executor.gateway import listeners
 from executor.gateway.listeners import GATEWAY_ADDRESS, LOOPBACK, PROXY_PORT, Listener, Purpose
 from executor.gateway.rules import Reach, Rules
 from executor.gateway.server import LAST_WORDS, Duties, Refused, Server
 from executor.gateway.service import Service
+from executor.gateway.trust import trust_gateway
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process import environment, tree
 from executor.process.channel import Channel
@@ -25,6 +27,7 @@ from executor.process.clock import NEVER, now
 from executor.process.fork import enter_child
 from executor.process.messages import channel_for
 from executor.process.scope import KILL_PATIENCE, Scope
+from executor.sandbox.bwrap import Sandbox
 from executor.sandbox.child import MOST_SOCKETS
 
 
@@ -36,11 +39,11 @@ class Gateway:
         scope: Scope,
         rules: Rules | None,
         service: Service | None,
-        on_refused: Callable[[str], object],
+        on_refused: Callable[[Refused], object],
     ) -> None:
         self.failure: AttemptError | None = None
-        self.variables: dict[str, str] = {}  # For the program. They replace any of its own.
-        self.files: dict[str, str] = {}  # The text of what stands in for the host's, by path.
+        self._variables: dict[str, str] = {}  # For the program. They replace any of its own.
+        self._files: dict[str, str] = {}  # The text of what stands in for the host's, by path.
         self._scope, self._service, self._on_refused = scope, service, on_refused
         self._duties = Duties(rules=rules or Rules(anyone=Reach.ANYWHERE), service=service)
         self._planned: list[Listener] = []
@@ -60,6 +63,15 @@ class Gateway:
         """Lists the sockets that the sandbox must make and pass to `adopt`."""
         return listeners.socket_kinds(self._planned) if self._planned else []
 
+    def furnish(
+        self, sandbox: Sandbox | None, env: Mapping[str, str], cwd: Path
+    ) -> tuple[Sandbox | None, dict[str, str]]:
+        """Returns the program's sandbox and variables, with what leads it to the gateway."""
+        if sandbox and self._duties.rules.opened:
+            sandbox, env, authorities = trust_gateway(sandbox, env, cwd)
+            self._duties = replace(self._duties, authorities=authorities)
+        return sandbox and sandbox.with_files(self._files), {**env, **self._variables}
+
     def adopt(self, sockets: Sequence[socket.socket]) -> None:
         """Binds the sockets that the sandbox made, and takes charge of them."""
         self._sockets = dict(zip(sockets[1:], self._planned, strict=False))
@@ -72,7 +84,7 @@ class Gateway:
         self._listen_on_host(sock, Purpose.PROXY)
         self._duties = replace(self._duties, login=b"Basic " + base64.b64encode(login.encode()))
         url = f"http://{login}@{LOOPBACK}:{sock.getsockname()[1]}"
-        self.variables = environment.proxy_variables(url, listeners.OWN_NAMES)
+        self._variables = environment.proxy_variables(url, listeners.OWN_NAMES)
 
     def close(self) -> None:
         """Ends the process and reaps it, and delivers all that it told."""
@@ -118,10 +130,10 @@ class Gateway:
             )
             raise AttemptError(ErrorKind.SANDBOX_FAILED, message)
         local = listeners.local_names(rules)
-        self.files = listeners.resolver_files(local)
+        self._files = listeners.resolver_files(local)
         exempt = [*listeners.OWN_NAMES, *(name for names in local.values() for name in names)]
         url = f"http://{GATEWAY_ADDRESS}:{PROXY_PORT}"
-        self.variables = environment.proxy_variables(url, exempt)
+        self._variables = environment.proxy_variables(url, exempt)
 
     def _listen_on_host(self, sock: socket.socket, purpose: Purpose) -> None:
         sock.listen(listeners.BACKLOG)
@@ -150,7 +162,7 @@ class Gateway:
     def _hear(self) -> None:
         for message in self._channel.receive() if self._channel else ():
             if isinstance(message, Refused):
-                self._on_refused(message.target)
+                self._on_refused(message)
             elif self._service:
                 self._service.on_message(message)
 

@@ -1,7 +1,10 @@
 """This module speaks HTTP/1.1 on a blocking socket. h11 does all the parsing."""
 
+import mmap
 import socket
+import ssl
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from http import HTTPStatus
 
 import h11
@@ -10,12 +13,15 @@ from executor.process.clock import NEVER, now
 
 LARGEST_HEAD = 2**16
 READ_SIZE = 2**16
+COPY_SIZE = 2**18
 IDLE_TIMEOUT = 900.0
 # These concern one connection, and are not passed on. h11 frames a body again by the others.
 HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-connection proxy-authorization proxy-authenticate te upgrade "
     b"expect host".split()
 )
+
+Headers = list[tuple[bytes, bytes]]
 
 
 class Peer:
@@ -24,6 +30,8 @@ class Peer:
     def __init__(self, sock: socket.socket, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.socket = sock
         self.state = h11.Connection(role, max_incomplete_event_size=LARGEST_HEAD)
+        self._copied = False  # The last body went past h11, which still waits for it.
+        self._unread = b""  # What had arrived after that message.
 
     def receive(self, deadline: float = NEVER, read_size: int = READ_SIZE) -> object:
         """Returns the next event. Raises `TimeoutError` at the deadline, or after long silence."""
@@ -59,6 +67,47 @@ class Peer:
             self.send(h11.Data(data=piece))
         self.send(h11.EndOfMessage())
 
+    def copy_body(self, client: "Peer", length: int) -> None:
+        """Passes a response's body of known length to a client that has been sent its head.
+
+        It has nothing to be parsed, and h11 would copy it three times.
+        """
+        early = self.state.trailing_data[0]
+        client.socket.sendall(early[:length])
+        left = length - len(early)
+        buffer = memoryview(mmap.mmap(-1, COPY_SIZE) if left > 0 else b"")
+        while left > 0:
+            size = self._fill(buffer[:left])
+            client.socket.sendall(buffer[:size])
+            left -= size
+        self._copied, client._copied = left == 0, True
+        client._unread = client.state.trailing_data[0]
+
+    def start_next(self) -> bool:
+        """Makes ready for another exchange, and says whether the connection can carry one."""
+        state, (copied, self._copied) = self.state, (self._copied, False)
+        # Where either side has asked to close, the request has ended in MUST_CLOSE.
+        if copied and state.states[h11.CLIENT] is h11.DONE:
+            self.state = h11.Connection(state.our_role, max_incomplete_event_size=LARGEST_HEAD)
+            if self._unread:
+                self.state.receive_data(self._unread)
+        elif state.our_state is state.their_state is h11.DONE:
+            state.start_next_cycle()
+        else:
+            return False
+        return True
+
+    def _fill(self, buffer: memoryview) -> int:
+        """Waits for some bytes, and takes all that have come. TLS gives one record at a time."""
+        self.socket.settimeout(IDLE_TIMEOUT)
+        if not (size := self.socket.recv_into(buffer)):
+            raise ConnectionError("it closed the connection")
+        self.socket.setblocking(False)
+        with suppress(BlockingIOError, ssl.SSLWantReadError):
+            while size < len(buffer) and (more := self.socket.recv_into(buffer[size:])):
+                size += more
+        return size
+
     def refuse(self, status: int, text: str, *headers: tuple[str, str]) -> None:
         """Answers with a line of plain text that ends with the connection."""
         fields = [("content-type", "text/plain"), ("connection", "close"), *headers]
@@ -69,7 +118,7 @@ class Peer:
         self.socket.sendall((head or b"") + body)
 
 
-def end_to_end(message: h11.Request | h11.Response) -> list[tuple[bytes, bytes]]:
+def end_to_end(message: h11.Request | h11.Response) -> Headers:
     """Returns the headers of a message that a proxy passes on."""
     is_chunked = any(name == b"transfer-encoding" for name, _ in message.headers)
     dropped = HOP_BY_HOP | {b"content-length"} if is_chunked else HOP_BY_HOP

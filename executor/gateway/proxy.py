@@ -1,19 +1,22 @@
 """This module is the HTTP proxy that a sandbox's proxy variables name.
 
-It opens a tunnel for CONNECT, and never looks inside. A plain request is judged by its URL and
-sent on by itself, so a connection that was allowed one host cannot go on to ask for another.
+CONNECT gives a tunnel, unless it leads to a registry: then the requests inside are read, and go to
+`opened.py`. A plain request is judged by its URL and sent on by itself, so a connection that was
+allowed one host cannot go on to ask for another.
 """
 
 import hmac
 import socket
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from urllib.parse import urlsplit
 
 import h11
 
 from executor.config.network import explain_refusals
+from executor.gateway.hop import Hop
 from executor.gateway.http import IDLE_TIMEOUT, Peer, end_to_end
+from executor.gateway.opened import Registries
 from executor.gateway.relay import relay
 from executor.gateway.rules import Target
 from executor.gateway.upstream import Forbidden, ProxyRefusal, Route
@@ -26,69 +29,104 @@ Router = Callable[[Target, str], Route]  # Given a target and a scheme. It raise
 
 
 def serve_proxy(
-    sock: socket.socket, router: Router, *, login: bytes | None = None, only: Target | None = None
+    sock: socket.socket,
+    router: Router,
+    registries: Registries,
+    *,
+    login: bytes | None = None,
+    only: Target | None = None,
 ) -> None:
     """Serves one client. With `only`, it takes us for that server, and not for a proxy."""
     client = Peer(sock, h11.SERVER)
-    try:
-        while isinstance(request := client.receive(now() + HEAD_TIMEOUT), h11.Request):
+    with _explaining(client):
+        for request in _requests(client):
             given = dict(request.headers).get(b"proxy-authorization", b"")
             if login and not hmac.compare_digest(given, login):
                 challenge = ("proxy-authenticate", 'Basic realm="executor"')
                 return _refuse(client, 407, "This proxy serves one job.", challenge)
             if request.method == b"CONNECT" and not only:
-                return _tunnel(client, request, router)
-            _forward(client, request, router, only)
-            if (client.state.our_state, client.state.their_state) != (h11.DONE, h11.DONE):
-                break
-            client.state.start_next_cycle()
+                return _tunnel(client, request, router, registries)
+            _forward(client, request, router, registries, only)
+    return None
+
+
+def serve_registry(sock: socket.socket, route: Route, registries: Registries) -> None:
+    """Serves a client that takes us for a registry, by TLS unless the port is 80."""
+    client, tls = Peer(sock, h11.SERVER), route.target.port != 80
+    with ExitStack() as stack:
+        if tls:
+            client = registries.accept(client, route.target)
+            stack.enter_context(client.socket)
+        hop = stack.enter_context(closing(registries.hop(route, tls=tls)))
+        with _explaining(client):
+            for request in _requests(client):
+                registries.pass_on(client, request, request.target.decode(), hop)
+
+
+def _requests(client: Peer) -> Iterator[h11.Request]:
+    """Yields a connection's requests. One that idles after an answer ends with no error."""
+    request = client.receive(now() + HEAD_TIMEOUT)
+    while isinstance(request, h11.Request):
+        yield request
+        try:
+            request = client.start_next() and client.receive(now() + HEAD_TIMEOUT)
+        except TimeoutError:
+            return
+
+
+@contextmanager
+def _explaining(client: Peer) -> Iterator[None]:
+    """Answers the client with the cause of whatever ends the block."""
+    try:
+        yield
     except Forbidden as error:
-        _refuse(client, 403, explain_refusals([str(error.target)]))
-    except (h11.ProtocolError, ValueError):
-        _refuse(client, 400, "The sandbox's proxy cannot pass on this request.")
+        _refuse(client, 403, f"{error.reason}{explain_refusals([str(error.target)])}")
+    except (h11.ProtocolError, ValueError) as error:
+        if isinstance(error, OSError):  # A certificate that does not verify is both.
+            _refuse(client, 502, f"The sandbox's proxy does not trust the server: {error}")
+        else:
+            _refuse(client, 400, "The sandbox's proxy cannot pass on this request.")
     except ProxyRefusal as error:
         # Tools show only the status of a failed tunnel, and these two name the cause.
         status = error.status if error.status in (403, 407) else 502
         _refuse(client, status, f"The sandbox got no tunnel: {error}")
     except OSError as error:
         _refuse(client, 502, f"The sandbox's proxy got no answer: {error}")
-    return None
 
 
-def _tunnel(client: Peer, request: h11.Request, router: Router) -> None:
+def _tunnel(client: Peer, request: h11.Request, router: Router, registries: Registries) -> None:
     host, _, port = request.target.decode().rpartition(":")
-    with router(Target.of(host.strip("[]"), int(port)), "https").open() as server:
+    target = Target.of(host.strip("[]"), int(port))
+    route, established = router(target, "https"), "Connection established"
+    with ExitStack() as stack:
+        server = None if registries.opens(target) else stack.enter_context(route.open())
         client.receive(now() + HEAD_TIMEOUT)  # The end of the request.
-        client.send(h11.Response(status_code=200, headers=[], reason="Connection established"))
-        relay(client.socket, server, IDLE_TIMEOUT, client.state.trailing_data[0])
+        if (early := client.state.trailing_data[0]) and not server:
+            raise ValueError("the client did not wait for its tunnel")
+        client.send(h11.Response(status_code=200, headers=[], reason=established))
+        if server:
+            relay(client.socket, server, IDLE_TIMEOUT, early)
+        else:
+            serve_registry(client.socket, route, registries)
 
 
-def _forward(client: Peer, request: h11.Request, router: Router, only: Target | None) -> None:
+def _forward(
+    client: Peer, request: h11.Request, router: Router, registries: Registries, only: Target | None
+) -> None:
     url = request.target.decode()
     url = f"http://{only}{url}" if only and url.startswith("/") else url
     parts, target = urlsplit(url), Target.in_url(url)
     # A company's proxy would answer TRACE with the request, and so with its own password.
     if parts.scheme != "http" or not target or request.method.upper() in (b"TRACE", b"CONNECT"):
         raise ValueError(url)
-    route, host = router(target, "http"), str(target).removesuffix(":80")
     path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-    login = route.proxy.login if route.proxy else []
-    headers = [(b"Host", host.encode()), *end_to_end(request), (b"Connection", b"close"), *login]
-    asked = f"http://{host}{path}" if route.proxy else path
-    with route.dial() as sock:
-        server = Peer(sock, h11.CLIENT)
-        head = h11.Request(method=request.method, target=asked, headers=headers)
-        server.send_message(head, client.body())
-        try:
-            response = server.response()
-        except h11.ProtocolError:
-            raise ConnectionError(f"{target} does not speak HTTP") from None
-        status, fields, body = response.status_code, end_to_end(response), server.body()
-        if login and status >= 400:  # A proxy's error page may quote the request, too.
-            fields = [pair for pair in fields if pair[0].lower() == b"www-authenticate"]
-            body = iter(())
-        reply = h11.Response(status_code=status, headers=fields, reason=response.reason)
-        client.send_message(reply, body)
+    with closing(Hop(router(target, "http"))) as hop:
+        if registries.opens(target):
+            registries.pass_on(client, request, path, hop)
+        else:
+            headers = [*end_to_end(request), (b"Connection", b"close")]
+            response = hop.ask(request.method, path, headers, client.body())
+            hop.answer(client, request.method, response)
 
 
 def _refuse(client: Peer, status: int, text: str, *headers: tuple[str, str]) -> None:

@@ -94,6 +94,8 @@ class Rules:
     named: Sequence[HostPattern] = ()  # By the operator, so they may be private.
     forwarded: Sequence[Target] = ()  # Named too, and never reached through a proxy.
     abstract_sockets: Sequence[str] = ()  # Of the host, which appear under the same names.
+    opened: Sequence[HostPattern] = ()  # Where these are reached, on any port, it is only to read.
+    tunnelled: Sequence[HostPattern] = ()  # The operator's exceptions to that.
 
     def reach(self, target: Target) -> Reach:
         """Returns how far a target's name may lead. Only an exact name leads to the host itself."""
@@ -103,6 +105,12 @@ class Rules:
         if named:
             return max(self.anyone, Reach.PRIVATE)
         return max(self.anyone, Reach.PROXIED) if self.lists(target) else self.anyone
+
+    def opens(self, target: Target) -> bool:
+        """Says whether the gateway reads each request to a target, and passes only reads."""
+        if target in self.forwarded or any(_matches(each, target) for each in self.tunnelled):
+            return False
+        return any(_matches(HostPattern(each.host, target.port), target) for each in self.opened)
 
     def lists(self, target: Target) -> bool:
         return any(_matches(pattern, target) for pattern in self.listed)

@@ -11,7 +11,7 @@ import socket
 import struct
 import threading
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -21,7 +21,8 @@ from executor.gateway import upstream
 from executor.gateway.http import IDLE_TIMEOUT
 from executor.gateway.listeners import Listener, Purpose
 from executor.gateway.names import Names
-from executor.gateway.proxy import serve_proxy
+from executor.gateway.opened import Registries
+from executor.gateway.proxy import serve_proxy, serve_registry
 from executor.gateway.relay import relay
 from executor.gateway.rules import Rules, Target
 from executor.gateway.service import Service
@@ -41,6 +42,7 @@ class Refused(Message):
     """Tells the attempt of a target that the rules did not allow."""
 
     target: str
+    reason: str = ""  # Why a request was refused, where the target itself may be read.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +53,7 @@ class Duties:
     names: Names = field(default_factory=Names)
     service: Service | None = None
     login: bytes | None = None  # What a client of the proxy must show, on the host's network.
+    authorities: Sequence[str] = ()  # In PEM. They may vouch for a registry, besides the host's.
 
 
 class Server:
@@ -61,6 +64,7 @@ class Server:
     def __init__(self, duties: Duties, channel: Channel) -> None:
         self._duties, self._channel, self._telling = duties, channel, threading.RLock()
         self._refused: set[Target] = set()
+        self._registries = Registries(duties.rules, duties.authorities, self._report)
         self._open: dict[Purpose, dict[socket.socket, threading.Thread]] = {p: {} for p in Purpose}
 
     def run(self, listeners: Mapping[socket.socket, Listener]) -> None:
@@ -119,7 +123,7 @@ class Server:
         if listener.purpose is Purpose.SERVICE and duties.service:
             duties.service.handle(client, self)
         elif listener.purpose is Purpose.PROXY:
-            serve_proxy(client, self._route, login=duties.login)
+            serve_proxy(client, self._route, self._registries, login=duties.login)
         elif listener.purpose is Purpose.ABSTRACT:
             with socket.socket(socket.AF_UNIX) as server:
                 server.connect(f"\0{listener.host}")
@@ -130,15 +134,20 @@ class Server:
             address = client.getsockname()[0]
             target = Target(duties.names.name_at(address) or address, listener.port)
             if target.port == 80 and target not in duties.rules.forwarded:
-                serve_proxy(client, self._route, only=target)
+                serve_proxy(client, self._route, self._registries, only=target)
             else:
                 self._carry(client, target, IDLE_TIMEOUT)
 
     def _carry(self, client: socket.socket, target: Target, idle: float | None) -> None:
         """Relays a connection. A failure resets it, so that it cannot pass for a clean end."""
         try:
-            with self._route(target, "https").open() as server:
-                relay(client, server, idle)
+            route = self._route(target, "https")
+            if self._registries.opens(target):
+                with client.dup() as own:  # TLS takes over the socket that it is given.
+                    serve_registry(own, route, self._registries)
+            else:
+                with route.open() as server:
+                    relay(client, server, idle)
         except OSError:
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
 
@@ -147,11 +156,14 @@ class Server:
         try:
             return upstream.route_to(target, self._duties.rules, scheme)
         except upstream.Forbidden:
-            with self._telling:
-                if target not in self._refused and len(self._refused) < MOST_REFUSALS:
-                    self._refused.add(target)
-                    self.tell(Refused(target=str(target)))
+            self._report(target, "")
             raise
+
+    def _report(self, target: Target, reason: str) -> None:
+        with self._telling:
+            if target not in self._refused and len(self._refused) < MOST_REFUSALS:
+                self._refused.add(target)
+                self.tell(Refused(target=str(target), reason=reason))
 
     def _end_service(self) -> None:
         """Lets the service's handlers tell what they have yet to."""

@@ -29,9 +29,10 @@ ADDRESS_TIMEOUT = 4.0  # For an address after which there is another to try.
 class Forbidden(OSError):
     """Says that the rules do not allow a target."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, why: str = "") -> None:
         super().__init__(f"{target} is not allowed")
         self.target = target
+        self.reason = why and f"A job may only download from {target.host}. {why}. "
 
 
 class ProxyRefusal(ConnectionError):
@@ -84,7 +85,7 @@ class Route:
         if not (proxy := self.proxy):
             return _dial(self.addresses, self.target.port)
         sock = _dial(_resolve(proxy.at), proxy.at.port)
-        return _bridged(_secure(sock, proxy.at.host)) if proxy.tls else sock
+        return _bridged(secure(sock, proxy.at.host, _hosts_context())) if proxy.tls else sock
 
     def open(self) -> socket.socket:
         """Returns a connection that leads to the target itself."""
@@ -122,7 +123,7 @@ def connect(host: str, port: int, *, tls: bool = False) -> socket.socket:
     except ValueError:
         raise ConnectionError(f"{host!r} is not a host name") from None
     sock = route_to(target, Rules(anyone=Reach.ANYWHERE), "https" if tls else "http").open()
-    sock = _secure(sock, target.host) if tls else sock
+    sock = secure(sock, target.host, _hosts_context()) if tls else sock
     sock.settimeout(None)
     return sock
 
@@ -176,19 +177,24 @@ def _tunnel(sock: socket.socket, target: Target, proxy: CompanyProxy) -> None:
         raise ProxyRefusal(proxy.at, status)
 
 
-def _secure(sock: socket.socket, host: str) -> socket.socket:
+def secure(sock: socket.socket, host: str, context: ssl.SSLContext) -> socket.socket:
     with _closed_on_error(sock):
-        return _tls_context().wrap_socket(sock, server_hostname=host)
+        return context.wrap_socket(sock, server_hostname=host)
 
 
-@cache
-def _tls_context() -> ssl.SSLContext:
+def tls_context() -> ssl.SSLContext:
     """Trusts the system's authorities, and those that any of the usual variables names."""
     context = ssl.create_default_context()
-    for file in {os.environ[name] for name in CA_FILES if os.environ.get(name)}:
+    # Python 3.13 would refuse many a company's authority that package managers accept.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    named = {os.environ[name] for name in CA_FILES if os.environ.get(name)}
+    for file in named - {ssl.get_default_verify_paths().cafile}:
         with suppress(OSError):
             context.load_verify_locations(file)
     return context
+
+
+_hosts_context = cache(tls_context)
 
 
 def _bridged(secured: socket.socket) -> socket.socket:

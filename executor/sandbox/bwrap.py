@@ -46,6 +46,7 @@ class Sandbox:
     shared: Sequence[Path] = ()  # Of the host, writable.
     stand_ins: Mapping[str, Path] = field(default_factory=dict)  # For system files, by path.
     own_folders: Mapping[str, Path] = field(default_factory=dict)  # Writable, by path inside.
+    amended: Mapping[str, Path] = field(default_factory=dict)  # Over any of those, by path.
     hidden: Sequence[Path] = ()  # Masked wherever the paths above would show them.
     home: Path | None = None  # The executor's, of which only the two lists below show.
     read_only: Sequence[Path] = ()
@@ -91,6 +92,8 @@ class Sandbox:
         needed = (path for path in self.visible if self._needs_own_mount(path, shown))
         for path in sorted({*needed, *self.shared}):
             yield from _bind(path, writable=path in self.shared)
+        for inside, stand_in in self.amended.items():
+            yield from ("--ro-bind", stand_in, inside)
         # A hidden folder is covered by an empty one, and a hidden file by /dev/null.
         homes = [self.home] if self.home else []
         masks = _paths_inside([*self.hidden, *homes], shown)

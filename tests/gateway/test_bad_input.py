@@ -10,13 +10,16 @@ import psutil
 import pytest
 
 from executor.gateway import names, proxy
+from executor.gateway.opened import Registries
 from executor.gateway.relay import relay
+from executor.gateway.rules import Rules
 from executor.gateway.server import MOST_CONNECTIONS, MOST_REFUSALS
 from executor.gateway.upstream import Forbidden
 from tests.gateway.test_isolation import gateway_of
 from tests.sandbox.test_walls import command
 from tests.support.waiting import until
 
+NO_REGISTRIES = Registries(Rules(), (), pytest.fail)
 QUERY = b"\x12\x34\x01\0\0\1\0\0\0\0\0\0\3cdn\4test\0\0\1\0\1"
 REQUESTS = [
     b"CONNECT cdn.test:443 HTTP/1.1\r\nHost: cdn.test\r\n\r\n",
@@ -70,7 +73,7 @@ def test_any_request_is_refused_cleanly_and_yields_only_plain_names():
         with ours, theirs:
             ours.sendall(request)
             ours.shutdown(socket.SHUT_WR)
-            proxy.serve_proxy(theirs, router)
+            proxy.serve_proxy(theirs, router, NO_REGISTRIES)
             assert ours.recv(12) in (b"HTTP/1.1 400", b"HTTP/1.1 403"), request
     assert len(asked) > 10
     assert set("".join(asked)) <= set("abcdefghijklmnopqrstuvwxyz0123456789_-.:[]")
@@ -82,7 +85,7 @@ def test_a_client_that_never_finishes_its_request_is_dropped(monkeypatch):
     ours, theirs = socket.socketpair()
     with ours, theirs:
         ours.sendall(b"GET ")
-        proxy.serve_proxy(theirs, pytest.fail)
+        proxy.serve_proxy(theirs, pytest.fail, NO_REGISTRIES)
         assert b"timed out" in ours.recv(1000)
 
 

@@ -1,11 +1,11 @@
-"""Each tool fetches from a mock registry through the gateway, with no setting but its name."""
+"""Each tool fetches from a mock with a registry's name, whose TLS the gateway opens."""
 
 import hashlib
 import io
 import json
 import os
+import re
 import shutil
-import subprocess
 import sys
 import tarfile
 import zipfile
@@ -14,8 +14,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.programs import require, unavailable
+from tests.support.remote import git
 
-URL = "https://registry.test"
+URL = "https://registry.npmjs.org"
 TOOLS = Path(__file__).parents[2] / ".tools"
 FOLDERS = ("npm/node_modules/.bin", "yarn4/node_modules/.bin", "uv/bin", "go/bin")
 POM = "<project><modelVersion>4.0.0</modelVersion>{}</project>".format
@@ -79,17 +80,17 @@ def maven_repository(world):
 
 
 def git_server(world):
-    subprocess.run(["git", "init", "-q", "--bare", world.served / "thing.git"], check=True)
-    world.publish("thing.git/info/refs", "")
+    git(world.served, "init", "-b", "main", "a/thing.git")
+    git(world.served / "a/thing.git", "commit", "--allow-empty", "-m", "Start")
 
 
 INTO_LIB = f"--target lib --index-url {URL}/simple thing; test -e lib/thing.py"
 NODE = "echo '{{}}' > package.json; {}; test -e node_modules/thing/package.json".format
-MIRROR = "<mirror><id>m</id><mirrorOf>*</mirrorOf><url>http://registry.test</url></mirror>"
+MIRROR = f"<mirror><id>m</id><mirrorOf>*</mirrorOf><url>{URL}</url></mirror>"
 CASES = {
     "pip": (python_index, f"{sys.executable} -m pip install {INTO_LIB}"),
     "uv": (python_index, f"uv pip install --python {sys.executable} {INTO_LIB}"),
-    "npm": (npm_registry, NODE(f"npm install --no-audit --registry {URL} thing")),
+    "npm": (npm_registry, NODE(f"npm install --audit --registry {URL} thing")),
     "pnpm": (npm_registry, NODE(f"pnpm add --registry {URL} thing")),
     "yarn": (npm_registry, NODE(f"yarn add --registry {URL} thing")),
     "yarn 4": (
@@ -111,13 +112,13 @@ CASES = {
         f"echo '{POM(f'<parent>{THING}</parent><artifactId>a</artifactId>')}' > pom.xml; "
         "mvn -B -s s.xml validate",
     ),
-    "git": (git_server, f"git clone {URL}/thing.git"),
+    "git": (git_server, "git clone https://github.com/a/thing.git; git -C thing log"),
     "curl": (lambda world: None, f"curl -fsS {URL}/hello | grep hello"),
 }
 
 
-@pytest.mark.parametrize("tool", CASES)
-def test_a_tool_fetches_through_the_gateway(world, tool):
+def prepare(world, tool):
+    """Publishes what a tool will fetch, and returns its script."""
     host, (publish, script) = world.host, CASES[tool]
     folders = [TOOLS / name for name in FOLDERS if ("yarn4" in name) == (tool == "yarn 4")]
     host.env["PATH"] = os.pathsep.join([*map(str, folders), host.env["PATH"]])
@@ -127,9 +128,62 @@ def test_a_tool_fetches_through_the_gateway(world, tool):
     if publish is npm_registry:
         require("node")
     publish(world)
-    host.configure(sandbox="all", network="none", allow_hosts=["registry.test"])
+    return f"set -e; {script}"
 
-    # The machine's own npmrc may name a cafile, which replaces the authorities in the variables.
-    job = world.finish(script, env={"npm_config_cafile": host.env["SSL_CERT_FILE"]}, timeout="1m")
+
+def forget_the_company(host):
+    """Takes the mock's authority out of the variables, and returns its file."""
+    trusted = host.env["SSL_CERT_FILE"]
+    host.env = {k: v for k, v in host.env.items() if not re.search("CERT|CAINFO|CA_BUNDLE", k)}
+    return trusted
+
+
+@pytest.mark.parametrize("tool", CASES)
+def test_a_tool_fetches_through_the_gateway(world, tool):
+    script, host = prepare(world, tool), world.host
+    # The gateway reads this variable, and of these tools only curl and pip do.
+    trusted = forget_the_company(host)
+    host.env["CURL_CA_BUNDLE"] = trusted
+
+    job = world.finish(script, timeout="1m")
 
     assert job["state"] == "succeeded", host.log(job["id"])
+    assert not job["attempts"][0]["evidence"]["network"]["refused"]
+    agents = {each["headers"]["user-agent"] for each in world.requests()}
+    assert agents and all(re.fullmatch(r"executor|[\w-]+/[\d.]+", each) for each in agents)
+
+
+@pytest.mark.parametrize("where", ["file", "inline", "job"])
+def test_a_tool_that_is_given_its_own_authority_trusts_the_gateway_too(world, where):
+    script, host = prepare(world, "npm"), world.host
+    trusted = forget_the_company(host)
+    lines = {"file": f"cafile={trusted}", "inline": f"ca={json.dumps(Path(trusted).read_text())}"}
+    (host.user_home / ".npmrc").write_text(lines.get(where, ""))
+    env = {"npm_config_cafile": trusted} if where == "job" else {}
+    host.env |= {"CURL_CA_BUNDLE": trusted} if env else {}
+    host.configure(sandbox="all", allow_hosts=["registry.test"])
+
+    job = world.finish(f"{script}; npm view --registry https://registry.test thing", env=env)
+
+    assert job["state"] == "succeeded", host.log(job["id"])
+
+
+@pytest.mark.parametrize(
+    ("tool", "write", "name"),
+    [
+        ("git", "git -C thing push origin HEAD:refs/heads/new", "github.com"),
+        (
+            "npm",
+            f"cd node_modules/thing; npm publish -f --registry {URL} --{URL[6:]}/:_authToken=a",
+            "registry.npmjs.org",
+        ),
+    ],
+    ids=["push", "publish"],
+)
+def test_a_tool_cannot_upload_and_the_cause_says_what_would_let_it(world, tool, write, name):
+    job = world.finish(f"{prepare(world, tool)}; {write}", timeout="1m")
+
+    assert job["attempts"][0]["evidence"]["network"]["refused"] == [f"{name}:443"]
+    assert f'allow_hosts = ["{name}"]' in job["error_message"]
+    assert "since it is not a download" in world.host.log(job["id"])
+    assert not [each for each in world.requests() if re.search("^PUT|receive", each["line"])]

@@ -3,6 +3,7 @@
 Nothing leads out of it. Run as a script, it sets itself up, serves a folder and runs a command.
 """
 
+import json
 import socket
 import ssl
 import struct
@@ -15,8 +16,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 PUBLIC, PRIVATE, OWN = "11.0.0.1", "10.0.0.1", "12.0.0.1"
+REGISTRIES = """registry.npmjs.org github.com storage.googleapis.com proxy.golang.org sum.golang.org
+    npm.pkg.github.com"""
 NAMES = {
-    PUBLIC: ["pypi.org", "registry.test", "cdn.test"],
+    PUBLIC: ["pypi.org", "registry.test", "cdn.test", *REGISTRIES.split()],
     PRIVATE: ["inner.test", "mirror.test", "rubygems.org"],
     OWN: ["own.test"],
     "127.0.0.1": ["localhost", "loop.test"],
@@ -44,6 +47,11 @@ class World:
         (self.served / path).parent.mkdir(parents=True, exist_ok=True)
         (self.served / path).write_bytes(content.encode() if isinstance(content, str) else content)
 
+    def requests(self):
+        """Returns all that the server was asked."""
+        log = self.folder / "requests"
+        return list(map(json.loads, log.read_text().splitlines())) if log.exists() else []
+
     def once(self):
         from tests.support.host import BIN
         from tests.support.programs import require
@@ -61,6 +69,49 @@ class World:
 
 class Files(SimpleHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+
+    def parse_request(self):
+        if not super().parse_request():
+            return False
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        asked = {"line": f"{self.command} {self.path}", "port": self.client_address[1]}
+        asked |= {"headers": headers, "body": self.body.decode("latin-1")}
+        with Path(self.directory).with_name("requests").open("a") as log:
+            log.write(f"{json.dumps(asked)}\n")
+        return True
+
+    def do_GET(self):
+        if "service=git-upload-pack" in self.path:
+            self.git("advertisement", "--advertise-refs")
+        elif self.path == "/private" and self.headers["Authorization"] != "Bearer anonymous":
+            challenge = 'Bearer realm="https://pypi.org/token"'
+            self.reply(b"", 401, **{"WWW-Authenticate": challenge})
+        else:
+            super().do_GET()
+
+    def do_POST(self):
+        if self.path.endswith("/git-upload-pack"):
+            self.git("result")
+        else:
+            file = Path(self.translate_path(self.path))
+            self.reply(file.read_bytes() if file.is_file() else b"{}")
+
+    do_PUT = do_POST
+
+    def git(self, kind, *options):
+        repository = self.translate_path(self.path.partition(".git/")[0] + ".git")
+        argv = ["git", "upload-pack", "--stateless-rpc", *options, repository]
+        env = {"GIT_PROTOCOL": self.headers["Git-Protocol"]}
+        said = subprocess.run(argv, input=self.body, env=env, capture_output=True).stdout
+        self.reply(said, **{"Content-Type": f"application/x-git-upload-pack-{kind}"})
+
+    def reply(self, body, status=200, **headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
 
     def log_message(self, *_):
         pass
