@@ -90,7 +90,9 @@ class Adapter:
     """
 
     capabilities: frozenset[Capability] = frozenset()
-    postures = frozenset({Posture.FULL})
+    postures = frozenset({Posture.FULL})  # A reviewer is launched as READ_ONLY where that is here.
+    # Whether it takes a `steering_message` in mid-turn. One that does not is stopped and resumed.
+    listens = False
     holds_stdin = False  # Whether stdin stays open after the prompt, for further messages.
     silence_timeout: float | None = None  # Many programs print nothing until they are done.
     # An unknown program might take any argument for a task, so by default it is not asked.
@@ -147,6 +149,13 @@ class Adapter:
     def prompt_message(self, prompt: str) -> bytes:
         """Returns what is written to stdin to give the agent its prompt."""
         return prompt.encode()
+
+    def steering_message(self, id: str, text: str) -> bytes:
+        """Returns what is written to stdin to tell an agent that `listens` something as it works.
+
+        `id` is a UUID. The text counts as delivered once `translate` yields `Heard` with that id.
+        """
+        return b""
 
     def interrupt_message(self) -> bytes:
         """Returns what is written to stdin, if anything, before the agent is terminated.

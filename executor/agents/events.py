@@ -30,6 +30,13 @@ class Said(Event, frozen=True):
     """Holds text that the model wrote for the user."""
 
     text: str
+    by_subagent: bool = False
+
+
+class Heard(Event, frozen=True):
+    """Says that the message which was sent with this id has joined the conversation."""
+
+    id: str
 
 
 class ToolCalled(Event, frozen=True):

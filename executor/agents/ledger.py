@@ -80,6 +80,7 @@ class Ledger:
         self.tasks: dict[str, str] = {}  # The command of each live background task, by id.
         self.required_tasks: dict[str, str] = {}  # Those that are no `optional_watchers`.
         self.resets_at: float | None = None
+        self.last_message = ""
         self._adapter, self._patterns = adapter, optional_watchers
         self._lines = Lines(longest_line)
         self._last_turn: events.TurnEnded | None = None
@@ -152,6 +153,8 @@ class Ledger:
                 self.turn_open, self.turn_expected = True, False
                 self.run.model = model or self.run.model
                 self._note_conversation(conversation)
+            case events.Said(text, False) if text.strip():
+                self.last_message = text
             case events.ToolCalled(id, _, summary):
                 self.run.tool_calls += 1
                 self._cut_short = []  # The model was told, and is doing something about it.

@@ -19,6 +19,7 @@ from executor.config.network import FAILED_CONNECTION, OWN_NETWORK_ADVICE, expla
 from executor.model.ending import Asleep, Done, Ending, NotPushed, Published
 from executor.model.errors import AttemptError, ErrorKind, bounded
 from executor.model.evidence import (
+    AgentReview,
     AgentRun,
     Cleanup,
     LeftOut,
@@ -27,7 +28,7 @@ from executor.model.evidence import (
     PullSeen,
     Verification,
 )
-from executor.model.outcome import Classification, Outcome
+from executor.model.outcome import Account, Classification, Outcome
 from executor.process.cgroup import Cgroup
 from executor.process.clock import now
 from executor.process.scope import Scope
@@ -51,6 +52,7 @@ class Facts(TypedDict, total=False):
     verification: Verification
     publication: Publication
     pull: PullSeen
+    review: AgentReview | None
     sandboxed: bool
 
 
@@ -98,8 +100,7 @@ class Journal:
         """Starts timing a phase, and tells the supervisor of it."""
         self._time_phase()
         self._phase = phase
-        head = self._evidence.end_head or self._evidence.start_head
-        self._link.report_progress(Progress(phase, head))
+        self._report_progress()
 
     def saw(self, **facts: Unpack[Facts]) -> None:
         """Adds facts to the evidence."""
@@ -143,6 +144,17 @@ class Journal:
     def set_result(self, result: dict[str, Any]) -> None:
         """Sets what users see as the job's `result`, which then stands even if the job fails."""
         self._outcome.result = result
+
+    def set_account(self, account: Account | None) -> None:
+        """Sets what the worker says of its work. The caller has redacted it."""
+        self._outcome.account = account
+
+    def saw_heard(self, number: int) -> None:
+        """Notes that the worker has been given the job's messages up to this one."""
+        if number > self._outcome.heard:
+            self._outcome.heard = number
+            self.saw_processes()
+            self._report_progress()
 
     def set_patch(self, patch: str) -> None:
         self._outcome.diff = patch
@@ -213,6 +225,10 @@ class Journal:
             self.save()
         self._link.send(Finished(self._outcome))
 
+    def _report_progress(self) -> None:
+        head = self._evidence.end_head or self._evidence.start_head
+        self._link.report_progress(Progress(self._phase, head, self._outcome.heard))
+
     def _time_phase(self) -> None:
         phases = self._evidence.phases
         spent = phases.get(self._phase, 0.0) + now() - self._phase_began
@@ -239,6 +255,6 @@ def _redact(secrets: Redactor, outcome: Outcome) -> None:
         replace(each, path=secrets.redact(each.path)) for each in evidence.left_out
     ]
     verification.needs_approval = secrets.redact_json(verification.needs_approval)
-    if run := outcome.evidence.agent:
+    for run in filter(None, [evidence.agent, evidence.review.agent if evidence.review else None]):
         said = secrets.redact_json([run.version, run.model, run.conversation])
         run.version, run.model, run.conversation = said

@@ -16,10 +16,12 @@ from executor.attempt.protocol import (
     Progress,
     Release,
     Renewed,
+    Say,
     Stop,
 )
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
+from executor.model.outcome import JobMessage
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, from_lease_clock, lease_now, now
 from executor.process.scope import Scope
@@ -44,6 +46,7 @@ class Link:
         self._scope, self._channel, self._terms, self._note = scope, channel, terms, note
         self._renewed_at = renewed_at
         self.held = False  # Whether the job is on hold, as of the last renewal.
+        self.messages: dict[int, JobMessage] = {}  # For the worker, by number.
         self._orders_obeyed = 0
         self._lapsed = False
         self._told = Phase.ADMIT
@@ -124,6 +127,8 @@ class Link:
                 self.held = True
             case Release():
                 self.held = False
+            case Say(message):
+                self.messages[message.number] = message
 
     def _notice_suspend(self) -> None:
         suspended = lease_now() - now() - self._time_suspended

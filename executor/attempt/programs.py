@@ -47,7 +47,7 @@ class Program(Struct, frozen=True, kw_only=True):
     home: Path | None = None  # The job's own, for a worker.
     programs: Sequence[str] = ()  # Of the host, which it starts.
     visible: Sequence[Path] = ()  # Of the host, which it reads.
-    read_only: Sequence[Path] = ()  # In the attempt's scratch folder.
+    read_only: Sequence[Path] = ()  # In the attempt's scratch folder, or its worktree.
     reaches: Sequence[str] = ()  # URLs that the operator has named for it. They may be private.
     on_refused: Callable[[str], object] = lambda target: None  # Told what it may not reach.
 

@@ -12,7 +12,7 @@ from executor.config.settings import Settings
 from executor.model.errors import ErrorKind
 from executor.model.evidence import Phase
 from executor.model.exchange import Claim
-from executor.model.outcome import Outcome
+from executor.model.outcome import JobMessage, Outcome
 from executor.process.messages import Message, channel_for
 
 LONGEST_MARGIN = 10.0
@@ -46,7 +46,13 @@ class Release(Message):
     """Ends a hold."""
 
 
-Instruction = Stop | Hold | Release
+class Say(Message):
+    """Gives the attempt a message for its worker. Its number tells one that comes twice."""
+
+    message: JobMessage
+
+
+Instruction = Stop | Hold | Release | Say
 
 
 class Order(Message):
@@ -61,6 +67,7 @@ class Progress(Message):
 
     phase: Phase
     head: str | None
+    heard: int = 0  # The number of the last message that was delivered.
 
 
 class ConfirmLease(Message):

@@ -10,7 +10,7 @@ from executor.model.advice import next_command
 from executor.model.errors import bounded, some_of
 from executor.model.evidence import AgentRun, CheckResult, Evidence, Trial, Verification
 from executor.model.job import Job, JobState
-from executor.model.outcome import AttemptRecord, JobRecord, Outcome
+from executor.model.outcome import AttemptRecord, JobMessage, JobRecord, Outcome
 from executor.model.quantities import format_duration
 
 Pairs = Iterator[tuple[str, object]]
@@ -118,6 +118,8 @@ def job_details(record: JobRecord) -> list[str]:
     lines = labelled([*attention, *_status(record), *_request(record.job)])
     for attempt in record.attempts:
         lines += ["", f"Attempt {attempt.number}", *labelled(_attempt(attempt), indent="  ")]
+    for message in record.messages:
+        lines += ["", f"Message {message.number}", *labelled(_message(message), indent="  ")]
     ending = labelled(_ending(record))
     return [*lines, "", *ending] if ending else lines
 
@@ -134,7 +136,9 @@ def _status(record: JobRecord) -> Pairs:
 def _ending(record: JobRecord) -> Pairs:
     """Yields the outcome and the next step. They are printed last, to stay on the screen."""
     yield "waiting for", record.waiting_for
-    yield "cause", _cause(record)
+    yield "worker says", None if record.worker_summary == record.question else record.worker_summary
+    yield "cause", record.error_kind if record.question else _cause(record)
+    yield "worker asks", record.question
     yield "verdict", record.judgement
     yield "pull request", record.pr_url
     yield "followed by", ", ".join(f"job {child}" for child in record.children)
@@ -142,11 +146,19 @@ def _ending(record: JobRecord) -> Pairs:
     yield "next", next_command(record)
 
 
+def _message(message: JobMessage) -> Pairs:
+    yield "sent", local_time(message.sent_at) + (f" by {message.sender}" if message.sender else "")
+    yield "question", message.question and brief(message.question, 200)
+    yield message.kind, message.text
+    yield "delivered", f"in attempt {message.heard_in}" if message.heard_in else "no"
+
+
 def _request(job: Job) -> Pairs:
     for name in ("type", "repo", "branch", "base", "ticket", "expected_head", "recurring", "key"):
         yield name.replace("_", " "), getattr(job, name)
     yield "worker", _worker(job)
     yield "model", job.model
+    yield "reviewer", job.reviewer
     yield "prompt", job.prompt and brief(job.prompt, 200)
     yield "scope", job.scope and brief(job.scope, 200)
     yield "allowed paths", ", ".join(job.allowed_paths)
@@ -199,6 +211,10 @@ def _evidence(evidence: Evidence) -> Pairs:
         yield "check", f"{brief(check.name, 200)}: {_check_result(check)}"
         yield "", check.output_tail
     yield from _crossed_runs(verification)
+    if review := evidence.review:
+        found = "no verdict" if review.findings is None else f"{len(review.findings)} found"
+        said = [review.agent.name, review.agent.model, f"round {review.round}", found]
+        yield "review", ", ".join(filter(None, [*said, dollars(review.agent.cost_usd)]))
     yield "left out", "\n".join(f"{each.path} ({each.why})" for each in evidence.left_out)
     yield "also edited", some_of(evidence.edited_beyond_conflicts)
     yield "checkpoint", evidence.checkpoint

@@ -33,6 +33,7 @@ _OPTIONS = [
     click.option("--prompt", help="What the worker is to do. It gets this on stdin."),
     click.option("--prompt-file", metavar="FILE", help="Read the prompt from a file; - is stdin."),
     click.option("--agent", metavar="NAME", help="The worker, where no ARGV is given."),
+    click.option("--reviewer", metavar="NAME", help="An agent that first reads the change."),
     click.option("--model", metavar="NAME", help="The agent's model."),
     click.option("--posture", metavar="|".join(Posture), help="What the agent may do."),
     click.option(

@@ -23,7 +23,7 @@ from executor.host.control import supervisor_pid
 from executor.model.advice import explained
 from executor.model.errors import InputError
 from executor.model.exchange import HostRecord
-from executor.model.fields import MAX_PROMPT, filled, integer
+from executor.model.fields import MAX_PROMPT, MAX_SAID, filled, integer
 from executor.model.job import JobState, Submission
 from executor.model.outcome import JobRecord
 from executor.model.quantities import parse_delay, parse_duration
@@ -135,13 +135,22 @@ class Client:
     ) -> None:
         """Queues failed, cancelled or parked jobs again, from their checkpoints.
 
-        The worker is told the `note`. `timeout` replaces that of each attempt.
+        The worker is told the `note`. `timeout` replaces that of each attempt. A job that was
+        cancelled and is still stopping is queued once it has stopped.
         """
         self.queue.retry(
             _job_ids(job_ids),
             note=_optional("note", lambda text: filled(text, MAX_PROMPT), note),
             timeout=_optional("timeout", parse_duration, timeout),
         )
+
+    def say(self, job_id: int, text: str) -> None:
+        """Tells the agent of a running or queued job something. It is delivered once."""
+        self.queue.say(_job_id(job_id), _checked("text", _said, text))
+
+    def answer(self, job_id: int, text: str) -> None:
+        """Answers the question that a job is parked for. Its worker then goes on."""
+        self.queue.answer(_job_id(job_id), _checked("text", _said, text))
 
     def hold(self, *job_ids: int) -> None:
         """Withholds jobs' pull requests. They push their work, and are parked until released."""
@@ -269,6 +278,10 @@ def _checked(name: str, read: Callable[[Any], T], value: object) -> T:
 
 def _optional(name: str, read: Callable[[Any], T], value: object) -> T | None:
     return None if value is None else _checked(name, read, value)
+
+
+def _said(value: object) -> str:
+    return filled(value, MAX_SAID)
 
 
 def _positive(value: object) -> int:

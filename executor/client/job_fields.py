@@ -56,3 +56,4 @@ class JobFields(TypedDict, total=False):
     allow_no_change: bool
     allowed_paths: Sequence[str]
     policy: str
+    reviewer: str | None

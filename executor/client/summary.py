@@ -7,6 +7,7 @@ from executor.client.client import Client
 from executor.model.advice import next_command
 from executor.model.attention import CHECKS_CHANGED, Attention
 from executor.model.errors import InputError
+from executor.model.evidence import Reservation
 from executor.model.job import JobState
 from executor.model.outcome import JobRecord, Totals
 from executor.model.pull import PullState
@@ -43,6 +44,8 @@ class Family:
             item
             for each in self.members
             for item in each.attention
+            # A `follow` only repeats what its root tells in full.
+            if each is self.root or not each.job.traits.follows or item.kind not in set(Reservation)
             if item.kind != CHECKS_CHANGED or not publishers or each.id >= publishers[-1].id
         )
         return sorted(dict.fromkeys(found), key=lambda item: not item.needs_person)

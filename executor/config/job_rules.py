@@ -13,7 +13,7 @@ MAX_ARGV_AND_ENV = 3 * 2**19
 _PARTICULAR = (
     *("repo", "base", "checks", "argv", "prompt", "env", "agent", "ticket", "scope", "branch"),
     *("expected_head", "recurring", "until", "stack", "pr", "merge_commit"),
-    *("resumable", "allow_no_change", "allowed_paths", "policy"),
+    *("resumable", "allow_no_change", "allowed_paths", "policy", "reviewer"),
 )
 
 Conflict = tuple[str, str]  # The field and the cause.
@@ -49,7 +49,7 @@ def _in_worker(job: Job) -> Iterator[Conflict]:
     if job.agent and job.argv is not None:
         yield "agent", "the worker is agent or argv, never both"
     for name in ("model", "posture", "optional_watchers", "max_cost"):
-        if getattr(job, name) and not job.agent:
+        if getattr(job, name) and not (job.agent or (name == "max_cost" and job.reviewer)):
             yield name, "means nothing unless the worker is an agent"
     if (
         job.agent

@@ -183,6 +183,8 @@ class RepoSettings:
 
     url: Location
     agent: Line | None = None
+    reviewer: Line | None = None
+    review_rounds: Annotated[int, Rule(lambda value: integer(value, least=0))] = 2
     author: Annotated[str, Rule(_author)] | None = None  # "Name <address>"
     signing_key: Line | None = None  # An absolute path to an SSH key, or a GPG key's id.
     secrets: dict[VariableName, Annotated[Secret, Shorthand(_secret_file)]] = field(

@@ -32,6 +32,7 @@ class _Repo:
     reference: str | None = None
     identity: str | None = None
     agent: str | None = None
+    reviewer: str | None = None
     left_to_server: bool = False  # Whose settings may know its agent.
 
 
@@ -98,9 +99,10 @@ def _submission(
     named_agent, job = job.agent, _completed(job, repo)
     if conflict := next(conflicts(job), None):
         raise _FieldError(*conflict)
-    if job.agent and agents is not None and job.agent not in agents:
-        known = ", ".join(agents)
-        raise _FieldError("agent", f"{shown(job.agent)} is not in the settings, which have {known}")
+    for field, name in (("agent", job.agent), ("reviewer", job.reviewer)):
+        if name and agents is not None and name not in agents:
+            known = ", ".join(agents)
+            raise _FieldError(field, f"{shown(name)} is not in the settings, which have {known}")
     if len(msgspec.json.encode([job, after_keys])) > MAX_JOB:
         raise too_large(place or "the job", MAX_JOB)
     if repo.left_to_server:
@@ -136,7 +138,7 @@ def _find_repo(settings: Settings, reference: str) -> _Repo:
     if reference not in settings.repos:
         reference = _url(reference) if is_url(reference) else _local_path(reference, settings)
     repo = settings.repo(reference)
-    return _Repo(reference, repo_identity(repo.url), repo.agent)
+    return _Repo(reference, repo_identity(repo.url), repo.agent, repo.reviewer)
 
 
 def _find_for_server(settings: Settings, reference: str) -> _Repo:
@@ -148,17 +150,18 @@ def _find_for_server(settings: Settings, reference: str) -> _Repo:
         else:
             return _Repo(reference, reference, left_to_server=True)
     repo = settings.repo(reference)
-    return _Repo(reference, repo_identity(repo.url), repo.agent, left_to_server=not repo.agent)
+    return _Repo(reference, repo_identity(repo.url), repo.agent, repo.reviewer, not repo.agent)
 
 
 def _find_on_server(settings: Settings, reference: str) -> _Repo:
     if repo := settings.repos.get(reference):
-        return _Repo(reference, repo_identity(repo.url), repo.agent)
+        return _Repo(reference, repo_identity(repo.url), repo.agent, repo.reviewer)
     location = _url(reference).removeprefix("file://")
     if location.startswith("/"):
         return _Repo(reference, os.path.normpath(location).removesuffix("/.git"))
     if is_url(reference):
-        return _Repo(reference, repo_identity(reference), settings.repo(reference).agent)
+        repo = settings.repo(reference)
+        return _Repo(reference, repo_identity(reference), repo.agent, repo.reviewer)
     if _is_path(reference):
         raise _FieldError("repo", f"{shown(reference)} is no name, URL or absolute path")
     return _Repo(reference, reference)
@@ -195,7 +198,8 @@ def _completed(job: Job, repo: _Repo) -> Job:
     default = defaults.get(worker, repo.agent or DEFAULT_AGENT)
     agent = job.agent or (None if job.argv is not None else default)
     branch = job.branch or (_made_branch(job) if job.traits.publishes and not job.pr else None)
-    return replace(job, repo=repo.reference, agent=agent, branch=branch)
+    reviewer = job.reviewer or (repo.reviewer if "reviewer" in job.traits.all_fields else None)
+    return replace(job, repo=repo.reference, agent=agent, branch=branch, reviewer=reviewer)
 
 
 def _made_branch(job: Job) -> str | None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from executor import phases
 from executor.jobs import follow_steps as steps
-from executor.model.approval import awaited_approval
+from executor.model.approval import awaited_approval, verification_of
 from executor.model.ending import Asleep, Done, Ending
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Verification
@@ -46,7 +46,13 @@ def run(attempt: phases.Attempt) -> Ending:
     memory = replace(memory, first_head=memory.first_head or job.expected_head or pull.head)
     situation = _survey(branch, pull, memory)
     # Whoever waits for the pull request gets this job's record, so its attention must tell too.
-    attempt.journal.saw(verification=Verification(needs_approval=situation.needs_approval))
+    flagged = verification_of(pull.head, attempt.claim.published)
+    awaited = Verification(needs_approval=situation.needs_approval)
+    if situation.needs_approval and flagged.reservations:
+        awaited = replace(
+            awaited, needs_approval=flagged.needs_approval, reservations=flagged.reservations
+        )
+    attempt.journal.saw(verification=awaited)
     return _take_step(branch, situation, memory)
 
 

@@ -30,7 +30,10 @@ FIXED = ("repo:", "label:", "type:")
 
 
 def next_command(record: JobRecord) -> str | None:
-    """Returns a command line that can be run as it stands, or None if there is nothing to do."""
+    """Returns the command line to run next, or None if there is nothing to do.
+
+    It can be run as it stands, unless it ends in TEXT, which stands for the operator's words.
+    """
     words = _next_words(record)
     return words and f"executor-ctl {words}"
 
@@ -52,6 +55,10 @@ def _remedy(record: JobRecord) -> str | None:
     kind, job = record.error_kind, record.job
     if kind is ErrorKind.HELD:
         return f"release {record.id}"
+    if kind is ErrorKind.QUESTION:
+        return f"answer {record.id} TEXT"
+    if kind is ErrorKind.NO_CHANGE and job.agent and record.worker_summary:
+        return f"retry {record.id} --note TEXT"  # Without one, it would only say the same again.
     if kind in (ErrorKind.TIMEOUT, ErrorKind.NO_TIME):
         return f"retry {record.id} --timeout {format_duration(2 * job.timeout)}"
     if record.retry_refused:

@@ -126,6 +126,12 @@ class ErrorKind(OpenEnum):
     NO_CHANGE = (
         "no_change", Fault.WORKER, Next.RETRY,
         "The worker left the branch no different from the base.")
+    QUESTION = (
+        "question", Fault.WORKER, Next.PARK,
+        "The worker cannot go on without `executor-ctl answer`. This costs no attempt.")
+    REVIEW_FINDINGS = (
+        "review_findings", Fault.WORKER, Next.WAIT,
+        "The reviewer found faults, and the worker goes on with them at once.")
     PROTECTED_PATH = (
         "protected_path", Fault.WORKER, Next.RETRY,
         "The worker changed a protected path, the policy, or a path outside `allowed_paths`.")
@@ -157,6 +163,9 @@ class ErrorKind(OpenEnum):
     AGENT_ERROR = (
         "agent_error", Fault.AGENT, Next.RETRY,
         "The agent reported an error, whatever its exit status.")
+    REVIEW_FAILED = (
+        "review_failed", Fault.AGENT, Next.PARK,
+        "The reviewer gave no findings that can be read, so nothing was published.")
     NO_OUTPUT = (
         "no_output", Fault.AGENT, Next.RETRY,
         "The agent ended before it printed anything.")
@@ -300,6 +309,9 @@ class ErrorKind(OpenEnum):
         "internal", Fault.HOST, Next.RETRY,
         "A bug in the executor. The attempt's log has the traceback.")
 
+    STEERED = (
+        "steered", Fault.OPERATOR, Next.WAIT,
+        "The agent could not hear a message as it worked, and is resumed with it at once.")
     HELD = (
         "held", Fault.OPERATOR, Next.PARK,
         "The work is pushed, and its pull request waits for `executor-ctl release`.")
@@ -328,6 +340,11 @@ def bounded(message: str, limit: int = MAX_MESSAGE) -> str:
         return message
     half = (limit - 5) // 2
     return f"{message[:half]} ... {message[-half:]}"
+
+
+def asking(question: str) -> str:
+    """Returns the message of a `question`."""
+    return bounded(f"The worker asks: {question}")
 
 
 def some_of(names: list[str], limit: int = 10) -> str:

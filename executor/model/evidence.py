@@ -75,6 +75,19 @@ class Omission(OpenEnum):
     ATTRIBUTES = "attributes"
 
 
+class Reservation(OpenEnum):
+    """Names a reason, beside its checks, for which verified work waits for a person's approval."""
+
+    PARTIAL = "partial"
+    REVIEW_FINDINGS = "review_findings"
+
+
+RESERVATIONS = {
+    Reservation.PARTIAL: "The worker says that the work is only partly done.",
+    Reservation.REVIEW_FINDINGS: "The reviewer has findings that were not settled.",
+}
+
+
 @dataclass(frozen=True, order=True)
 class LeftOut:
     """Names a path that a plain `git add -A` would have stored otherwise, or failed on."""
@@ -123,6 +136,13 @@ class Verification:
     needs_approval: str | None = (
         None  # Why nothing may merge this head before a person approves it.
     )
+    reservations: tuple[Reservation, ...] = ()  # These hold a merge back in the same way.
+
+    @property
+    def flag(self) -> str | None:
+        """Returns every reason for which this head needs a person's approval, or None."""
+        reserved = (RESERVATIONS.get(each, f"{each}.") for each in self.reservations)
+        return " ".join(filter(None, [self.needs_approval, *reserved])) or None
 
     @property
     def allows_success(self) -> bool:
@@ -196,6 +216,16 @@ class AgentRun:
 
 
 @dataclass(kw_only=True)
+class AgentReview:
+    """Says which agent reviewed a verified commit, and what it found."""
+
+    agent: AgentRun
+    head: str
+    round: int  # Counts from 1, since the operator last retried the job.
+    findings: list[str] | None = None  # In the reviewer's words. None until it has given them.
+
+
+@dataclass(kw_only=True)
 class NetworkSeen:
     """Holds what the sandbox's gateway observed."""
 
@@ -211,6 +241,7 @@ class Evidence:
     publication: Publication | None = None
     pull: PullSeen | None = None
     agent: AgentRun | None = None
+    review: AgentReview | None = None
     sandboxed: bool = False
     network: NetworkSeen = field(default_factory=NetworkSeen)
     base_head: str | None = None
@@ -222,3 +253,10 @@ class Evidence:
     usage: Usage = field(default_factory=Usage)
     phases: dict[Phase, float] = field(default_factory=dict)  # Seconds spent in each.
     artifacts: list[str] = field(default_factory=list)
+
+    @property
+    def cost(self) -> float | None:
+        """Returns the dollars that the worker and the reviewer spent, or None if neither says."""
+        runs = (self.agent, self.review and self.review.agent)
+        costs = [run.cost_usd for run in runs if run and run.cost_usd is not None]
+        return round(sum(costs), 6) if costs else None

@@ -6,7 +6,7 @@ from enum import StrEnum
 from executor.model.encoding import OpenEnum
 from executor.model.evidence import Evidence, Phase
 from executor.model.job import Job
-from executor.model.outcome import AttemptRecord, JobRecord, Outcome
+from executor.model.outcome import AttemptRecord, JobMessage, JobRecord, Outcome
 
 # A host names its protocol in the route of each exchange, so a server that would drop part of a
 # report never takes one. Raise it, and add a route, when a request gains a field that matters.
@@ -125,6 +125,10 @@ class Claim:
     submitters: list[str] = field(default_factory=list)
     # What sandboxed workers published on its base and branch. Commits of 0.1.0 do not say.
     sandboxed_heads: list[str] = field(default_factory=list)
+    messages: tuple[JobMessage, ...] = ()  # All so far, delivered or not.
+    # For an agent: checks of the repository, each with the number of other jobs in which it has
+    # lately failed, and the number in which it was flaky.
+    troubled_checks: tuple[tuple[str, int, int], ...] = ()
 
     @property
     def work_name(self) -> str:
@@ -147,6 +151,7 @@ class Heartbeat:
     phase: Phase
     head: str | None = None
     pid: int | None = None  # Of the attempt, which owns every process of the job.
+    heard: int = 0  # The number of the last message that it has delivered.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -211,6 +216,7 @@ class Reply:
     # whose job was cancelled, heartbeat or not. A report with no answer is to be sent again.
     answers: dict[str, Answer] = field(default_factory=dict)
     held: list[str] = field(default_factory=list)  # Tokens of attempts whose job is on hold.
+    messages: dict[str, list[JobMessage]] = field(default_factory=dict)  # Undelivered, by token.
     claims: list[Claim] = field(default_factory=list)
     # Running on this host as far as the queue knows, yet missing from its round of heartbeats.
     forgotten: list[Claim] = field(default_factory=list)

@@ -43,6 +43,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+MAX_SAID = 64 * 2**10  # Of an answer or a message to a worker.
 MAX_PROMPT = 8 * 2**20
 MAX_ARGUMENT = 128 * 2**10 - 1  # The kernel's limit on one argument or variable, less its NUL.
 MAX_LINE = 1024

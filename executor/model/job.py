@@ -127,6 +127,7 @@ class Job:
     allow_no_change: Flag = False
     allowed_paths: list[PathPattern] = field(default_factory=list)
     policy: Prompt | None = None  # The text of a policy to try in place of the base's.
+    reviewer: Line | None = None  # An agent that reads the change before it is published.
 
     @property
     def traits(self) -> JobType:
@@ -155,7 +156,8 @@ class Job:
     @property
     def is_untrusted(self) -> bool:
         """Says whether the job runs any code besides the operator's own `argv` and its checks."""
-        return self.argv is None and self.repo is not None and not self.traits.forge_only
+        has_agent = self.argv is None or self.reviewer is not None
+        return has_agent and self.repo is not None and not self.traits.forge_only
 
     @property
     def runs_own_commands(self) -> bool:
@@ -178,6 +180,8 @@ class Job:
         needs = {f"type:{self.type}", *(f"label:{label}" for label in self.requires)}
         if self.agent and not self.traits.forge_only:  # A `follow` only hands its worker on.
             needs.add(f"agent:{self.agent}")
+        if self.reviewer and self.traits.can_be_reviewed:
+            needs.add(f"agent:{self.reviewer}")
         if self.repo:
             needs |= {"git", f"repo:{self.repo}"}
         if self.is_untrusted:

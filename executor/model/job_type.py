@@ -93,6 +93,8 @@ class JobType:
             names |= {"argv", "prompt", "env", "resumable"}
         if self.worker not in (Worker.NONE, Worker.ARGV):
             names |= {"agent", "ticket", "scope"}
+        if self.can_be_reviewed or self.follows:
+            names.add("reviewer")
         return frozenset(names)
 
     @property
@@ -114,6 +116,11 @@ class JobType:
     def opens_pull(self) -> bool:
         """Says whether the job opens a pull request for its branch, where there is none."""
         return self.publishes and self.start is not Start.PULL
+
+    @property
+    def can_be_reviewed(self) -> bool:
+        """Says whether it publishes a change of its worker's, which a `reviewer` first reads."""
+        return self.publishes and self.worker is Worker.ANY
 
     @property
     def can_be_resumed(self) -> bool:

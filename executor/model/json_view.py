@@ -8,7 +8,7 @@ from executor.model.advice import next_command
 from executor.model.attention import Attention
 from executor.model.outcome import AttemptRecord, JobRecord, Outcome
 
-INTERNAL = ("diff", "no_push", "waiting_for", "memory", "judgement", "version")
+INTERNAL = ("diff", "no_push", "waiting_for", "memory", "judgement", "heard", "version")
 OUTCOME_FIELDS = [field.name for field in fields(Outcome) if field.name not in INTERNAL]
 
 
@@ -18,6 +18,8 @@ def job_view(record: JobRecord) -> dict[str, Any]:
         "id": record.id,
         "state": record.state,
         "attention": attention_view(record.attention),
+        "worker_summary": record.worker_summary,
+        "question": record.question,
         **_plain(record.job),
         "error_kind": record.error_kind,
         "error_message": record.error_message,
@@ -30,6 +32,7 @@ def job_view(record: JobRecord) -> dict[str, Any]:
         "cost_usd": record.cost,
         "submitted_at": rfc3339(record.submitted_at),
         "finished_at": rfc3339(record.finished_at),
+        "messages": [_plain(each) | {"sent_at": rfc3339(each.sent_at)} for each in record.messages],
         "attempts": [_attempt_view(attempt) for attempt in record.attempts],
     }
 
@@ -63,7 +66,7 @@ def _plain(value: Any) -> Any:
     """Does as `dataclasses.asdict` does, without the deep copies that slow a long list down."""
     if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, dict) or not is_dataclass(value):
         return value

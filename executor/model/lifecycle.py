@@ -3,17 +3,19 @@
 The queue applies it; nothing restates it.
 """
 
+import re
 from dataclasses import dataclass, replace
 
-from executor.model.errors import ErrorKind, Fault, Next
+from executor.model.errors import ErrorKind, Fault, Next, asking, bounded
 from executor.model.evidence import CleanupVerdict
 from executor.model.job import Job, JobState, Until
 from executor.model.job_type import Proof, Worker
-from executor.model.outcome import Classification, Outcome
+from executor.model.outcome import Account, Classification, Outcome
 from executor.model.pull import PullState
 
 MAX_HAND_BACKS = 12
 MAX_DELAY = 900.0
+QUESTION_MARK = r"[\uff1f\u061f]|\?[*_\"')]*(\s|$)"  # At a sentence's end, so not in code or a URL.
 
 # The job did nothing wrong and the cause is already over, so the first retry need not wait.
 INTERRUPTIONS = frozenset({ErrorKind.SHUTDOWN, ErrorKind.ATTEMPT_LOST, ErrorKind.LEASE_LOST})
@@ -26,6 +28,7 @@ class AttemptCounts:
     charged: int = 0
     hand_backs: int = 0  # In a row: a charged attempt starts the count again.
     stop_requested: bool = False
+    retry_requested: bool = False  # While it was stopping.
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,12 @@ class Decision:
 
 
 def audit(job: Job, outcome: Outcome) -> Outcome:
-    """Refuses a success that its evidence does not support. What was observed stays as it is."""
+    """Refuses a success that its evidence does not support. What was observed stays as it is.
+
+    A `no_change` gets the worker's reason, and is a `question` where that reason asks one.
+    """
+    if outcome.error_kind is ErrorKind.NO_CHANGE and outcome.account and outcome.account.summary:
+        return _with_reason(outcome, outcome.account)
     if outcome.error_kind is None and (gap := _gap_in_evidence(job, outcome)):
         return replace(outcome, error_kind=ErrorKind.UNSUPPORTED_SUCCESS, error_message=gap)
     return outcome
@@ -56,6 +64,8 @@ def decide(job: Job, outcome: Outcome, counts: AttemptCounts, retry_delay: float
     charged = _is_charged(job, outcome)
     if outcome.evidence.cleanup.survivors:
         return Decision(JobState.PARKED, charged, ErrorKind.SURVIVORS, ErrorKind.SURVIVORS.meaning)
+    if counts.retry_requested:
+        return Decision(JobState.QUEUED, False, waits=True)
     if counts.stop_requested or kind is ErrorKind.CANCELLED:
         cancelled = ErrorKind.CANCELLED
         return Decision(JobState.CANCELLED, charged, cancelled, cancelled.meaning)
@@ -73,6 +83,8 @@ def decide(job: Job, outcome: Outcome, counts: AttemptCounts, retry_delay: float
         job.traits.worker is Worker.ANY and outcome.evidence.checkpoint
     )
     hopeless = kind.fault is Fault.WORKER and not charged and not mendable
+    # A worker that has said why it changed nothing would only say so again.
+    hopeless |= kind is ErrorKind.NO_CHANGE and bool(outcome.account and outcome.account.summary)
     if kind.next is Next.END or hopeless or (charged and counts.charged + 1 >= job.max_attempts):
         return Decision(JobState.FAILED, charged, kind, message)
     if not charged and counts.hand_backs >= MAX_HAND_BACKS:
@@ -82,8 +94,18 @@ def decide(job: Job, outcome: Outcome, counts: AttemptCounts, retry_delay: float
     return Decision(JobState.QUEUED, charged, kind, message, _delay(kind, earlier, retry_delay))
 
 
+def _with_reason(outcome: Outcome, account: Account) -> Outcome:
+    words = account.summary
+    if account.status is None and re.search(QUESTION_MARK, words):
+        outcome = replace(outcome, account=replace(account, question=words))
+        return replace(outcome, error_kind=ErrorKind.QUESTION, error_message=asking(words))
+    return replace(outcome, error_message=bounded(f"{outcome.error_message} It says: {words}"))
+
+
 def _is_charged(job: Job, outcome: Outcome) -> bool:
     kind = outcome.error_kind
+    if kind is ErrorKind.QUESTION:
+        return False
     if outcome.classification is Classification.NOT_LAUNCHED:
         return kind in (ErrorKind.SETUP_FAILED, ErrorKind.OVER_LIMIT)
     return kind is None or kind.next not in (Next.HAND_BACK, Next.WAIT) or not job.traits.repeatable

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from executor.model.attention import Attention, attention_for
+from executor.model.attention import PARTIAL, UNHEARD_MESSAGE, Attention, attention_for
 from executor.model.encoding import OpenEnum
 from executor.model.errors import ErrorKind
 from executor.model.evidence import Evidence, Phase
@@ -31,6 +31,45 @@ class Classification(OpenEnum):
     LOST = "lost"
 
 
+class Status(OpenEnum):
+    """Says how far a worker got, by its own word."""
+
+    DONE = "done"
+    PARTIAL = "partial"
+    BLOCKED = "blocked"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Account:
+    """Holds what a worker says of its work. It can hold work back, but proves nothing."""
+
+    status: Status | None = None  # None where it stated none.
+    summary: str = ""
+    question: str | None = None
+
+
+class MessageKind(OpenEnum):
+    """Says where a message for a worker came from."""
+
+    SAY = "say"
+    ANSWER = "answer"
+    FINDINGS = "findings"
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobMessage:
+    """Holds text for a job's worker. A job's messages are delivered in order, each once."""
+
+    number: int  # Counts from 1 for each job.
+    kind: MessageKind
+    text: str
+    question: str | None  # What an answer answers.
+    sender: str | None  # The token that it came with, or the reviewer.
+    sent_at: float
+    sent_after: int  # The job's latest attempt at that time.
+    heard_in: int | None  # The attempt that delivered it.
+
+
 @dataclass(frozen=True, kw_only=True)
 class FollowMemory:
     """Holds what a sleeping job must know when it wakes."""
@@ -51,6 +90,8 @@ class Outcome:
     result: dict[str, Any] = field(default_factory=dict)  # For users alone.
     no_push: NoPush | None = None
     judgement: Judgement | None = None
+    account: Account | None = None
+    heard: int = 0  # The number of the last message that this attempt delivered.
     note: str | None = None  # What the operator had asked of this attempt.
     wake_in: float | None = None  # Seconds. With no error, the job is merely not over yet.
     waiting_for: str | None = None  # What a job that is not over yet sleeps on, in words.
@@ -78,7 +119,13 @@ class Outcome:
     @property
     def attention(self) -> list[Attention]:
         """Lists what a person should know about this attempt, the gravest first."""
-        return list(attention_for(self.evidence, self.judgement))
+        found = list(attention_for(self.evidence, self.judgement))
+        if self.account and self.account.status is Status.PARTIAL:
+            lead = "The worker says that it did only a part" + (
+                ":" if self.account.summary else "."
+            )
+            found.insert(0, Attention.quoting(PARTIAL, lead, self.account.summary))
+        return found
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +165,7 @@ class JobRecord:
     needs_current_host: bool = False  # No host of version 0.1.0 may claim it.
     children: list[int] = field(default_factory=list)
     attempts: list[AttemptRecord] = field(default_factory=list)
+    messages: list[JobMessage] = field(default_factory=list)
 
     @property
     def attention(self) -> list[Attention]:
@@ -127,7 +175,31 @@ class JobRecord:
         """
         outcomes = [each.outcome for each in self.attempts if each.outcome]
         published = [outcome for outcome in outcomes if outcome.evidence.publication]
-        return (published or outcomes)[-1].attention if outcomes else []
+        found = (published or outcomes)[-1].attention if outcomes else []
+        late = self.messages if self.state is JobState.SUCCEEDED else []
+        lead = "The work was over before the worker could be told:"
+        return found + [
+            Attention.quoting(UNHEARD_MESSAGE, lead, each.text)
+            for each in late
+            if not each.heard_in
+        ]
+
+    @property
+    def account(self) -> Account | None:
+        """Returns the latest account that the job's worker gave."""
+        outcomes = (each.outcome for each in reversed(self.attempts) if each.outcome)
+        return next((outcome.account for outcome in outcomes if outcome.account), None)
+
+    @property
+    def worker_summary(self) -> str | None:
+        """Returns what the worker last said of its work. Those words are not evidence."""
+        return (self.account.summary or None) if self.account else None
+
+    @property
+    def question(self) -> str | None:
+        """Returns the question that the job is parked for, if any."""
+        is_asking = self.error_kind is ErrorKind.QUESTION
+        return self.account.question if is_asking and self.account else None
 
     @property
     def judgement(self) -> Judgement | None:
@@ -148,8 +220,8 @@ class JobRecord:
     @property
     def cost(self) -> float | None:
         """Returns the dollars spent by all attempts, or None where no agent reported any."""
-        runs = (attempt.outcome.evidence.agent for attempt in self.attempts if attempt.outcome)
-        costs = [run.cost_usd for run in runs if run and run.cost_usd is not None]
+        spent = (attempt.outcome.evidence.cost for attempt in self.attempts if attempt.outcome)
+        costs = [cost for cost in spent if cost is not None]
         return round(sum(costs), 6) if costs else None
 
 

@@ -6,15 +6,24 @@ All that users, tickets and workers wrote stays literal in it.
 import re
 import shlex
 
-from executor.model.attention import CHECKS_CHANGED, attention_for
+from executor.model.attention import CHECKS_CHANGED, REVIEW_FINDING, attention_for
 from executor.model.errors import bounded, some_of
 from executor.model.evidence import AgentRun, CheckResult, Evidence, Trial, Verdict, Verification
 from executor.model.job import Job
+from executor.model.outcome import Account, Status
 
 BEGIN, END = "<!-- executor: evidence -->", "<!-- executor: end of evidence -->"
 OUR_SECTION = re.compile(f"^{BEGIN}\r?$.*?^{END}\r?$", re.DOTALL | re.MULTILINE)
 WARNING_BEGIN, WARNING_END = "<!-- executor: warning -->", "<!-- executor: end of warning -->"
 OUR_WARNING = re.compile(rf"^{WARNING_BEGIN}\r?$.*?^{WARNING_END}\s*", re.DOTALL | re.MULTILINE)
+ACCOUNT_BEGIN, ACCOUNT_END = (
+    "<!-- executor: account of job {} -->",
+    "<!-- executor: end of account -->",
+)
+OUR_ACCOUNT = re.compile(
+    rf"^{ACCOUNT_BEGIN.format('([0-9]+)')}\r?$.*?^{ACCOUNT_END}\s*", re.DOTALL | re.MULTILINE
+)
+MOST_ACCOUNTS = 4  # A forge limits the length of a body.
 LONGEST_TASK, LONGEST_NAME, MOST_CHECKS = 4000, 200, 100
 # Forges look for references such as "closes #5" in the raw text of a title, and of some bodies.
 REFERENCE = re.compile(
@@ -58,17 +67,50 @@ def with_section(body: str, section: str) -> str:
     return replaced if count else f"{body.rstrip()}\n\n{section}".lstrip()
 
 
+def with_account(body: str, job_id: int, account: Account | None, findings: list[str]) -> str:
+    """Puts a job's account and its reviewer's open findings above our section of a body.
+
+    Other jobs' accounts stay, so a repair does not hide what the first worker left undone. Where
+    there are too many, the oldest repair's goes.
+    """
+    parts = []
+    if account and account.summary:
+        partly = " It says that it did only a part." if account.status is Status.PARTIAL else ""
+        parts += [
+            f"### The worker's account (job {job_id})",
+            _words(f"Its own words, which are not evidence.{partly}", account.summary),
+        ]
+    if findings:
+        listed = "\n".join(f"- {each}" for each in findings)
+        parts += [
+            f"### Open findings (job {job_id})",
+            _words("The reviewing agent's own words.", listed),
+        ]
+    others = [found[1] for found in OUR_ACCOUNT.finditer(body) if found[1] != str(job_id)]
+    dropped = {str(job_id), *others[1 : 2 - MOST_ACCOUNTS]}
+    body = OUR_ACCOUNT.sub(lambda found: "" if found[1] in dropped else found[0], body)
+    if not parts:
+        return body
+    section = "\n\n".join([ACCOUNT_BEGIN.format(job_id), *parts, ACCOUNT_END])
+    return OUR_SECTION.sub(lambda found: f"{section}\n\n{found[0]}", body, count=1)
+
+
+def _words(lead: str, text: str) -> str:
+    return f"{lead}\n\n{fenced(inert(bounded(text, LONGEST_TASK)))}"
+
+
 def with_warning(body: str, verification: Verification) -> str:
     """Opens a body with why its head needs a person's approval, in place of any older reason."""
     body = OUR_WARNING.sub("", body, count=1)
-    if not verification.needs_approval:
+    if not (flag := verification.flag):
         return body
+    cause = "edits its own checks" if verification.needs_approval else "is not finished"
     output = verification.base_tests_output
     lines = [
         WARNING_BEGIN,
-        "**This change edits its own checks. The executor will not merge it until a person has "
+        f"**This change {cause}. The executor will not merge it until a person has "
         "approved this commit.**",
-        fenced(inert(verification.needs_approval)),
+        fenced(inert(flag)),
         *([fenced(inert(output))] if output else []),
         WARNING_END,
     ]
@@ -107,10 +149,18 @@ def evidence_section(job_id: int, job: Job, evidence: Evidence, spent: float) ->
         lines.append(
             f"- The new tests on the base's code: {_trial(verification.new_tests_on_base)}"
         )
-    notes = (each for each in attention_for(evidence) if each.kind != CHECKS_CHANGED)
+    notes = (
+        each
+        for each in attention_for(evidence)
+        if each.kind not in (CHECKS_CHANGED, REVIEW_FINDING)
+    )
     lines += (f"- Note: {_code(each.text, LONGEST_TASK)}" for each in notes)
+    if review := evidence.review:
+        found = f"open findings: {len(review.findings)}" if review.findings else "no findings"
+        lines.append(f"- Reviewer: {_agent(review.agent)}; round {review.round}, {found}")
+    cost = "" if evidence.cost is None else f"; cost ${spent + evidence.cost:.2f}"
     if evidence.agent:
-        lines.append(_agent(evidence.agent, spent))
+        lines.append(f"- Agent: {_agent(evidence.agent)}{cost}")
     return "\n".join([*lines, "", END])
 
 
@@ -123,10 +173,8 @@ def _check(check: CheckResult) -> str:
     return f"- Check {_code(check.name)}: {result}"
 
 
-def _agent(run: AgentRun, spent: float) -> str:
-    who = ", ".join(map(_code, filter(None, [run.name, run.version, run.model])))
-    cost = "" if run.cost_usd is None else f"; cost ${spent + run.cost_usd:.2f}"
-    return f"- Agent: {who}{cost}"
+def _agent(run: AgentRun) -> str:
+    return ", ".join(map(_code, filter(None, [run.name, run.version, run.model])))
 
 
 def _code(text: str, limit: int = LONGEST_NAME) -> str:

@@ -1,6 +1,7 @@
 """This module builds the events that notifications carry: a job has ended, or an agent is paused.
 
-An event's `summary` holds no word that a job wrote, so it is safe to show. Its `message` may.
+An event's `summary` holds no word that a job wrote, so it is safe to show. Its `message` may, and
+its `worker_summary` and `question` are the worker's own words.
 """
 
 import time
@@ -61,6 +62,8 @@ def of_ending(record: JobRecord) -> Event:
         "branch": record.job.branch,
         "error_kind": record.error_kind,
         "attention": [each._asdict() for each in record.attention],
+        "worker_summary": record.worker_summary,
+        "question": record.question,
         "attempts": len(record.attempts),
         "cost_usd": record.cost,
     }

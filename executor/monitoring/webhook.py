@@ -8,7 +8,7 @@ import time
 
 from executor.config.settings import NotifySettings, webhook_url
 from executor.http_request import Session, is_refusal, root_cause
-from executor.model.errors import InputError
+from executor.model.errors import InputError, bounded
 from executor.monitoring.events import Event, Refusal
 from executor.process.clock import now
 from executor.secrets.files import read_secret
@@ -42,9 +42,15 @@ def _for_slack(event: Event) -> Event:
     """Returns the fields that Slack shows. They are plain text, or it would link every address."""
     attention = (each["text"] for each in event.get("attention", ()))
     lines = (event["summary"], *attention, event.get("branch"), event["host"], event["message"])
-    detail = html.escape("\n".join(filter(None, lines))[:LONGEST_DETAIL], quote=False)
-    section = {"type": "section", "text": {"type": "plain_text", "text": detail, "emoji": False}}
-    return {"text": event["summary"], "blocks": [section]}
+    blocks = [_section("\n".join(filter(None, lines)))]
+    if words := event.get("worker_summary"):
+        blocks.append(_section(bounded(f"The worker says: {words}", LONGEST_DETAIL)))
+    return {"text": event["summary"], "blocks": blocks}
+
+
+def _section(text: str) -> Event:
+    detail = html.escape(text[:LONGEST_DETAIL], quote=False)
+    return {"type": "section", "text": {"type": "plain_text", "text": detail, "emoji": False}}
 
 
 def _signature(entry: NotifySettings, body: bytes) -> dict[str, str]:

@@ -4,15 +4,17 @@ from dataclasses import replace
 
 from executor.forge.protocol import Forge
 from executor.model import pull_text
-from executor.model.approval import flag_on
+from executor.model.approval import verification_of
 from executor.model.ending import Published
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.evidence import Phase, Publication, Verdict
+from executor.model.evidence import Phase, Publication, Reservation, Verdict
 from executor.model.job_type import Worker, registry
+from executor.model.outcome import Status
 from executor.model.pull import Pull, PullState, follow_up
 from executor.phases.forge import current_pull, observe, reach_forge
 from executor.phases.repository import Branch
 from executor.phases.verify import Verified
+from executor.phases.worker.launch import require_all_heard
 from executor.workspace import lfs, remote
 
 # A forge learns of a push a moment after git has taken it. These are the waits between looks.
@@ -24,7 +26,7 @@ def publish(branch: Branch, verified: Verified) -> Published:
     if not isinstance(verified, Verified) or not verified.holds_for(branch):
         raise TypeError("only a commit that was verified under this branch's policy is published")
     attempt, job = branch.attempt, branch.job
-    verified = _with_inherited_flag(branch, verified)
+    verified = _with_reservations(branch, _with_inherited_flag(branch, verified))
     publication = _push(branch, verified.commit)
     if not (pull := _publish_pull(branch, verified, publication)):
         return Published(publication, [])
@@ -44,9 +46,25 @@ def _with_inherited_flag(branch: Branch, verified: Verified) -> Verified:
     is_integration = branch.job.traits.worker is Worker.FOR_CONFLICTS
     if verified.verification.needs_approval or not (is_integration and branch.pushed_head):
         return verified
-    flag = flag_on(branch.pushed_head, branch.attempt.claim.published)
+    flag = verification_of(branch.pushed_head, branch.attempt.claim.published).needs_approval
     verification = replace(verified.verification, needs_approval=flag)
     branch.attempt.journal.saw(verification=verification)
+    return replace(verified, verification=verification)
+
+
+def _with_reservations(branch: Branch, verified: Verified) -> Verified:
+    """Flags work that its worker calls partial, or in which its reviewer still finds faults.
+
+    A repair keeps the reservations of the head that it builds on, since it settles neither.
+    """
+    attempt, outcome = branch.attempt, branch.attempt.journal.outcome
+    found = set(verification_of(branch.pushed_head or "", attempt.claim.published).reservations)
+    if outcome.account and outcome.account.status is Status.PARTIAL:
+        found.add(Reservation.PARTIAL)
+    if outcome.evidence.review and outcome.evidence.review.findings:
+        found.add(Reservation.REVIEW_FINDINGS)
+    verification = replace(verified.verification, reservations=tuple(sorted(found)))
+    attempt.journal.saw(verification=verification)
     return replace(verified, verification=verification)
 
 
@@ -58,6 +76,7 @@ def _push(branch: Branch, head: str) -> Publication:
     attempt.journal.save()
     lfs.upload(branch.mirror, head, branch.last_trusted)
     attempt.link.confirm_lease()
+    require_all_heard(attempt)
     # A push that is cut off leaves nobody knowing whether it arrived.
     with attempt.scope.shielded(attempt.link.grace):
         remote.push(branch.mirror, head, name, replacing=branch.pushed_head)
@@ -95,10 +114,18 @@ def _write(
     claim, redact = attempt.claim, attempt.secrets.redact
     evidence = replace(attempt.journal.outcome.evidence, verification=verification)
     section = redact(pull_text.evidence_section(claim.lease.job_id, job, evidence, claim.spent))
+
+    def completed(body: str) -> str:
+        findings = (evidence.review and evidence.review.findings) or []
+        account = attempt.journal.outcome.account
+        body = pull_text.with_account(body, claim.lease.job_id, account, findings)
+        return pull_text.with_warning(body, verification)
+
     if pull:
-        _draft_if_newly_flagged(branch, forge, pull, verification.needs_approval)
-        body = pull_text.with_warning(pull_text.with_section(pull.body, section), verification)
-        return forge.update_pull(pull.number, body=body)
+        _draft_if_newly_flagged(branch, forge, pull, verification.flag)
+        return forge.update_pull(
+            pull.number, body=completed(pull_text.with_section(pull.body, section))
+        )
     job = replace(
         job, prompt=job.prompt and redact(job.prompt), ticket=job.ticket and redact(job.ticket)
     )
@@ -107,8 +134,8 @@ def _write(
         branch=publication.branch,
         base=publication.base,
         title=pull_text.subject_of(job)[0],
-        body=pull_text.with_warning(pull_text.new_body(job, section), verification),
-        draft=is_unchecked or bool(verification.needs_approval),
+        body=completed(pull_text.new_body(job, section)),
+        draft=is_unchecked or bool(verification.flag),
     )
 
 

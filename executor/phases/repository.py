@@ -20,7 +20,7 @@ from executor.model.job_type import Start, Worker
 from executor.model.outcome import Outcome
 from executor.phases.forge import require_forge
 from executor.phases.trust import untrusted_commit
-from executor.phases.worker.agent import admit_agent
+from executor.phases.worker.agent import admit_agent, as_reviewer, reviewer_of
 from executor.phases.worker.launch import worker_deadline
 from executor.process import environment
 from executor.project.commands import Reach
@@ -173,6 +173,8 @@ def fetch_branch(attempt: Attempt, job: Job) -> Branch:
     job = _with_ticket(attempt, job)
     if job.agent and not job.traits.forge_only:
         admit_agent(attempt)
+    if reviewer := reviewer_of(attempt):
+        admit_agent(as_reviewer(attempt, reviewer))
     attempt.journal.enter(Phase.PREPARE)
     settings = attempt.repo
     learn_variables(attempt.secrets, settings.env)

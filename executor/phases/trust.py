@@ -13,6 +13,7 @@ from executor.config.policy import POLICY_FILE
 from executor.config.settings import SandboxUse
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.job_type import Start
+from executor.phases.worker.agent import reviewer_of
 from executor.sandbox.bwrap import sandbox_fault
 from executor.workspace.checkpoints import TITLE
 from executor.workspace.commits import JOB_TRAILER, Commit, list_commits
@@ -47,14 +48,20 @@ def trusted_base(branch: Branch) -> str | None:
 
 
 def sandbox_if_untrusted(branch: Branch, work: str | None) -> None:
-    """Sandboxes the attempt if its base, its branch or the saved `work` is not trusted."""
+    """Sandboxes the attempt if its base, its branch or the saved `work` is not trusted.
+
+    So does a reviewer that only this host's settings name.
+    """
     attempt = branch.attempt
     if attempt.sandboxed or attempt.settings.sandbox is SandboxUse.OFF:
         return
     pushed = None if branch.job.traits.start is Start.BASE else branch.pushed_head
-    if not (commit := untrusted_commit(branch, branch.base_head, branch.builds_on, pushed, work)):
+    if commit := untrusted_commit(branch, branch.base_head, branch.builds_on, pushed, work):
+        cause = f"it runs on {commit[:12]}, a sandboxed worker's commit that is not merged"
+    elif reviewer := reviewer_of(attempt):
+        cause = f"an agent, {reviewer}, reviews it"
+    else:
         return
-    cause = f"it runs on {commit[:12]}, a sandboxed worker's commit that is not merged"
     if fault := sandbox_fault(own_network=attempt.settings.isolates_networks):
         raise AttemptError(ErrorKind.SANDBOX_FAILED, f"The job needs a sandbox: {cause}. {fault}")
     attempt.log.note(f"this job is sandboxed: {cause}")

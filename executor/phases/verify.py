@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from math import inf
 
 from executor.attempt.programs import run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
@@ -14,6 +15,7 @@ from executor.phases.checks import ChecksFailed, run_checks
 from executor.phases.commit import accept, refuse_protected
 from executor.phases.cross_check import cross_check
 from executor.phases.repository import Branch
+from executor.phases.review import review
 from executor.phases.trust import sandbox_if_untrusted
 from executor.phases.withheld import explain_withheld
 from executor.sandbox.plan import Role
@@ -58,10 +60,11 @@ def verify(tree: Tree, commit: str) -> Verified:
                 raise
         raise
     _mark_flaky(branch, commit, verification.checks)
+    verification = cross_check(tree, commit, verification)
+    tree.attempt.journal.saw(verification=verification)
+    review(tree, commit)
     # The digest comes last, so that an attempt that ends before this point leaves no proof.
-    verification = replace(
-        cross_check(tree, commit, verification), policy_digest=branch.policy_digest
-    )
+    verification = replace(verification, policy_digest=branch.policy_digest)
     tree.attempt.journal.saw(verification=verification)
     return Verified(commit, verification)
 
@@ -102,6 +105,8 @@ def earlier_proof(branch: Branch) -> Verified | None:
         and claim.saved.outcome.note != claim.note
     ):
         return None
+    if claim.saved and any((m.heard_in or inf) > claim.saved.number for m in claim.messages):
+        return None
     if not (commit := earlier.verification.tested_head) or not branch.mirror.has(commit):
         return None
     # The attempt's own evidence says which base the commit was verified on.
@@ -114,6 +119,10 @@ def adopt(branch: Branch, proof: Verified) -> Verified:
     """Makes an earlier attempt's proof part of this attempt's evidence."""
     _take_over_work(branch, proof.commit)
     branch.attempt.journal.saw(verification=proof.verification)
+    if earlier := branch.earlier and branch.earlier.review:  # Its cost is counted already.
+        branch.attempt.journal.saw(
+            review=replace(earlier, agent=replace(earlier.agent, cost_usd=None))
+        )
     branch.attempt.log.note(f"{proof.commit} is already verified; only publishing is left")
     return proof
 
@@ -121,7 +130,9 @@ def adopt(branch: Branch, proof: Verified) -> Verified:
 def _verify_again(branch: Branch, commit: str) -> Verified:
     mirror = branch.mirror
     _take_over_work(branch, commit)
-    branch.attempt.log.note(f"{commit} was verified under another policy, so it is verified again")
+    branch.attempt.log.note(
+        f"{commit} has no whole proof under this policy, so it is verified again"
+    )
     fork_point = mirror.merge_base(branch.base_head, commit) or branch.base_head
     changed = set(mirror.changed_paths(fork_point, commit))
     refuse_protected(
@@ -140,6 +151,7 @@ def _take_over_work(branch: Branch, commit: str) -> None:
     journal.saw(checkpoint=seen.checkpoint, start_head=seen.start_head, end_head=commit)
     journal.saw_paths(left_out=seen.left_out, edited_beyond_conflicts=seen.edited_beyond_conflicts)
     journal.set_result(dict(saved.outcome.result))
+    journal.set_account(saved.outcome.account)
 
 
 def _run_checks(tree: Tree, head: str | None, before: dict[str, str] | None = None) -> Verification:

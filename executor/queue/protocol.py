@@ -82,7 +82,16 @@ class Queue(Protocol):
     def retry(
         self, job_ids: Sequence[int], *, note: str | None = None, timeout: float | None = None
     ) -> None:
-        """Queues failed, cancelled or parked jobs again, each with all its attempts."""
+        """Queues failed, cancelled or parked jobs again, each with all its attempts.
+
+        A job that was cancelled and is still stopping is queued once it has stopped.
+        """
+
+    def say(self, job_id: int, text: str) -> None:
+        """Leaves a message for the agent of a running or queued job."""
+
+    def answer(self, job_id: int, text: str) -> None:
+        """Answers the question that a job is parked for, and queues the job."""
 
     def hold(self, job_ids: Sequence[int], held: bool) -> None:
         """Withholds these jobs' pull requests, or releases them."""

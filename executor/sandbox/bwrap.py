@@ -105,7 +105,7 @@ class Sandbox:
         for folder in folders:
             yield from ("--tmpfs", folder)
         for path in sorted({*self.read_only, *self.writable}):
-            yield from _bind(path, writable=path in self.writable)
+            yield from _bind(path, writable=path not in self.read_only)
         if self.overlay:
             yield from ("--bind", self.overlay.source, self.overlay.target)
         for folder in (*folders, Path("/")):

@@ -203,6 +203,10 @@ class Dispatcher:
         self._work_due_at = NEVER if reply.ready_in is None else now() + reply.ready_in
 
     def _pass_on_answers(self, request: Request, reply: Reply) -> None:
+        # Messages go first, or an attempt that awaits its renewal would push without them.
+        for token, messages in reply.messages.items():
+            if slot := self._attempts.slots.get(token):
+                slot.say(messages)
         beaten = {heartbeat.lease.token for heartbeat in request.heartbeats or ()}
         for token, answer in reply.answers.items():
             if not (slot := self._attempts.slots.get(token)):

@@ -68,6 +68,8 @@ class Followed(Struct, kw_only=True):
     stopped_at: float
     held: bool
     orders_given: int
+    heard: int = 0
+    passed_on: int = 0
 
 
 class SavedSlot(Followed, kw_only=True):

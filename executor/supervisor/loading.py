@@ -75,6 +75,12 @@ class Loader:
             with self._blocking_on_failure(need):
                 self._installation.secure()
                 agents.load(kind_of(job.agent, settings.all_agents[job.agent]))
+        if job.repo:
+            with self._blocking_on_failure(f"type:{job.type}"):
+                reviewers = {job.reviewer, *(repo.reviewer for repo in settings.repos.values())}
+                for name, agent in settings.all_agents.items():
+                    if name in reviewers:
+                        agents.load(kind_of(name, agent))
         return next((each for need, each in self.blockers.items() if need in job.needs), None)
 
     @contextmanager

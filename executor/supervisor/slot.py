@@ -13,13 +13,22 @@ from enum import Enum, auto
 from signal import Signals
 from typing import NamedTuple
 
-from executor.attempt.protocol import Hold, Instruction, LeaseTerms, Order, Release, Renewed, Stop
+from executor.attempt.protocol import (
+    Hold,
+    Instruction,
+    LeaseTerms,
+    Order,
+    Release,
+    Renewed,
+    Say,
+    Stop,
+)
 from executor.attempt.record import Record
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
 from executor.model.exchange import Heartbeat
-from executor.model.outcome import Outcome
+from executor.model.outcome import JobMessage, Outcome
 from executor.process.clock import NEVER
 from executor.process.scope import KILL_PATIENCE
 
@@ -71,6 +80,7 @@ class Slot:
         self.pid: int | None = None
         self.phase = Phase.ADMIT
         self.head: str | None = None
+        self.heard = self._passed_on = 0  # Numbers of messages for the worker.
         self.outcome: Outcome | None = None
         self.reason: AttemptError | None = None  # The first that was given for ending it.
         self.inherited = False  # This supervisor did not start it.
@@ -109,6 +119,13 @@ class Slot:
             self._order(Hold() if held else Release())
         self._actions.append(Renewed(as_of))
 
+    def say(self, messages: list[JobMessage]) -> None:
+        """Passes new messages on. The queue repeats each until the worker has heard it."""
+        for message in messages:
+            if self.state is State.RUNNING and message.number > self._passed_on:
+                self._passed_on = message.number
+                self._order(Say(message))
+
     def terminate(self, reason: AttemptError) -> None:
         """Ends the attempt. However many causes ask, its process gets one order and one SIGTERM."""
         self.reason = self.reason or reason
@@ -118,7 +135,9 @@ class Slot:
             self._actions.append(Signals.SIGTERM)
 
     def heartbeat(self) -> Heartbeat:
-        return Heartbeat(lease=self.lease, phase=self.phase, head=self.head, pid=self.pid)
+        return Heartbeat(
+            lease=self.lease, phase=self.phase, head=self.head, pid=self.pid, heard=self.heard
+        )
 
     def step(self, now: Instant) -> tuple[list[Action], float]:
         """Returns what to send to the process, in order, and the time of the next step."""

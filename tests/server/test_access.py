@@ -18,7 +18,17 @@ ALLOWED = {
     "host": ["POST /v1/exchange", "POST /v1/exchange/2"],
     "submit": [
         f"POST /v1/{p}"
-        for p in ("jobs", "submissions", "submissions/2", "cancel", "retry", "hold", "drain")
+        for p in (
+            "jobs",
+            "submissions",
+            "submissions/2",
+            "cancel",
+            "retry",
+            "hold",
+            "drain",
+            "say",
+            "answer",
+        )
     ],
     "host submit": ["POST /v1/forget", "POST /v1/discard"],
     "submit read": [

@@ -33,7 +33,7 @@ class Claude(Adapter):
 
     capabilities = frozenset(Capability)
     postures = frozenset(Posture)
-    holds_stdin = True
+    holds_stdin = listens = True
     silence_timeout = 600.0
     version_option = "--version"
 
@@ -64,6 +64,7 @@ class Claude(Adapter):
             *request.argv,
             *("-p", "--verbose", "--output-format=stream-json", "--input-format=stream-json"),
             "--permission-mode=dontAsk",
+            "--replay-user-messages",
             f"--tools={','.join(TOOLS[request.posture])}",
             f"--allowedTools={','.join(self._allowed(request))}",
             "--setting-sources=",
@@ -87,10 +88,13 @@ class Claude(Adapter):
         }
         return Launch(argv=argv, env=env, opening=_control("settings", "get_settings"))
 
-    def prompt_message(self, prompt: str) -> bytes:
+    def prompt_message(self, prompt: str, **fields: str) -> bytes:
         """Wraps the prompt. Without `client_composed`, an @path in it would attach that file."""
         message = {"role": "user", "content": prompt}
-        return _line({"type": "user", "message": message, "client_composed": True})
+        return _line({"type": "user", "message": message, "client_composed": True, **fields})
+
+    def steering_message(self, id: str, text: str) -> bytes:
+        return self.prompt_message(text, uuid=id)
 
     def interrupt_message(self) -> bytes:
         return _control("interrupt", "interrupt")

@@ -37,9 +37,12 @@ class ClaudeStream:
                 if status != "allowed" and not limit.get("isUsingOverage"):
                     resets_at = limit.get("resetsAt")
                     yield events.LimitNews(status == "rejected", resets_at and float(resets_at))
+            case {"type": "user", "isReplay": True, "uuid": str(id)}:
+                yield events.Heard(id)
             case {"type": "assistant" | "user" as role, "message": {"content": list(blocks)}}:
                 self._api_error = str(message.get("error"))
-                for event in filter(None, (_block(role, block) for block in blocks)):
+                nested = bool(message.get("parent_tool_use_id"))
+                for event in filter(None, (_block(role, block, nested) for block in blocks)):
                     if isinstance(event, events.ToolCalled):
                         self._tasks.remember(event.id, event.summary)
                     yield event
@@ -110,10 +113,10 @@ def _retrying(message: dict[str, Any]) -> events.Trouble:
     return events.Trouble(text, hopeless if refused else None)
 
 
-def _block(role: str, block: dict[str, Any]) -> Event | None:
+def _block(role: str, block: dict[str, Any], by_subagent: bool) -> Event | None:
     match block:
         case {"type": "text", "text": str(text)} if role == "assistant":
-            return events.Said(text)
+            return events.Said(text, by_subagent)
         case {"type": "tool_use", "id": str(id), "name": name, "input": dict(given)}:
             summary = given.get("command") or given.get("file_path") or json.dumps(given)
             return events.ToolCalled(id, name, str(summary))

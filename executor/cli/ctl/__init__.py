@@ -14,6 +14,8 @@ COMMANDS = {
     "wait": "ctl.jobs:wait",
     "cancel": "ctl.jobs:cancel",
     "retry": "ctl.jobs:retry",
+    "answer": "ctl.jobs:answer",
+    "say": "ctl.jobs:say_to_agent",
     "hold": "ctl.jobs:hold",
     "release": "ctl.jobs:release",
     "status": "ctl.supervisor:status",

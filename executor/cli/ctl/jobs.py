@@ -118,6 +118,28 @@ def retry(app: App, job_ids: tuple[int, ...], note: str | None, timeout: float |
 
 
 @click.command()
+@job_argument
+@click.argument("text")
+@pass_app
+def answer(app: App, job_id: int, text: str) -> None:
+    """Answer a parked job's question, and queue it."""
+    app.client.answer(job_id, text)
+    warn_if_unserved(app)
+
+
+@click.command("say")
+@job_argument
+@click.argument("text")
+@pass_app
+def say_to_agent(app: App, job_id: int, text: str) -> None:
+    """Tell a job's agent something while it works.
+
+    An agent that cannot listen is checkpointed, and resumed with the message.
+    """
+    app.client.say(job_id, text)
+
+
+@click.command()
 @jobs_argument
 @pass_app
 def hold(app: App, job_ids: tuple[int, ...]) -> None:

@@ -10,6 +10,8 @@ from executor.cli.describe import detail, dollars, local_time, reason, subject, 
 from executor.cli.output import brief, print_json, print_lines
 from executor.cli.params import DURATION, LIMIT, json_option
 from executor.client.summary import Family, summarize
+from executor.model.attention import PARTIAL
+from executor.model.errors import ErrorKind, bounded
 from executor.model.job import JobState
 from executor.model.json_view import attention_view, rfc3339
 from executor.model.outcome import JobRecord
@@ -20,6 +22,7 @@ HEADINGS = {
     JobState.SUCCEEDED: "Done",
     JobState.CANCELLED: "Cancelled",
 }
+LONGEST_ACCOUNT = 600  # `show` has all of it.
 MOST_FOLLOW_UPS = 5  # Of each job. Earlier ones are only counted.
 
 
@@ -52,6 +55,7 @@ def _document(family: Family) -> dict[str, object]:
         "what": subject(family.root.job),
         "needs_you": family.needs_person,
         "attention": attention_view(family.attention),
+        "worker_summary": family.root.worker_summary,
         "pr_url": family.pr_url,
         "cost_usd": family.cost,
         "next_command": family.next_command,
@@ -60,7 +64,7 @@ def _document(family: Family) -> dict[str, object]:
 
 
 def _brief_document(record: JobRecord) -> dict[str, object]:
-    names = ("id", "state", "error_kind", "error_message", "waiting_for")
+    names = ("id", "state", "error_kind", "error_message", "waiting_for", "worker_summary")
     own = {name: getattr(record, name) for name in names}
     return own | {"type": record.job.type, "cost_usd": record.cost}
 
@@ -80,14 +84,25 @@ def _sections(families: list[Family]) -> Iterator[str]:
 
 def _details(family: Family) -> Iterator[str | None]:
     """Yields the lines under a job's own. The caller drops the empty ones."""
-    yield from (reason(each.text) for each in family.attention)
+    for item in family.attention:  # The account of partial work follows, at greater length.
+        yield "The work is only partly done." if item.kind == PARTIAL else reason(item.text)
     # A verdict that does not approve has just been given.
     said = "" if family.lead.judgement and family.needs_person else detail(family.lead)
     yield None if family.pr_url and family.pr_url in said else family.pr_url
     yield f"phase: {said}" if said and family.lead.state is JobState.RUNNING else reason(said)
+    yield _account(family.root)
     others = [each for each in family.follow_ups if each is not family.lead]
     if len(others) > MOST_FOLLOW_UPS:
         yield f"+ {len(others) - MOST_FOLLOW_UPS} earlier jobs"
     for each in others[-MOST_FOLLOW_UPS:]:
         yield f"+ job {each.id}, {each.job.type}: {each.error_kind or each.state}"
+        yield (account := _account(each)) and f"  {account}"
     yield family.next_command and f"$ {family.next_command}"
+
+
+def _account(record: JobRecord) -> str | None:
+    """Returns the worker's summary on one line, unless the job's cause already quotes it."""
+    words = record.worker_summary
+    if not words or words == record.question or record.error_kind is ErrorKind.NO_CHANGE:
+        return None
+    return f"The worker says: {bounded(' '.join(words.split()), LONGEST_ACCOUNT)}"

@@ -93,8 +93,7 @@ def _cost_so_far(app: App, job_id: int, number: int) -> float | None:
     from executor.model.exchange import Lease
 
     record = read_record(record_path(app.home, Lease(job_id=job_id, number=number, token="")))
-    run = record.outcome.evidence.agent if record else None
-    return run.cost_usd if run else None
+    return record.outcome.evidence.cost if record else None
 
 
 def _memory(pid: int) -> int | None:

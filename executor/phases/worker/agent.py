@@ -2,9 +2,12 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+
+from msgspec import structs
 
 from executor.agents.adapter import Capability, LaunchRequest
 from executor.agents.guard.launcher import guard_command
@@ -16,7 +19,9 @@ from executor.attempt.log import Tail
 from executor.attempt.programs import Program
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import AgentRun
+from executor.model.job import Posture
 from executor.phases.worker.conversation import Conversation
+from executor.phases.worker.preamble import messages_for
 from executor.phases.worker.spending import Spending, has_cap
 from executor.process import files
 from executor.process.child import Child, describe_exit
@@ -27,6 +32,23 @@ PAUSES = {ErrorKind.NOT_LOGGED_IN: 300.0, ErrorKind.USAGE_LIMIT: 900.0}
 SHORTEST_PAUSE = 1.0
 LAST_WORDS = 2000
 PIPE_SIZE = 2**16
+TERMINAL_CODE = r"\x1b\[[0-?]*[ -/]*[@-~]|\r"
+
+
+def reviewer_of(attempt: Attempt) -> str | None:
+    """Names the agent that must read the job's change: the job's, or else the repository's."""
+    job = attempt.job
+    return (job.reviewer or attempt.repo.reviewer) if job.traits.can_be_reviewed else None
+
+
+def as_reviewer(attempt: Attempt, name: str) -> Attempt:
+    """Returns the attempt as its reviewer has it: another agent, with no earlier conversation."""
+    job = replace(attempt.job, agent=name, model=None, posture=None, optional_watchers=[])
+    if name in attempt.settings.all_agents:
+        postures = Agent(name, attempt.settings).adapter.postures
+        job = replace(job, posture=Posture.READ_ONLY if Posture.READ_ONLY in postures else None)
+    claim = replace(attempt.claim, job=job, previous=None, messages=())
+    return structs.replace(attempt, claim=claim)
 
 
 def admit_agent(attempt: Attempt) -> Agent:
@@ -55,16 +77,28 @@ class AgentWorker(Resource):
     """Launches an agent once, and says what its ending means."""
 
     def __init__(
-        self, attempt: Attempt, worktree: Path, prompt: str, instructions: str | None
+        self,
+        attempt: Attempt,
+        worktree: Path,
+        prompt: str,
+        instructions: str | None,
+        on_review: Callable[[AgentRun], None] | None = None,
     ) -> None:
+        """With `on_review` it is a reviewer, whose run is given to that and not to the journal."""
         learn_agent_secrets(attempt.secrets, attempt.settings)  # A login may have been renewed.
         self._attempt, self._agent = attempt, admit_agent(attempt)
         self._tail = Tail(LAST_WORDS)
         self._has_events = Capability.EVENTS in self._agent.adapter.capabilities
         self._log_stdout = attempt.log.stream(None if self._has_events else self._tail)
+        self._said = Tail(LAST_WORDS)
+        self._copy_said = None if self._has_events else attempt.log.copy_to(self._said)
         self._log_stderr = attempt.log.stream(self._tail, aside=self._has_events)
         self._run, earlier = self._begin_run()
-        home = attempt.home.homes / self._run.home
+        (on_review or attempt.journal.saw_agent)(self._run)
+        # A reviewer must not find the worker's conversation, or anything that it left to be obeyed.
+        home = (
+            attempt.scratch.root / "reviewer" if on_review else attempt.home.homes / self._run.home
+        )
         config = self._config = home / self._agent.declared.config_folder
         attempt.scratch.agent.mkdir(exist_ok=True)
         self._ledger = Ledger(self._agent.adapter, self._run, attempt.job.optional_watchers)
@@ -72,11 +106,14 @@ class AgentWorker(Resource):
         attempt.hold(self)
         env = self._agent.install_login(spending.login, config, attempt.scratch.agent)
         launch = self._agent.adapter.launch(self._request(worktree, config, earlier, instructions))
-        prompt += launch.prompt_suffix
+        self.messages = messages_for(attempt.claim, continued=self._run.continued)
+        prompt += self.messages + launch.prompt_suffix
         # Only a prompt that overfills the pipe shows whether the agent read it. Whether a shorter
         # one could be written depends on a race with the agent's exit.
         self._prompt_needs_reader = len(prompt.encode()) > PIPE_SIZE
-        self._conversation = Conversation(attempt, self._agent, self._ledger, launch, prompt)
+        self._conversation = Conversation(
+            attempt, self._agent, self._ledger, launch, prompt, steered=not on_review
+        )
         self.program = Program(
             role=Role.WORKER,
             argv=launch.argv,
@@ -88,7 +125,7 @@ class AgentWorker(Resource):
             home=home,
             programs=self._agent.programs(),
             visible=self._agent.scripts(),
-            read_only=[attempt.scratch.agent],
+            read_only=[attempt.scratch.agent, *([worktree] if on_review else [])],
             reaches=spending.reaches(),
         )
 
@@ -102,6 +139,12 @@ class AgentWorker(Resource):
         finally:
             self._attempt.scope.watchers.remove(self._conversation)
             files.remove(self._attempt.scratch.agent)  # Checks could read the keys in it.
+
+    def last_message(self) -> str:
+        """Returns its last message or, for an agent with no events, its output's last paragraph."""
+        if self._has_events:
+            return self._ledger.last_message
+        return re.sub(TERMINAL_CODE, "", str(self._said)).strip().rpartition("\n\n")[2]
 
     def refusal(self) -> AttemptError | None:
         """Returns why we terminated the agent, if we did."""
@@ -129,7 +172,7 @@ class AgentWorker(Resource):
         return self._pause_if_blocked(AttemptError(kind, message))
 
     def _begin_run(self) -> tuple[AgentRun, AgentRun | None]:
-        """Records this run, and returns it with the earlier one that it continues, if any.
+        """Makes this run, and returns it with the earlier one that it continues, if any.
 
         A retry or a resume has the same HOME, and with it the agent's own conversation.
         """
@@ -148,7 +191,6 @@ class AgentWorker(Resource):
             home=earlier.home if earlier else claim.work_name,
             near_limit=bool(earlier and earlier.near_limit),
         )
-        attempt.journal.saw_agent(run)
         return run, earlier
 
     def _request(
@@ -180,6 +222,8 @@ class AgentWorker(Resource):
 
     def _stdout(self, data: bytes) -> None:
         self._log_stdout(data)
+        if self._copy_said:
+            self._copy_said(data)
         self._conversation.hear(data)
 
     def _stderr(self, data: bytes) -> None:

@@ -10,6 +10,7 @@ from executor.agents.ledger import Ledger
 from executor.attempt.attempt import Attempt
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.quantities import format_duration
+from executor.phases.worker.steering import Steering
 from executor.process.child import Child
 from executor.process.clock import NEVER, now
 
@@ -21,8 +22,17 @@ class Conversation:
     """Reacts to an agent's events. The attempt's scope calls it as a watcher, for the timers."""
 
     def __init__(
-        self, attempt: Attempt, agent: Agent, ledger: Ledger, launch: Launch, prompt: str
+        self,
+        attempt: Attempt,
+        agent: Agent,
+        ledger: Ledger,
+        launch: Launch,
+        prompt: str,
+        *,
+        steered: bool,
     ) -> None:
+        """Only an agent that is `steered` is given the job's messages."""
+        self._steering = Steering(attempt, agent.adapter, self.stop) if steered else None
         self.refusal: AttemptError | None = None  # Why we ended the agent, if we did.
         self._attempt, self._agent, self._ledger = attempt, agent, ledger
         self._launch, self._prompt = launch, prompt
@@ -61,20 +71,24 @@ class Conversation:
         child = self._child
         if not child or child.exit_code is not None or child.termination.requested:
             return NEVER
-        return min(self._timer()[0], self._wind_down_at())
+        return min(self._timer()[0], self._wind_down_at(), self._steer_at())
 
     def attend(self, ready: Container[int]) -> None:
         """Lets an agent that has finished exit, or ends one whose timer has run out."""
         child = self._child
         if not child or self.due() > now():
             return
-        if now() >= self._wind_down_at():
+        if self._steering and now() >= self._steer_at():
+            self._steering.attend(child)
+        elif now() >= self._wind_down_at():
             self._wind_down(child)
         else:
             child.timed_out = True
             self._refuse(child, self._timer()[1])
 
     def _react(self, child: Child, event: Event) -> None:
+        if self._steering:
+            self._steering.notice(event)
         match event:
             case events.Ready(None) if not self._prompted:
                 self._send_prompt(child)
@@ -100,15 +114,21 @@ class Conversation:
     def _send_prompt(self, child: Child) -> None:
         self._prompted = True
         child.send(self._agent.adapter.prompt_message(self._prompt))
+        if self._steering and Capability.EVENTS not in self._agent.adapter.capabilities:
+            self._steering.took_prompt()  # It will give no sign.
         if not self._agent.adapter.holds_stdin:
             child.close_stdin()
+
+    def _steer_at(self) -> float:
+        return self._steering.due() if self._steering and not self._winding_down else NEVER
 
     def _wind_down_at(self) -> float:
         ledger = self._ledger
         if self._winding_down or ledger.turn_open or not ledger.run.turns:
             return NEVER
-        if ledger.at_rest:
-            return self._idle_since
+        if ledger.at_rest:  # A message that came as the turn ended starts another.
+            is_expected = self._steering and self._steering.unconfirmed
+            return self._idle_since + (NEXT_TURN_TIMEOUT if is_expected else 0)
         return NEVER if ledger.required_tasks else self._idle_since + NEXT_TURN_TIMEOUT
 
     def _wind_down(self, child: Child) -> None:

@@ -3,15 +3,18 @@
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Protocol
 
 from executor.attempt.attempt import Attempt
 from executor.attempt.log import Tail
 from executor.attempt.programs import Program, running
-from executor.model.errors import AttemptError, ErrorKind
+from executor.model.errors import AttemptError, ErrorKind, asking, bounded
 from executor.model.evidence import Phase
 from executor.model.job import Check
-from executor.model.outcome import Classification
+from executor.model.outcome import Account, Classification, JobMessage, Status
+from executor.phases.worker.preamble import messages_for, partial_account
+from executor.phases.worker.result import LONGEST_WORDS, read_account
 from executor.process.child import Child, describe_exit
 from executor.process.clock import now
 from executor.sandbox.plan import Place, Role
@@ -23,6 +26,10 @@ class Worker(Protocol):
     """Describes a worker to launch, and says what its ending means."""
 
     program: Program
+    messages: str  # These end its prompt.
+
+    def last_message(self) -> str:
+        """Returns what it last said to the user, where that can be told from its other output."""
 
     def attending(self, child: Child) -> AbstractContextManager[object]:
         """Attends to the worker for as long as it runs."""
@@ -38,7 +45,10 @@ class ArgvWorker:
     """Runs the job's `argv`, with the prompt on its stdin."""
 
     def __init__(self, attempt: Attempt, argv: Sequence[str]) -> None:
-        self._tail = Tail(LAST_WORDS)
+        self._attempt, self._tail = attempt, Tail(LAST_WORDS)
+        self.messages = (
+            messages_for(attempt.claim, continued=False) if attempt.claim.messages else ""
+        )
         own = attempt.sandboxed and shutil.which(argv[0], path=attempt.job.env.get("PATH"))
         self.program = Program(
             role=Role.WORKER,
@@ -50,7 +60,12 @@ class ArgvWorker:
         )
 
     def attending(self, child: Child) -> AbstractContextManager[object]:
+        if self.messages:
+            self._attempt.journal.saw_heard(self._attempt.claim.messages[-1].number)
         return nullcontext()
+
+    def last_message(self) -> str:
+        return ""
 
     def refusal(self) -> None:
         """Returns nothing, since a command is stopped only as any program is."""
@@ -67,12 +82,16 @@ class ArgvWorker:
 def run_worker(
     attempt: Attempt, place: Place, deadline: float, prompt: str, worker: Worker
 ) -> None:
-    """Runs a worker. Returns only if it finished its work and left nothing running."""
+    """Runs a worker. Returns only if it finished its work and left nothing running.
+
+    Its account goes to the journal however it ends.
+    """
     attempt.journal.enter(Phase.WORK)
     attempt.scope.check()
     if now() >= deadline:
         raise AttemptError(ErrorKind.TIMEOUT, "Preparing the job used up the worker's time.")
-    attempt.scratch.prompt.write_bytes(prompt.encode())
+    attempt.scratch.prompt.write_bytes((prompt + worker.messages).encode())
+    attempt.journal.set_account(partial_account(attempt.claim))
     # From here on, a crash must be taken to mean that the worker ran.
     attempt.journal.saw_worker(Classification.LOST)
     child = None
@@ -90,7 +109,58 @@ def run_worker(
     finally:
         if child is None:
             attempt.journal.saw_worker(Classification.NOT_LAUNCHED)
-    _judge(attempt, child, worker)
+    _conclude(attempt, child, worker)
+
+
+def late_messages(attempt: Attempt) -> list[JobMessage]:
+    """Lists the messages that have come since the claim, and that the worker has not heard."""
+    if not (arrived := attempt.link.messages):
+        return []
+    known = max(len(attempt.claim.messages), attempt.journal.outcome.heard)
+    return [message for number, message in sorted(arrived.items()) if number > known]
+
+
+def require_all_heard(attempt: Attempt) -> None:
+    """Ends the attempt if a message came too late for its worker. The next one delivers it."""
+    if late_messages(attempt):
+        raise AttemptError(ErrorKind.STEERED)
+
+
+def _conclude(attempt: Attempt, child: Child, worker: Worker) -> None:
+    """Takes the worker's account, and raises whatever keeps its work from being verified."""
+    failure = None
+    try:
+        judge(attempt, child, worker)
+    except AttemptError as error:
+        failure = error
+    last_message = "" if failure else worker.last_message()
+    try:
+        account = read_account(attempt, last_message)
+    except AttemptError as error:
+        # An agent may have meant `partial`, so it is asked again. A command may use the file for
+        # its own ends, and so may another job type.
+        if attempt.job.agent and attempt.job.traits.opens_pull:
+            raise failure or error from None
+        attempt.log.note(f"the worker gave no account: {error.message}")
+        account = None
+    if account:
+        attempt.journal.set_account(_after(partial_account(attempt.claim), account))
+    question = account.question if account and account.status is Status.BLOCKED else None
+    # A command may well exit with an error because it is blocked.
+    if failure and not (question and failure.kind is ErrorKind.WORKER_FAILED):
+        raise failure
+    require_all_heard(attempt)
+    if question:
+        raise AttemptError(ErrorKind.QUESTION, asking(question))
+
+
+def _after(partial: Account | None, account: Account) -> Account:
+    """Keeps work partial until its worker says otherwise: mending a check does not finish it."""
+    if not partial or account.status:
+        return account
+    return replace(
+        partial, summary=bounded(f"{partial.summary}\n\n{account.summary}", LONGEST_WORDS).strip()
+    )
 
 
 def _observe(attempt: Attempt, child: Child) -> None:
@@ -104,7 +174,8 @@ def _observe(attempt: Attempt, child: Child) -> None:
     attempt.journal.saw_worker(found, child.exit_code)
 
 
-def _judge(attempt: Attempt, child: Child, worker: Worker) -> None:
+def judge(attempt: Attempt, child: Child, worker: Worker) -> None:
+    """Raises the reason why a worker that has ended did not finish, if there is one."""
     if refusal := worker.refusal():
         raise refusal
     if child.timed_out:

@@ -7,11 +7,54 @@ from typing import TypeVar
 import msgspec
 
 from executor.attempt.attempt import Attempt
-from executor.model.errors import AttemptError, ErrorKind
+from executor.model.encoding import storable
+from executor.model.errors import AttemptError, ErrorKind, bounded
+from executor.model.outcome import Account, Status
 
 T = TypeVar("T")
 
 MAX_RESULT = 256 * 2**10
+LONGEST_WORDS = 8000
+
+
+class Stated(msgspec.Struct):
+    """Holds the fields that any worker may write. A job type may read others beside them."""
+
+    status: str | None = None
+    summary: str | None = None
+    question: str | None = None
+
+
+def read_account(attempt: Attempt, last_message: str) -> Account | None:
+    """Returns the worker's account, redacted. Its last message stands in for a summary.
+
+    Raises `invalid_result` for a file that is there and cannot be understood.
+    """
+    try:
+        is_written = os.lstat(attempt.scratch.result).st_size > 0
+    except OSError:
+        is_written = False
+    if not (is_written or last_message):
+        return None
+    stated = read_result(attempt, Stated) if is_written else Stated()
+    summary = as_quoted(attempt, stated.summary or "") or as_quoted(attempt, last_message)
+    question = as_quoted(attempt, stated.question or "")
+    word = (stated.status or "").strip().lower() or (question and Status.BLOCKED)
+    if word and word not in list(Status):
+        cause = f"its status must be done, partial or blocked, not {word[:40]!r}"
+        raise _invalid(f"is not valid: {cause}")
+    if word == Status.BLOCKED:
+        question = question or summary or "It is blocked, and does not say by what."
+    if not (word or summary):
+        return None
+    return Account(
+        status=Status(word) if word else None, summary=summary, question=question or None
+    )
+
+
+def as_quoted(attempt: Attempt, words: str) -> str:
+    """Makes an agent's words fit to store. They are redacted before the cut can split a secret."""
+    return bounded(attempt.secrets.redact(storable(words.replace("\0", ""))).strip(), LONGEST_WORDS)
 
 
 def read_result(attempt: Attempt, shape: type[T]) -> T:
@@ -22,7 +65,11 @@ def read_result(attempt: Attempt, shape: type[T]) -> T:
         cause = "was not written"
     except (OSError, ValueError, RecursionError) as error:
         cause = f"is not valid: {error}"
-    raise AttemptError(ErrorKind.INVALID_RESULT, f"The file $EXECUTOR_RESULT_FILE {cause}.")
+    raise _invalid(cause)
+
+
+def _invalid(cause: str) -> AttemptError:
+    return AttemptError(ErrorKind.INVALID_RESULT, f"The file $EXECUTOR_RESULT_FILE {cause}.")
 
 
 def _read_plain_file(attempt: Attempt) -> bytes:

@@ -97,8 +97,7 @@ class Spending:
         return cap - self._spent() if cap else None
 
     def _spent(self) -> float:
-        so_far = self._attempt.journal.agent
-        return self._attempt.claim.spent + ((so_far and so_far.cost_usd) or 0)
+        return self._attempt.claim.spent + (self._attempt.journal.outcome.evidence.cost or 0)
 
     def _over_cap(self) -> AttemptError:
         cap = self._attempt.job.max_cost or self._agent.settings.max_job_cost

@@ -51,8 +51,8 @@ def render(name: str, values: Mapping[str, object], read: Callable[[str], str | 
         raise AttemptError(ErrorKind.INVALID_POLICY, f"{OVERRIDES}/{where}: {error}") from error
 
 
-def describe_task(branch: Branch, material: Mapping[str, object]) -> str:
-    """Renders the template of the job's type."""
+def describe_task(branch: Branch, material: Mapping[str, object], name: str | None = None) -> str:
+    """Renders the template of this name, or else that of the job's type."""
     attempt, job, previous = branch.attempt, branch.job, branch.attempt.claim.previous
     earlier = previous.outcome.evidence.verification.checks if previous and previous.outcome else []
     values = {
@@ -63,11 +63,15 @@ def describe_task(branch: Branch, material: Mapping[str, object]) -> str:
         "checks": branch.checks,
         "services": [service.name for service in branch.policy.services],
         "failed_checks": [check.name for check in earlier if check.failed],
+        "troubled_checks": {
+            name: {"failed": failed, "flaky": flaky}
+            for name, failed, flaky in attempt.claim.troubled_checks
+        },
         "protected": [POLICY_FILE, *branch.policy.protected],
         "time_budget": max(1, round(branch.worker_deadline - now())),
         "result_file": str(attempt.scratch.result),
     }
-    return render(job.type, values | dict(material), partial(_read, branch))
+    return render(name or job.type, values | dict(material), partial(_read, branch))
 
 
 def instructions(branch: Branch) -> str | None:

@@ -25,7 +25,7 @@ Row = tuple[Any, ...]
 # Each table comes after those that it refers to.
 TABLES = (
     *("job_counter", "jobs", "specs", "dependencies", "attempts", "publications", "log_pieces"),
-    *("diffs", "tallies", "hosts", "tokens"),
+    *("diffs", "messages", "troubled_checks", "tallies", "hosts", "tokens"),
     *("meters", "notice_targets", "noticed_pauses", "notices"),
     *("clocks", "clock_steps", "upload_parts", "receipts"),
 )

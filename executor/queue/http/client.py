@@ -107,6 +107,12 @@ class HttpQueue:
     ) -> None:
         self._post("/retry", messages.Retry(list(job_ids), note and storable(note), timeout))
 
+    def say(self, job_id: int, text: str) -> None:
+        self._post("/say", messages.Words(job_id, text))
+
+    def answer(self, job_id: int, text: str) -> None:
+        self._post("/answer", messages.Words(job_id, text))
+
     def hold(self, job_ids: Sequence[int], held: bool) -> None:
         self._post("/hold", messages.Hold(list(job_ids), held))
 

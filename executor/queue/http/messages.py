@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from executor.model.fields import MAX_PROMPT
+from executor.model.fields import MAX_PROMPT, MAX_SAID
 
 LONGEST_POLL = 25.0  # Within the idle limit of common proxies.
 UPLOAD_HEADER = "Executor-Upload"  # Names the parts that stand for the body of a request.
@@ -27,6 +27,11 @@ class Jobs(Message):
 class Retry(Jobs):
     note: Annotated[str, Meta(max_length=MAX_PROMPT, pattern=NO_NUL)] | None = None
     timeout: Annotated[float, Meta(gt=0, le=1e12)] | None = None
+
+
+class Words(Message):
+    id: int
+    text: Annotated[str, Meta(max_length=MAX_SAID, pattern=r"^\s*[^\s\x00][^\x00]*$")]
 
 
 class Hold(Jobs):

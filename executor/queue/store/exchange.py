@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from executor.model.errors import InputError
 from executor.model.evidence import Evidence
@@ -16,7 +16,7 @@ from executor.model.job import CURRENT_HOST, Job, lacking
 from executor.model.job_type import Start
 from executor.model.outcome import AttemptRecord
 from executor.queue.db.protocol import Row, Transaction, rows_among
-from executor.queue.store import gates, hosts, logs, read
+from executor.queue.store import gates, hosts, logs, messages, read, troubled_checks
 from executor.queue.store.columns import (
     ATTEMPT,
     attempt_record,
@@ -33,6 +33,16 @@ WAS_SANDBOXED = '%"sandboxed":true%'  # Matches the outcome of such an attempt.
 T = TypeVar("T")
 
 
+class _Orders(NamedTuple):
+    """Holds what the operator asks of a running attempt, and its seat."""
+
+    stop: int
+    hold: int
+    seat: str
+    last_message: int
+    last_heard: int
+
+
 def exchange(tx: Transaction, request: Request, *, isolated: bool = False) -> Reply:
     """Applies a host's request, and returns the reply.
 
@@ -45,7 +55,7 @@ def exchange(tx: Transaction, request: Request, *, isolated: bool = False) -> Re
     answers = _answer(tx, request, isolated)
     ready_in = _apply_deadlines(tx, request)
     running = _running(tx, request)
-    answers |= {lease.token: Answer.STOP for lease, (must_stop, *_) in running.items() if must_stop}
+    answers |= {lease.token: Answer.STOP for lease, told in running.items() if told.stop}
     forgotten = [_describe(tx, lease) for lease in _forgotten(request, running)]
     claims, unmet = ([], []) if drain else _claim(tx, request)
     if tx.has_news and ready_in is None:  # This host may itself have taken all that it freed.
@@ -55,7 +65,12 @@ def exchange(tx: Transaction, request: Request, *, isolated: bool = False) -> Re
         log_sizes=sizes,
         drain=drain,
         new_host_id=None if request.host.id == given_id else request.host.id,
-        held=[lease.token for lease, (_, on_hold, _) in running.items() if on_hold],
+        held=[lease.token for lease, told in running.items() if told.hold],
+        messages={
+            lease.token: messages.of_job(tx, lease.job_id, after=told.last_heard)
+            for lease, told in running.items()
+            if told.last_message > told.last_heard
+        },
         claims=claims,
         forgotten=forgotten,
         unmet=unmet,
@@ -82,7 +97,7 @@ def _answer(tx: Transaction, request: Request, isolated: bool) -> dict[str, Answ
         )
         answers[report.lease.token] = answer or Answer.STALE
     for heartbeat in sorted(request.heartbeats or (), key=_row_order):
-        renew, bare = partial(_renew, tx, request), replace(heartbeat, head=None, pid=None)
+        renew, bare = partial(_renew, tx, request), replace(heartbeat, head=None, pid=None, heard=0)
         answer = _first_storable(tx, isolated, partial(renew, heartbeat), partial(renew, bare))
         # Where an attempt sent both, the host needs the answer to its report.
         answers.setdefault(heartbeat.lease.token, answer or Answer.STALE)
@@ -118,6 +133,8 @@ def _renew(tx: Transaction, request: Request, heartbeat: Heartbeat) -> Answer:
         *(tx.now + request.lease_seconds, heartbeat.phase.value, heartbeat.head, heartbeat.pid),
         *(lease.job_id, lease.number, lease.token, request.host.id),
     )
+    if renewed and heartbeat.heard:
+        messages.note_heard(tx, lease.job_id, lease.number, heartbeat.heard)
     return Answer.ACCEPTED if renewed else Answer.STALE
 
 
@@ -136,21 +153,22 @@ def _apply_deadlines(tx: Transaction, request: Request) -> float | None:
     return None if due_at is None else max(0.0, float(due_at) - tx.now)
 
 
-def _running(tx: Transaction, request: Request) -> dict[Lease, tuple[bool, bool, str]]:
-    """Returns the host's running attempts: whether each is to stop, is on hold, and its seat."""
+def _running(tx: Transaction, request: Request) -> dict[Lease, _Orders]:
+    """Returns the host's running attempts, each with its orders."""
     rows = tx.rows(
-        """SELECT a.job_id, a.number, a.token, j.stop_requested, j.held, a.seat
+        """SELECT a.job_id, a.number, a.token, j.stop_requested, j.held, a.seat,
+                  j.last_message, j.last_heard
            FROM attempts a JOIN jobs j ON j.id = a.job_id
            WHERE a.host_id = ? AND a.status = 'running'""",
         request.host.id,
     )
     return {
-        Lease(job_id=job_id, number=number, token=token): (bool(must_stop), bool(on_hold), seat)
-        for job_id, number, token, must_stop, on_hold, seat in sorted(rows)
+        Lease(job_id=job_id, number=number, token=token): _Orders(*orders)
+        for job_id, number, token, *orders in sorted(rows)
     }
 
 
-def _forgotten(request: Request, running: dict[Lease, tuple[bool, bool, str]]) -> list[Lease]:
+def _forgotten(request: Request, running: dict[Lease, _Orders]) -> list[Lease]:
     """Returns the running attempts that a full round of heartbeats did not name.
 
     One of another seat is left to its lease, since a twin may be running it.
@@ -159,7 +177,7 @@ def _forgotten(request: Request, running: dict[Lease, tuple[bool, bool, str]]) -
         return []
     named = {heartbeat.lease for heartbeat in request.heartbeats}
     own = ("", request.host.seat)
-    return [lease for lease, (*_, seat) in running.items() if lease not in named and seat in own]
+    return [lease for lease, at in running.items() if lease not in named and at.seat in own]
 
 
 def _claim(tx: Transaction, request: Request) -> tuple[list[Claim], list[str]]:
@@ -206,7 +224,7 @@ def _keep_from_released_hosts(tx: Transaction, found: list[Row]) -> bool:
     unmarked = [job_id for _, job_id, _, needs in found if CURRENT_HOST not in decode_needs(needs)]
     for job_id, repo, lane, needs, spec in rows_among(tx, query, unmarked):
         job = decode_job(spec)
-        is_flagged = any(each.verification.needs_approval for each in _publications(tx, repo, job))
+        is_flagged = any(each.verification.flag for each in _publications(tx, repo, job))
         if is_flagged or _would_trust_a_worker(tx, repo, lane, job):
             kept.append((encode_needs(job, CURRENT_HOST, *decode_needs(needs)), job_id))
     if kept:
@@ -239,9 +257,9 @@ def _sandboxed_heads(tx: Transaction, repo: str | None, *branches: str | None) -
 
 def _describe(tx: Transaction, lease: Lease) -> Claim:
     """Builds the claim for a lease, with all that the attempt must know of earlier ones."""
-    [(spec, note, by, submitted_at, repo, lane, parent, retried_after, boot_id)] = tx.rows(
+    [(spec, note, by, submitted_at, repo, lane, parent, retried_after, boot_id, told)] = tx.rows(
         """SELECT s.spec, s.note, s.submitters, j.submitted_at, j.repo, j.lane, j.parent,
-                  j.retried_after, a.boot_id
+                  j.retried_after, a.boot_id, j.last_message
            FROM attempts a JOIN jobs j ON j.id = a.job_id JOIN specs s ON s.job_id = a.job_id
            WHERE a.job_id = ? AND a.number = ?""",
         lease.job_id,
@@ -266,6 +284,10 @@ def _describe(tx: Transaction, lease: Lease) -> Claim:
         note=note,
         submitters=by.split(),
         sandboxed_heads=_sandboxed_heads(tx, repo, job.base, continued),
+        messages=tuple(messages.of_job(tx, lease.job_id)) if told else (),
+        troubled_checks=troubled_checks.lately(tx, repo, lease.job_id)
+        if job.agent and not follows
+        else (),
     )
 
 

@@ -9,11 +9,11 @@ from graphlib import CycleError, TopologicalSorter
 
 from executor.model.encoding import storable
 from executor.model.errors import ErrorKind, InputError, some_of
-from executor.model.job import Job, JobState, Submission, Until
+from executor.model.job import CURRENT_HOST, Job, JobState, Submission, Until
 from executor.model.job_type import Proof, Start
 from executor.queue.db.protocol import Row, Transaction, checked, rows_among
 from executor.queue.store import gates, read
-from executor.queue.store.columns import encode_job, encode_needs, possible_ids
+from executor.queue.store.columns import decode_needs, encode_job, encode_needs, possible_ids
 
 # The fields of a follow-up that its host sets. The others are copied from the parent.
 HOST_MAY_CHOOSE = (
@@ -73,7 +73,7 @@ def cancel(tx: Transaction, job_ids: Sequence[int]) -> None:
     """Ends queued and parked jobs, and asks running ones to stop, along with their children."""
     states = read.states(tx, job_ids, lock=True)
     tx.change_each(
-        """UPDATE jobs SET stop_requested = 1
+        """UPDATE jobs SET stop_requested = 1, retry_requested = 0
            WHERE id = ? AND state IN ('queued', 'running', 'parked')""",
         ((job_id,) for job_id in states),
     )
@@ -89,7 +89,7 @@ def cancel(tx: Transaction, job_ids: Sequence[int]) -> None:
         gates.fail_dependents(tx, job_id, JobState.CANCELLED)
     for job_id in idle:
         gates.wake_parent(tx, job_id)
-    _pass_turns(tx, idle)
+    pass_turns_of(tx, idle)
     # Cancelling a `follow` must also stop the merge that it has just queued.
     query = "SELECT id FROM jobs WHERE parent IN (...) AND state IN ('queued', 'running')"
     unfinished = [job_id for job_id, state in states.items() if state is not JobState.SUCCEEDED]
@@ -104,11 +104,17 @@ def retry(
     timeout: float | None,
     by: Sequence[str] = (),
 ) -> None:
-    """Queues ended jobs again with all their attempts, or refuses if any cannot be retried."""
+    """Queues ended jobs again with all their attempts, or refuses if any cannot be retried.
+
+    A job that was cancelled and is still stopping is queued by the report of its attempt.
+    """
     checked([timeout])
     states = read.states(tx, job_ids, lock=True)
-    for job_id in states:
-        _refuse_pointless_retry(tx, job_id, states)
+    stopping = """UPDATE jobs SET retry_requested = 1
+                  WHERE id = ? AND state = 'running' AND stop_requested = 1"""
+    for job_id, state in states.items():
+        if not (state is JobState.RUNNING and tx.change(stopping, job_id)):
+            _refuse_pointless_retry(tx, job_id, states)
     tx.change_each(
         f"""UPDATE jobs SET state = 'queued', gate = {gates.FIRST_GATE}, not_before = 0,
                 retried_after = last_attempt, charged = 0, hand_backs = 0, stop_requested = 0,
@@ -119,9 +125,18 @@ def retry(
     for job_id in states:
         _amend(tx, job_id, note, timeout)
         if note and by:  # A note is part of the worker's input.
-            _add_submitters(tx, job_id, by)
+            add_submitters(tx, job_id, by)
         gates.keep_for_its_host(tx, job_id)
-    _pass_turns(tx, list(states))
+    pass_turns_of(tx, list(states))
+
+
+def finish_retry(tx: Transaction, job_id: int) -> None:
+    """Gives a job that was retried while it was stopping all its attempts again."""
+    tx.change(
+        """UPDATE jobs SET retried_after = last_attempt, charged = 0, hand_backs = 0,
+                           stop_requested = 0, retry_requested = 0 WHERE id = ?""",
+        job_id,
+    )
 
 
 def hold(tx: Transaction, job_ids: Sequence[int], held: bool) -> None:
@@ -306,13 +321,16 @@ def _submitters(tx: Transaction, job_id: int) -> list[str]:
     return str(tx.rows("SELECT submitters FROM specs WHERE job_id = ?", job_id)[0][0]).split()
 
 
-def _add_submitters(tx: Transaction, job_id: int, more: Sequence[str]) -> None:
+def add_submitters(tx: Transaction, job_id: int, more: Sequence[str]) -> None:
+    """Records that these tokens have had a say in what the job runs."""
     job, names = read.job(tx, job_id), sorted({*_submitters(tx, job_id), *more})
     tx.change("UPDATE specs SET submitters = ? WHERE job_id = ?", " ".join(names), job_id)
-    needs = encode_needs(job, *job.needs_from(names))
+    [(needs,)] = tx.rows("SELECT needs FROM jobs WHERE id = ?", job_id)
+    needs = encode_needs(job, *job.needs_from(names), *decode_needs(needs) & {CURRENT_HOST})
     tx.change("UPDATE jobs SET needs = ? WHERE id = ?", needs, job_id)
 
 
-def _pass_turns(tx: Transaction, job_ids: list[int]) -> None:
+def pass_turns_of(tx: Transaction, job_ids: list[int]) -> None:
+    """Passes the turn on each of these jobs' lanes."""
     rows = rows_among(tx, "SELECT lane FROM jobs WHERE id IN (...)", job_ids)
     gates.pass_turns(tx, (lane for (lane,) in rows))

@@ -14,6 +14,7 @@ from executor.model.errors import ErrorKind, InputError, some_of
 from executor.model.job import CURRENT_HOST, Job, JobState
 from executor.model.outcome import AttemptRecord, JobRecord, Totals
 from executor.queue.db.protocol import Transaction, rows_among
+from executor.queue.store import messages
 from executor.queue.store.columns import (
     ATTEMPT,
     attempt_record,
@@ -36,7 +37,7 @@ class NoSuchJob(InputError):
 class Pending:
     """Holds all that a server needs to decide which of the waiting hosts to wake."""
 
-    orders: dict[str, str]  # By host, a digest of its cancels, holds and drain, if it has any.
+    orders: dict[str, str]  # By host, a digest of any cancels, holds, messages and drain.
     ready: list[tuple[frozenset[str], list[int]]]  # Needs, and the first jobs that have them.
     with_room: dict[str, frozenset[str]]  # The offers of hosts with a free slot.
 
@@ -57,6 +58,7 @@ class _JobRow(NamedTuple):
     parent: int | None
     waiting_for: str | None
     failed_by: int | None
+    last_message: int
     needs: str
     retry_refused: int | None
     blocker: int | None
@@ -66,6 +68,7 @@ JOBS = f"""
     SELECT j.id, s.spec, s.submitters,
            j.state, j.submitted_at, j.finished_at, j.error_kind, j.error_message,
            j.stop_requested, j.gate, j.not_before, j.held, j.parent, j.waiting_for, j.failed_by,
+           j.last_message,
            j.needs, (SELECT coalesce(c.failed_by, c.objects) FROM jobs c WHERE c.id = j.failed_by),
            CASE j.gate
                WHEN 'after' THEN (
@@ -198,7 +201,7 @@ def _records(
     child_ids = defaultdict(list)
     for parent, child in rows_among(tx, query, [row.id for row in rows]):
         child_ids[parent].append(child)
-    return [_record(row, attempts[row.id], child_ids[row.id], tx.now) for row in rows]
+    return [_record(tx, row, attempts[row.id], child_ids[row.id]) for row in rows]
 
 
 def _attempts(tx: Transaction, job_ids: list[int]) -> dict[int, list[AttemptRecord]]:
@@ -210,9 +213,9 @@ def _attempts(tx: Transaction, job_ids: list[int]) -> dict[int, list[AttemptReco
 
 
 def _record(
-    row: _JobRow, attempts: list[AttemptRecord], children: list[int], now: float
+    tx: Transaction, row: _JobRow, attempts: list[AttemptRecord], children: list[int]
 ) -> JobRecord:
-    job = decode_job(row.spec)
+    job, now = decode_job(row.spec), tx.now
     return JobRecord(
         id=row.id,
         job=job,
@@ -232,6 +235,7 @@ def _record(
         needs_current_host=CURRENT_HOST in decode_needs(row.needs),
         children=children,
         attempts=attempts,
+        messages=messages.of_job(tx, row.id) if row.last_message else [],
     )
 
 
@@ -252,9 +256,10 @@ def _waiting_for(row: _JobRow, job: Job, now: float) -> str:
 def _orders(tx: Transaction) -> dict[str, str]:
     orders = defaultdict(list)
     for host_id, *order in tx.rows(
-        """SELECT a.host_id, a.job_id, a.number, j.stop_requested, j.held
+        """SELECT a.host_id, a.job_id, a.number, j.stop_requested, j.held, j.last_message
            FROM attempts a JOIN jobs j ON j.id = a.job_id
-           WHERE a.status = 'running' AND (j.stop_requested = 1 OR j.held = 1)
+           WHERE a.status = 'running'
+             AND (j.stop_requested = 1 OR j.held = 1 OR j.last_message > j.last_heard)
            ORDER BY a.job_id"""
     ) + tx.rows("SELECT id, run FROM hosts WHERE draining_run = run"):
         orders[host_id].append(order)

@@ -12,9 +12,9 @@ from executor.model.evidence import Cleanup, CleanupVerdict, Evidence
 from executor.model.exchange import Answer, Report, Request
 from executor.model.job import Job, JobState
 from executor.model.lifecycle import AttemptCounts, Decision, audit, decide
-from executor.model.outcome import Classification, Outcome, bounded_patch
+from executor.model.outcome import Classification, MessageKind, Outcome, bounded_patch
 from executor.queue.db.protocol import Transaction
-from executor.queue.store import counters, gates, operator, retention
+from executor.queue.store import counters, gates, messages, operator, retention, troubled_checks
 from executor.queue.store.columns import (
     as_stored,
     decode_job,
@@ -46,6 +46,8 @@ class _Attempt(NamedTuple):
     last_attempt: int
     retried_after: int
     stop_requested: int
+    retry_requested: int
+    has_unheard: bool
     parent: int | None
     has_dependents: bool
     spec: str
@@ -54,6 +56,7 @@ class _Attempt(NamedTuple):
 ATTEMPTS = f"""
     SELECT a.job_id, a.number, a.token, a.status, a.charged, a.charged_before, a.hand_backs_before,
            j.state, j.lane, {gates.HAS_TURN}, j.last_attempt, j.retried_after, j.stop_requested,
+           j.retry_requested, j.last_message > j.last_heard,
            j.parent, EXISTS (SELECT 1 FROM dependencies WHERE after_id = j.id), s.spec
     FROM attempts a JOIN jobs j ON j.id = a.job_id JOIN specs s ON s.job_id = a.job_id"""
 
@@ -75,6 +78,10 @@ def take_report(tx: Transaction, request: Request, report: Report, *, bare: bool
         _store(tx, attempt, "superseded", _never_a_success(outcome), bool(attempt.charged))
         return Answer.STALE
     job = decode_job(attempt.spec)
+    if outcome.heard:
+        messages.note_heard(tx, attempt.job_id, attempt.number, outcome.heard)
+    if job.repo:
+        troubled_checks.note(tx, attempt.job_id, outcome.evidence.verification.checks)
     _settle(tx, attempt, job, "reported", audit(job, outcome), request.retry_delay)
     _keep_patch(tx, attempt.job_id, outcome)
     if attempt.job_id % counters.FOLD_EVERY == 0:
@@ -124,19 +131,36 @@ def _settle(
         charged=attempt.charged_before,
         hand_backs=attempt.hand_backs_before,
         stop_requested=bool(attempt.stop_requested),
+        retry_requested=bool(attempt.retry_requested),
     )
     decision = decide(job, outcome, counts, retry_delay)
     if _store(tx, attempt, status, outcome, decision.charged) and _decision_applies(
         attempt, decision
     ):
         _move_job(tx, attempt, decision, outcome)
+        _pass_on_words(tx, attempt, decision, outcome)
+        if attempt.retry_requested:
+            operator.finish_retry(tx, attempt.job_id)
         _move_others(
             tx, attempt, JobState.FAILED if _objects(decision, outcome) else decision.state
         )
         if outcome.evidence.checkpoint and outcome.error_kind not in (None, ErrorKind.SHUTDOWN):
             gates.keep_for_its_host(tx, attempt.job_id)
-        if outcome.follow_ups and decision.error_kind is None:
+        if outcome.follow_ups and decision.error_kind is None and not attempt.retry_requested:
             operator.queue_follow_ups(tx, attempt.job_id, job, outcome.follow_ups)
+
+
+def _pass_on_words(
+    tx: Transaction, attempt: _Attempt, decision: Decision, outcome: Outcome
+) -> None:
+    """Leaves a reviewer's findings for the worker, and flags a message that came too late."""
+    review = outcome.evidence.review
+    if outcome.error_kind is ErrorKind.REVIEW_FINDINGS and review and review.findings:
+        text = "\n".join(f"- {finding}" for finding in review.findings)
+        messages.add(tx, attempt.job_id, MessageKind.FINDINGS, text, review.agent.name)
+    if attempt.has_unheard and decision.state is JobState.SUCCEEDED:
+        change = "UPDATE jobs SET flagged = 1 WHERE id = ? AND last_message > last_heard"
+        tx.change(change, attempt.job_id)
 
 
 def _decision_applies(attempt: _Attempt, decision: Decision) -> bool:
@@ -156,7 +180,7 @@ def _store(tx: Transaction, attempt: _Attempt, status: str, outcome: Outcome, ch
     launched = outcome.classification is not Classification.NOT_LAUNCHED
     saved = bool(outcome.evidence.checkpoint or outcome.evidence.publication)
     unpublished = saved and decode_job(attempt.spec).traits.publishes
-    cost = outcome.evidence.agent and outcome.evidence.agent.cost_usd
+    cost = outcome.evidence.cost
     slept = outcome.wake_in is not None and outcome.error_kind is None
     stored = tx.change(
         """UPDATE attempts SET status = ?, finished_at = ?, outcome = ?, charged = ?,

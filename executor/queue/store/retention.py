@@ -34,7 +34,8 @@ def forget(tx: Transaction, job_ids: Sequence[int], age: float) -> list[int]:
     then = clock.ago(tx, age)
     rows = [row for id in possible_ids(job_ids) for row in tx.rows(query, then, id)]
     tx.change_each("DELETE FROM dependencies WHERE after_id = ?", rows)
-    for table in ("dependencies", "publications", "log_pieces", "diffs", "attempts", "specs"):
+    own = ("dependencies", "publications", "log_pieces", "diffs", "messages", "troubled_checks")
+    for table in (*own, "attempts", "specs"):
         tx.change_each(f"DELETE FROM {table} WHERE job_id = ?", rows)
     counters.subtract(tx, forgotten := list(dict.fromkeys(job_id for (job_id,) in rows)))
     tx.change_each("DELETE FROM jobs WHERE id = ?", rows)

@@ -13,7 +13,17 @@ from executor.process.clock import lease_now
 from executor.queue.db.migrate import migrate, refuse_outdated
 from executor.queue.db.protocol import Conflict, Database, Transaction, refused_value
 from executor.queue.protocol import Fate, JobStamp
-from executor.queue.store import counters, exchange, hosts, logs, operator, read, retention, uploads
+from executor.queue.store import (
+    counters,
+    exchange,
+    hosts,
+    logs,
+    operator,
+    read,
+    retention,
+    steering,
+    uploads,
+)
 from executor.queue.store.clock import StepWatch
 
 P = ParamSpec("P")
@@ -95,6 +105,12 @@ class Store:
         by: Sequence[str] = (),
     ) -> None:
         self._announce(lambda tx: operator.retry(tx, job_ids, note, timeout, by))
+
+    def say(self, job_id: int, text: str, by: Sequence[str] = ()) -> None:
+        self._announce(lambda tx: steering.say(tx, job_id, text, by))
+
+    def answer(self, job_id: int, text: str, by: Sequence[str] = ()) -> None:
+        self._announce(lambda tx: steering.answer(tx, job_id, text, by))
 
     def hold(self, job_ids: Sequence[int], held: bool) -> None:
         self._announce(lambda tx: operator.hold(tx, job_ids, held))

@@ -158,6 +158,18 @@ def retry(call: Call, body: messages.Retry) -> None:
     call.store.retry(body.ids, note=body.note, timeout=body.timeout, by=call.by)
 
 
+@route("POST /v1/say", SUBMITTERS, LARGE_BODY)
+def say(call: Call, body: messages.Words) -> None:
+    """Tells the agent of a running or queued job something."""
+    call.store.say(body.id, body.text, call.by)
+
+
+@route("POST /v1/answer", SUBMITTERS, LARGE_BODY)
+def answer(call: Call, body: messages.Words) -> None:
+    """Answers the question that a job is parked for, and queues the job."""
+    call.store.answer(body.id, body.text, call.by)
+
+
 @route("POST /v1/hold", SUBMITTERS)
 def hold(call: Call, body: messages.Hold) -> None:
     """Withholds these jobs' pull requests, or releases them."""
