@@ -21,7 +21,7 @@ from executor.model.outcome import JobRecord, Totals
 from executor.queue.http import messages
 from executor.queue.http.line import Line, ServerTooOld
 from executor.queue.http.messages import LONGEST_POLL, Jobs, News, Poll
-from executor.queue.protocol import Fate, JobStamp, QueueError, QueueRefused
+from executor.queue.protocol import Fate, JobStamp, QueueError, QueueRefused, TokenRefused
 
 T = TypeVar("T")
 
@@ -69,8 +69,8 @@ class HttpQueue:
     def require_exchanges(self) -> None:
         """Raises if the server refuses the token, or is too old for this version's exchanges."""
         try:
-            self._call(f"/exchange/{PROTOCOL}", b"{}", SHORTEST_EXCHANGE)
-        except (TokenRefused, _ServerTooOld):
+            self._line.call(f"/exchange/{PROTOCOL}", b"{}", SHORTEST_EXCHANGE)
+        except (TokenRefused, ServerTooOld):
             raise
         except (InputError, QueueError):  # It refuses an empty request, and an outage may pass.
             return
