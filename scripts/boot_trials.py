@@ -119,9 +119,14 @@ def install(*options, home=HOME, config=CONFIG):
     run("executor", *place, "install-service", "--run-as", USER, *options)
 
 
+class QuietHandler(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
 def listen():
     """Starts a web server on the guest's loopback, and returns its port."""
-    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), QuietHandler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return server.server_port
 
@@ -151,7 +156,7 @@ def bubblewrap():
 def sandbox():
     forwarded, named, closed = listen(), listen(), listen()
     with Path("/etc/hosts").open("a") as hosts:
-        hosts.write("127.0.0.1 mirror.test other.test\n")
+        hosts.write("127.0.0.1 mirror.test\n")
     reconfigure(
         f'sandbox = "all"\nforward_ports = [{forwarded}]\nallow_hosts = ["mirror.test:{named}"]\n'
     )
@@ -168,7 +173,6 @@ def sandbox():
     assert evidence["sandboxed"], evidence
     assert f"other.test:{named}" in evidence["network"]["refused"], evidence
     assert as_user("git", "-C", "/home/builder/origin", "show", "sandboxed:reached") == "reached"
-    reconfigure("")
 
 
 @trial
@@ -198,7 +202,6 @@ def restart():
     succeeds(confined)
     memory_limit()
     assert (unit("MainPID"), unit("NRestarts")) == before
-    reconfigure("")
 
 
 @trial
@@ -327,6 +330,7 @@ def passes(function):
     try:
         CONFIG.write_text(SETTINGS)
         run("systemctl", "start", "executor")
+        reconfigure("")
         function()
     except Exception:
         print("FAILED", function.__name__, traceback.format_exc())

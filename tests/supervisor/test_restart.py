@@ -24,6 +24,7 @@ from tests.supervisor.installs import Install
 from tests.support import agents
 from tests.support.model_steps import Say, Shell
 from tests.support.processes import alive
+from tests.support.server import Server
 from tests.support.waiting import until
 
 # The full trial has 20, and holds each claim to 2 seconds, which a busy machine cannot promise.
@@ -285,3 +286,39 @@ def test_a_released_supervisor_is_told_apart_and_the_released_program_cannot_tak
     shutil.copy(RELEASE / "executor", install.root / "bin/executor")
 
     assert "too old" in host.ctl("restart", code=2).stderr
+
+
+def test_a_recovery_that_is_under_way_is_adopted(host, install, remote):
+    shim, git = host.folder / "tools/git", shutil.which("git")
+    held, reached = host.folder / "held", host.folder / "reached"
+    shim.parent.mkdir()
+    waits = f"while [ -e {held} ]; do touch {reached}; sleep 0.05; done"
+    shim.write_text(f'#!/bin/sh\n[ "$1" = --version ] || {waits}\nexec {git} "$@"\n')
+    shim.chmod(0o755)
+    host.env["PATH"] = f"{shim.parent}:{host.env['PATH']}"
+    install.start()
+    script = "echo kept > edit; echo ready; sleep 600"
+    job = host.submit(script, repo=remote.url, branch="work", max_attempts=1)
+    host.await_output(job, "ready")
+    held.touch()
+    os.kill(host.attempt_pid(job), signal.SIGKILL)
+    until(reached.exists)
+    recovery = host.attempt_pid(job)
+
+    install.ctl("restart")
+
+    assert host.attempt_pid(job) == recovery
+    held.unlink()
+    assert host.wait(job)["error_kind"] == "attempt_lost"
+    assert "+kept" in host.ctl("diff", job).stdout
+
+
+def test_a_host_does_not_become_a_version_that_its_server_is_too_old_for(host, install, tmp_path):
+    with Server(tmp_path / "server") as server:
+        host.configure(queue=server.url, token=server.token("host"))
+        install.start()
+        install.edit("model/exchange.py", r"PROTOCOL = \d+", "PROTOCOL = 99")
+        assert "upgrade the server first" in host.ctl("restart", code=2).stderr
+        install.install("2")
+        assert "version 2." in host.ctl("restart").stdout
+        host.ctl("stop")
