@@ -44,7 +44,7 @@ class Dispatcher:
         self.failures = 0  # Exchanges in a row that did not reach the queue.
         self.refusal: InputError | None = None
 
-        self._host = replace(host, seat=_seat(host, settings))
+        self.host = replace(host, seat=_seat(host, settings))
         self._attempts, self._loader = attempts, attempts.loader
         self.in_flight: Request | None = None
         # When the last request was made, by the lease clock, and under which settings.
@@ -144,7 +144,7 @@ class Dispatcher:
         self._news, self._asked_at, self._asked_with = False, lease_now(), self.settings
         self.in_flight = Request(
             host=replace(
-                self._host,
+                self.host,
                 slots=self.settings.slots,
                 state=self.state,
                 offers=self._loader.offers,
@@ -191,7 +191,7 @@ class Dispatcher:
         self._pass_on_answers(request, reply)
         self.asked_to_drain |= reply.drain
         if reply.new_host_id:
-            self._host = replace(self._host, id=reply.new_host_id)
+            self.host = replace(self.host, id=reply.new_host_id)
         for claim in reply.forgotten:
             attempts.take_over(claim, self.settings)
         for claim in reply.claims:

@@ -71,13 +71,13 @@ class Supervisor:
     ) -> None:
         self._home, self._mode, self._cgroups = Home(settings.home), mode, cgroups
         self._installation, self._lock = installation, lock
-        self._host = _host(self._home, settings, handover.host if handover else None)
+        host = _host(self._home, settings, handover.host if handover else None)
         self._loop = Loop()
         self._signals = SignalInbox((*STOP_SIGNALS, signal.SIGHUP))
         self._loop.watch(self._signals.fd, self._obey_signals)
         self._attempts = Attempts(self._loop, self._home, cgroups, installation)
         self._systemd = Notifier()
-        self.dispatcher = Dispatcher(self._loop, settings, self._host, self._attempts)
+        self.dispatcher = Dispatcher(self._loop, settings, host, self._attempts)
         self._settings_reader = SettingsReader(self._loop, load, self._finish_reload)
         self._awaiting_reload: list[Channel] = []
         self._started_at = time.time()
@@ -159,7 +159,7 @@ class Supervisor:
         return Handover(
             command=self._installation.command,
             fixed=fixed_of(self.dispatcher.settings),
-            host=self._host,
+            host=self.dispatcher.host,
             cgroups=str(self._cgroups) if self._cgroups else None,
             started_at=self._started_at,
             paused=self._paused,
@@ -301,7 +301,7 @@ class Supervisor:
             "pid": os.getpid(),
             "courier_pid": dispatcher.courier.pid,
             "version": __version__,
-            "host": self._host.name,
+            "host": dispatcher.host.name,
             "state": self._state(),
             "slots": dispatcher.settings.slots,
             "started_at": self._started_at,
