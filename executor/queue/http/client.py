@@ -67,10 +67,10 @@ class HttpQueue:
         )
 
     def require_exchanges(self) -> None:
-        """Raises if the server refuses the token, or is too old for this version's exchanges."""
+        """Raises if the server is too old for this version, or the way to it is barred."""
         try:
             self._line.call(f"/exchange/{PROTOCOL}", b"{}", SHORTEST_EXCHANGE)
-        except (TokenRefused, ServerTooOld):
+        except (TokenRefused, QueueRefused):
             raise
         except (InputError, QueueError):  # It refuses an empty request, and an outage may pass.
             return
