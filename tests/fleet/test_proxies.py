@@ -11,6 +11,7 @@ from executor.config.submissions import to_submissions
 from tests.fleet.trial import printed
 from tests.queue.cast import FakeHost, success
 from tests.support.relay import Relay
+from tests.support.server import Server
 from tests.support.waiting import until
 
 JOBS_IN_FILE = int(os.environ.get("JOBS_IN_FILE", "6000"))  # The limit is 1,000,000.
@@ -79,12 +80,13 @@ def test_a_report_that_is_refused_in_every_form_is_set_aside_and_the_rest_go_on(
     assert [path.name for path in (host.home.path / "refused").iterdir()] == [f"{bad}.1.json"]
 
 
-def test_heartbeats_and_other_reports_go_on_while_a_log_is_stuck(fleet):
+@pytest.mark.parametrize("part", ["logs", "reports"])
+def test_heartbeats_and_other_reports_go_on_while_one_message_is_stuck(fleet, part):
     stuck, free, beats = threading.Event(), threading.Event(), []
 
     def judge(_method, _path, send):
         request = json.loads(send.args[0])
-        if any(piece["lease"]["job_id"] == 1 for piece in request.get("logs", [])):
+        if any(each["lease"]["job_id"] == 1 for each in request.get(part, [])):
             stuck.set()
             free.wait(60)
         elif stuck.is_set() and request.get("heartbeats"):
@@ -92,16 +94,16 @@ def test_heartbeats_and_other_reports_go_on_while_a_log_is_stuck(fleet):
         return send()
 
     with Relay(fleet.server.url, judge) as relay:
-        desk, host = fleet.desk(), fleet.machine("a", queue=relay.url)
-        loud = desk.submit("seq 100000")
+        desk, host = fleet.desk(), fleet.machine("a", queue=relay.url, lease=24)
+        held_up = desk.submit("seq 100000" if part == "logs" else "true")
         host.start()
         try:
             until(lambda: len(beats) >= 3)
             assert desk.wait(desk.submit("echo short"))["state"] == "succeeded"
-            assert desk.show(loud)["state"] == "running"
+            assert desk.show(held_up)["state"] == "running"
         finally:
             free.set()
-        assert desk.wait(loud)["state"] == "succeeded"
+        assert desk.wait(held_up)["state"] == "succeeded"
         host.close()
 
 
@@ -119,19 +121,22 @@ def test_a_large_job_file_passes_nginx_and_is_queued_all_or_none(fleet, tmp_path
     assert nginx.count(413) == 0
 
 
-def test_an_upload_whose_answer_a_proxy_gave_up_on_is_queued_once(fleet):
+def test_an_upload_whose_answer_a_proxy_gave_up_on_is_queued_once(postgres, host, tmp_path):
     answers = iter([(504, [], b"")])
 
     def impatient(_method, path, send):
         answer = send()
         return next(answers, answer) if "submissions" in path else answer
 
-    with Relay(fleet.server.url, impatient) as relay:
-        desk = fleet.machine("desk", "submit", queue=relay.url)
-        jobs = to_submissions([("test", {"argv": ["true"]})] * 2000, desk.settings)
-        with desk.queue() as queue:
-            assert queue.submit(jobs) == [*range(1, 2001)]
-            assert (queue.counts()["queued"], next(answers, None)) == (2000, None)
+    with (
+        Server(tmp_path / "server", postgres.fresh_database()) as server,
+        Relay(server.url, impatient) as relay,
+    ):
+        host.configure(queue=relay.url, token=server.token("submit"))
+        noisy = [("test", {"argv": ["echo", os.urandom(50_000).hex()]}) for _ in range(20)]
+        with host.queue() as queue:
+            assert queue.submit(to_submissions(noisy, host.settings)) == [*range(1, 21)]
+            assert (queue.counts()["queued"], next(answers, None)) == (20, None)
 
 
 @pytest.mark.parametrize("status", [301, 403, 404])

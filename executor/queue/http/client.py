@@ -56,12 +56,12 @@ class HttpQueue:
         except ServerTooOld as error:
             raise InputError(f"{', '.join(newer)}: {error}") from None
 
-    def exchange(self, request: Request) -> Reply:
+    def exchange(self, request: Request, within: float = LONGEST_EXCHANGE) -> Reply:
         self._host_id = request.host.id
         if self._doorbell:
             self._doorbell.introduce(request.host.id)
         # A connection that died in silence must leave time to renew the leases on another.
-        deadline = min(max(request.lease_seconds / 4, SHORTEST_EXCHANGE), LONGEST_EXCHANGE)
+        deadline = min(max(request.lease_seconds / 4, SHORTEST_EXCHANGE), within)
         return self._decode(
             self._line.call(f"/exchange/{PROTOCOL}", encode(request), deadline), Reply
         )

@@ -23,7 +23,7 @@ from executor.model.errors import InputError
 from executor.model.evidence import Phase
 from executor.model.exchange import Answer, Heartbeat, Lease, LogPiece, Reply, Report, Request
 from executor.process.clock import now
-from executor.queue.http.client import HttpQueue
+from executor.queue.http.client import LONGEST_EXCHANGE, HttpQueue
 from executor.queue.http.line import RequestFailed
 from executor.queue.protocol import Queue, QueueError, QueueRefused
 from executor.supervisor.courier.outbox import Outbox
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 INTERVAL = 0.5  # Between two looks at the logs.
 RIDING_BYTES = 48 * 2**10  # Of reports and logs, in an exchange that also carries heartbeats.
+SHORTEST_RIDE, LONGEST_RIDE = 1.25, 10.0  # How long reports may keep the next heartbeats waiting.
 PIECE_OVERHEAD = 128  # Bytes, for the lease and the offset.
 LONGEST_PAUSE = 5.0
 MOST_CRASHES = 3  # Of the server on one message, before that counts as a refusal.
@@ -80,6 +81,7 @@ class Shipper(Outbox):
                 shipment.report, shipment.size = report, len(encode(report))
 
     def exchange(self, queue: Queue, request: Request) -> tuple[Reply, list[Lease]]:
+        assert isinstance(queue, HttpQueue)
         try:
             reply = self._exchange(queue, request)
         except BaseException:
@@ -111,7 +113,7 @@ class Shipper(Outbox):
     def _follow(self, lease: Lease) -> _Shipment:
         return self._shipments.setdefault(lease, _Shipment(lease))
 
-    def _exchange(self, queue: Queue, request: Request) -> Reply:
+    def _exchange(self, queue: HttpQueue, request: Request) -> Reply:
         """Makes the supervisor's exchange. If that is refused with riders, it goes without them."""
         with self._changed:
             riders, logs = self._choose_riders()
@@ -125,8 +127,9 @@ class Shipper(Outbox):
 
         if riders:
             with suppress(InputError, QueueRefused, RequestFailed):
-                waiting = (each for each in ended if each not in riders)
-                return self._send(queue, renewing(waiting), riders, logs, reporting=True)
+                loaded = renewing(each for each in ended if each not in riders)
+                within = min(max(request.lease_seconds / 8, SHORTEST_RIDE), LONGEST_RIDE)
+                return self._send(queue, loaded, riders, logs, reporting=True, within=within)
         return queue.exchange(renewing(ended))
 
     def _choose_riders(self) -> tuple[list[_Shipment], list[LogPiece]]:
@@ -156,18 +159,19 @@ class Shipper(Outbox):
 
     def _send(
         self,
-        queue: Queue,
+        queue: HttpQueue,
         request: Request,
         shipments: list[_Shipment],
         logs: list[LogPiece],
         *,
         reporting: bool,
+        within: float = LONGEST_EXCHANGE,
     ) -> Reply:
         """Sends a request with these shipments' logs or reports added, and notes what it did."""
         reports = [each.report for each in shipments if reporting and each.report]
         reply = None
         try:
-            reply = queue.exchange(replace(request, reports=reports, logs=logs))
+            reply = queue.exchange(replace(request, reports=reports, logs=logs), within)
             return reply
         finally:
             with self._changed:
