@@ -23,6 +23,7 @@ from executor.model.pull import (
     PullState,
     follow_up,
 )
+from executor.process.clock import booted_at
 
 LONGEST_SLEEP = 300.0
 
@@ -30,6 +31,7 @@ LONGEST_SLEEP = 300.0
 def run(attempt: phases.Attempt) -> Ending:
     previous = attempt.claim.previous
     memory = (previous and previous.outcome and previous.outcome.memory) or FollowMemory()
+    memory = memory.on_clock(attempt.claim.boot_id, booted_at())
     if busy := [child.id for child in attempt.claim.children if not child.state.ended]:
         # It may end before this attempt reports, and then nothing would cut a long sleep short.
         return _sleep(attempt, f"job {busy[0]}", _at_stage(attempt, memory, "busy"))

@@ -4,7 +4,7 @@ It also finds in those records the work that a job has left in git, and bounds t
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from executor.model.attention import PARTIAL, UNHEARD_MESSAGE, Attention, attention_for
@@ -77,6 +77,13 @@ class FollowMemory:
     first_head: str | None = None  # Of the pull request, when the job first looked.
     stage: tuple[str, int, int] | None = None  # Differs whenever anything has moved.
     since: float = 0.0  # When that stage began, in seconds since the epoch.
+    clock: tuple[str, float] | None = None  # The last look's boot id and `clock.booted_at`.
+
+    def on_clock(self, boot_id: str, booted_at: float) -> Self:
+        """Moves `since` by any step that the host's wall clock has made since the last look."""
+        step = booted_at - self.clock[1] if self.clock and self.clock[0] == boot_id else 0.0
+        since = self.since + step if abs(step) > 1 else self.since
+        return replace(self, since=since, clock=(boot_id, booted_at))
 
 
 @dataclass(kw_only=True)

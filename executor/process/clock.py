@@ -17,6 +17,11 @@ def lease_now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
+def booted_at() -> float:
+    """Returns the time of the boot by the wall clock. It changes when that clock is stepped."""
+    return time.time() - lease_now()
+
+
 def from_lease_clock(moment: float) -> float:
     """Converts a time of `lease_now` into a time of `now`."""
     return now() + moment - lease_now()

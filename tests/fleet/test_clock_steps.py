@@ -5,7 +5,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from executor.model.outcome import FollowMemory
 from tests.fleet.conftest import Fleet
+from tests.queue.cast import FakeHost, on_branch, success
 from tests.support.faketime import WallClock
 from tests.support.server import Server
 from tests.support.waiting import until
@@ -81,3 +83,23 @@ def test_a_step_back_lengthens_no_delay(clock, host):
     clock.set(-3600)
     assert host.wait(job)["state"] == "succeeded"
     host.close()
+
+
+def test_a_follows_patience_moves_with_a_step_and_not_with_another_boot():
+    memory = FollowMemory(since=5000.0).on_clock("boot", 1000.0)
+    later = [("boot", 1000.1), ("boot", 1600.0), ("boot", 400.0), ("other", 1600.0)]
+    assert [memory.on_clock(*clock).since for clock in later] == [5000, 5600, 4400, 5000]
+
+
+def test_the_latest_publication_stays_the_latest_after_a_step_back(host):
+    with host.queue() as store:
+        worker = FakeHost(store, "alpha")
+        for head in ("earlier", "later"):
+            with store.transaction(write=True) as tx:
+                tx.change("UPDATE publications SET published_at = published_at + 600")
+            store.submit([on_branch()])
+            outcome = success(claim := worker.claim())
+            outcome.evidence.publication.head = outcome.evidence.verification.tested_head = head
+            worker.report(claim, outcome)
+        store.submit([on_branch(type="follow")])
+        assert [each.publication.head for each in worker.claim().published] == ["later", "earlier"]

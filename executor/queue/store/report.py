@@ -191,10 +191,14 @@ def _store(tx: Transaction, attempt: _Attempt, status: str, outcome: Outcome, ch
         *(attempt.job_id, attempt.number, attempt.token),
     )
     if stored and (publication := outcome.evidence.publication):
+        query = """SELECT coalesce(max(published_at), 0) FROM publications
+                   WHERE repo = (SELECT repo FROM jobs WHERE id = ?) AND branch = ?"""
+        [(latest,)] = tx.rows(query, attempt.job_id, publication.branch)
+        published_at = max(tx.now, latest + 0.001)  # In order, even if the clock has stepped back.
         tx.change(
             """INSERT INTO publications (job_id, number, repo, branch, pr, published_at)
                SELECT id, ?, repo, ?, ?, ? FROM jobs WHERE id = ? ON CONFLICT DO NOTHING""",
-            *(attempt.number, publication.branch, publication.pr, tx.now, attempt.job_id),
+            *(attempt.number, publication.branch, publication.pr, published_at, attempt.job_id),
         )
         if status != "superseded":
             retention.note_publication(tx, attempt.job_id, attempt.lane)
