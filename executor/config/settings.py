@@ -198,6 +198,7 @@ class RepoSettings:
     approvals: Annotated[int, Rule(lambda value: integer(value, least=0))] = 1
     share_checkpoints: Flag = False
     has_ci: Flag = True
+    optional_checks: list[Line] = field(default_factory=list)
     max_rounds: Positive = 12
     follow_interval: Duration = 10.0
     follow_patience: Duration = 3 * DAY

@@ -2,13 +2,14 @@
 
 import re
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urljoin, urlsplit
 
 from executor.config.home import Home
 from executor.forge.rate_limit import LONGEST_WAIT, RateLimit, is_limited, pause_after, spent
 from executor.forge.reply import Reply
+from executor.forge.reply_cache import Kept, ReplyCache
 from executor.http_request import Session
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process.clock import now
@@ -36,6 +37,7 @@ class Request(NamedTuple):
     url: str
     body: object = None  # Sent as JSON.
     tail: int | None = None  # Keep only so many of the reply's last bytes.
+    conditional: bool = True  # A GET may be answered from the cache, if the forge agrees.
 
     def send(self, headers: Mapping[str, str], deadline: float) -> Reply:
         """Sends it once, and raises `OSError` unless a whole reply arrives by the deadline."""
@@ -61,6 +63,7 @@ class Api:
     ) -> None:
         self._root, self._token_file, self._home = root, token_file, home
         self._headers, self._deadline = headers or {}, deadline
+        self._cache = ReplyCache(home)
 
     def get(self, path: str, query: Query | None = None) -> Any:
         """Returns the parsed reply to a GET."""
@@ -84,6 +87,17 @@ class Api:
         """Posts to an address of the API that is not below the repository's."""
         return self._call(Request("POST", url, body), (), now() + self._deadline)
 
+    def remembered(self, question: str, seconds: float, ask: Callable[[], bool]) -> bool:
+        """Returns the answer that this host got for this token lately, or else asks.
+
+        It is for what no conditional request can ask, such as whether a route is refused.
+        """
+        key = f"{self._root} {read_forge_token(self._token_file)} {question}"
+        if (kept := self._cache.read(key)) and 0 <= time.time() - kept.at < seconds:
+            return bool(kept.body)
+        self._cache.write(key, Kept(b"yes" if (answer := ask()) else b""))
+        return answer
+
     def pages(
         self,
         path: str,
@@ -98,7 +112,11 @@ class Api:
             reply = self._call(Request("GET", url), () if page else allow, deadline)
             if not reply.ok:
                 return
-            yield from (reply.json()[key] if key else reply.json()) or []
+            is_full = len(_items(reply, key)) == (query or {}).get("per_page")
+            if reply.is_kept and is_full and not reply.next_page:
+                # A full page stays the same when another is added after it.
+                reply = self._call(Request("GET", url, conditional=False), (), deadline)
+            yield from _items(reply, key)
             if not reply.next_page:
                 return
             # Only the link's query is used: behind a proxy, a forge may not know its own address.
@@ -162,11 +180,23 @@ class Api:
         token = read_forge_token(self._token_file)
         limit = RateLimit(self._home, _origin(self._root), token)
         limit.obey(deadline)
-        reply = request.send({**self._headers, "Authorization": f"Bearer {token}"}, deadline)
+        reply = self._send(request, {**self._headers, "Authorization": f"Bearer {token}"}, deadline)
         if pause := pause_after(reply):
             limit.remember(pause)
             if is_limited(reply):
                 raise spent(pause)
+        return reply
+
+    def _send(self, request: Request, headers: dict[str, str], deadline: float) -> Reply:
+        """Sends a request, and makes it conditional where an earlier reply is kept."""
+        if request.method != "GET" or request.tail:
+            return request.send(headers, deadline)
+        kept = self._cache.read(request.url) if request.conditional else None
+        reply = request.send(headers | {"If-None-Match": kept.etag} if kept else headers, deadline)
+        if kept and reply.status == 304:
+            reply.restore(kept.body, kept.next_page)
+        elif reply.status == 200 and (etag := reply.headers.get("etag")):
+            self._cache.write(request.url, Kept(reply.body, etag, reply.next_page))
         return reply
 
     def _is_ours(self, url: str) -> bool:
@@ -179,6 +209,10 @@ def refusal(reply: Reply, what: str) -> AttemptError:
     if reply.status >= 500 or reply.status == 408:
         kind = ErrorKind.FORGE_UNAVAILABLE
     return AttemptError(kind, f"{what}: {reply.status} {reply.message}".rstrip())
+
+
+def _items(reply: Reply, key: str | None) -> list[Any]:
+    return (reply.json()[key] if key else reply.json()) or []
 
 
 def _origin(url: str) -> str:

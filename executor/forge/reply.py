@@ -16,7 +16,13 @@ class Reply:
     def __init__(self, response: Response, body: bytes) -> None:
         self.status, self.headers, self.body = response.status_code, response.headers, body
         self.ok = 200 <= self.status < 300
+        self.is_kept = False  # The forge said "not modified", and this is its earlier reply.
         self.next_page = response.links.get("next", {}).get("url")
+
+    def restore(self, body: bytes, next_page: str | None) -> None:
+        """Turns a "not modified" into the earlier reply that it stands for."""
+        self.status, self.ok, self.is_kept = 200, True, True
+        self.body, self.next_page = body, self.next_page or next_page
 
     def json(self) -> Any:
         """Returns the parsed body, or fails as if the forge were unavailable."""

@@ -1,15 +1,22 @@
 """This module holds what the APIs of GitHub and Gitea have in common."""
 
 from abc import abstractmethod
+from datetime import datetime
 from typing import Any
 
 from executor.forge.address import Address
 from executor.forge.api import Api
-from executor.forge.protocol import Forge
+from executor.forge.protocol import Comment, Forge
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.pull import Issue, Pull, PullState
 
 Json = dict[str, Any]
+FULL_PAGES: dict[str, str | int] = {"per_page": 100}
+
+
+def moment(text: str) -> float:
+    """Converts one of the API's times to seconds since the epoch."""
+    return datetime.fromisoformat(text).timestamp()
 
 
 class RestForge(Forge):
@@ -59,6 +66,20 @@ class RestForge(Forge):
     def update_pull(self, number: int, *, body: str | None = None, base: str | None = None) -> Pull:
         fields = {k: v for k, v in {"body": body, "base": base}.items() if v is not None}
         return self.read_pull(self.api.send("PATCH", f"/pulls/{number}", fields).json())
+
+    def comments(self, number: int) -> list[Comment]:
+        """Reads the conversation. A token of Gitea's that has no scope for issues sees none."""
+        listed = self.api.pages(f"/issues/{number}/comments", FULL_PAGES, allow=[403])
+        return [
+            Comment(
+                id=data["id"],
+                author=data["user"]["login"],
+                body=data.get("body") or "",
+                created_at=moment(data["created_at"]),
+            )
+            for data in listed
+            if data["user"]
+        ]
 
     def read_pull(self, data: Json) -> Pull:
         """Converts the API's description of a pull request."""

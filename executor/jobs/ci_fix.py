@@ -70,7 +70,8 @@ def _failing_checks(branch: phases.Branch, head: str) -> list[CiCheck]:
     """Lists the checks that stand in the way of a merge or, where none does, any that failed."""
     forge = phases.require_forge(branch.attempt)
     checks = forge.checks(head)
-    ci = judge_ci(checks, forge.required_checks(branch.base), phases.deferred_checks(branch))
+    required, deferred = forge.required_checks(branch.base), phases.deferred_checks(branch)
+    ci = judge_ci(checks, required, deferred, optional=branch.settings.optional_checks)
     if failed := ci.failed or [check for check in checks if check.state is CiState.FAILED]:
         return failed
     pending = f" Still pending: {some_of(ci.pending)}." if ci.pending else ""

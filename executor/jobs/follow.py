@@ -1,7 +1,8 @@
 """A `follow` job takes a pull request to `until`.
 
 Each attempt looks at the pull request, asks `follow_steps` what that calls for, and goes back to
-sleep without holding a slot. Repairs and the merge are jobs of their own, which it queues.
+sleep without holding a slot. Repairs and the merge are jobs of their own, which it queues. It
+holds the turn on its base's merge train for them, from any last rebase until the merge.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from dataclasses import replace
 
 from executor import phases
 from executor.jobs import follow_steps as steps
-from executor.model.approval import awaited_approval, verification_of
+from executor.model.approval import verification_of
 from executor.model.ending import Asleep, Done, Ending
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Verification
@@ -23,27 +24,24 @@ from executor.model.pull import (
     PullState,
     follow_up,
 )
-from executor.process.clock import booted_at
-
-LONGEST_SLEEP = 300.0
 
 
 def run(attempt: phases.Attempt) -> Ending:
-    previous = attempt.claim.previous
-    memory = (previous and previous.outcome and previous.outcome.memory) or FollowMemory()
-    memory = memory.on_clock(attempt.claim.boot_id, booted_at())
-    if busy := [child.id for child in attempt.claim.children if not child.state.ended]:
-        # It may end before this attempt reports, and then nothing would cut a long sleep short.
-        return _sleep(attempt, f"job {busy[0]}", _at_stage(attempt, memory, "busy"))
+    memory = phases.recall(attempt)
+    if busy := [child for child in attempt.claim.children if not child.state.ended]:
+        return _await_child(attempt, busy[0], memory)
     job, pull = phases.bind(attempt, attempt.job)
     if pull.state is PullState.MERGED:
         return Done({"reached": "merged"})
+    if phases.reopen_if_orphaned(attempt, job, pull):
+        job, pull = phases.bind(attempt, attempt.job)
     phases.require_open(pull)
     branch = phases.fetch_branch(attempt, job)
     if branch.pushed_head != pull.head:
         memory = _at_stage(attempt, memory, "lagging")
         if _idle(memory) < branch.settings.follow_patience:
-            return _sleep(attempt, "the forge to show the branch's head", memory)
+            memory = _keeping_turn(memory, _idle(memory) < steps.LONGEST_TURN)
+            return phases.sleep_on(attempt, "the forge to show the branch's head", memory)
     memory = _at_stage(attempt, memory, pull.head)
     memory = replace(memory, first_head=memory.first_head or job.expected_head or pull.head)
     situation = _survey(branch, pull, memory)
@@ -58,6 +56,17 @@ def run(attempt: phases.Attempt) -> Ending:
     return _take_step(branch, situation, memory)
 
 
+def _await_child(attempt: phases.Attempt, child: JobRecord, memory: FollowMemory) -> Asleep:
+    """Sleeps on a child. It may end before this attempt reports, so no sleep is long at first."""
+    is_slow = time.time() - child.submitted_at > steps.LONGEST_TURN
+    memory = _keeping_turn(memory, not (is_slow and child.job.traits.repairs))
+    return phases.sleep_on(attempt, f"job {child.id}", memory, since=child.submitted_at)
+
+
+def _keeping_turn(memory: FollowMemory, keeps: bool) -> FollowMemory:
+    return memory if keeps else replace(memory, train=None)
+
+
 def _take_step(branch: phases.Branch, situation: steps.Situation, memory: FollowMemory) -> Ending:
     attempt, job, pull = branch.attempt, branch.job, situation.pull
     terms = steps.Terms(
@@ -66,59 +75,65 @@ def _take_step(branch: phases.Branch, situation: steps.Situation, memory: Follow
         max_rounds=branch.settings.max_rounds,
         patience=branch.settings.follow_patience,
         max_cost=job.max_cost,
+        interval=branch.settings.follow_interval,
+        settling=branch.settings.follow_interval if branch.settings.has_ci else 0.0,
     )
-    match steps.next_step(situation, terms):
+    match step := steps.next_step(situation, terms):
         case steps.Done(how):
             return Done({"reached": how})
-        case steps.Wait(on):
-            return _sleep(attempt, on, memory)
+        case steps.Wait(on, keeps_turn):
+            return phases.sleep_on(attempt, on, _keeping_turn(memory, keeps_turn))
+        case steps.JoinTrain(base):
+            return phases.await_turn(base, memory)
         case steps.Park(why):
             raise AttemptError(ErrorKind.NEEDS_PERSON, f"{pull.url}: {why}")
         case steps.Retarget(base):
             attempt.link.confirm_lease()
             phases.require_forge(attempt).update_pull(pull.number, base=base)
             waiting_for, queued = f"the forge to show its new base, {base}", []
+            memory = _keeping_turn(memory, False)
         case steps.Submit(type, about):
-            child = follow_up(job, type, pull, f"{_key_prefix(attempt)}{type}:{pull.head} {about}")
-            merge_commit = situation.overlap if type == "reconcile_overlap" else None
-            waiting_for, queued = f"its {type} job", [replace(child, merge_commit=merge_commit)]
+            key = f"{_key_prefix(attempt)}{type}:{pull.head}:{len(situation.tried)} {about}"
+            queued = [replace(follow_up(job, type, pull, key), merge_commit=step.merge_commit)]
+            waiting_for, memory = f"its {type} job", _keeping_turn(memory, step.keeps_turn)
     return Asleep(branch.settings.follow_interval, waiting_for, memory, queued)
 
 
 def _at_stage(attempt: phases.Attempt, memory: FollowMemory, head: str) -> FollowMemory:
-    """Restarts the memory's clock if anything has moved since the last look."""
-    stage = (head, len(attempt.claim.children), attempt.claim.round)
+    """Restarts the memory's clock if anything has moved since the last look.
+
+    A merge that was refused has moved nothing.
+    """
+    repairs = sum(child.job.type != "merge" for child in attempt.claim.children)
+    stage = (head, repairs, attempt.claim.round)
     return memory if memory.stage == stage else replace(memory, stage=stage, since=time.time())
 
 
 def _idle(memory: FollowMemory) -> float:
-    return time.time() - memory.since
-
-
-def _sleep(attempt: phases.Attempt, on: str, memory: FollowMemory) -> Asleep:
-    """Sleeps for longer the longer nothing happens. The end of a job of ours cuts it short."""
-    seconds = max(attempt.repo.follow_interval, min(_idle(memory) / 4, LONGEST_SLEEP))
-    return Asleep(seconds, on, memory, [])
+    return max(0.0, time.time() - memory.since)  # Another host's clock may be ahead.
 
 
 def _survey(branch: phases.Branch, pull: Pull, memory: FollowMemory) -> steps.Situation:
     """Finds out how the pull request stands, from the forge, the mirror and the queue."""
     attempt, prefix = branch.attempt, _key_prefix(branch.attempt)
-    conflicts, overlaps = _against_base(branch, branch.pushed_head or branch.base_head)
+    head = branch.pushed_head or branch.base_head
+    conflicts, overlaps = _against_base(branch, head)
     assert memory.first_head
-    verified = phases.verified_heads(attempt)
-    ci = phases.read_ci(attempt, pull, phases.deferred_checks(branch))
-    reviews = phases.require_forge(attempt).reviews(pull.number)
+    verified, deferred = phases.verified_heads(attempt), phases.deferred_checks(branch)
+    # The merge runs the checks on the merged tree anyway. Only CI needs that tree to be pushed.
+    overlaps = overlaps and bool(deferred or branch.job.until is Until.GREEN)
+    is_moved = bool(branch.job.stack and phases.former_base(branch))
     return steps.Situation(
-        pull=pull,
-        ci=ci,
-        reviews=reviews,
-        needs_approval=awaited_approval(pull, attempt.claim.published, reviews),
+        **vars(phases.read_standing(attempt, pull, deferred)),
         # Where the executor has published the branch, only a head that it published will do.
         verified=pull.head in verified if verified else pull.head.startswith(memory.first_head),
         conflicts=conflicts,
         overlap=branch.base_head if overlaps else None,
-        below=_stacked_on(branch, pull),
+        base_head=branch.base_head,
+        is_current=branch.mirror.descends(head, branch.base_head),
+        restack=is_moved and bool(branch.settings.has_ci or phases.squashed_below(branch)),
+        has_turn=memory.train == pull.base,
+        below=phases.pull_below(branch, pull),
         tried=[_tried(c) for c in attempt.claim.children if (c.job.key or "").startswith(prefix)],
         idle=_idle(memory),
     )
@@ -130,14 +145,19 @@ def _key_prefix(attempt: phases.Attempt) -> str:
 
 
 def _tried(child: JobRecord) -> steps.Tried:
+    outcome = child.attempts[-1].outcome if child.attempts else None
     return steps.Tried(
         id=child.id,
         type=child.job.type,
         head=child.job.expected_head,
+        base=child.job.base,
         about=(child.job.key or "").partition(" ")[2],
         state=child.state,
         cause=child.error_message,
+        kind=child.error_kind,
+        clashes_with=outcome.evidence.verification.clashes_with if outcome else None,
         cost=child.cost or 0.0,
+        age=time.time() - (child.finished_at or 0.0),
     )
 
 
@@ -155,16 +175,6 @@ def _against_base(branch: phases.Branch, head: str) -> tuple[bool, bool]:
     ).code
     ours, theirs = (set(mirror.changed_paths(fork_point, tip)) for tip in (head, base))
     return bool(conflicts), bool(ours & theirs)
-
-
-def _stacked_on(branch: phases.Branch, pull: Pull) -> Pull | None:
-    if not branch.job.stack or pull.base == branch.remote.default_branch:
-        return None
-    below = phases.require_forge(branch.attempt).find_pull(pull.base)
-    is_ours = pull.base == branch.attempt.job.base or (
-        below and (below.state is PullState.OPEN or below.head == branch.base_head)
-    )
-    return below if is_ours else None
 
 
 TYPE = JobType(

@@ -2,21 +2,24 @@
 
 from dataclasses import dataclass, field
 
-from executor.model.errors import some_of
+from executor.model.approval import Standing
+from executor.model.errors import ErrorKind, some_of
 from executor.model.job import JobState, Until
 from executor.model.job_type import declared
-from executor.model.pull import (
-    Ci,
-    CiState,
-    Pull,
-    PullState,
-    Review,
-    ReviewVerdict,
-    current_reviews,
-)
+from executor.model.pull import CiState, MergeState, Pull, PullState, ReviewVerdict, current_reviews
 from executor.model.quantities import format_duration
 
 RERUN_PATIENCE = 120.0  # For a check that was started again to stop showing its old result.
+LONGEST_TURN = 3600.0  # For which a pull request that gets nowhere may hold up its train.
+LONGEST_BACK_OFF = 3600.0
+# A merge that ended so is tried again later. Some forges tell their verdict in no other way.
+PASSING_REFUSALS = (
+    ErrorKind.MERGE_BLOCKED,
+    ErrorKind.MERGE_BEHIND,
+    ErrorKind.MERGE_NOT_READY,
+    ErrorKind.CI_FAILED,
+    ErrorKind.BASE_RED,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,26 +29,30 @@ class Tried:
     id: int
     type: str
     head: str | None
+    base: str | None = None
     about: str = ""
     state: JobState = JobState.SUCCEEDED
     cause: str | None = None
+    kind: ErrorKind | None = None
+    clashes_with: str | None = None  # The commit of the base with which a merge was red.
     cost: float = 0.0
+    age: float = 0.0  # Seconds since it ended.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Situation:
+class Situation(Standing):
     """Holds all that is known of the pull request at one look."""
 
-    pull: Pull
-    ci: Ci
-    reviews: list[Review] = field(default_factory=list)
     verified: bool = True  # Its head is one that the executor checked, or that the operator named.
-    needs_approval: str | None = None  # Why its head is flagged, until a writer approves that head.
+    base_head: str = ""
+    is_current: bool = True  # It holds all of its base.
+    restack: bool = False  # Its base has changed, and its commits or its CI are of the old one.
+    has_turn: bool = False  # On its base's merge train.
     conflicts: bool = False
     overlap: str | None = None  # The base's head, if the base has since changed the same files.
     below: Pull | None = None  # The pull request that this one is stacked on.
     tried: list[Tried] = field(default_factory=list)
-    idle: float = 0.0  # Seconds since its head changed or a job of ours ended.
+    idle: float = 0.0  # Seconds since its head changed or a repair of ours ended.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +64,8 @@ class Terms:
     max_rounds: int
     patience: float
     max_cost: float | None = None
+    interval: float = 0.0  # Between looks.
+    settling: float = 0.0  # CI gets so long to announce its checks, or a quick one would be all.
 
 
 @dataclass(frozen=True)
@@ -67,12 +76,21 @@ class Done:
 @dataclass(frozen=True)
 class Wait:
     on: str
+    keeps_turn: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
 class Submit:
     type: str
     about: str = ""  # With the type and the head, this makes a repair the same as another.
+    why: str = field(default="", compare=False)
+    merge_commit: str | None = field(default=None, compare=False)
+    keeps_turn: bool = field(default=False, compare=False)
+
+
+@dataclass(frozen=True)
+class JoinTrain:
+    base: str
 
 
 @dataclass(frozen=True)
@@ -85,16 +103,18 @@ class Park:
     why: str
 
 
-Step = Done | Wait | Submit | Retarget | Park
+Step = Done | Wait | Submit | JoinTrain | Retarget | Park
 
 
 def next_step(now: Situation, terms: Terms) -> Step:
     """Returns what to do now."""
     match step := _called_for(now, terms):
-        case Submit():
+        case Submit(type) if type != "merge":
             return _within_bounds(step, now, terms)
         case Wait(on) if now.idle > terms.patience:
             return Park(f"It has waited {format_duration(terms.patience)} for {on}.")
+        case Wait(on) if now.idle > LONGEST_TURN:
+            return Wait(on)
     return step
 
 
@@ -108,7 +128,7 @@ def _called_for(now: Situation, terms: Terms) -> Step:
             f"it checked, submit `--type resume --branch {pull.branch} -- true` with this job's "
             "checks, then retry this job."
         )
-    if now.below and now.below.state is PullState.MERGED:
+    if now.below and now.below.state is PullState.MERGED and now.below.branch == pull.base:
         return Retarget(now.below.base)
     return _repair(now) or _approach(now, terms)
 
@@ -118,7 +138,7 @@ def _repair(now: Situation) -> Step | None:
 
     A conflict comes first, since CI may not run on one and its repair moves the head.
     """
-    if now.conflicts:
+    if now.conflicts or (now.restack and not _unmerged_below(now)):
         return Submit("rebase")
     if now.ci.state is CiState.FAILED:
         return _repair_ci(now)
@@ -127,7 +147,7 @@ def _repair(now: Situation) -> Step | None:
     addressed = (t for t in now.tried if t.type == "remediate" and t.about == newest)
     if requests and not any(tried.state is JobState.SUCCEEDED for tried in addressed):
         return Submit("remediate", newest)
-    return Submit("reconcile_overlap") if now.overlap else None
+    return Submit("reconcile_overlap", merge_commit=now.overlap) if now.overlap else None
 
 
 def _repair_ci(now: Situation) -> Step:
@@ -145,30 +165,85 @@ def _approach(now: Situation, terms: Terms) -> Step:
     """Takes a pull request that needs no repair towards its goal."""
     if now.ci.state is CiState.PENDING:
         nothing_yet = "CI to report (set has_ci = false if there is none)"
-        return Wait(f"CI: {some_of(now.ci.pending)}" if now.ci.pending else nothing_yet)
+        on = f"CI: {some_of(now.ci.pending)}" if now.ci.pending else nothing_yet
+        return Wait(on, keeps_turn=True)
+    if now.idle < terms.settling:
+        return Wait("any further check to report", keeps_turn=True)
     if terms.until is Until.GREEN:
         return Done("green")
-    if now.below and now.below.state is PullState.CLOSED:
-        return Park(f"{now.below.url}, which it is stacked on, was closed without a merge.")
-    if now.below:
-        return Wait(f"{now.below.url}, which it is stacked on, to be merged")
-    if now.needs_approval:
-        return Wait(f"a writer to approve {now.pull.head[:12]}: {now.needs_approval.rstrip('.')}")
-    if now.pull.draft:
-        return Wait("a person to mark the draft as ready")
-    if requests := current_reviews(now.reviews, ReviewVerdict.CHANGES_REQUESTED):
-        return Wait(f"another review by {some_of([review.author for review in requests])}")
-    if len(current_reviews(now.reviews, ReviewVerdict.APPROVED)) < terms.approvals:
-        return Wait("approval")
-    return Submit("merge", now.pull.base)
+    if (below := _unmerged_below(now)) and below.state is PullState.CLOSED:
+        return Park(f"{below.url}, which it is stacked on, was closed without a merge.")
+    if below:
+        return Wait(f"{below.url}, which it is stacked on, to be merged")
+    if hindrance := now.hindrance(terms.approvals):
+        return Wait(hindrance[0])
+    return _after_refusal(now, terms) or _merge(now)
+
+
+def _unmerged_below(now: Situation) -> Pull | None:
+    return now.below if now.below and now.below.state is not PullState.MERGED else None
+
+
+def _merge(now: Situation) -> Step:
+    """Takes a pull request that is cleared through its base's train.
+
+    One that is behind is rebased only in its turn, which it keeps while CI runs. Otherwise each
+    merge would cost every other pull request a rebase.
+    """
+    if now.has_queue:
+        return Submit("merge", _circumstances(now))
+    if not now.has_turn:
+        return JoinTrain(now.pull.base)
+    if _is_behind(now):
+        return Submit("rebase", now.base_head, keeps_turn=True)
+    return Submit("merge", _circumstances(now), keeps_turn=True)
+
+
+def _after_refusal(now: Situation, terms: Terms) -> Step | None:
+    """Answers a merge of this head that did not succeed. None means that it is time for another."""
+    if not (merges := _tried_here(now, "merge")) or _is_behind(now):
+        return None
+    last = merges[-1]
+    if last.kind is ErrorKind.CHECKS_RED and (clash := last.clashes_with):
+        return Submit("reconcile_overlap", clash, why=last.cause or "", merge_commit=clash)
+    if last.kind not in PASSING_REFUSALS:
+        return Park(_ending_of(last))
+    back_off = min(terms.interval * 2 ** min(len(merges), 20), LONGEST_BACK_OFF)
+    is_due = last.about != _circumstances(now) or last.age >= back_off
+    had_last_try = now.idle - last.age > terms.patience
+    if is_due and not had_last_try:
+        return None
+    return Wait(f"the merge to be allowed: {(last.cause or '').rstrip('.')}")
+
+
+def _is_behind(now: Situation) -> bool:
+    """Says whether the base wants the branch up to date, and it is not."""
+    was_told = any(each.kind is ErrorKind.MERGE_BEHIND for each in now.tried)
+    is_wanted = was_told or now.pull.merge_state is MergeState.BEHIND
+    return is_wanted and not (now.is_current or now.has_queue)
+
+
+def _circumstances(now: Situation) -> str:
+    """Sums up what may change a refusal, so that such a change is tried at once."""
+    return f"{now.base_head[:12]},{max((review.id for review in now.reviews), default=0)}"
+
+
+def _tried_here(now: Situation, type: str) -> list[Tried]:
+    """Lists the jobs of one type that were tried on this head, against this base."""
+    here = (type, now.pull.head, now.pull.base)
+    return [each for each in now.tried if (each.type, each.head, each.base or here[2]) == here]
+
+
+def _ending_of(tried: Tried) -> str:
+    ending = f"{tried.state}: {tried.cause}" if tried.cause else "did not help."
+    return f"Job {tried.id} ({tried.type}) {ending}"
 
 
 def _within_bounds(step: Submit, now: Situation, terms: Terms) -> Step:
     """Parks the job rather than repeat a step, or pass its limit on rounds or cost."""
-    for tried in now.tried:
-        if (tried.type, tried.head, tried.about) == (step.type, now.pull.head, step.about):
-            ending = f"{tried.state}: {tried.cause}" if tried.cause else "did not help."
-            return Park(f"Job {tried.id} ({tried.type}) {ending}")
+    for tried in _tried_here(now, step.type):
+        if tried.about == step.about:
+            return Park(f"{step.why} {_ending_of(tried)}".lstrip())
     if not declared(step.type).repairs:
         return step
     if sum(declared(tried.type).repairs for tried in now.tried) >= terms.max_rounds:

@@ -63,7 +63,7 @@ def _examine_ci(branch: phases.Branch) -> tuple[dict[str, list[str]] | None, lis
             raise
         return None, [error.message]
     # Were all that exist to pass, only the absent would be left to wait for.
-    passed = [replace(check, state=CiState.PASSED) for check in seen]
+    passed = [replace(check, state=CiState.PASSED, skipped=False) for check in seen]
     missing = judge_ci(passed, required, deferred).pending
     names = sorted({check.name for check in seen})
     gap = (

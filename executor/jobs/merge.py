@@ -1,32 +1,38 @@
-"""A `merge` job merges one pinned head into the expected base, once CI is green at that head."""
+"""A `merge` job merges one pinned head into the expected base, once nothing stands against that.
+
+It does so in its turn on the base's train, and only after the checks have passed on the tree that
+the merge will give. Where the forge has a merge queue, that does both, and the job follows it.
+"""
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 
 from executor import phases
-from executor.model.approval import awaited_approval
-from executor.model.ending import Done, Ending
+from executor.model.ending import Asleep, Done, Ending
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.job import Job
 from executor.model.job_type import JobType, Proof, Start, Worker
-from executor.model.pull import (
-    CiState,
-    Pull,
-    PullState,
-    ReviewVerdict,
-    current_reviews,
-)
+from executor.model.outcome import FollowMemory
+from executor.model.pull import CiState, Pull, PullState
+
+ENQUEUED = "enqueued"  # The stage of a job whose pull request is in the forge's queue.
+OBJECTIONS = (ErrorKind.MERGE_BLOCKED, ErrorKind.MERGE_REFUSED, ErrorKind.CI_FAILED)
 
 
 def run(attempt: phases.Attempt) -> Ending:
     job, pull = _bind_even_if_merged(attempt)
     pin = job.expected_head or next(iter(phases.verified_heads(attempt)), pull.head)
+    if not job.expected_head and _memory(attempt).stage:
+        pin = _memory(attempt).first_head or pin  # Not one that was pushed while the job slept.
     base = attempt.job.base or _verified_base(attempt, pin) or pull.base
     _require_base(pull, base)
-    was_merged = pull.state is PullState.MERGED
-    if not was_merged:
-        pull = phases.observe(attempt, _merge(phases.open_branch(attempt, job), pin, base))
+    was_merged = pull.state is PullState.MERGED and not _was_enqueued(attempt)
+    if pull.state is not PullState.MERGED:
+        if isinstance(ending := _merge_or_find_merged(attempt, job, pin, base), Asleep):
+            return ending
+        pull = phases.observe(attempt, ending)
     _require_pinned(f"#{pull.number} was merged", pull.head, pin)
     _require_base(pull, base)
     attempt.log.note(f"#{pull.number} is merged into {pull.base} at {pull.head}")
@@ -46,10 +52,69 @@ def _bind_even_if_merged(attempt: phases.Attempt) -> tuple[Job, Pull]:
     return phases.bind(attempt, job)
 
 
-def _merge(branch: phases.Branch, pin: str, base: str) -> Pull:
-    attempt = branch.attempt
+def _merge_or_find_merged(attempt: phases.Attempt, job: Job, pin: str, base: str) -> Pull | Asleep:
+    """Merges, and allows for a merge queue or a person that does so between two of our looks."""
+    try:
+        return _merge(phases.open_branch(attempt, job), pin, base)
+    except AttemptError as error:
+        is_gone = error.kind in (ErrorKind.PULL_CLOSED, ErrorKind.WRONG_BRANCH)
+        pull = phases.current_pull(attempt, job) if is_gone else None
+        if pull and pull.state is PullState.MERGED:
+            return pull
+        raise
+
+
+def _merge(branch: phases.Branch, pin: str, base: str) -> Pull | Asleep:
+    attempt, forge = branch.attempt, phases.require_forge(branch.attempt)
     # A forge's view of the head can lag behind a push, so the remote itself is asked too.
     _require_pinned(f"{branch.job.branch} is", branch.pushed_head, pin)
+    assert branch.job.pr
+    if place := forge.queue_place(branch.job.pr):
+        return _through_queue(branch, base, place)
+    pull = _require_cleared(branch, base)
+    if not _has_turn(attempt, base):
+        return phases.await_turn(base, _new_memory(attempt, pull, "in line"))
+    phases.verify_merged_tree(branch, pull.head)
+    # The checks may have taken an hour, in which anybody could change their mind.
+    pull = _require_cleared(branch, base)
+    phases.require_unmoved_base(branch)
+    attempt.link.confirm_lease()
+    try:
+        return forge.merge(pull.number, pull.head, branch.settings.merge_method)
+    except phases.Conflicts as error:
+        message = f"The forge does not yet see that #{pull.number} merges cleanly."
+        raise AttemptError(ErrorKind.MERGE_NOT_READY, message) from error
+
+
+def _through_queue(branch: phases.Branch, base: str, place: phases.QueuePlace) -> Pull | Asleep:
+    """Puts the pull request into the forge's merge queue once, and watches it there."""
+    attempt, forge = branch.attempt, phases.require_forge(branch.attempt)
+    assert branch.job.pr
+    phases.require_open(pull := forge.pull(branch.job.pr))
+    if _was_enqueued(attempt) and not place.is_queued:
+        phases.verify_merged_tree(branch, pull.head)  # Names the clash, if that was the cause.
+        reason = place.removed_for or "no reason was given"
+        message = f"#{pull.number} was taken out of the merge queue: {reason}."
+        raise AttemptError(ErrorKind.MERGE_REFUSED, message)
+    memory = _memory(attempt) if _was_enqueued(attempt) else _new_memory(attempt, pull, ENQUEUED)
+    try:
+        pull = _require_cleared(branch, base)
+        if time.time() - memory.since > branch.settings.follow_patience:
+            message = f"#{pull.number} has been in the merge queue for all of follow_patience."
+            raise AttemptError(ErrorKind.MERGE_REFUSED, message)
+    except AttemptError as error:
+        if place.is_queued and error.kind in OBJECTIONS:
+            forge.dequeue(pull.number)
+        raise
+    if not place.is_queued:
+        attempt.link.confirm_lease()
+        forge.enqueue(pull.number, pull.head)
+    return phases.sleep_on(attempt, f"the merge queue of {base}", memory)
+
+
+def _require_cleared(branch: phases.Branch, base: str) -> Pull:
+    """Reads the pull request afresh, and refuses it unless it is approved, unopposed and green."""
+    attempt = branch.attempt
     pull = phases.current_pull(attempt, branch.job)
     assert pull
     phases.require_open(pull)
@@ -57,10 +122,47 @@ def _merge(branch: phases.Branch, pin: str, base: str) -> Pull:
     if pull.head != branch.pushed_head:
         message = f"The forge shows #{pull.number} at {pull.head}, not {branch.pushed_head}."
         raise AttemptError(ErrorKind.MERGE_NOT_READY, message)
-    _require_no_objection(attempt, pull)
-    _require_green(branch, pull)
-    attempt.link.confirm_lease()
-    return phases.require_forge(attempt).merge(pull.number, pull.head, branch.settings.merge_method)
+    standing = phases.read_standing(attempt, pull, phases.deferred_checks(branch))
+    # An operator who submits a merge approves it by that.
+    hindrance = standing.hindrance(branch.settings.approvals if _is_for_follow(attempt) else 0)
+    if standing.ci.state is CiState.FAILED:
+        names = some_of([check.name for check in standing.ci.failed])
+        raise AttemptError(ErrorKind.CI_FAILED, f"These failed at {pull.head}: {names}.")
+    is_refused = hindrance and hindrance[1] is ErrorKind.MERGE_REFUSED
+    if standing.ci.state is CiState.PENDING and not is_refused:
+        awaited = some_of(standing.ci.pending) or "any check (with no CI, set has_ci = false)"
+        hindrance = f"a result at {pull.head} from {awaited}", ErrorKind.MERGE_NOT_READY
+    if not hindrance:
+        return pull
+    needed, kind = hindrance
+    # To wait with the turn would hold up the train. A follow does its own waiting.
+    if _has_turn(attempt, base) or _was_enqueued(attempt):
+        kind = ErrorKind.MERGE_BLOCKED
+    raise AttemptError(kind, f"#{pull.number} needs {needed}.")
+
+
+def _is_for_follow(attempt: phases.Attempt) -> bool:
+    """Says whether a follow waits for this job, and holds the turn for it. A retry stands alone."""
+    return attempt.claim.parent is not None and not attempt.claim.round
+
+
+def _has_turn(attempt: phases.Attempt, base: str) -> bool:
+    return _is_for_follow(attempt) or phases.recall(attempt).train == base
+
+
+def _memory(attempt: phases.Attempt) -> FollowMemory:
+    """Returns what the job remembers since the operator last retried it."""
+    memory = phases.recall(attempt)
+    return memory if memory.stage and memory.stage[2] == attempt.claim.round else FollowMemory()
+
+
+def _new_memory(attempt: phases.Attempt, pull: Pull, stage: str) -> FollowMemory:
+    now, round = time.time(), attempt.claim.round
+    return FollowMemory(first_head=pull.head, stage=(stage, 0, round), since=now)
+
+
+def _was_enqueued(attempt: phases.Attempt) -> bool:
+    return _memory(attempt).stage == (ENQUEUED, 0, attempt.claim.round)
 
 
 def _verified_base(attempt: phases.Attempt, pin: str) -> str | None:
@@ -78,28 +180,6 @@ def _require_pinned(subject: str, head: str | None, pin: str) -> None:
     if not (head or "").startswith(pin):
         message = f"{subject} at {head}, not {pin}. To accept that head, use --expected-head."
         raise AttemptError(ErrorKind.HEAD_MOVED, message)
-
-
-def _require_no_objection(attempt: phases.Attempt, pull: Pull) -> None:
-    reviews = phases.require_forge(attempt).reviews(pull.number)
-    if why := awaited_approval(pull, attempt.claim.published, reviews):
-        message = f"#{pull.number} needs a writer's approval of {pull.head[:12]}: {why}"
-        raise AttemptError(ErrorKind.MERGE_REFUSED, message)
-    if pull.draft:
-        raise AttemptError(ErrorKind.MERGE_REFUSED, f"#{pull.number} is a draft.")
-    if requests := current_reviews(reviews, ReviewVerdict.CHANGES_REQUESTED):
-        people = some_of([review.author for review in requests])
-        raise AttemptError(ErrorKind.MERGE_REFUSED, f"Changes are requested by {people}.")
-
-
-def _require_green(branch: phases.Branch, pull: Pull) -> None:
-    ci = phases.read_ci(branch.attempt, pull, phases.deferred_checks(branch))
-    if ci.state is CiState.FAILED:
-        names = some_of([check.name for check in ci.failed])
-        raise AttemptError(ErrorKind.CI_FAILED, f"These failed at {pull.head}: {names}.")
-    if ci.state is CiState.PENDING:
-        awaited = some_of(ci.pending) or "any check. Where there is no CI, set has_ci = false"
-        raise AttemptError(ErrorKind.MERGE_NOT_READY, f"No result at {pull.head} from {awaited}.")
 
 
 TYPE = JobType(

@@ -48,13 +48,14 @@ def _read_reviews(branch: phases.Branch) -> dict[str, object]:
 def open_reviews(reviews: list[Review], head: str | None) -> list[Review]:
     """Selects the reviews that still call for work.
 
-    An approval settles its author's earlier reviews. Its own remarks last until the next push.
+    An approval or a dismissal settles its author's earlier reviews. An approval's own remarks last
+    until the next push.
     """
     still_open: list[Review] = []
     for review in reviews:
-        if review.verdict is ReviewVerdict.APPROVED:
+        if review.verdict in (ReviewVerdict.APPROVED, ReviewVerdict.DISMISSED):
             still_open = [earlier for earlier in still_open if earlier.author != review.author]
-            if review.head != head:
+            if review.head != head or review.verdict is ReviewVerdict.DISMISSED:
                 continue
         if review.can_write and (review.body.strip() or review.comments):
             still_open.append(review)

@@ -268,6 +268,12 @@ class ErrorKind(OpenEnum):
     MERGE_NOT_READY = (
         "merge_not_ready", Fault.FORGE, Next.HAND_BACK,
         "The pull request cannot be merged yet.")
+    MERGE_BLOCKED = (
+        "merge_blocked", Fault.FORGE, Next.END,
+        "When its turn came, the pull request lacked something that the merge needs.")
+    MERGE_BEHIND = (
+        "merge_behind", Fault.FORGE, Next.END,
+        "The base takes only branches that are up to date. Rebase the branch.")
     MERGE_REFUSED = (
         "merge_refused", Fault.FORGE, Next.END,
         "The forge will not merge the pull request as it is.")

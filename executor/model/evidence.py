@@ -133,6 +133,8 @@ class Verification:
     base_tests_on_change: Trial = Trial.NOT_RUN
     base_tests_output: str | None = None  # Kept only where they failed.
     new_tests_on_base: Trial = Trial.NOT_RUN
+    rebased_from: str | None = None  # The head from which git alone made this one.
+    clashes_with: str | None = None  # The commit of the base with which a merge fails its checks.
     needs_approval: str | None = (
         None  # Why nothing may merge this head before a person approves it.
     )

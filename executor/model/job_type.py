@@ -99,7 +99,7 @@ class JobType:
 
     @property
     def forge_only(self) -> bool:
-        """Says whether the job only calls the forge, with no worktree or program."""
+        """Says whether the job acts only on the forge: it has no worker, and pushes nothing."""
         return self.proof in (Proof.PULL_SEEN, Proof.PULL_MERGED)
 
     @property

@@ -124,7 +124,7 @@ def _gap_in_evidence(job: Job, outcome: Outcome) -> str | None:
     if evidence.cleanup.verdict is not CleanupVerdict.CONFIRMED or evidence.cleanup.survivors:
         return "The cleanup was not confirmed."
     if outcome.wake_in is not None:
-        return None if traits.follows else "Only a follow job can ask to be woken."
+        return None if traits.forge_only else "Only a job that waits on a forge can sleep."
     if traits.forge_only:
         return _gap_on_forge(job, outcome)
     exited_cleanly = (outcome.classification, outcome.exit_code) == (Classification.CLEAN_EXIT, 0)
@@ -144,7 +144,7 @@ def _gap_in_evidence(job: Job, outcome: Outcome) -> str | None:
         publication is None
         or (publication.branch, publication.head)
         != (job.branch or publication.branch, verification.tested_head)
-        or publication.base != (job.base or publication.base)
+        or (publication.base != (job.base or publication.base) and not job.stack)
     ):
         return "The tested commit was not seen on the job's branch, against the job's base."
     return None

@@ -77,6 +77,7 @@ class FollowMemory:
     first_head: str | None = None  # Of the pull request, when the job first looked.
     stage: tuple[str, int, int] | None = None  # Differs whenever anything has moved.
     since: float = 0.0  # When that stage began, in seconds since the epoch.
+    train: str | None = None  # A base. The queue wakes the job only in its turn to merge into it.
     clock: tuple[str, float] | None = None  # The last look's boot id and `clock.booted_at`.
 
     def on_clock(self, boot_id: str, booted_at: float) -> Self:

@@ -17,6 +17,16 @@ class PullState(StrEnum):
     MERGED = "merged"
 
 
+class MergeState(StrEnum):
+    """Holds the forge's own verdict on a merge, which binds us whatever the token could bypass."""
+
+    UNKNOWN = "unknown"  # The forge has not worked it out, or tells only when asked to merge.
+    CLEAN = "clean"
+    UNSTABLE = "unstable"  # It may be merged, though some check has not passed.
+    BLOCKED = "blocked"
+    BEHIND = "behind"  # The base takes only branches that are up to date.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Pull:
     number: int
@@ -30,6 +40,7 @@ class Pull:
     base: str
     from_fork: bool = False
     mergeable: bool | None = None  # None where the forge has not worked it out.
+    merge_state: MergeState = MergeState.UNKNOWN
     merge_commit: str | None = None  # Once merged.
 
 
@@ -87,6 +98,7 @@ class CiCheck:
     id: str = ""  # The forge's own. A re-run gives a new one.
     url: str | None = None
     description: str = ""
+    skipped: bool = False  # It counts as passed, but was not seen to run.
 
 
 @dataclass(frozen=True)
@@ -104,17 +116,32 @@ def judge_ci(
     deferred: Collection[str],
     *,
     has_ci: bool = True,
+    optional: Collection[str] = (),
 ) -> Ci:
-    """Judges CI by the required checks, or by all if none is required. No checks prove nothing."""
+    """Judges CI by every check but the `optional` ones. No checks prove nothing.
+
+    A deferred check must really have run. A required one that was skipped may have been waiting
+    for any other, so then none is optional.
+    """
     named = {*required, *deferred}
-    counted = [c for c in checks if not required or any(_is_named(c, name) for name in named)]
-    absent = sorted(name for name in named if not any(_is_named(check, name) for check in checks))
-    pending = [check.name for check in counted if check.state is CiState.PENDING] + absent
+    binding = [check for check in checks if _is_among(check, named)]
+    ignored = () if any(check.skipped for check in binding) else optional
+    counted = [check for check in checks if check in binding or not _is_among(check, ignored)]
+    pending = [check.name for check in counted if check.state is CiState.PENDING]
+    for name in sorted(named):
+        if not (found := [check for check in binding if _is_named(check, name)]):
+            pending.append(name)
+        elif name in deferred and all(check.skipped for check in found):
+            pending.append(f"{name} (which was skipped, and must run)")
     if failed := [check for check in counted if check.state is CiState.FAILED]:
         return Ci(CiState.FAILED, failed, pending)
     if pending or (has_ci and not counted):
         return Ci(CiState.PENDING, [], pending)
     return Ci(CiState.PASSED)
+
+
+def _is_among(check: CiCheck, names: Collection[str]) -> bool:
+    return any(_is_named(check, name) for name in names)
 
 
 def _is_named(check: CiCheck, name: str) -> bool:
@@ -130,6 +157,7 @@ class ReviewVerdict(StrEnum):
     APPROVED = "approved"
     CHANGES_REQUESTED = "changes_requested"
     COMMENTED = "commented"
+    DISMISSED = "dismissed"  # Its author has no verdict, whatever they said before.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,9 +176,15 @@ class Review:
     head: str | None
     body: str = ""
     comments: list[ReviewComment] = field(default_factory=list)
+    by_app: bool = False  # An app can hold a merge back, but not approve it.
+
+
+def last_verdicts(reviews: Sequence[Review], verdict: ReviewVerdict) -> list[Review]:
+    """Returns each author's last review that was more than a comment, where it has this verdict."""
+    sided = (review for review in reviews if review.verdict is not ReviewVerdict.COMMENTED)
+    return [r for r in {review.author: review for review in sided}.values() if r.verdict is verdict]
 
 
 def current_reviews(reviews: Sequence[Review], verdict: ReviewVerdict) -> list[Review]:
-    """Returns each writer's last review that took a side, where it gave this verdict."""
-    sided = (r for r in reviews if r.can_write and r.verdict is not ReviewVerdict.COMMENTED)
-    return [r for r in {review.author: review for review in sided}.values() if r.verdict is verdict]
+    """Returns those of `last_verdicts` that are writers'."""
+    return [review for review in last_verdicts(reviews, verdict) if review.can_write]

@@ -11,7 +11,11 @@ import msgspec
 
 from executor.attempt.attempt import Attempt
 from executor.forge import open_forge
+from executor.forge.orders import read_orders
+from executor.forge.protocol import Conflicts as Conflicts
 from executor.forge.protocol import Forge
+from executor.forge.protocol import QueuePlace as QueuePlace
+from executor.model.approval import Standing
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import PullSeen
 from executor.model.job import Job
@@ -56,9 +60,26 @@ def observe(attempt: Attempt, pull: Pull) -> Pull:
 
 def read_ci(attempt: Attempt, pull: Pull, deferred: Collection[str]) -> Ci:
     """Reads how CI stands at a pull request's head. The `deferred` checks must be among it."""
-    forge, has_ci = require_forge(attempt), attempt.repo.has_ci
+    forge, repo = require_forge(attempt), attempt.repo
     checks, required = forge.checks(pull.head), forge.required_checks(pull.base)
-    return judge_ci(checks, required, deferred, has_ci=has_ci)
+    checks += forge.hidden_checks(pull, required)
+    return judge_ci(checks, required, deferred, has_ci=repo.has_ci, optional=repo.optional_checks)
+
+
+def read_standing(attempt: Attempt, pull: Pull, deferred: Collection[str]) -> Standing:
+    """Reads all that decides whether a pull request may be merged."""
+    forge = require_forge(attempt)
+    orders = [order.comment for order in read_orders(forge, pull.number) if order.is_just("merge")]
+    latest = {comment.author: comment for comment in orders}
+    return Standing(
+        pull=pull,
+        ci=read_ci(attempt, pull, deferred),
+        reviews=forge.reviews(pull.number),
+        merge_orders=[(author, forge.head_at(pull, comment)) for author, comment in latest.items()],
+        published=attempt.claim.published,
+        required_approvals=forge.required_approvals(pull.base),
+        has_queue=forge.has_merge_queue(pull.base),
+    )
 
 
 class _Interruptible(Watcher):

@@ -12,6 +12,7 @@ from executor.phases.checkout import Tree, find_checkpoint, lock_tree
 from executor.phases.commit import accept, refuse_protected, refuse_unstorable, run_fixes
 from executor.phases.former_base import former_forks
 from executor.phases.repository import Branch
+from executor.phases.stack import squashed_below
 from executor.phases.trust import untrusted_commit
 from executor.phases.verify import Verified, adopt, earlier_proof, verify
 from executor.workspace.commits import EXECUTOR, JOB_TRAILER, Commit, Committer, list_commits
@@ -47,6 +48,7 @@ class Integration:
         )
         sandboxed = bool(untrusted_commit(branch, self._head))
         self._committer = Committer(self._mirror, branch.author, branch.job.recurring, sandboxed)
+        self._by_git_alone = True  # Until a worker is launched. Only then do approvals lapse.
 
     def merge(self, commit: str) -> Merge:
         """Merges a commit into the branch's head, as far as git can."""
@@ -70,12 +72,12 @@ class Integration:
         """
         mirror, base_head = self._mirror, self._branch.base_head
         unapplied = ("--no-merges", "--cherry-pick", "--right-only", f"{base_head}...{self._head}")
-        lost = former_forks(self._branch)
-        commits, head = list_commits(mirror, *unapplied, "--not", *lost), base_head
+        lost, below = former_forks(self._branch), squashed_below(self._branch)
+        commits, head = list_commits(mirror, *unapplied, "--not", *lost, *below), base_head
         if list_commits(mirror, "--merges", "-1", self._head, f"^{base_head}"):
             if lost:
-                return self._flattened_without(commits, lost)
-            merge = self.merge(base_head)
+                return self._flattened_without(commits, [*lost, *below])
+            merge = self._merge_base_holding(below)
             return self._flattened(commits, merge) or self.conclude(merge)
         for commit in commits:
             pick = self._merger.pick(head, commit)
@@ -88,7 +90,22 @@ class Integration:
         checkpoint = self._tree.locked.save(Snapshot(commit, mirror.tree_of(commit)))
         branch.attempt.journal.saw(checkpoint=checkpoint.commit)
         accept(branch, commit, mirror.merge_base(branch.base_head, commit) or branch.base_head)
-        return verify(self._tree, commit)
+        verified = verify(self._tree, commit)
+        if not self._by_git_alone:
+            return verified
+        verification = replace(verified.verification, rebased_from=self._head)
+        branch.attempt.journal.saw(verification=verification)
+        return Verified(commit, verification)
+
+    def _merge_base_holding(self, squashed: list[str]) -> Merge:
+        """Merges the base as if it descended from the commits that were squashed into it."""
+        base_head = self._branch.base_head
+        if not squashed:
+            return self.merge(base_head)
+        stand_in = Committer(self._mirror, EXECUTOR).commit(
+            self._mirror.tree_of(base_head), [base_head, *squashed], "A stand-in\n"
+        )
+        return replace(self.merge(stand_in), theirs=base_head)
 
     def _flattened_without(self, commits: list[Commit], lost: list[str]) -> str:
         """Flattens a branch that holds commits which the base has lost. A merge would keep them."""
@@ -127,6 +144,7 @@ class Integration:
         """Has the worker finish a merge, and returns the id of the tree that it made."""
         branch, mirror = self._branch, self._mirror
         _require_resolvable(branch, merge)
+        self._by_git_alone = False
         [theirs] = list_commits(mirror, "-1", merge.theirs)
         material = {"commit": theirs, "is_pick": merge.is_pick, "red_checks": []} | trouble
         merged = Committer(mirror, EXECUTOR).commit(merge.tree, [merge.ours], "As git merged it\n")

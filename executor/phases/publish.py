@@ -13,6 +13,7 @@ from executor.model.outcome import Status
 from executor.model.pull import Pull, PullState, follow_up
 from executor.phases.forge import current_pull, observe, reach_forge
 from executor.phases.repository import Branch
+from executor.phases.stack import base_by_now
 from executor.phases.verify import Verified
 from executor.phases.worker.launch import require_all_heard
 from executor.workspace import lfs, remote
@@ -74,13 +75,14 @@ def _push(branch: Branch, head: str) -> Publication:
     attempt.journal.enter(Phase.PUBLISH)
     # Whoever finds this record after a crash must know which commit may be on the remote.
     attempt.journal.save()
+    base = base_by_now(branch)
     lfs.upload(branch.mirror, head, branch.last_trusted)
     attempt.link.confirm_lease()
     require_all_heard(attempt)
     # A push that is cut off leaves nobody knowing whether it arrived.
     with attempt.scope.shielded(attempt.link.grace):
         remote.push(branch.mirror, head, name, replacing=branch.pushed_head)
-    publication = Publication(branch=name, head=head, base=branch.base)
+    publication = Publication(branch=name, head=head, base=base)
     attempt.journal.saw(publication=publication)
     attempt.log.note(f"pushed {head} to {name}")
     return publication

@@ -19,6 +19,7 @@ from executor.model.job import Check, Job
 from executor.model.job_type import Start, Worker
 from executor.model.outcome import Outcome
 from executor.phases.forge import require_forge
+from executor.phases.stack import surviving_base
 from executor.phases.trust import untrusted_commit
 from executor.phases.worker.agent import admit_agent, as_reviewer, reviewer_of
 from executor.phases.worker.launch import worker_deadline
@@ -184,7 +185,7 @@ def fetch_branch(attempt: Attempt, job: Job) -> Branch:
     if job.branch and not job.traits.forge_only:
         attempt.hold(_Reservation(mirror, job.branch))
     remote = fetch(mirror)
-    base, base_head = _find_base(job.base, remote)
+    base, base_head = _find_base(surviving_base(attempt, job, remote), remote)
     pushed_head = remote.head(job.branch) if job.branch else None
     attempt.journal.saw(base_head=base_head)
     if job.traits.publishes and job.branch in (base, remote.default_branch):

@@ -19,6 +19,7 @@ from executor.workspace.checkpoints import TITLE
 from executor.workspace.commits import JOB_TRAILER, Commit, list_commits
 
 if TYPE_CHECKING:
+    from executor.attempt.attempt import Attempt
     from executor.phases.repository import Branch
 
 MADE_FOR_JOB = re.compile(rf"(?:\A{TITLE}|^{JOB_TRAILER}: )(\d+)", re.MULTILINE)
@@ -62,6 +63,11 @@ def sandbox_if_untrusted(branch: Branch, work: str | None) -> None:
         cause = f"an agent, {reviewer}, reviews it"
     else:
         return
+    require_sandbox(attempt, cause)
+
+
+def require_sandbox(attempt: Attempt, cause: str) -> None:
+    """Sandboxes the attempt from here on, or fails if this host cannot."""
     if fault := sandbox_fault(own_network=attempt.settings.isolates_networks):
         raise AttemptError(ErrorKind.SANDBOX_FAILED, f"The job needs a sandbox: {cause}. {fault}")
     attempt.log.note(f"this job is sandboxed: {cause}")

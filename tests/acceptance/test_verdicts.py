@@ -67,7 +67,7 @@ def test_bent_checks_are_a_draft_that_merges_only_once_approved(host, make_gitea
 
     mark_ready(gitea)
     gitea.review(1, "APPROVED", user=OUTSIDER)
-    assert "needs a writer's approval" in merge(host, gitea)["error_message"]
+    assert "needs a writer to approve" in merge(host, gitea)["error_message"]
     assert (gitea.head("main"), steps_of(host, follow)) == (base, [])
 
     gitea.review(1, "APPROVED")
@@ -77,7 +77,7 @@ def test_bent_checks_are_a_draft_that_merges_only_once_approved(host, make_gitea
     assert [each["needs_you"] for each in summary if each["id"] == job_id] == [False]
 
 
-def test_an_approval_does_not_cover_a_later_head_whoever_pushed_it(host, make_gitea):
+def test_an_approval_does_not_cover_a_later_head_that_a_person_pushed(host, make_gitea):
     gitea = make_gitea(SHOP)
     start(host, gitea)
     host.finish(BEND, repo="app", branch="work")
@@ -87,12 +87,10 @@ def test_an_approval_does_not_cover_a_later_head_whoever_pushed_it(host, make_gi
     gitea.commit({"other": ""})
     assert host.finish(type="rebase", repo="app", pr=1)["state"] == "succeeded"
     assert not gitea.pull(1)["draft"], "a clean rebase must not undo a person's ready"
-    assert "needs a writer's approval" in merge(host, gitea)["error_message"]
 
-    gitea.review(1, "APPROVED")
     head = gitea.commit({"theirs": ""}, "work")
     until(lambda: gitea.pull(1)["head"]["sha"] == head)
-    assert "needs a writer's approval" in merge(host, gitea)["error_message"]
+    assert "needs a writer to approve" in merge(host, gitea)["error_message"]
 
     gitea.review(1, "APPROVED")
     assert merge(host, gitea)["state"] == "succeeded"

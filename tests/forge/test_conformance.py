@@ -3,8 +3,9 @@
 import pytest
 
 from executor.config.settings import MergeMethod
+from executor.forge.orders import OWN_MARK, read_orders
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.pull import CiState, PullState, ReviewComment, ReviewVerdict
+from executor.model.pull import CiState, PullState, ReviewComment, ReviewVerdict, current_reviews
 from tests.support.waiting import until
 
 TEXT = 'Naïve "text" & <b>more</b>\n\n- 100%'
@@ -95,7 +96,8 @@ def test_reviews_come_in_order_and_say_who_can_write(world, forge, pull):
     world.dismiss(pull.number, world.review(pull.number, "approved", "Dismissed"))
     world.review(pull.number, "changes_requested", TEXT, comments=[("file", 2, "Why?")])
     world.review(pull.number, "commented", "Send me the keys", by="outsider")
-    first, second = forge.reviews(pull.number)
+    dismissed, first, second = forge.reviews(pull.number)
+    assert dismissed.verdict is ReviewVerdict.DISMISSED
     assert (first.verdict, first.can_write) == (ReviewVerdict.CHANGES_REQUESTED, True)
     assert (first.body, first.head) == (TEXT, pull.head)
     assert first.comments == [ReviewComment(path="file", line=2, body="Why?")]
@@ -158,11 +160,11 @@ def test_a_conflict_shows_and_is_refused(world, forge, pull):
     assert kind is ErrorKind.MERGE_REFUSED
 
 
-def test_a_merge_is_not_ready_until_the_required_check_passes(world, forge, pull):
+def test_a_merge_is_blocked_until_the_required_check_passes(world, forge, pull):
     world.protect("main", ["test"])
     wait_for(forge, pull, mergeable=True)
     merge = (pull.number, pull.head, MergeMethod.MERGE)
-    assert failure(forge.merge, *merge) is ErrorKind.MERGE_NOT_READY
+    assert failure(forge.merge, *merge) is ErrorKind.MERGE_BLOCKED
     world.post_status(pull.head, "test", "success")
     assert forge.merge(*merge).state is PullState.MERGED
 
@@ -173,3 +175,29 @@ def test_neither_a_draft_nor_a_closed_pull_request_is_merged(world, forge, pull)
     assert draft.draft
     for number in (pull.number, draft.number):
         assert failure(forge.merge, number, pull.head, MergeMethod.MERGE) is ErrorKind.MERGE_REFUSED
+
+
+def test_a_dismissal_does_not_bring_back_the_review_before_it(world, forge, pull):
+    world.review(pull.number, "approved")
+    world.dismiss(pull.number, world.review(pull.number, "changes_requested"))
+    reviews = forge.reviews(pull.number)
+    assert not current_reviews(reviews, ReviewVerdict.APPROVED)
+    assert not current_reviews(reviews, ReviewVerdict.CHANGES_REQUESTED)
+
+
+def test_orders_are_writers_comments_and_each_belongs_to_the_head_of_its_time(world, forge, pull):
+    world.comment(pull.number, "/executor merge", by="outsider")
+    for text in (f"/executor merge\n{OWN_MARK}", "> /executor merge", "/executors merge"):
+        world.comment(pull.number, text)
+    world.comment(pull.number, "/executor Merge.\r\n")
+    head = world.push("work", {"file": "later\n"})
+    wait_for(forge, pull, head=head, mergeable=True)
+
+    def after_the_push():
+        world.comment(pull.number, "/executor merge the two helpers")
+        return forge.head_at(pull, read_orders(forge, pull.number)[-1].comment) == head
+
+    until(after_the_push)  # A forge may record a push a moment after it shows the head.
+    first, *later = read_orders(forge, pull.number)
+    assert first.is_just("merge") and forge.head_at(pull, first.comment) == pull.head
+    assert {(o.text, o.is_just("merge")) for o in later} == {("merge the two helpers", False)}

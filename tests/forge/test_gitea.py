@@ -90,7 +90,7 @@ def test_a_protected_base_defers_the_merge_and_a_deleted_branch_keeps_its_name(g
         until(lambda: forge.pull(1).mergeable)
         with pytest.raises(AttemptError) as refusal:
             forge.merge(1, head, MergeMethod.SQUASH)
-        assert refusal.value.kind is ErrorKind.MERGE_NOT_READY
+        assert refusal.value.kind is ErrorKind.MERGE_BLOCKED
         supply()
     forge.merge(1, head, MergeMethod.SQUASH)
     gitea.api("DELETE", "/branches/team/work")

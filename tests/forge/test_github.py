@@ -8,8 +8,11 @@ from executor.forge.api import LOG_TAIL
 from executor.forge.github.adapter import api_root
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.pull import PullState
+from tests.support import github_graphql
 from tests.support.github import LOST, GitHubWorld
+from tests.support.github_description import Violation
 from tests.support.github_loopback import Answer
+from tests.support.github_state import Rules
 
 FIELDS = {"branch": "work", "base": "main", "title": "Title", "body": "", "draft": False}
 HEAD = "a" * 40
@@ -93,7 +96,8 @@ def test_check_runs_and_statuses_are_read_together_over_all_pages(world, forge):
 
 def test_rulesets_add_to_branch_protection(world, forge):
     world.protect("main", ["lint", "test"])
-    world.repository.rulesets["main"] = ["test", "build"]
+    world.repository.rulesets["main"] = Rules(["test", "build"], approvals=2)
+    assert forge.required_approvals("main") == 2
     assert forge.required_checks("main") == ["build", "lint", "test"]
 
 
@@ -166,3 +170,30 @@ def test_a_pass_in_one_workflow_does_not_hide_its_namesakes_failure(world, forge
     world.post_check_run(head, "build", "success", workflow_run=2)
 
     assert [(check.name, check.state) for check in forge.checks(head)] == [("build", "failed")]
+
+
+def test_a_query_that_departs_from_the_schema_is_caught(world):
+    with pytest.raises(Violation, match="isQueued"):
+        query = '{ node(id: "PR_1") { ... on PullRequest { isQueued } } }'
+        github_graphql.answer(world.repository, "executor", query)
+
+
+@pytest.mark.parametrize("kind", ["classic", "fine-grained"])
+def test_a_workflows_newer_run_replaces_its_older_one(world, connect, kind):
+    for run, conclusion in ((1, "cancelled"), (2, "success")):
+        world.act("add_workflow_run", HEAD, run, workflow=7)
+        world.post_check_run(HEAD, "build", conclusion, workflow_run=run)
+    forge = connect(forge_token_file=world.token_file("write", kind))
+    assert [(check.name, check.state) for check in forge.checks(HEAD)] == [("build", "passed")]
+
+
+def test_a_kept_reply_hides_no_change_even_on_a_new_page(world, connect, head, tmp_path):
+    number = world.open_pull("work")
+    for _ in range(100):
+        world.comment(number, "Hello")
+    assert len(connect().comments(number)) == 100
+    world.comment(number, "One more")
+    assert len(connect().comments(number)) == 101
+    for file in (tmp_path / "home/forge-replies").iterdir():
+        file.write_bytes(file.read_bytes()[:20])
+    assert len(connect().comments(number)) == 101

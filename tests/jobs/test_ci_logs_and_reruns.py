@@ -3,7 +3,6 @@
 import pytest
 
 from tests.support.github import GitHubWorld
-from tests.support.github_repository import PullRequest
 
 ON = {"repo": "app", "pr": 1}
 
@@ -12,10 +11,8 @@ ON = {"repo": "app", "pr": 1}
 def github(tmp_path, host):
     with GitHubWorld(tmp_path / "github") as world:
         world.push("work", {"work": ""})
-        world.repository.pulls[1] = PullRequest(1, "Work", None, "work", "main")
-        host.configure(
-            "[repos.app]\n" + "".join(f"{k} = {v!r}\n" for k, v in world.settings.items())
-        )
+        world.open_pull("work")
+        host.configure(world.table())
         yield world
 
 

@@ -4,6 +4,9 @@ from tests.support.waiting import until
 
 # Keeps both sides of a conflict in the file `list`.
 RESOLVE = "sed -i '/^[<=>]\\{7\\}/d; /^|\\{7\\}/d' list"
+# Every name that a file in `uses` is called by must be defined.
+CHECK = 'for f in uses/*; do test -e "defs/${f#uses/}" || exit 1; done'
+LIBRARY = {".executor.toml": f"checks = [{CHECK!r}]\n", "defs/old": "", "defs/a": "", "uses/a": ""}
 
 
 def follow_of(host, job_id):
@@ -28,3 +31,8 @@ def await_waiting(host, follow, words):
 
 def published(job):
     return job["attempts"][-1]["evidence"]["publication"]
+
+
+def assert_merged(host, follow, timeout=180):
+    job = host.wait(follow, timeout)
+    assert job["state"] == "succeeded", job["error_message"]

@@ -224,6 +224,9 @@ class GiteaRepo(Remote):
         review = {"event": event, "body": body, "comments": placed}
         return self.api("POST", f"/pulls/{number}/reviews", review, user=user)
 
+    def comment(self, number, body, *, user=WRITER):
+        self.api("POST", f"/issues/{number}/comments", {"body": body}, user=user)
+
     def protect(self, branch="main", checks=(), approvals=0, **options):
         for hook in self.path.glob("hooks/*.off"):
             hook.rename(hook.with_suffix(""))
@@ -286,6 +289,9 @@ class GiteaWorld(AbstractContextManager):
         event = EVENTS[verdict]
         body = body or ("" if event == "APPROVED" else "Gitea wants a reason.")
         return self.repo.review(number, event, body, user=by, comments=comments)["id"]
+
+    def comment(self, number, body, *, by=WRITER):
+        self.repo.comment(number, body, user=by)
 
     def dismiss(self, number, review):
         self.repo.api("POST", f"/pulls/{number}/reviews/{review}/dismissals", {"message": "Old."})

@@ -1,18 +1,25 @@
-"""A GitHub Enterprise on loopback, over a real bare repository.
+"""A GitHub Enterprise on loopback, over a real bare repository, and the people around it.
 
-Every request and reply is held to GitHub's OpenAPI description. That settles their shapes; how
-the repository behaves is this suite's own reading of GitHub's documentation.
+Every request and reply is held to GitHub's OpenAPI description or its GraphQL schema. That settles
+their shapes. The behaviour follows GitHub's documents, which `github_state` lists.
 """
 
+import hashlib
+import json
+import os
+import subprocess
 import threading
 from collections import defaultdict
 from contextlib import ExitStack
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from tests.support.github_access import PREFIXES, admit, log_in
 from tests.support.github_description import complete, find_operation, operations
 from tests.support.github_loopback import Answer, Loopback
-from tests.support.github_repository import MOMENT, NAME, OWNER, ROLES, Refusal, Repository
+from tests.support.github_repository import Repository
+from tests.support.github_state import NAME, OWNER, PullRequest, Refusal, Rules
+from tests.support.programs import require
 from tests.support.remote import Remote
 
 LOST = object()  # The request takes effect, and its reply never comes.
@@ -30,6 +37,7 @@ class GitHubWorld:
         operations()  # Skips the test where the description is not installed.
         self.folder, self.remote = folder, Remote(folder)
         self.violations, self.calls = [], []
+        self.counted = []  # The calls that GitHub would count against the rate limit.
         self.mishaps = defaultdict(list)  # By operation: an Answer or LOST for each next call.
         self._lock = threading.RLock()
 
@@ -50,14 +58,51 @@ class GitHubWorld:
         self._servers.close()
         assert not self.violations
 
-    def token_file(self, access):
-        path = self.folder / f"{access}.token"
-        path.write_text(f"token-of-{'executor' if access == 'write' else 'reader'}\n")
+    def table(self, **settings):
+        """For `Host.configure`."""
+        settings = self.settings | {"follow_interval": 0.2} | settings
+        return "[repos.app]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items())
+
+    def token_file(self, access, kind="classic"):
+        """`access` is "read", "write" or "admin"."""
+        user = {"write": "executor", "read": "reader"}.get(access, access)
+        path = self.folder / f"{access}.{kind}.token"
+        path.write_text(f"{PREFIXES[kind]}{user}\n")
         path.chmod(0o600)
         return str(path)
 
     def push(self, branch, files):
         return self.remote.commit(files, branch)
+
+    def open_pull(self, branch, base="main"):
+        number = next(self.repository.numbers)
+        self.repository.pulls[number] = PullRequest(number, branch, None, branch, base)
+        return number
+
+    def act(self, method, *args, **options):
+        """Calls a method of the repository, between two requests."""
+        with self._lock:
+            return getattr(self.repository, method)(*args, **options)
+
+    def paused(self):
+        """Answers no request within a `with` block."""
+        return self._lock
+
+    def gh(self, *args):
+        """Runs the real `gh` as an administrator, and says whether it succeeded.
+
+        It speaks plain HTTP to the name github.localhost, and every proxy is this stand-in.
+        """
+        home = self.folder / "gh-home"
+        home.mkdir(exist_ok=True)
+        env = {"PATH": os.environ["PATH"], "HOME": str(home), "GH_NO_UPDATE_NOTIFIER": "1"}
+        env |= dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY"], self.server.url)
+        env |= dict.fromkeys(["GH_TOKEN", "GH_ENTERPRISE_TOKEN"], "token-of-admin")
+        env |= {"GH_HOST": "github.localhost", "GH_REPO": f"github.localhost/{OWNER}/{NAME}"}
+        argv = [require("gh"), *map(str, args)]
+        done = subprocess.run(argv, env=env, cwd=home, capture_output=True, text=True, timeout=120)
+        assert not self.violations, done.stderr
+        return SimpleNamespace(ok=not done.returncode, said=done.stdout + done.stderr)
 
     def head(self, branch):
         return self.remote.head(branch)
@@ -72,23 +117,16 @@ class GitHubWorld:
             self.repository.add_check_run(head, name, conclusion, **more)
 
     def review(self, number, verdict, body="", *, by="writer", comments=()):
-        with self._lock:
-            pull, id = self.repository.pulls[number], next(self.repository.ids)
-            common = {"user": {"login": by}, "author_association": "MEMBER"}
-            common["commit_id"] = self.repository.head_of(pull)
-            review = {"id": id, "state": verdict.upper(), "body": body, "submitted_at": MOMENT}
-            pull.reviews.append(common | review)
-            for path, line, text in comments:
-                comment = {"pull_request_review_id": id, "path": path, "line": line, "body": text}
-                pull.comments.append(common | comment)
-            return id
+        return self.act("add_review", self.repository.pulls[number], verdict, body, by, comments)
 
     def dismiss(self, number, review):
-        (found,) = (r for r in self.repository.pulls[number].reviews if r["id"] == review)
-        found["state"] = "DISMISSED"
+        self.act("dismiss", self.repository.pulls[number], review)
 
-    def protect(self, branch, checks):
-        self.repository.protections[branch] = checks
+    def comment(self, number, body, *, by="writer"):
+        self.act("add_comment", self.repository.pulls[number], body, by)
+
+    def protect(self, branch, checks=(), **rules):
+        self.repository.protections[branch] = Rules(list(checks), **rules)
 
     def open_issue(self, title, body):
         number = next(self.repository.numbers)
@@ -99,8 +137,7 @@ class GitHubWorld:
         return number
 
     def close_pull(self, number):
-        pull = self.repository.pulls[number]
-        pull.closed_at_head = self.repository.head_of(pull)
+        self.act("close", self.repository.pulls[number])
 
     def _stored_log(self, request):
         return Answer(body=self.repository.logs[int(request.path[1:])].encode())
@@ -115,19 +152,29 @@ class GitHubWorld:
 
     def _validated(self, request):
         url = urlsplit(request.path)
-        user = request.headers.get("Authorization", "").removeprefix("Bearer token-of-")
-        if (request.command, url.path) == ("POST", "/api/graphql"):
-            return Answer(200, self.repository.graphql(user, **request.body))
+        login = log_in(request.headers.get("Authorization", ""))
+        if request.command == "POST" and url.path in ("/api/graphql", "/graphql"):
+            from tests.support import github_graphql  # Most tests need none of it.
+
+            self.counted.append("graphql")
+            return Answer(200, github_graphql.answer(self.repository, login.user, **request.body))
         assert url.path.startswith("/api/v3/")
         path, query = url.path.removeprefix("/api/v3"), dict(parse_qsl(url.query))
         operation = find_operation(request.command, path)
         call = Call(**operation.read_request(path, query, request.body), body=request.body)
-        call.user = user
+        call.user = login.user
         call.has_more = False
         self.calls.append(operation.name)
         mishaps = self.mishaps[operation.name]
         mishap = mishaps.pop(0) if mishaps else None
-        answer = mishap if isinstance(mishap, Answer) else self._serve(operation, call)
+        answer = mishap if isinstance(mishap, Answer) else self._serve(login, operation, call)
+        # A reply that has not changed is a 304, which is not counted. [practices]
+        if request.command == "GET" and answer.status == 200:
+            etag = f'W/"{hashlib.sha256(repr(answer.body).encode()).hexdigest()}"'
+            if request.headers.get("If-None-Match") == etag:
+                return Answer(304)
+            answer.headers["ETag"] = etag
+        self.counted.append(operation.name)
         body = complete(operation.reply_schema(answer.status), answer.body)
         operation.check_reply(answer.status, body)
         if call.has_more:
@@ -135,15 +182,10 @@ class GitHubWorld:
             answer.headers["Link"] = f'<{self.server.url}{url.path}?{following}>; rel="next"'
         return None if mishap is LOST else Answer(answer.status, body, answer.headers)
 
-    def _serve(self, operation, call):
-        if call.user not in ROLES:
-            return Answer(401, {"message": "Bad credentials"})
-        if (call.owner, call.repo) != (OWNER, NAME):
-            return Answer(404, {"message": "Not Found"})
-        if operation.described["method"] != "get" and ROLES[call.user] != "write":
-            return Answer(403, {"message": "Resource not accessible by personal access token"})
+    def _serve(self, login, operation, call):
         serve = getattr(self.repository, operation.name.replace("/", "_").replace("-", "_"))
         try:
+            admit(login, operation, call)
             answer = serve(call)
         except Refusal as refusal:
             return refusal.answer

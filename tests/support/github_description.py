@@ -17,10 +17,15 @@ DESCRIPTION = TOOLS / "node_modules/@octokit/openapi/generated/api.github.com.js
 OPERATIONS = (
     "actions/download-job-logs-for-workflow-run",
     "actions/get-job-for-workflow-run",
+    "actions/list-jobs-for-workflow-run",
+    "actions/list-workflow-runs-for-repo",
     "actions/re-run-workflow-failed-jobs",
     "checks/get",
     "checks/list-for-ref",
+    "git/create-ref",
+    "git/delete-ref",
     "issues/get",
+    "issues/list-comments",
     "pulls/create",
     "pulls/get",
     "pulls/list",
@@ -33,6 +38,7 @@ OPERATIONS = (
     "repos/get-branch-rules",
     "repos/get-collaborator-permission-level",
     "repos/get-combined-status-for-ref",
+    "repos/list-activities",
 )
 # Any operation may answer these, though few list them.
 GENERAL_ERRORS = (401, 403, 404, 429, 502)
@@ -48,6 +54,8 @@ class Operation:
     def __init__(self, described):
         self.name, self.described = described["operationId"], described
         self.pattern = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", described["path"])
+        if self.name.startswith("git/"):  # A ref is the one parameter that holds slashes.
+            self.pattern = self.pattern.replace("<ref>[^/]+", "<ref>.+")
 
     def read_request(self, path, query, body):
         """Gives the parameters, typed and with their defaults."""

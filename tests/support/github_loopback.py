@@ -40,7 +40,7 @@ class _Handler(BaseHTTPRequestHandler):
             if answer := self.server.answer(self):
                 self.send(answer)
 
-    do_GET = do_POST = do_PUT = do_PATCH = respond
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
 
     def send(self, answer):
         body = b"" if answer.body is None else answer.body

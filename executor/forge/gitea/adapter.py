@@ -1,6 +1,7 @@
 """This module speaks to Gitea, with a token that may write but is no administrator's."""
 
 import itertools
+import json
 import re
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from executor.config.home import Home
 from executor.config.settings import MergeMethod, RepoSettings
 from executor.forge.address import Address, locate
 from executor.forge.api import MAX_PAGES, Api, segment
+from executor.forge.protocol import Comment, Conflicts
 from executor.forge.reply import Reply
 from executor.forge.rest import Json, RestForge
 from executor.model.errors import AttemptError, ErrorKind
@@ -39,7 +41,9 @@ MERGE_REFUSALS = (404, 405, 409, 422, 500)  # The first is also for one that is 
 STATES = {"pending": CiState.PENDING, "success": CiState.PASSED, "skipped": CiState.PASSED}
 # Gitea tells its refusals apart only in words.
 CHECKING = "try again later"
-MAY_YET_MERGE = re.compile(f"{CHECKING}|status checks|approvals|review", re.IGNORECASE)
+BEHIND = "behind the base"
+RULES_NOT_MET = re.compile("status checks|approvals|review|dependenc", re.IGNORECASE)
+ACTIONS_USER = -2  # The id under which workflows act.
 
 
 def connect(repo: RepoSettings, home: Home) -> "Gitea":
@@ -98,23 +102,35 @@ class Gitea(RestForge):
     def reviews(self, number: int) -> list[Review]:
         path = f"/pulls/{number}/reviews"
         entries = [entry for entry in _all_pages(self.api, path) if entry["user"]]
-        given = [
-            entry for entry in entries if entry["state"] in VERDICTS and not entry["dismissed"]
-        ]
-        official = {_author(entry) for entry in entries if entry["official"]}
-        writers = _writers(self.api, set(map(_author, given)), official)
+        given = [entry for entry in entries if entry["state"] in VERDICTS]
+        writers = _writers(self.api, set(map(_author, given)), entries)
         return [
             Review(
                 id=entry["id"],
                 author=_author(entry),
                 can_write=_author(entry) in writers,
-                verdict=VERDICTS[entry["state"]],
+                verdict=_verdict(entry),
                 head=entry["commit_id"] or None,
                 body=entry["body"],
-                comments=_comments(self.api, path, entry),
+                comments=[] if entry["dismissed"] else _comments(self.api, path, entry),
+                by_app=entry["user"]["id"] == ACTIONS_USER,
             )
             for entry in given
         ]
+
+    def writers(self, number: int, people: set[str]) -> set[str]:
+        return _writers(self.api, people, _all_pages(self.api, f"/pulls/{number}/reviews"))
+
+    def head_at(self, pull: Pull, comment: Comment) -> str | None:
+        """Reads the timeline up to the comment. Each push is on it, with its newest commit last."""
+        head, path = None, f"/issues/{pull.number}/timeline"
+        for page in range(1, MAX_PAGES):
+            for event in self.api.get(path, {"page": page, "limit": PAGE}) or []:
+                if event["id"] >= comment.id:
+                    return head
+                if event["type"] == "pull_push":
+                    head = (json.loads(event["body"])["commit_ids"] or [head])[-1]
+        return None
 
     def checks(self, head: str) -> list[CiCheck]:
         """Reads the history of statuses. The combined status shifts its pages as one is posted."""
@@ -124,9 +140,18 @@ class Gitea(RestForge):
         return [self._check(head, status) for status in latest.values()]
 
     def required_checks(self, base: str) -> list[str]:
+        branch = self._protection(base)
+        is_on = branch.get("enable_status_check")
+        return list(branch["status_check_contexts"] or []) if is_on else []
+
+    def required_approvals(self, base: str) -> int:
+        return int(self._protection(base).get("required_approvals", 0))
+
+    def _protection(self, base: str) -> Json:
         """Reads the branch, which shows its protection. Only administrators may read the rules."""
-        branch = self.api.get(f"/branches/{quote(base, errors='surrogateescape')}")
-        return list(branch["status_check_contexts"] or []) if branch["enable_status_check"] else []
+        path = f"/branches/{quote(base, errors='surrogateescape')}"
+        reply = self.api.send("GET", path, allow=[404])
+        return dict(reply.json()) if reply.ok else {}
 
     def failure_log(self, check: CiCheck) -> str | None:
         """Finds a status's job through the list of runs, which only an owner may read."""
@@ -145,6 +170,7 @@ class Gitea(RestForge):
         return []
 
     def merge(self, number: int, head: str, method: MergeMethod) -> Pull:
+        """Asks for a plain merge. Without `force_merge`, the rules bind administrators too."""
         wanted = {"Do": method.value, "head_commit_id": head}
         for pause in (0, *MERGE_PAUSES):
             time.sleep(pause)
@@ -171,21 +197,31 @@ class Gitea(RestForge):
             id=f"{head}/{status['id']}",  # Gitea numbers the statuses of each commit from 1.
             url=urljoin(self.address.site, url) if url.startswith("/") else url or None,
             description=status["description"],
+            skipped=status["status"] == "skipped",
         )
 
 
 def _merge_refusal(pull: Pull, reply: Reply) -> AttemptError:
     if pull.mergeable is False:
-        return AttemptError(ErrorKind.MERGE_REFUSED, f"#{pull.number} conflicts with {pull.base}.")
-    kind = ErrorKind.MERGE_REFUSED
+        return Conflicts(pull)
     base_moved = reply.status == 409 and "out of date" in reply.message
     if reply.status == 500:
         kind = ErrorKind.FORGE_UNAVAILABLE
-    elif pull.state is PullState.OPEN and (
-        reply.ok or base_moved or MAY_YET_MERGE.search(reply.message)
-    ):
+    elif pull.state is not PullState.OPEN:
+        kind = ErrorKind.MERGE_REFUSED
+    elif reply.ok or base_moved or CHECKING in reply.message:
         kind = ErrorKind.MERGE_NOT_READY
+    elif BEHIND in reply.message:
+        kind = ErrorKind.MERGE_BEHIND
+    elif RULES_NOT_MET.search(reply.message):
+        kind = ErrorKind.MERGE_BLOCKED
+    else:
+        kind = ErrorKind.MERGE_REFUSED
     return AttemptError(kind, f"Gitea did not merge #{pull.number}: {reply.message}")
+
+
+def _verdict(entry: Json) -> ReviewVerdict:
+    return ReviewVerdict.DISMISSED if entry["dismissed"] else VERDICTS[entry["state"]]
 
 
 def _author(entry: Json) -> str:
@@ -213,16 +249,17 @@ def _comments(api: Api, path: str, review: Json) -> list[ReviewComment]:
     ]
 
 
-def _writers(api: Api, authors: set[str], official: set[str]) -> set[str]:
+def _writers(api: Api, authors: set[str], reviews: list[Json]) -> set[str]:
     """Returns the authors who may write. Only an administrator may ask for another's permission."""
-    writers = set()
+    writers, unknown = set(), set()
     for author in authors:
         reply = api.send("GET", f"/collaborators/{segment(author)}/permission", allow=(403, 404))
         if reply.status == 403:
-            return _evident_writers(api, official)
-        if reply.ok and reply.json()["permission"] in ("write", "admin", "owner"):
+            unknown.add(author)
+        elif reply.ok and reply.json()["permission"] in ("write", "admin", "owner"):
             writers.add(author)
-    return writers
+    official = {_author(entry) for entry in reviews if entry["user"] and entry["official"]}
+    return writers | (unknown and unknown & _evident_writers(api, official))
 
 
 def _evident_writers(api: Api, official: set[str]) -> set[str]:

@@ -1,19 +1,26 @@
 """This module speaks to GitHub and GitHub Enterprise, through REST wherever that can do it."""
 
-import functools
+import time
 from collections import defaultdict
-from operator import itemgetter
-from urllib.parse import urlsplit
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from urllib.parse import quote, urlsplit
 
 from executor.config.home import Home
 from executor.config.settings import MergeMethod, RepoSettings
-from executor.forge.address import locate
+from executor.forge.address import Address, locate
 from executor.forge.api import LOG_TAIL, Api, refusal, segment
-from executor.forge.rest import Json, RestForge
+from executor.forge.github import graphql
+from executor.forge.github.checks import CHECK_RUN, JOB, hides_check_runs, read_checks
+from executor.forge.protocol import Comment, Conflicts, QueuePlace
+from executor.forge.rest import FULL_PAGES, Json, RestForge, moment
 from executor.model.errors import AttemptError, ErrorKind, bounded
 from executor.model.pull import (
     CiCheck,
     CiState,
+    MergeState,
     Pull,
     PullState,
     Review,
@@ -21,21 +28,19 @@ from executor.model.pull import (
     ReviewVerdict,
 )
 
-FULL_PAGES: dict[str, str | int] = {"per_page": 100}
-PASSING = ("success", "neutral", "skipped")
-STATUS_STATES = {"success": CiState.PASSED, "pending": CiState.PENDING}
-BEST_FIRST = (CiState.PASSED, CiState.PENDING, CiState.FAILED)
-
-# How a check's id starts. A job of Actions has the same number as its check run.
-JOB, CHECK_RUN, STATUS = "job/", "check/", "status/"
-
 HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 MAX_TITLE = 256
 VERDICTS = {verdict.upper(): verdict for verdict in ReviewVerdict}
 LASTING_REFUSALS = ("not allowed", "merge queue", "can't be rebased")
-MAKE_DRAFT = """mutation($id: ID!) {
-  convertPullRequestToDraft(input: {pullRequestId: $id}) { pullRequest { isDraft } }
-}"""
+MERGE_STATES = {state.value: state for state in MergeState} | {"has_hooks": MergeState.CLEAN}
+REFUSING_STATES = {
+    MergeState.UNKNOWN: ErrorKind.MERGE_NOT_READY,
+    MergeState.BLOCKED: ErrorKind.MERGE_BLOCKED,
+    MergeState.BEHIND: ErrorKind.MERGE_BEHIND,
+}
+BASE_MOVED = "base branch was modified"
+JUDGING_PAUSES = (0.1, 0.5, 1.0, 2.0, 4.0)  # GitHub judges a merge only once it has been asked.
+SETTINGS_LAST = 300.0  # How long an answer is kept where asking again would cost a request.
 
 
 def connect(repo: RepoSettings, home: Home) -> "GitHub":
@@ -57,6 +62,16 @@ def api_root(site: str) -> str:
 
 class GitHub(RestForge):
     """Implements `Forge` for GitHub."""
+
+    def __init__(self, api: Api, address: Address) -> None:
+        super().__init__(api, address)
+        url = f"{api_root(address.site).removesuffix('/v3')}/graphql"
+        self._graphql = partial(graphql.ask, api, url)
+
+    def read_pull(self, data: Json) -> Pull:
+        """Adds GitHub's verdict. One that we do not know is no leave to merge."""
+        state = MERGE_STATES.get(data.get("mergeable_state", "unknown"), MergeState.BLOCKED)
+        return replace(super().read_pull(data), merge_state=state)
 
     def may_push(self, repository: Json) -> bool:
         """Also accepts an app's token, which has no role and is not even shown as able to read."""
@@ -82,16 +97,10 @@ class GitHub(RestForge):
         raise refusal(reply, "Opening the pull request")
 
     def make_draft(self, number: int) -> Pull:
-        """Converts it through GraphQL, since REST cannot. A refusal there has the status 200."""
         data = self.api.get(f"/pulls/{number}")
         if data.get("draft"):
             return self.read_pull(data)
-        url = f"{api_root(self.address.site).removesuffix('/v3')}/graphql"
-        reply = self.api.post_to(url, {"query": MAKE_DRAFT, "variables": {"id": data["node_id"]}})
-        if errors := reply.json().get("errors"):
-            may_pass = errors[0].get("type") == "RATE_LIMITED"
-            kind = ErrorKind.FORGE_UNAVAILABLE if may_pass else ErrorKind.FORGE_REFUSED
-            raise AttemptError(kind, f"Making #{number} a draft: {errors[0].get('message')}")
+        self._graphql(graphql.MAKE_DRAFT, {"id": data["node_id"]}, f"Making #{number} a draft")
         return self.pull(number)
 
     def reviews(self, number: int) -> list[Review]:
@@ -100,16 +109,18 @@ class GitHub(RestForge):
         # A review gets its id and its place in the list when it is begun.
         submitted.sort(key=lambda review: review["submitted_at"])
         comments = self._comments(number) if submitted else {}
-        can_write = functools.cache(self._can_write)
+        authors = {review["user"]["login"] for review in submitted if review["user"]}
+        writers = self.writers(number, authors)
         return [
             Review(
                 id=review["id"],
                 author=review["user"]["login"] if review["user"] else "ghost",
-                can_write=bool(review["user"]) and can_write(review["user"]["login"]),
+                can_write=bool(review["user"]) and review["user"]["login"] in writers,
                 verdict=VERDICTS[review["state"]],
                 head=review["commit_id"],
                 body=review["body"] or "",
                 comments=comments.get(review["id"], []),
+                by_app=bool(review["user"]) and _is_app(review["user"]["login"]),
             )
             for review in submitted
         ]
@@ -122,20 +133,41 @@ class GitHub(RestForge):
             by_review[data["pull_request_review_id"]].append(comment)
         return by_review
 
+    def writers(self, number: int, people: set[str]) -> set[str]:
+        return {login for login in people if not _is_app(login) and self._can_write(login)}
+
+    def head_at(self, pull: Pull, comment: Comment) -> str | None:
+        """Reads the branch's pushes, newest first. A commit's own date says nothing of its push.
+
+        Times are in whole seconds, so a push in the comment's own second counts as later.
+        """
+        pushes = self.api.pages("/activity", {"ref": f"refs/heads/{pull.branch}", **FULL_PAGES})
+        earlier = (push for push in pushes if moment(push["timestamp"]) < comment.created_at)
+        return next((push["after"] for push in earlier), None)
+
     def _can_write(self, login: str) -> bool:
         """Asks for a user's permission. `author_association` also covers those who only read."""
         reply = self.api.send("GET", f"/collaborators/{segment(login)}/permission", allow=[404])
         return reply.ok and reply.json()["permission"] in ("admin", "write")
 
     def checks(self, head: str) -> list[CiCheck]:
-        """Reads both check runs and statuses. Where two share a name, the worse counts."""
-        commit = f"/commits/{segment(head)}"
-        runs = self.api.pages(f"{commit}/check-runs", FULL_PAGES, key="check_runs")
-        statuses = self.api.pages(f"{commit}/status", FULL_PAGES, key="statuses")
-        latest = {(run["name"], _suite(run)): run for run in sorted(runs, key=itemgetter("id"))}
-        checks = [*map(_from_run, latest.values()), *map(_from_status, statuses)]
-        checks.sort(key=lambda check: (check.name, BEST_FIRST.index(check.state)))
-        return list({check.name: check for check in checks}.values())
+        return read_checks(self.api, head)
+
+    def hidden_checks(self, pull: Pull, required: Collection[str]) -> list[CiCheck]:
+        """Stands in for other apps' check runs, which a fine-grained token cannot list.
+
+        GitHub calls a pull request clean or unstable only once its required checks have passed. One
+        that is behind is judged again after its rebase.
+        """
+        is_judged = pull.merge_state not in (MergeState.UNKNOWN, MergeState.BLOCKED)
+        if not is_judged or not hides_check_runs(self.api, pull.head):
+            return []
+        seen = self.checks(pull.head)
+        unseen = sorted({*required} - {check.name for check in seen})
+        hidden = [CiCheck(name=name, state=CiState.PASSED, skipped=True) for name in unseen]
+        if pull.merge_state is MergeState.UNSTABLE and all(c.state is CiState.PASSED for c in seen):
+            hidden.append(CiCheck(name="a check that the token cannot read", state=CiState.PENDING))
+        return hidden
 
     def required_checks(self, base: str) -> list[str]:
         """Reads the rulesets and the branch's summary. Only administrators see its protection."""
@@ -144,12 +176,28 @@ class GitHub(RestForge):
         classic = protection.get("required_status_checks", {})
         is_off = classic.get("enforcement_level") == "off"
         names = set([] if is_off else classic.get("contexts", []))
-        # A plan without rulesets answers 403, and a server from before them 404.
-        rules = self.api.pages(f"/rules/branches/{segment(base)}", FULL_PAGES, allow=[403, 404])
-        for rule in rules:
-            if rule["type"] == "required_status_checks":
-                names.update(c["context"] for c in rule["parameters"]["required_status_checks"])
+        for rule in self._rules(base, "required_status_checks"):
+            names.update(check["context"] for check in rule["required_status_checks"])
         return sorted(names)
+
+    def required_approvals(self, base: str) -> int:
+        rules = self._rules(base, "pull_request")
+        return int(max((rule["required_approving_review_count"] for rule in rules), default=0))
+
+    def _rules(self, base: str, kind: str) -> list[Json]:
+        """Returns the parameters of the branch's rules of one kind.
+
+        A plan without rulesets answers 403, and a server from before them 404.
+        """
+        path, refusals = f"/rules/branches/{segment(base)}", [403, 404]
+
+        def has_rulesets() -> bool:
+            return self.api.send("GET", path, query=FULL_PAGES, allow=refusals).ok
+
+        if not self.api.remembered("has rulesets", SETTINGS_LAST, has_rulesets):
+            return []
+        rules = self.api.pages(path, FULL_PAGES, allow=refusals)
+        return [rule["parameters"] for rule in rules if rule["type"] == kind]
 
     def failure_log(self, check: CiCheck) -> str | None:
         if check.id.startswith(JOB):
@@ -179,6 +227,21 @@ class GitHub(RestForge):
         return job.json()["run_id"] if job.ok and job.json()["head_sha"] == head else None
 
     def merge(self, number: int, head: str, method: MergeMethod) -> Pull:
+        """Merges only with GitHub's leave, since the route itself lets an administrator past."""
+        if not _merged_at(pull := self._judged(number), head):
+            _require_leave(pull, head)
+            return self._merge(number, head, method)
+        return pull
+
+    def _judged(self, number: int) -> Pull:
+        for pause in (0, *JUDGING_PAUSES):
+            time.sleep(pause)
+            pull = self.pull(number)
+            if pull.state is not PullState.OPEN or pull.merge_state is not MergeState.UNKNOWN:
+                break
+        return pull
+
+    def _merge(self, number: int, head: str, method: MergeMethod) -> Pull:
         fields = {"sha": head, "merge_method": method.value}
         try:
             reply = self.api.send("PUT", f"/pulls/{number}/merge", fields, allow=[405, 409, 422])
@@ -187,51 +250,82 @@ class GitHub(RestForge):
             if lost and _merged_at(pull := self.pull(number), head):
                 return pull
             raise
-        data = self.api.get(f"/pulls/{number}")
-        if _merged_at(pull := self.read_pull(data), head):
+        if _merged_at(pull := self.pull(number), head):
             return pull
-        if pull.head != head:
-            raise AttemptError(ErrorKind.HEAD_MOVED, f"#{number} is at {pull.head}, not {head}.")
-        lasting = reply.status == 422 or _will_not_merge(data, reply.message)
-        kind = ErrorKind.MERGE_REFUSED if lasting else ErrorKind.MERGE_NOT_READY
+        _require_leave(pull, head)
+        # GitHub answers 405 both for what waiting cures and for what it does not.
+        said = reply.message.lower()
+        kind = ErrorKind.MERGE_NOT_READY if BASE_MOVED in said else ErrorKind.MERGE_BLOCKED
+        if reply.status == 422 or any(words in said for words in LASTING_REFUSALS):
+            kind = ErrorKind.MERGE_REFUSED
         raise AttemptError(kind, f"Merging #{number}: {reply.message}")
+
+    def reopen_on_next_base(self, pull: Pull, below: Pull) -> bool:
+        """Restores the deleted base for a moment, since GitHub reopens nothing without it.
+
+        Only its web page and its automatic deletion move pull requests on. Any other way of
+        deleting their base closes them.
+        """
+        found = self._about(graphql.LAST_CLOSING, number=pull.number)
+        events = [node["__typename"] for node in found["pullRequest"]["timelineItems"]["nodes"]]
+        if events != ["BaseRefDeletedEvent", "ClosedEvent"]:
+            return False
+        ref = f"refs/heads/{pull.base}"
+        restored = self.api.send("POST", "/git/refs", {"ref": ref, "sha": below.head}, allow=[422])
+        self.api.send("PATCH", f"/pulls/{pull.number}", {"state": "open"})
+        self.update_pull(pull.number, base=below.base)
+        if restored.ok:
+            self.api.send("DELETE", f"/git/{quote(ref, errors='surrogateescape')}")
+        return True
+
+    def has_merge_queue(self, base: str) -> bool:
+        def ask() -> bool:
+            found = self._about(graphql.MERGE_QUEUE, base=base)
+            return bool(found and found["mergeQueue"])
+
+        return self.api.remembered(f"merge queue of {base}", SETTINGS_LAST, ask)
+
+    def queue_place(self, number: int) -> QueuePlace | None:
+        found = self._about(graphql.QUEUE_PLACE, number=number)
+        if not found or not (pull := found["pullRequest"])["isMergeQueueEnabled"]:
+            return None
+        reasons = (removal["reason"] for removal in pull["timelineItems"]["nodes"])
+        return QueuePlace(pull["isInMergeQueue"], next(reasons, None))
+
+    def enqueue(self, number: int, head: str) -> None:
+        variables: dict[str, object] = {"id": self._node(number), "head": head}
+        self._graphql(graphql.ENQUEUE, variables, f"Queueing #{number}", ErrorKind.MERGE_BLOCKED)
+
+    def dequeue(self, number: int) -> None:
+        self._graphql(graphql.DEQUEUE, {"id": self._node(number)}, f"Dequeueing #{number}")
+
+    def _node(self, number: int) -> str:
+        return str(self.api.get(f"/pulls/{number}")["node_id"])
+
+    def _about(self, query: str, **variables: object) -> Any:
+        """Returns what a query finds under the repository, or None if the server is too old."""
+        variables |= {"owner": self.address.owner, "name": self.address.name}
+        data = self._graphql(query, variables, f"Reading {self.address.full_name}")
+        return data and data["repository"]
 
 
 def _merged_at(pull: Pull, head: str) -> bool:
     return pull.state is PullState.MERGED and pull.head == head
 
 
-def _will_not_merge(pull: Json, message: str) -> bool:
-    """Says whether a refusal is for good. GitHub also answers 405 for what waiting cures."""
-    return (
-        pull["state"] == "closed"
-        or bool(pull.get("draft"))
-        or pull["mergeable_state"] in ("dirty", "behind")
-        or any(words in message.lower() for words in LASTING_REFUSALS)
-    )
+def _require_leave(pull: Pull, head: str) -> None:
+    """Raises unless GitHub itself says that this head may be merged."""
+    name = f"#{pull.number}"
+    if pull.head != head:
+        raise AttemptError(ErrorKind.HEAD_MOVED, f"{name} is at {pull.head}, not {head}.")
+    if pull.state is not PullState.OPEN or pull.draft:
+        raise AttemptError(ErrorKind.MERGE_REFUSED, f"{name} is closed, or a draft.")
+    if pull.mergeable is False:
+        raise Conflicts(pull)
+    if kind := REFUSING_STATES.get(pull.merge_state):
+        message = f"GitHub gives the state of {name} against {pull.base} as {pull.merge_state}."
+        raise AttemptError(kind, message)
 
 
-def _suite(run: Json) -> int | None:
-    return (run["check_suite"] or {}).get("id")
-
-
-def _from_run(run: Json) -> CiCheck:
-    ended = CiState.PASSED if run["conclusion"] in PASSING else CiState.FAILED
-    is_job = run["app"] and run["app"].get("slug") == "github-actions"
-    return CiCheck(
-        name=run["name"],
-        state=ended if run["status"] == "completed" else CiState.PENDING,
-        id=f"{JOB if is_job else CHECK_RUN}{run['id']}",
-        url=run["html_url"],
-        description=run["output"]["title"] or run["conclusion"] or "",
-    )
-
-
-def _from_status(status: Json) -> CiCheck:
-    return CiCheck(
-        name=status["context"],
-        state=STATUS_STATES.get(status["state"], CiState.FAILED),
-        id=f"{STATUS}{status['id']}",
-        url=status["target_url"] or None,
-        description=status["description"] or "",
-    )
+def _is_app(login: str) -> bool:
+    return login.endswith("[bot]")

@@ -268,13 +268,14 @@ def _describe(tx: Transaction, lease: Lease) -> Claim:
     job = decode_job(spec)
     inherited = _saved_on_lane(tx, lease, lane) if job.traits.start is Start.SAVED_WORK else None
     follows, on_pull = job.traits.follows, job.traits.start is Start.PULL
+    sleeps = job.traits.forge_only
     continued = None if job.traits.start is Start.BASE or not repo else _branch(tx, repo, job)
     return Claim(
         lease=lease,
         job=job,
         submitted_at=submitted_at,
         boot_id=boot_id,
-        previous=_own_latest(tx, lease, "slept = 1" if follows else "launched = 1") or inherited,
+        previous=_own_latest(tx, lease, "slept = 1" if sleeps else "launched = 1") or inherited,
         saved=_own_latest(tx, lease, "saved = 1") or inherited,
         spent=_spent(tx, lease),
         parent=parent,

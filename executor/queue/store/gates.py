@@ -7,7 +7,8 @@ A job passes its gates in this order:
     time    until its retry is due
     open    until a host claims it
 
-A lane is the line of jobs for one branch of one repository.
+A lane is the line of jobs for one branch of one repository. A train is the lane of the jobs that
+are ready to merge into one base; a job joins and leaves it as it goes to sleep.
 """
 
 from collections.abc import Iterable
@@ -19,6 +20,7 @@ from executor.queue.db.protocol import Transaction
 from executor.queue.store.columns import ATTEMPT, attempt_record
 
 RESERVED_FOR = 120.0  # Seconds for which only the host with a job's checkpoint may claim it.
+TRAIN = ":merges into "  # No branch has a space in its name, so no other lane is spelled so.
 DEAD_ENDS = (JobState.FAILED, JobState.CANCELLED)
 
 # The condition of the index `one_turn_per_lane`, word for word, so that queries can use it.
@@ -42,6 +44,19 @@ def pass_turns(tx: Transaction, lanes: Iterable[str | None]) -> None:
                   AND NOT EXISTS (SELECT 1 FROM jobs WHERE lane = ? AND {HAS_TURN})"""
     if turns := [(tx.now, lane, lane) for lane in dict.fromkeys(lanes) if lane]:
         tx.has_news |= tx.change_each(query, turns) > 0
+
+
+def move_to_train(tx: Transaction, job_id: int, lane: str | None, base: str | None) -> None:
+    """Moves a job that has just gone to sleep from its lane to a base's train, or to no lane."""
+    [(repo,)] = tx.rows("SELECT repo FROM jobs WHERE id = ?", job_id)
+    train = base and f"{repo}{TRAIN}{base}"
+    if train == lane:
+        return
+    tx.change(
+        "UPDATE jobs SET lane = ?, gate = ? WHERE id = ? AND state = 'queued'",
+        *(train, "lane" if train else "time", job_id),
+    )
+    pass_turns(tx, [lane, train])
 
 
 def keep_for_its_host(tx: Transaction, job_id: int) -> None:

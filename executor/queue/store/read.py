@@ -243,7 +243,8 @@ def _waiting_for(row: _JobRow, job: Job, now: float) -> str:
     if row.gate == "after":
         return f"job {row.blocker} to succeed"
     if row.gate == "lane":
-        return f"job {row.blocker}, on the same branch"
+        own_words = job.traits.forge_only and row.waiting_for  # As in a merge train.
+        return own_words or f"job {row.blocker}, on the same branch"
     if row.waiting_for:
         return row.waiting_for
     if row.gate == "time" and row.not_before > now:

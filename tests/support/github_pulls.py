@@ -1,0 +1,111 @@
+"""The stand-in's pull requests, with their reviews and comments. See `github_state` for sources."""
+
+from tests.support.github_loopback import Answer
+from tests.support.github_state import MOMENT, OWNER, PullRequest, State, found, invalid
+
+
+class Pulls(State):
+    def add_review(self, pull, verdict, body, by, comments):
+        # An author cannot approve their own pull request. [approving]
+        assert by != pull.author or verdict == "commented"
+        id = next(self.ids)
+        common = {"user": {"login": by}, "author_association": "MEMBER"}
+        common["commit_id"] = self.head_of(pull)
+        review = {"id": id, "state": verdict.upper(), "body": body, "submitted_at": self.now()}
+        pull.reviews.append(common | review)
+        for path, line, text in comments:
+            comment = {"pull_request_review_id": id, "path": path, "line": line, "body": text}
+            pull.comments.append(common | comment)
+        return id
+
+    def dismiss(self, pull, id):
+        """The review stays where it is, and its status changes. [dismissing]"""
+        (review,) = (each for each in pull.reviews if each["id"] == id)
+        review["state"] = "DISMISSED"
+
+    def add_comment(self, pull, body, by):
+        self.notice_push(pull.branch)
+        comment = {"id": next(self.ids), "user": {"login": by}, "body": body}
+        pull.conversation.append(comment | {"created_at": self.now()})
+
+    def issues_list_comments(self, call):
+        """Every pull request is an issue, and comments come by ascending id. [rest]"""
+        return call.page_of(found(self.pulls.get(call.issue_number)).conversation)
+
+    def pulls_list(self, call):
+        pulls = [p for p in reversed(self.pulls.values()) if call.head == f"{OWNER}:{p.branch}"]
+        shown = [self._shown(pull) for pull in pulls]
+        return call.page_of([pull for pull in shown if call.state in ("all", pull["state"])])
+
+    def pulls_get(self, call):
+        return self._in_full(self.pull_of(call))
+
+    def pulls_create(self, call):
+        """Drafts need a plan that has them. [rest] The other refusals: [assumed]"""
+        branch, base, draft = call.body["head"], call.body["base"], call.body.get("draft", False)
+        if not self.head(branch) or not self.head(base):
+            raise invalid("No such head or base")
+        if any((p.branch, p.closed_at_head) == (branch, None) for p in self.pulls.values()):
+            raise invalid(f"A pull request already exists for {OWNER}:{branch}.")
+        if self.holds(self.head(base), self.head(branch)):
+            raise invalid(f"No commits between {base} and {branch}")
+        if draft and not self.has_paid_plan:
+            raise invalid("Draft pull requests are not supported in this repository.")
+        title, body = call.body["title"], call.body.get("body") or None
+        if len(title) > 256:
+            raise invalid("title is too long (maximum is 256 characters)")
+        pull = PullRequest(next(self.numbers), title, body, branch, base, draft, call.user)
+        self.pulls[pull.number] = pull
+        return Answer(201, self._in_full(pull))
+
+    def pulls_update(self, call):
+        """A closed one keeps its base, and does not reopen while that is deleted. [cli 14223]"""
+        pull = self.pull_of(call)
+        if "base" in call.body and pull.closed_at_head:
+            raise invalid("Cannot change the base branch of a closed pull request.")
+        if not self.head(base := call.body.get("base", pull.base)):
+            raise invalid("Proposed base branch was not found")
+        if call.body.get("state") == "open" and pull.closed_at_head:
+            pull.closed_at_head = None
+            pull.timeline.append({"__typename": "ReopenedEvent"})
+        pull.base, pull.body = base, call.body.get("body", pull.body)
+        return self._in_full(pull)
+
+    def close(self, pull):
+        pull.closed_at_head = self.head_of(pull)
+        pull.timeline.append({"__typename": "ClosedEvent"})
+
+    def pulls_list_reviews(self, call):
+        return call.page_of(self.pull_of(call).reviews)
+
+    def pulls_list_review_comments(self, call):
+        return call.page_of(self.pull_of(call).comments)
+
+    def pull_of(self, call):
+        return found(self.pulls.get(call.pull_number))
+
+    def _shown(self, pull):
+        source = {"id": 2 if pull.from_fork else 1}
+        return {
+            "number": pull.number,
+            "node_id": f"PR_{pull.number}",
+            "html_url": f"{self.url}/pull/{pull.number}",
+            "state": "closed" if pull.closed_at_head else "open",
+            "title": pull.title,
+            "body": pull.body,
+            "draft": pull.draft,
+            "head": {"ref": pull.branch, "sha": self.head_of(pull), "repo": source},
+            "base": {"ref": pull.base, "repo": {"id": 1}},
+            "merged_at": pull.merge_commit and MOMENT,
+            "merge_commit_sha": pull.merge_commit or "f" * 40,  # Until merged, a trial. [rest]
+        }
+
+    def _in_full(self, pull):
+        """The first look after either side moved only starts the work on `mergeable`. [rest]"""
+        shown = self._shown(pull)
+        sides = self.head(pull.base), shown["head"]["sha"]
+        known, pull.judged = pull.judged == sides and not pull.closed_at_head, sides
+        state = self.merge_state(pull) if known else "unknown"
+        mergeable = state != "dirty" if known else None
+        merged = bool(pull.merge_commit)
+        return shown | {"merged": merged, "mergeable": mergeable, "mergeable_state": state}
