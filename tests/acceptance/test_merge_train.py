@@ -1,7 +1,5 @@
 """Approvals, the merge train and stacks, on a real Gitea."""
 
-
-
 from tests.support.follows import LIBRARY, assert_merged, await_waiting, follow_of, steps_of
 from tests.support.gitea import BOT
 from tests.support.waiting import until

@@ -50,7 +50,7 @@ def test_one_submission_gets_through_red_ci_a_review_and_a_conflict_to_a_merge(h
     await_waiting(host, follow, "another review")
     after(lambda: gitea.commit({"list": "first\nsibling\n"}))
     base = gitea.head("main")
-    gitea.review(1, "APPROVED")
+    gitea.review(1, "APPROVED", head=gitea.head("work"))
 
     assert host.wait(follow, 120)["state"] == "succeeded"
     steps = steps_of(host, follow)

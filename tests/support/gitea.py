@@ -218,10 +218,13 @@ class GiteaRepo(Remote):
         status = {"state": state, "context": name, "description": description, "target_url": url}
         return self.api("POST", f"/statuses/{head}", status, user=WRITER)
 
-    def review(self, number, event, body="", *, user=WRITER, comments=()):
-        """`event` is "APPROVED", "REQUEST_CHANGES" or "COMMENT". A comment: (path, line, text)."""
+    def review(self, number, event, body="", *, user=WRITER, comments=(), head=None):
+        """`event` is "APPROVED", "REQUEST_CHANGES" or "COMMENT". A comment: (path, line, text).
+
+        Without `head` it is on the one that Gitea knows, which lags just after a push.
+        """
         placed = [{"path": p, "new_position": line, "body": text} for p, line, text in comments]
-        review = {"event": event, "body": body, "comments": placed}
+        review = {"event": event, "body": body, "comments": placed, "commit_id": head}
         return self.api("POST", f"/pulls/{number}/reviews", review, user=user)
 
     def comment(self, number, body, *, user=WRITER):
