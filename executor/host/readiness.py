@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from executor.config.home import Home
 from executor.config.settings import SandboxUse, Settings
 from executor.model.exchange import Blocker, BlockerKind, unloadable
-from executor.model.job import CURRENT_HOST, SUBMITTER
+from executor.model.job import CURRENT_HOST, REVIEWS, SUBMITTER
 from executor.process.clock import now
 
 if TYPE_CHECKING:
@@ -59,6 +59,9 @@ class Preflight:
         labels = (f"label:{label}" for label in settings.labels)
         self._fixed_offers = frozenset([CURRENT_HOST, *labels, *(f"repo:{repo}" for repo in repos)])
         self._fixed_offers |= {SUBMITTER + name for name in settings.trusted_submitters}
+        if any(repo.reviewer for repo in settings.repos.values()):
+            reviewed = (each for each in settings.repo_spellings if settings.repo(each).reviewer)
+            self._fixed_offers |= {REVIEWS + repo for repo in reviewed}
         self._agents: dict[str, AgentPreflight] = {}  # By need.
         self._unloadable: dict[str, Blocker] = {}  # Agents whose code failed to import.
 

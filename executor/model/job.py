@@ -30,6 +30,8 @@ from executor.model.quantities import Duration
 CURRENT_HOST = "protocol:2"
 # Begins a need that a host meets if it trusts the token that is named, or has a sandbox.
 SUBMITTER = "submitter:"
+# Begins an offer by which a host says that its settings give a repository a reviewer.
+REVIEWS = "reviews:"
 
 
 def _type_name(value: object) -> str:

@@ -215,8 +215,8 @@ def _keep_from_released_hosts(tx: Transaction, found: list[Row]) -> bool:
     """Makes those jobs need a current host whose branch calls for one. Says if there were any.
 
     A host of 0.1.0 would merge a flagged head, or publish on top of it with no flag. It would also
-    trust a sandboxed worker's code. This is decided only at the claim, since a branch can change
-    while its next job is in the queue.
+    trust a sandboxed worker's code, and skip a reviewer that other hosts name. This is decided only
+    at the claim, since a branch can change while its next job is in the queue.
     """
     query = """SELECT j.id, j.repo, j.lane, j.needs, s.spec FROM jobs j
                JOIN specs s ON s.job_id = j.id WHERE j.id IN (...) AND j.repo IS NOT NULL"""
@@ -225,7 +225,7 @@ def _keep_from_released_hosts(tx: Transaction, found: list[Row]) -> bool:
     for job_id, repo, lane, needs, spec in rows_among(tx, query, unmarked):
         job = decode_job(spec)
         is_flagged = any(each.verification.flag for each in _publications(tx, repo, job))
-        if is_flagged or _would_trust_a_worker(tx, repo, lane, job):
+        if is_flagged or hosts.would_review(tx, job) or _would_trust_a_worker(tx, repo, lane, job):
             kept.append((encode_needs(job, CURRENT_HOST, *decode_needs(needs)), job_id))
     if kept:
         tx.change_each("UPDATE jobs SET needs = ? WHERE id = ?", kept)

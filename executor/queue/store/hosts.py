@@ -12,6 +12,7 @@ import msgspec
 from executor.model.encoding import encode, storable
 from executor.model.errors import InputError
 from executor.model.exchange import Blocker, HostRecord, Request
+from executor.model.job import REVIEWS, Job
 from executor.queue.db.protocol import Transaction
 from executor.queue.store import twins
 from executor.queue.store.columns import decode_needs
@@ -132,3 +133,9 @@ def _state(said: str, silence: float, asked_to_drain: bool) -> str:
     if said != "stopped" and silence > 4 * SEEN_WITHIN:
         return "silent"
     return "draining" if asked_to_drain and said in ("running", "paused") else said
+
+
+def would_review(tx: Transaction, job: Job) -> bool:
+    """Says whether any host's settings give this job a reviewer."""
+    rows = tx.rows("SELECT offers FROM hosts") if job.traits.can_be_reviewed else []
+    return any(f"{REVIEWS}{job.repo}" in decode_needs(offers) for (offers,) in rows)
