@@ -209,12 +209,12 @@ class Journal:
         if not self._evidence.network.refused and re.search(FAILED_CONNECTION, "\n".join(said)):
             outcome.error_message = bounded(f"{outcome.error_message} {OWN_NETWORK_ADVICE}")
 
-    def save(self) -> None:
+    def save(self, *, durably: bool = False) -> None:
         """Writes the record to disk, with no secret in it."""
         self._evidence.agent = self.agent
         if self._secrets:
             _redact(self._secrets, self._outcome)
-        self._record.save(self._home)
+        self._record.save(self._home, durably=durably)
 
     def report(self) -> None:
         """Finishes the record, and sends the outcome to the supervisor."""

@@ -58,6 +58,7 @@ class AttemptLog:
         self._room = max(0, max_size - tail_size - LONGEST_GAP_NOTE)
         self._at_line_start = True
         self._held = b""
+        self._path = path
         self._fd: int | None = None
         with suppress(OSError):
             self._fd = _create(path)
@@ -74,6 +75,8 @@ class AttemptLog:
             self._append(f"\n[executor] {dropped} bytes are left out here\n".encode())
         self._append(tail)
         if self._fd is not None:
+            with suppress(OSError):
+                _restore_if_deleted(self._fd, self._path)
             os.close(self._fd)
             self._fd = None
 
@@ -140,11 +143,20 @@ class AttemptLog:
                 data = data[os.write(self._fd, data) :]
 
 
+def _restore_if_deleted(fd: int, path: Path) -> None:
+    if not os.fstat(fd).st_nlink:
+        with open(_create(path), "wb") as copy:
+            while block := os.pread(fd, LONGEST_TAIL, copy.tell()):
+                copy.write(block)
+
+
 def _create(path: Path) -> int:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
+    flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND
     try:
         return os.open(path, flags, 0o600)
+    except FileNotFoundError:
+        path.parent.mkdir(exist_ok=True)
     except FileExistsError:
         # That log is from an earlier queue in this home, whose ids also began at 1.
         path.rename(f"{path}.{time.time_ns()}")
-        return os.open(path, flags, 0o600)
+    return os.open(path, flags, 0o600)

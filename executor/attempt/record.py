@@ -25,6 +25,7 @@ from executor.process.tree import ProcessId
 
 # Raise it when an older reader would lose something that matters by skipping unknown fields.
 VERSION = 2
+LONG_LINE, MOST_STATES = 4096, 3
 
 
 class Header(Struct, kw_only=True):
@@ -57,15 +58,46 @@ class Record(Header, kw_only=True):
             boot_id=claim.boot_id,
         )
 
-    def save(self, home: Home) -> None:
+    def save(self, home: Home, *, durably: bool = False) -> None:
         """Appends the present state. The newline comes first, to close a line that was torn."""
-        line = b"\n" + encode(self)
-        fd = os.open(record_path(home, self.lease), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        try:
-            while line:
-                line = line[os.write(fd, line) :]
-        finally:
-            os.close(fd)
+        line, path = b"\n" + encode(self), record_path(home, self.lease)
+        if len(line) < LONG_LINE or not self._start_afresh(home, line):
+            try:
+                _append(path, line)
+            except FileNotFoundError:
+                home.records.mkdir(exist_ok=True)
+                _append(path, line)
+            except OSError:
+                if not (self.finished and home.draw_on_reserve()):
+                    raise
+                _append(path, line)
+        if durably:
+            files.sync(path)
+            files.sync(home.records)
+
+    def _start_afresh(self, home: Home, line: bytes) -> bool:
+        """Replaces a file that is mostly old states with this one, and says whether it did.
+
+        Each state repeats the last, so the file would grow with the square of a job's checks.
+        """
+        path, draft = record_path(home, self.lease), home.scratch / str(self.lease) / "record"
+        with suppress(OSError):
+            if os.path.getsize(path) > MOST_STATES * len(line):
+                draft.write_bytes(line)
+                if self.repo:  # The file that it replaces may have been saved durably.
+                    files.sync(draft)
+                draft.replace(path)
+                return True
+        return False
+
+
+def _append(path: str, data: bytes) -> None:
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    try:
+        while data:
+            data = data[os.write(fd, data) :]
+    finally:
+        os.close(fd)
 
 
 _decoder = msgspec.json.Decoder(Record)

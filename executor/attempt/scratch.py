@@ -45,7 +45,7 @@ class Scratch:
             self._home.create_work(PLAIN_JOBS)
             files.remove(self.work)
         for folder in (self.root, self.outputs, self.artifacts, self.work):
-            folder.mkdir()
+            folder.mkdir(parents=True)
 
     def renew_outputs(self) -> None:
         """Empties the outputs folder, so that the next program finds nothing of the last one's."""
@@ -72,6 +72,9 @@ class Scratch:
             ):
                 shown = self._free_name(secrets.redact(name))
                 _move(self.artifacts / name, self._kept / shown, secrets)
+                with suppress(PermissionError):  # The report will name it, so it must last.
+                    files.sync(self._kept / shown)
+                    files.sync_folders(self._kept / shown, self._home.artifacts)
                 kept.append(os.fsencode(shown).decode(errors="replace"))
                 self._room, self._count = self._room - status.st_size, self._count + 1
             else:
@@ -96,10 +99,14 @@ def _move(source: Path, target: Path, secrets: Redactor) -> None:
     if not secrets:
         shutil.move(source, target)
         return
-    with source.open("rb") as original, target.open("wb") as copy:
-        stream = secrets.stream(copy.write)
-        while block := original.read(2**16):
-            stream.write(block)
-        stream.finish()
+    try:
+        with source.open("rb") as original, target.open("wb") as copy:
+            stream = secrets.stream(copy.write)
+            while block := original.read(2**16):
+                stream.write(block)
+            stream.finish()
+    except OSError:
+        target.unlink(missing_ok=True)
+        raise
     shutil.copystat(source, target)
     source.unlink()

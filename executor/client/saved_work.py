@@ -8,6 +8,7 @@ import io
 import os
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -16,16 +17,20 @@ from pathlib import Path
 from executor.config.home import Home
 from executor.config.settings import Settings, repo_identity
 from executor.model.errors import AttemptError, InputError
+from executor.model.exchange import work_name
 from executor.model.outcome import AttemptRecord, JobRecord, Work, is_cut
 from executor.process import files
 from executor.queue.protocol import Queue
 from executor.workspace.checkpoints import ASIDE_TRAILER
 from executor.workspace.git import git_credentials, host_environment, without_credentials
+from executor.workspace.locks import Lock
 from executor.workspace.mirror import FETCH, folder_name
 from executor.workspace.remote import BRANCHES, SHA256_LENGTH, TAGS, TRACKING
+from executor.workspace.worktree.pool import WANTED, owners, read_owner
 from executor.workspace.worktree.unfinished_work import SET_ASIDE
 
 WORK_REF = "refs/executor/work"  # Earlier checkpoints and what was set aside are reachable too.
+CHECKPOINT_PATIENCE = 15.0
 
 
 class SavedWork:
@@ -39,21 +44,27 @@ class SavedWork:
         attempt: AttemptRecord | None = None,
     ) -> None:
         """Takes the work of `attempt` instead, where one is given."""
-        work = Work.latest_of(record)
-        if attempt:
+        self._repo = settings.repo(record.job.repo or "")
+        name = folder_name(without_credentials(repo_identity(self._repo.url)))
+        self._mirror = Home(settings.home).repos / name / "mirror.git"
+        last = attempt or next(reversed(record.attempts), None)
+        is_running = last and not last.outcome and record.job.repo
+        work = _work_so_far(self._mirror.parent, record) if is_running else None
+        if not (work or attempt):
+            work = Work.latest_of(record)
+        elif attempt and not work:
             work = Work.shown_by(attempt.outcome.evidence) if attempt.outcome else None
             if not work:
                 raise InputError(f"attempt {attempt.number} of job {record.id} has saved no work")
         if not work:
             yet = "" if record.state.ended else f" yet: it is {record.state}"
+            if last and is_running and settings.queue:
+                yet += f"; its work so far is on {last.host}"
             raise InputError(f"job {record.id} has saved no work in a repository{yet}")
         self.commit, self.is_checkpoint = work.commit, work.is_checkpoint
         self.branch = record.job.branch or f"job-{record.id}"
         self._queue, self._record, self._work = queue, record, work
         self._host = (attempt or record.attempts[-1]).host
-        self._repo = settings.repo(record.job.repo or "")
-        name = folder_name(without_credentials(repo_identity(self._repo.url)))
-        self._mirror = Home(settings.home).repos / name / "mirror.git"
         self._in_mirror = ["git", f"--git-dir={self._mirror}"]
 
     def patch(self, *, binary: bool) -> tuple[Iterable[bytes], bool]:
@@ -149,6 +160,30 @@ class SavedWork:
             if line.startswith(ASIDE_TRAILER):
                 name, commit = line.removeprefix(ASIDE_TRAILER).split(" ")
                 _git(folder, "update-ref", "--", SET_ASIDE + name, commit)
+
+
+def _work_so_far(repository: Path, record: JobRecord) -> Work | None:
+    """Asks the attempt that runs a job on this host for a checkpoint, and returns its latest."""
+    name = work_name(record.id, record.submitted_at)
+    for root in (root for root, owner in owners(repository) if owner.work == name):
+        request, give_up = root / WANTED, time.monotonic() + CHECKPOINT_PATIENCE
+        with suppress(OSError):
+            request.touch()
+            while request.exists() and _has_worker(root) and time.monotonic() < give_up:
+                time.sleep(0.05)
+            request.unlink(missing_ok=True)
+        owner = read_owner(root)
+        if owner and owner.work == name and owner.base_head:
+            commit = owner.interim or owner.checkpoint
+            return Work(commit, owner.base_head, True, commit) if commit else None
+    return None
+
+
+def _has_worker(root: Path) -> bool:
+    if (lock := Lock(root.with_suffix(".lock"))).try_acquire():  # Its attempt is dead.
+        lock.release()
+        return False
+    return bool((owner := read_owner(root)) and owner.unsaved_since)
 
 
 def _git(folder: Path, /, *arguments: str, stdin: str = "", **variables: str) -> str:

@@ -8,7 +8,10 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from executor.model.errors import InputError
+
 WORK_FOLDER = "executor-work"
+RESERVE, SMALLEST_RESERVE = 2 * 2**20, 2**17
 
 
 class Home:
@@ -26,6 +29,7 @@ class Home:
         self.agents = path / "agents"
         self.homes = path / "homes"
         self.repos = path / "repos"
+        self._lock_inode: int | None = None
         self.builds = path / "builds"
 
     @property
@@ -63,6 +67,43 @@ class Home:
     def free_bytes(self) -> int:
         disk = os.statvfs(self.path)
         return disk.f_bavail * disk.f_frsize
+
+    def keep_reserve(self) -> None:
+        """Sets some disk aside for reports and for housekeeping, if there is plenty."""
+        path = f"{self.path}/reserve"
+        with suppress(OSError):
+            is_whole = os.path.exists(path) and os.path.getsize(path) >= RESERVE
+            if not is_whole and self.free_bytes() > 4 * RESERVE:
+                with open(path, "ab") as reserve:
+                    os.posix_fallocate(reserve.fileno(), 0, RESERVE)
+
+    def draw_on_reserve(self) -> bool:
+        """Frees half of the reserve, and says whether there was any.
+
+        A job that is still writing may take what is freed, so the rest is kept for another try.
+        """
+        path = f"{self.path}/reserve"
+        with suppress(OSError):
+            if size := os.path.getsize(path):
+                os.truncate(path, size // 2 if size > SMALLEST_RESERVE else 0)
+                return True
+        return False
+
+    def refuse_if_deleted(self) -> None:
+        """Raises if the supervisor's lock has gone since the last call, as it does with the home.
+
+        Nothing would then keep a second supervisor off the same home.
+        """
+        try:
+            inode = os.stat(self.supervisor_lock).st_ino
+        except FileNotFoundError:
+            inode = None
+        if self._lock_inode not in (None, inode) or not (inode or self.path.exists()):
+            raise InputError(
+                f"home: {self.path}, or its supervisor.lock, was deleted or replaced while the "
+                "supervisor ran. Start the supervisor again."
+            )
+        self._lock_inode = inode
 
 
 def above_dot_folder(path: Path) -> Path | None:

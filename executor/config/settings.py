@@ -257,6 +257,7 @@ class Settings:
     heartbeat: Duration = 5.0
     grace: Delay = 10.0
     retry_delay: Delay = 10.0
+    checkpoint_interval: Duration = 180.0
     pass_env: list[VariableName] = field(default_factory=list)
     sandbox: SandboxUse = SandboxUse.AGENTS
     trusted_submitters: list[Annotated[str, Rule(_submitter)]] = field(default_factory=list)

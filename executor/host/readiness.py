@@ -67,6 +67,7 @@ class Preflight:
 
     def check(self) -> Readiness:
         """Returns the host's readiness. What was broken is tried again from time to time."""
+        self._home.refuse_if_deleted()
         if now() > self._checked_at + RECHECK_FAULTS:
             self._tools |= {need: self._try(need) for need, broken in self._tools.items() if broken}
             self._checked_at = now()

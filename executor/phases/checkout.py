@@ -9,9 +9,11 @@ from executor.attempt.programs import keep_artifacts, run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CleanupVerdict, LeftOut, Omission, Phase
 from executor.model.job_type import Start
-from executor.model.outcome import LARGEST_PATCH, Outcome, Work, bounded_patch
+from executor.model.outcome import Outcome
 from executor.phases.database.provide import Database
+from executor.phases.interim import checkpointing
 from executor.phases.other_repos import lay_out_other_repos
+from executor.phases.patch import attach_patch
 from executor.phases.repository import Branch, require_expected_head
 from executor.phases.share_checkpoint import sharing_commits
 from executor.phases.trust import sandbox_if_untrusted, trusted_base
@@ -29,16 +31,17 @@ from executor.sandbox.view import SETTINGS_COPIES
 from executor.secrets.known import read_secrets
 from executor.workspace import lfs
 from executor.workspace.checkpoints import Checkpoint
+from executor.workspace.git import lacks_room
 from executor.workspace.gitmodules import GITLINK
+from executor.workspace.remote import require_push_access
 from executor.workspace.worktree import gitdir
 from executor.workspace.worktree.pool import LockedWorktree, Owner, Pool
 from executor.workspace.worktree.snapshot import Snapshot
 from executor.workspace.worktree.tree import Worktree
 from executor.workspace.worktree.unfinished_work import SET_ASIDE
 
-# Seconds for which each may go on after the attempt was told to stop.
+# Seconds for which it may go on after the attempt was told to stop.
 CHECKPOINT_ALLOWANCE = 300.0
-PATCH_ALLOWANCE = 20.0
 LINK = "120000"  # The mode of a symbolic link.
 MENDABLE = (ErrorKind.SETUP_FAILED, ErrorKind.DIRTY_WORKTREE)
 
@@ -104,7 +107,7 @@ class Tree(Resource):
             else AgentWorker(attempt, self.worktree.tree, prompt, instructions(branch))
         )
         self.locked.begin_work(self.head)
-        with sharing_commits(branch, self.locked):
+        with checkpointing(branch, self.locked), sharing_commits(branch, self.locked):
             run_worker(attempt, self.place, branch.worker_deadline, prompt, worker)
         self.cache.discard_writes()
 
@@ -216,32 +219,25 @@ class Tree(Resource):
             self.attempt.log.note(f"removed untracked {some_of(removed)}")
 
     def checkpoint(self) -> None:
-        if self.locked.owner.unsaved_since:
+        if not self.locked.owner.unsaved_since:
+            return
+        try:
             self.save()
+        except (AttemptError, OSError) as error:
+            # A job that publishes nothing has its result, whatever becomes of its files.
+            if self.branch.job.traits.publishes or not lacks_room(error):
+                raise
+            self.attempt.log.note(f"no room for a checkpoint; see {self.worktree.tree}")
 
     def attach_patch(self, outcome: Outcome) -> None:
-        """Adds a patch to the report, so that the work can be read away from this host."""
-        if not (work := Work.shown_by(outcome.evidence)):
-            return
-        attempt, patch = self.attempt, bytearray()
-        redacted = attempt.secrets.stream(patch.extend)
-
-        def take(data: bytes) -> None:
-            if len(patch) <= LARGEST_PATCH:
-                redacted.write(data)
-
-        try:
-            with attempt.scope.shielded(PATCH_ALLOWANCE):
-                self.branch.mirror.git(*work.diff_arguments, stdout=take, timeout=PATCH_ALLOWANCE)
-        except (AttemptError, OSError) as error:  # The work is safe without it.
-            attempt.log.note(f"the report carries no patch: {error}")
-        else:
-            redacted.finish()
-            attempt.journal.set_patch(bounded_patch(bytes(patch)))
+        attach_patch(self.branch, outcome)
 
     def unlock(self, outcome: Outcome) -> None:
         self.cache.close()
-        self.locked.release(reusable=outcome.evidence.cleanup.verdict is CleanupVerdict.CONFIRMED)
+        is_swept = outcome.evidence.cleanup.verdict is CleanupVerdict.CONFIRMED
+        is_sound = outcome.error_kind is not ErrorKind.HOST_FAULT  # The fault may lie in here.
+        has_room = self.attempt.home.free_bytes() >= self.attempt.settings.min_free_disk
+        self.locked.release(reusable=is_swept and is_sound and has_room)
 
     def _note_left_out(self, left_out: list[LeftOut]) -> None:
         self.attempt.journal.saw_paths(left_out=left_out)
@@ -302,6 +298,8 @@ def check_out(branch: Branch, *, continuing: bool = True) -> Tree:
     elif not branch.builds_on:
         message = f"{job.branch} has no checkpoint on this host and is not on the remote."
         raise AttemptError(ErrorKind.NOTHING_TO_RESUME, message)
+    if job.traits.publishes and job.branch:
+        require_push_access(branch.mirror, branch.base_head, job.branch)
     tree = lock_tree(branch, saved, latest if latest != saved else None)
     commit = saved.commit if saved else tree.head
     branch.attempt.journal.saw(start_head=tree.head)

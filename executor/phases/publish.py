@@ -74,7 +74,7 @@ def _push(branch: Branch, head: str) -> Publication:
     assert name
     attempt.journal.enter(Phase.PUBLISH)
     # Whoever finds this record after a crash must know which commit may be on the remote.
-    attempt.journal.save()
+    attempt.journal.save(durably=True)
     base = base_by_now(branch)
     lfs.upload(branch.mirror, head, branch.last_trusted)
     attempt.link.confirm_lease()

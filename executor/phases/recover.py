@@ -117,4 +117,8 @@ def _save_work(scope: Scope, settings: Settings, record: Record) -> None:
     pool = Pool(mirror, own_network=settings.isolates_networks)
     for locked in pool.abandoned(work_name(record.lease.job_id, record.submitted_at)):
         reusable = evidence.cleanup.verdict is CleanupVerdict.CONFIRMED
-        evidence.checkpoint = locked.rescue(reusable=reusable) or evidence.checkpoint
+        saved = locked.rescue(reusable=reusable, rebooted=record.boot_id != boot_id())
+        evidence.checkpoint = saved or evidence.checkpoint
+        # A power cut may have cost the record what it said of these.
+        evidence.base_head = evidence.base_head or locked.owner.base_head
+        evidence.sandboxed |= locked.worktree.is_sandboxed

@@ -31,7 +31,7 @@ from executor.workspace.checkpoints import Checkpoint, Checkpoints
 from executor.workspace.commits import Author, configured_author
 from executor.workspace.git import git_credentials
 from executor.workspace.mirror import Mirror
-from executor.workspace.remote import RemoteRefs, fetch
+from executor.workspace.remote import RemoteRefs, fetch, require_free_name
 from executor.workspace.submodules import Submodules
 
 
@@ -191,6 +191,8 @@ def fetch_branch(attempt: Attempt, job: Job) -> Branch:
     if job.traits.publishes and job.branch in (base, remote.default_branch):
         message = f"{job.branch} is the base or the default branch. Work is published beside it."
         raise AttemptError(ErrorKind.INVALID_JOB, message)
+    if job.traits.publishes and job.branch and not pushed_head:
+        require_free_name(remote, job.branch)
     policy = _read_policy(job, mirror, base, base_head).overridden_by(settings)
     filters = features.notice(mirror, *filter(None, [base_head, pushed_head]))
     author = configured_author(mirror, settings)

@@ -15,8 +15,8 @@ from executor.model.errors import AttemptError, ErrorKind
 from executor.model.job_type import Start
 from executor.phases.worker.agent import reviewer_of
 from executor.sandbox.bwrap import sandbox_fault
-from executor.workspace.checkpoints import TITLE
 from executor.workspace.commits import JOB_TRAILER, Commit, list_commits
+from executor.workspace.mirror import TITLE
 
 if TYPE_CHECKING:
     from executor.attempt.attempt import Attempt

@@ -9,6 +9,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from io import BufferedReader
 from pathlib import Path
 
 LONGEST_FOLDER_PATH = 4095 - len("/") - 255  # The kernel's limits for a path and for a name.
@@ -100,12 +101,38 @@ def link_below(root: Path, name: str, target: str) -> None:
 def write_durably(path: Path, data: bytes) -> None:
     """Replaces the file in one step, and returns once a power cut can no longer undo that."""
     draft = path.with_name(f"{path.name}.new")
-    with draft.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    try:
+        draft.write_bytes(data)
+        sync(draft)
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
     sync(path.parent)
+
+
+def open_plain(path: Path | str, dir_fd: int | None = None) -> BufferedReader:
+    """Opens a job's file for reading. Raises `OSError` for a link, a pipe or the like."""
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=dir_fd)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(f"{path} is not a plain file")
+    return open(fd, "rb")
+
+
+def read_if_any(path: Path) -> bytes:
+    """Returns a file's content, or nothing if it is missing."""
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+
+
+def sync_folders(path: Path, top: Path) -> None:
+    """Flushes the folders from `top` down to a path, so that a power cut leaves it its name."""
+    for folder in path.parents:
+        if folder.is_relative_to(top):
+            sync(folder)
 
 
 def sync(path: Path | str) -> None:

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 from executor.model.errors import AttemptError, ErrorKind
 from executor.workspace.commits import EXECUTOR, Committer, list_commits
-from executor.workspace.mirror import Mirror
+from executor.workspace.mirror import CHECKPOINTS, TITLE, Mirror
 from executor.workspace.worktree.snapshot import Snapshot
 
-TITLE = "Checkpoint of job "
 ASIDE_TRAILER, FORK_TRAILER = "Set-aside: ", "Leaves-base-at: "
 
 
@@ -34,7 +33,7 @@ class Checkpoints:
 
     @property
     def ref(self) -> str:
-        return f"refs/executor/checkpoints/{self.work}"
+        return CHECKPOINTS + self.work
 
     @property
     def title(self) -> str:

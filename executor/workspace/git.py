@@ -24,6 +24,16 @@ REPOSITORY_VARIABLES = re.compile(
 )
 ALWAYS = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
 NO_PROMPTS = {"SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never"}
+NO_ROOM = re.compile(r"No space left on device|Disk quota exceeded|[Oo]ut of diskspace")
+# Git dies of SIGPIPE, signal 13, where the remote hangs up. Any other signal came from this host.
+HOST_FAULTS = re.compile(rf"{NO_ROOM.pattern}|couldn't write|exit status -(?!13\b)\d+")
+# Git may say these and still exit 0, with an answer such as "there is no such file".
+DAMAGE = re.compile(
+    r"(?m)^(?:error|fatal|warning): (?:object file .* is empty|.*\bcorrupt(?:ed)?\b|inflate: "
+    r"|ignoring broken ref|unable to unpack|packfile .* (?:does not match|is far too|is not a)"
+    r"|index file .* is too small)"
+)
+PROGRESS = re.compile(r"[^\r\n]*\r(?!\n)|^.*, done\.[ \t]*\n|^ [ *+t-] .* -> .*\n", re.MULTILINE)
 URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
 
@@ -47,8 +57,18 @@ def without_credentials(text: str) -> str:
 
 class GitError(AttemptError):
     def __init__(self, subcommand: str, detail: str) -> None:
+        self.subcommand = subcommand
         self.detail = without_credentials(detail.strip())
         super().__init__(ErrorKind.HOST_FAULT, f"git {subcommand} failed: {self.detail}")
+
+
+class GitTimeout(GitError):
+    """Says that git was ended because it took too long, or fell silent."""
+
+
+def lacks_room(error: BaseException) -> bool:
+    """Says whether an error, ours or git's, comes from a full disk."""
+    return bool(NO_ROOM.search(str(error)))
 
 
 @dataclass(frozen=True)
@@ -76,10 +96,17 @@ class Git:
     env: Mapping[str, str] = field(repr=False)
     pass_fds: Sequence[int] = ()
     sandbox: Callable[[], Sandbox] | None = None
+    until: float = NEVER  # No command runs past this time.
+    # Told of each failure that damaged files may explain, with git's words.
+    on_trouble: Callable[[str], object] | None = None
 
     def using(self, **env: str | Path) -> "Git":
         """Returns a git with these further variables."""
         return replace(self, env={**self.env, **{k: str(v) for k, v in env.items()}})
+
+    def reporting_to(self, on_trouble: Callable[[str], object] | None) -> "Git":
+        """Returns a git that tells someone else of its trouble, or nobody."""
+        return replace(self, on_trouble=on_trouble)
 
     def borrowing(self, *folders: Path) -> "Git":
         """Returns a git that reads these object folders too, in this order."""
@@ -94,8 +121,12 @@ class Git:
         config: Mapping[str, str] = {},
         ok: Container[int] = (0,),
         timeout: float = NEVER,
+        silence: float = NEVER,
     ) -> Output:
-        """Runs one command. Raises `GitError` unless its exit status is in `ok`."""
+        """Runs one command. Raises `GitError` unless its exit status is in `ok`.
+
+        It is ended after `timeout` seconds, or once it has printed nothing for `silence`.
+        """
         wrapper = self.sandbox().argv(self.cwd) if self.sandbox else []
         command = Command(
             argv=[
@@ -114,14 +145,33 @@ class Git:
             if isinstance(stdin, bytes):
                 child.send(stdin)
                 child.close_stdin()
-            child.wait(now() + timeout)
+            timeout = min(timeout, self.until - now())
+            self._wait(child, now() + timeout, silence, lambda: len(data) + len(errors))
         if child.timed_out:
-            raise GitError(args[0], f"no answer within {timeout:g}s")
+            raise GitTimeout(args[0], f"no answer within {min(timeout, silence):g}s")
         complaint = errors.decode(errors="replace")
+        if silence != NEVER:
+            complaint = PROGRESS.sub("", complaint)
         if child.exit_code is None or child.exit_code not in ok or child.termination.requested:
             self.scope.raise_if_interrupted()
+            if child.exit_code and child.exit_code < 0:
+                complaint += f"exit status {child.exit_code}"
+            if self.on_trouble and complaint and not HOST_FAULTS.search(complaint):
+                self.on_trouble(complaint)
             raise GitError(args[0], complaint or f"exit status {child.exit_code}")
+        if self.on_trouble and DAMAGE.search(complaint):
+            self.on_trouble(complaint)
         return Output(child.exit_code, bytes(data), complaint)
+
+    def _wait(self, child: Child, until: float, silence: float, printed: Callable[[], int]) -> None:
+        if silence != NEVER:
+            heard, give_up = printed(), min(until, now() + silence)
+            while child.exit_code is None and now() < give_up and not self.scope.interrupted:
+                self.scope.wait(give_up)
+                if printed() != heard:
+                    heard, give_up = printed(), min(until, now() + silence)
+            until = give_up
+        child.wait(until)
 
 
 def git_credentials(repo: RepoSettings) -> dict[str, str]:

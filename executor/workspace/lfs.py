@@ -13,7 +13,7 @@ from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.process import files
 from executor.workspace.gitmodules import require_readable
 from executor.workspace.mirror import Mirror
-from executor.workspace.remote import reaching
+from executor.workspace.remote import SILENCE, reaching
 
 POINTER = re.compile(
     rb" blob \d+\nversion https://git-lfs\.github\.com/spec/v1\n(?:ext-.*\n)*"
@@ -80,26 +80,35 @@ def upload(mirror: Mirror, commit: str, base: str) -> None:
         _transfer(mirror, base, "push", "--object-id", "origin", *oids[at : at + OBJECTS_PER_PUSH])
 
 
-def collect(mirror: Mirror, git_dir: Path) -> None:
-    """Copies the objects of a worktree's git directory into the store, hashing each afresh."""
+def collect(mirror: Mirror, git_dir: Path, *, moving: bool = False) -> None:
+    """Copies the objects of a worktree's git directory into the store, hashing each afresh.
+
+    `moving` is for the executor's own git directory, whose files no job can hold open.
+    """
     if not files.is_folder(git_dir) or not files.is_folder(git_dir / "lfs"):
         return
     for name, status in files.walk(git_dir, "lfs"):
         found = OBJECT_PATH.fullmatch(name)
         if found and stat.S_ISREG(status.st_mode) and not stored(mirror, found[1]).exists():
-            _store(git_dir / name, stored(mirror, found[1]))
+            _store(git_dir / name, stored(mirror, found[1]), moving)
 
 
-def _store(source: Path, target: Path) -> None:
+def _store(source: Path, target: Path, moving: bool) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        draft = shutil.copyfile(source, Path(folder, "draft"))
+        draft = Path(folder, "draft")
+        if moving:
+            source.rename(draft)
+        else:
+            # A worker that is still running may have put a link or a pipe there by now.
+            with files.open_plain(source) as original, draft.open("wb") as copy:
+                shutil.copyfileobj(original, copy)
         with draft.open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != target.name:
                 return
             os.fsync(file.fileno())
         draft.rename(target)
-    files.sync(target.parent)
+    files.sync_folders(target, target.parents[3])
 
 
 def stored(mirror: Mirror, oid: str) -> Path:
@@ -143,6 +152,7 @@ def _transfer(mirror: Mirror, base: str, *args: str) -> None:
     if url := mirror.git("config", f"--blob={base}:.lfsconfig", "lfs.url", ok=(0, 1, 128)).text:
         require_readable(mirror.url, url)
         config["lfs.url"] = url
-    with reaching(mirror):
-        # git-lfs reads some objects itself, and does not follow a relative alternate.
-        mirror.git.borrowing(mirror.fetched / "objects")("lfs", *args, config=config)
+    # git-lfs reads some objects itself, and does not follow a relative alternate.
+    git = mirror.git.borrowing(mirror.fetched / "objects").using(GIT_LFS_FORCE_PROGRESS="1")
+    with reaching(mirror, pushing=args[0] == "push"):
+        git.reporting_to(None)("lfs", *args, config=config, silence=SILENCE)

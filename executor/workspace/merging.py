@@ -8,9 +8,8 @@ from pathlib import Path
 
 from executor.model.errors import AttemptError, ErrorKind
 from executor.workspace.commits import EXECUTOR, Commit, Committer
-from executor.workspace.git import GitError, bare_environment
+from executor.workspace.git import HOST_FAULTS, GitError, bare_environment
 from executor.workspace.mirror import Mirror
-from executor.workspace.remote import HOST_FAULTS
 
 DIVIDER = re.compile(rb"^={7,}\r?$", re.MULTILINE)
 

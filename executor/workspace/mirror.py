@@ -7,28 +7,31 @@ objects the mirror borrows. Sandboxes are shown that one alone, so no job reads 
 import hashlib
 import os
 import re
-import struct
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from executor.config.settings import repo_identity
+from executor.model.errors import AttemptError, ErrorKind
 from executor.process import files
+from executor.process.clock import now
 from executor.process.scope import Scope
-from executor.workspace.git import Git, host_environment, without_credentials
+from executor.workspace.git import DAMAGE, Git, host_environment, without_credentials
 from executor.workspace.locks import Lock, locked
 
 MIRROR_PATIENCE = 1800.0  # Another attempt may be making the first fetch of a large repository.
 BRANCH_PATIENCE = 30.0
-UNPACK_BELOW = 100  # Objects. Git draws the line between loose files and a pack here too.
+REFTABLE_PATIENCE = 3.0  # A live git holds the lock on a table of refs for milliseconds.
 PUBLISHED, FETCHED, ALTERNATES = "published", "fetched.git", "objects/info/alternates"
 FETCHED_REFS = ("refs/remotes", "refs/tags", "refs/served")
 FETCH = ("fetch", "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-PACK_HEADER = struct.Struct("!4sII")
-# A bad `.gitmodules` must not cost a checkpoint. It is refused where it would be used.
-STRICT = "--strict=" + ",".join(f"gitmodules{key}=ignore" for key in ("Url", "Name", "Update"))
+CHECKPOINTS, TITLE = "refs/executor/checkpoints/", "Checkpoint of job "
+REFTABLE_LOCK = "reftable/tables.list.lock"
+# Files beside a mirror: one asks for it to be checked, and one lists commits found unreadable.
+SUSPECT, LOST = "suspect", "lost"
 
 # In the mirror's own file, where it outranks the host user's configuration.
 CONFIG = """\
@@ -87,6 +90,17 @@ def index_info(entries: Mapping[str, Entry]) -> bytes:
     return os.fsencode("".join(f"{mode} {id}\t{path}\0" for path, (mode, id) in entries.items()))
 
 
+class DamagedMirror(AttemptError):
+    """Says that git met damaged files in this host's copy of a repository."""
+
+    def __init__(self, mirror: "Mirror", complaint: str) -> None:
+        super().__init__(
+            ErrorKind.HOST_FAULT,
+            f"This host's mirror at {mirror.root} is damaged, and the next attempt repairs it: "
+            f"{without_credentials(complaint.strip())}",
+        )
+
+
 class Mirror:
     def __init__(
         self,
@@ -108,7 +122,19 @@ class Mirror:
         self.scope = scope
         self.marks = env  # Variables that every process of the attempt carries.
         (self.root / "branches").mkdir(parents=True, exist_ok=True)
-        self.git = Git(scope, self.root, {**host_environment(), **env, "GIT_DIR": str(self.path)})
+        variables = {**host_environment(), **env, "GIT_DIR": str(self.path)}
+        self.git = Git(scope, self.root, variables, on_trouble=self._name_damage)
+        self._flushed_at = time.time()
+
+    def suspect(self, _complaint: str = "") -> None:
+        """Has the next fetch check the mirror, and repair it if need be."""
+        with suppress(OSError):
+            (self.root / SUSPECT).touch()
+
+    def _name_damage(self, complaint: str) -> None:
+        self.suspect()
+        if DAMAGE.search(complaint):
+            raise DamagedMirror(self, complaint)
 
     @property
     def is_whole(self) -> bool:
@@ -129,18 +155,29 @@ class Mirror:
         path = self.root / "mirror.lock"
         with locked(self.scope, path, patience=MIRROR_PATIENCE, what="the mirror") as lock:
             self._clear_stale_locks()
-            yield replace(self.git, pass_fds=[lock.fd])
+            try:
+                yield replace(self.git, pass_fds=[lock.fd])
+            except BaseException:
+                # Only the lock's holder fetches, so these are what its git left half written.
+                for draft in [*self.fetched.glob("objects/*/tmp_*"), self.root / "mirror.new"]:
+                    files.remove(draft)
+                raise
 
-    def create(self, git: Git, object_format: str) -> None:
-        """Makes whichever of the two repositories is missing."""
+    def create(self, git: Git, object_format: str, *, seeded: bool = True) -> None:
+        """Makes whichever of the two repositories is missing, so that it outlasts a power cut.
+
+        `seeded` fills the fetched one from a mirror of version 0.1.0, which spares a download.
+        """
         if not self.fetched.exists():
             draft = self._draft(git, object_format)
-            if self.path.exists():
+            if seeded and self.path.exists():
                 _copy_fetched_refs(git, self.path, draft)
             self.published.mkdir(parents=True, exist_ok=True)
             draft.rename(self.fetched)
+            files.sync_folders(self.fetched, self.published.parent)
         if not self.path.exists():
             self._draft(git, object_format).rename(self.path)
+            files.sync_folders(self.path, self.root.parent.parent)
         # Relative, so that the home can be moved.
         borrowed = os.path.relpath(self.fetched / "objects", self.path / "objects")
         (self.path / ALTERNATES).parent.mkdir(exist_ok=True)
@@ -153,26 +190,52 @@ class Mirror:
     def _draft(self, git: Git, object_format: str) -> Path:
         draft = self.root / "mirror.new"
         files.remove(draft)
-        git.using(GIT_DIR=draft)(
+        # Refs are plain files whatever the user prefers, so that jobs need no common lock.
+        git.using(GIT_DIR=draft, GIT_DEFAULT_REF_FORMAT="files")(
             "init", "--bare", "--template=", f"--object-format={object_format}"
         )
         with (draft / "config").open("a") as config:
             config.write(CONFIG)
+        for name in ("config", "HEAD", ""):
+            files.sync(draft / name)
         return draft
 
     def resolve(self, revision: str) -> str | None:
         return self.git("rev-parse", "-q", "--verify", revision, ok=(0, 1)).text or None
 
     def has(self, commit: str) -> bool:
+        if commit.encode() in files.read_if_any(self.root / LOST):
+            return self.can_read(commit)
         return self.resolve(f"{commit}^{{commit}}") is not None
+
+    def can_read(self, *commits: str) -> bool:
+        """Says whether all is here that these commits need beyond what was fetched."""
+        git = self.git.using(GIT_REF_PARANOIA="0").reporting_to(None)
+        walk = ("rev-list", "--quiet", "--objects", *commits, "--not", "--remotes")
+        return not git(*walk, ok=(0, 128)).code
 
     def tree_of(self, commit: str) -> str:
         return self.git("rev-parse", f"{commit}^{{tree}}").text
 
     def set_own_ref(self, ref: str, commit: str) -> None:
-        """Sets a ref of one job. That needs no lock, since a job runs one attempt at a time."""
-        (self.path / f"{ref}.lock").unlink(missing_ok=True)
+        """Sets a ref of one job, and returns once the ref and its objects are on the disk.
+
+        That needs no lock, since a job runs one attempt at a time. Git flushes the files that it
+        writes, but not the folders that name them.
+        """
+        with suppress(FileNotFoundError, NotADirectoryError):
+            (self.path / f"{ref}.lock").unlink()
+        self._clear_reftable_lock(self.path)
+        since, self._flushed_at = self._flushed_at - 1, time.time()
+        for folder in (self.path / "objects", *os.scandir(self.path / "objects")):
+            with suppress(FileNotFoundError):  # A repack removes the folders that it empties.
+                if folder.stat().st_mtime >= since:
+                    files.sync(os.fspath(folder))
         self.git("update-ref", ref, commit)
+        if (self.path / "reftable").exists():
+            files.sync(self.path / "reftable")
+        else:
+            files.sync_folders(self.path / ref, self.path / "refs")
 
     def descends(self, commit: str, ancestor: str) -> bool:
         """Says whether `commit` is `ancestor` or builds on it."""
@@ -211,15 +274,6 @@ class Mirror:
         header, _, content = answer.partition(b"\n")
         return None if header.endswith(b" missing") or b" tree " in header else content[:-1]
 
-    def receive(self, pack: Path) -> None:
-        """Takes in a pack of objects from a worktree. Each is hashed afresh and checked."""
-        with pack.open("rb") as file:
-            count = PACK_HEADER.unpack(file.read(PACK_HEADER.size))[2]
-        if count >= UNPACK_BELOW:
-            self.git("index-pack", "--stdin", STRICT, stdin=pack)
-        elif count:
-            self.git("unpack-objects", "-q", STRICT, stdin=pack)
-
     def _clear_stale_locks(self) -> None:
         """Removes git's lock files. We hold the mirror's lock, so a killed git left them."""
         for repository in (self.path, self.fetched):
@@ -227,6 +281,19 @@ class Mirror:
             for fetched in FETCHED_REFS:
                 stale += (repository / fetched).rglob("*.lock")
             for path in stale:
+                path.unlink()
+            self._clear_reftable_lock(repository)
+
+    def _clear_reftable_lock(self, repository: Path) -> None:
+        """Removes a lock that stays, in a mirror that version 0.1.0 made with a table of refs."""
+        lock, give_up = repository / REFTABLE_LOCK, now() + REFTABLE_PATIENCE
+        with suppress(FileNotFoundError):
+            made = lock.stat().st_ctime_ns
+            while now() < give_up:
+                self.scope.sleep(0.02)
+                if lock.stat().st_ctime_ns != made:
+                    return
+            for path in lock.parent.glob("*.lock"):
                 path.unlink()
 
 

@@ -1,21 +1,19 @@
 """This module keeps a checkpoint for other hosts, under a ref that no clone fetches."""
 
-import os
 import re
-import stat
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 
+from executor.process import files
 from executor.workspace.checkpoints import Checkpoints
 from executor.workspace.commits import list_commits
 from executor.workspace.mirror import folder_name
-from executor.workspace.remote import reaching
+from executor.workspace.remote import PUSH, download, reaching
 from executor.workspace.worktree.tree import Worktree
 
 PATIENCE = 60.0
-PUSH = ("push", "-q", "--no-verify", "--no-follow-tags", "--recurse-submodules=no")
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class SharedCheckpoint:
             return
         if not mirror.has(theirs):
             with mirror.changing() as git, reaching(mirror):
-                git("fetch", "-q", "--no-tags", "--no-write-fetch-head", "--", mirror.url, self.ref)
+                download(git, mirror.url, refspecs=(self.ref,))
         [found] = list_commits(mirror, "-1", theirs)
         if not found.message.startswith(checkpoints.title):
             return
@@ -72,23 +70,20 @@ class SharedCheckpoint:
         """
         confirm_lease()
         mirror, guard = self.checkpoints.mirror, f"--force-with-lease={self.ref}:{found or ''}"
-        mirror.git(*PUSH, guard, "--", mirror.url, f"{commit}:{self.ref}", timeout=PATIENCE)
+        git = mirror.git.reporting_to(None)
+        git(*PUSH, guard, "--", mirror.url, f"{commit}:{self.ref}", silence=PATIENCE)
 
     def _on_remote(self) -> str | None:
         mirror = self.checkpoints.mirror
         with reaching(mirror):
-            listing = mirror.git("ls-remote", "--", mirror.url, self.ref, timeout=PATIENCE).text
+            git = mirror.git.reporting_to(None)
+            listing = git("ls-remote", "--", mirror.url, self.ref, timeout=PATIENCE).text
         return listing.partition("\t")[0] or None
 
 
 def peek_at_head(worktree: Worktree, branch: str) -> str | None:
     """Reads a running worker's last commit. The file is the worker's, so only a bare id counts."""
-    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
-    with (
-        suppress(OSError),
-        open(os.open(worktree.worker_git / "refs/heads" / branch, flags), "rb") as ref,
-    ):
-        is_file = stat.S_ISREG(os.fstat(ref.fileno()).st_mode)
-        if is_file and re.fullmatch(rb"([0-9a-f]{40}|[0-9a-f]{64})\n", text := ref.read(100)):
+    with suppress(OSError), files.open_plain(worktree.worker_git / "refs/heads" / branch) as ref:
+        if re.fullmatch(rb"([0-9a-f]{40}|[0-9a-f]{64})\n", text := ref.read(100)):
             return text.decode().strip()
     return None

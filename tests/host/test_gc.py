@@ -88,7 +88,7 @@ def test_no_attempt_starts_work_during_pruning_and_a_worktree_survives_it(host, 
             until(lambda: any(attempt.outcome for attempt in queue.get(held_up).attempts))
             queue.cancel([held_up])
         assert host.wait(held_up)["state"] == "cancelled"
-        mirror.prune(lock)
+        mirror.prune(lock, host.home.free_bytes)
     assert host.show(pruned)["state"] == "succeeded"
     assert "hello" not in host.log(held_up)
     assert git(mirror.path, "cat-file", "-t", head, check=False) == ""

@@ -27,7 +27,10 @@ attempt_option = click.option("--attempt", type=POSITIVE, help="The work as this
 @json_option
 @pass_app
 def diff(app: App, job_id: int, attempt: int | None, as_json: bool) -> None:
-    """Print a job's latest work as a patch, against where it left the base."""
+    """Print a job's latest work as a patch, against where it left the base.
+
+    For a job that is running on this host, that is the work as it lies now.
+    """
     work, on_terminal = app.client.saved_work(job_id, attempt, "--attempt"), sys.stdout.isatty()
     lines, cut = work.patch(binary=not on_terminal)
     if as_json:

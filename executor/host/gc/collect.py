@@ -9,23 +9,24 @@ from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
 import filelock
-import msgspec
 
-from executor.attempt.record import read_record
 from executor.attempt.scratch import PLAIN_JOBS
-from executor.config.settings import DAY, repo_identity
+from executor.config.home import SMALLEST_RESERVE
 from executor.host.builds import unused_builds
 from executor.host.gc.mirror import StoredMirror, if_free
-from executor.host.gc.round import Account, Round, age, disk_use
+from executor.host.gc.objects import objects
+from executor.host.gc.round import Account, Round, age
 from executor.model.errors import InputError
+from executor.model.job import JobState
 from executor.phases.database import provide
 from executor.process import files
 from executor.queue.protocol import Fate, JobStamp
 from executor.sandbox.generations import Generations
-from executor.workspace.git import without_credentials
-from executor.workspace.mirror import folder_name
-from executor.workspace.worktree.pool import Owner, linked_outside
+from executor.workspace.mirror import CHECKPOINTS
+from executor.workspace.worktree.pool import UNREADABLE, Owner, linked_outside, owners, read_owner
+from executor.workspace.worktree.snapshot import remove_temporary_files
 
+LARGE = 2**20
 BATCH = 200  # Jobs in one transaction, which an exchange may have to wait for.
 
 
@@ -34,6 +35,8 @@ def collect(round: Round, discard: Sequence[int] = ()) -> Account:
 
     The saved work of the jobs in `discard` is given up first.
     """
+    if not round.dry_run and round.home.free_bytes() < SMALLEST_RESERVE:
+        round.home.draw_on_reserve()  # Git needs a little room even to delete.
     with filelock.FileLock(round.home.path / "housekeeping.lock"):
         if discard:
             _discard(round, discard)
@@ -44,6 +47,8 @@ def collect(round: Round, discard: Sequence[int] = ()) -> Account:
             for mirror in round.mirrors():
                 with round.noting_errors():
                     mirror_kind(round, mirror)
+    if not round.dry_run:
+        round.home.keep_reserve()
     return round.account
 
 
@@ -116,12 +121,42 @@ def worktrees(round: Round, mirror: StoredMirror) -> None:
     for lock_file in sorted(mirror.worktrees.glob("*.lock")):
         root = lock_file.with_suffix("")
         with if_free(lock_file) as lock:
+            if lock and not round.dry_run:
+                remove_temporary_files(root)
             if not (lock and _is_garbage(round, root)):
                 continue
             gone = root if round.dry_run else _detach(root)
         round.remove("worktrees", gone)
         if round.dry_run and (outside := linked_outside(root)):
             round.remove("worktree files", outside)
+
+
+def leftovers(round: Round, mirror: StoredMirror) -> None:
+    """Gives up large files left by jobs that succeeded and publish nothing, if claims need that.
+
+    Such a job's result is its log and its artifacts. Its files are kept only while there is room.
+    """
+    if round.dry_run or round.home.free_bytes() >= round.settings.min_free_disk:
+        return
+    works = {owner.work for owner in _unsaved_worktrees(mirror).values()}
+    for ref, work in mirror.job_refs().items():
+        if ref.startswith(CHECKPOINTS) and mirror.bytes_in(ref, "--not", "--remotes") > LARGE:
+            works.add(work)
+    known = [work for work, fate in _job_status_of(round, works).items() if fate is Fate.KNOWN]
+    for work in known:
+        record = round.queue.get(_stamp_of(work)[0])
+        if record.state is JobState.SUCCEEDED and not record.job.traits.publishes:
+            _discard_in(round, mirror, {work})
+
+
+def unreadable_trees(round: Round, mirror: StoredMirror) -> None:
+    """Lists the trees that were moved out of a job's way, and removes each with its job."""
+    for path in sorted(mirror.root.glob(f"{UNREADABLE}/*")):
+        work = path.name.partition(".")[0]
+        if _job_status_of(round, [work])[work] is Fate.FORGOTTEN:
+            round.remove("worktrees", path)
+        else:
+            round.keep(f"files in {path}", "git could not read them, and they may hold work")
 
 
 def worktree_files(round: Round, mirror: StoredMirror) -> None:
@@ -157,24 +192,6 @@ def job_refs(round: Round, mirror: StoredMirror) -> None:
         round.keep(f"expired refs in {mirror.root.name}", "the mirror is being fetched into")
 
 
-def objects(round: Round, mirror: StoredMirror) -> None:
-    """Repacks the mirror, and drops its unreachable objects daily or in a thorough round."""
-    what, before = f"unreachable objects in {mirror.root.name}", _object_bytes(mirror)
-    if round.dry_run:
-        if why := _why_in_use(round, mirror):
-            round.keep(what, why)
-        return
-    mirror.remove_abandoned_packs()
-    if round.home.free_bytes() < before:
-        round.keep(what, "there is no room to repack the mirror")
-        return
-    mirror.repack()
-    if (round.thorough or age(mirror.pruned_stamp) > DAY) and (why := _prune(round, mirror)):
-        round.keep(what, why)
-    if (freed := before - _object_bytes(mirror)) > 0:
-        round.count("mirrors repacked", 1, freed)
-
-
 def package_cache(round: Round, mirror: StoredMirror) -> None:
     """Removes the cache's unused layers, and all of it with the repository's last worktree."""
     generations = Generations(mirror.root)
@@ -195,6 +212,8 @@ def unflushed_cache(round: Round, mirror: StoredMirror) -> None:
 IN_THE_HOME = (scratch, logs_and_artifacts, builds, job_homes, jobs, unpublished_work, databases)
 IN_EACH_MIRROR = (
     worktrees,
+    leftovers,
+    unreadable_trees,
     worktree_files,
     package_cache,
     branch_locks,
@@ -279,8 +298,7 @@ def _job_status_of(round: Round, works: Iterable[str]) -> dict[str, Fate]:
 
 def _unsaved_worktrees(mirror: StoredMirror) -> dict[Path, Owner]:
     """Returns the worktrees that hold work which is in no checkpoint yet, with their owners."""
-    owners = {file.with_suffix(""): _owner(file) for file in mirror.worktrees.glob("*.owner")}
-    return {root: owner for root, owner in owners.items() if owner and owner.unsaved_since}
+    return {root: owner for root, owner in owners(mirror.root) if owner.unsaved_since}
 
 
 def _discard_in(round: Round, mirror: StoredMirror, works: Container[str]) -> None:
@@ -295,51 +313,10 @@ def _discard_in(round: Round, mirror: StoredMirror, works: Container[str]) -> No
         raise BlockingIOError(f"{mirror.path} is being fetched into; discard again afterwards")
 
 
-def _object_bytes(mirror: StoredMirror) -> int:
-    return sum(map(disk_use, mirror.object_folders))
-
-
 def _delete_refs(round: Round, mirror: StoredMirror, refs: list[str]) -> bool:
     if done := not refs or round.dry_run or mirror.delete_refs(refs):
         round.count("refs", len(refs))
     return done
-
-
-def _prune(round: Round, mirror: StoredMirror) -> str | None:
-    """Drops unreachable objects, or returns the reason why it cannot.
-
-    Only the second look for users is proof. The first spares a busy mirror from being blocked.
-    """
-    if why := _why_in_use(round, mirror):
-        return why
-    with mirror.blocking_new_attempts() as lock:
-        if not lock:
-            return "the mirror is being fetched into"
-        if not (why := _why_in_use(round, mirror)):
-            mirror.prune(lock)
-        return why
-
-
-def _why_in_use(round: Round, mirror: StoredMirror) -> str | None:
-    """Names an attempt or a worktree that may need the mirror's unreachable objects, if one does.
-
-    A record that cannot be read, or whose repository has no mirror, may mean any mirror.
-    """
-    for path in round.home.records.glob("*.jsonl"):
-        record = read_record(path)
-        if record and not record.repo:
-            continue
-        root = _root_of(round, record.repo) if record and record.repo else mirror.root
-        if root == mirror.root or not root.exists():
-            return f"attempt {path.stem} may be using the mirror"
-    if owner_file := next(mirror.worktrees.glob("*.owner"), None):
-        return f"worktree {owner_file.stem} may need them"
-    return None
-
-
-def _root_of(round: Round, repo: str) -> Path:
-    identity = repo_identity(round.settings.repo(repo).url)
-    return round.home.repos / folder_name(without_credentials(identity))
 
 
 def _is_garbage(round: Round, root: Path) -> bool:
@@ -348,7 +325,7 @@ def _is_garbage(round: Round, root: Path) -> bool:
     if not owner_file.exists():
         idle = min(age(root), age(root / "git"))
         return root.exists() and (round.short_of_space or idle > round.settings.keep_worktrees)
-    owner = _owner(owner_file)
+    owner = read_owner(root)
     if owner is None:
         # Unsaved work is recorded atomically, so an empty file is from before any work.
         if owner_file.stat().st_size:
@@ -369,10 +346,3 @@ def _detach(root: Path) -> Path:
         root.rename(gone)
     root.with_suffix(".owner").unlink(missing_ok=True)
     return gone
-
-
-def _owner(file: Path) -> Owner | None:
-    try:
-        return msgspec.json.decode(file.read_bytes(), type=Owner)
-    except (FileNotFoundError, msgspec.DecodeError):
-        return None

@@ -5,18 +5,16 @@ This module holds the git commands for that, and the locking that makes them saf
 
 import os
 import subprocess
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from executor.process import files
-from executor.workspace.git import bare_environment
+from executor.workspace.git import DAMAGE, bare_environment
 from executor.workspace.locks import Lock
-from executor.workspace.mirror import FETCHED, PUBLISHED
+from executor.workspace.mirror import FETCHED, PUBLISHED, SUSPECT
 from executor.workspace.remote import TRACKING
 
-ABANDONED_AFTER = 86400.0
 MOST_OWN_PACKS = 8
 REPACK = ("repack", "-q", "-d", "-n", "--no-write-bitmap-index")
 
@@ -53,6 +51,11 @@ class StoredMirror:
         refs = self._git("for-each-ref", "--format=%(refname)", "refs/executor/").split()
         return {ref: ref.rpartition("/")[2] for ref in refs}
 
+    def bytes_in(self, *revisions: str, repository: Path | None = None) -> int:
+        """Returns the disk that is taken by the objects which `rev-list` selects."""
+        measure = ("rev-list", "--objects", "--disk-usage", *revisions)
+        return int(self._git(*measure, GIT_DIR=repository or self.path))
+
     def delete_refs(self, refs: Sequence[str]) -> bool:
         """Deletes refs of jobs that no attempt runs. Returns False if a fetch is under way."""
         with if_free(self.root / "mirror.lock") as lock:
@@ -75,12 +78,10 @@ class StoredMirror:
         has_many = len([*self.path.glob("objects/pack/*.pack")]) > MOST_OWN_PACKS
         self._git(*REPACK, "-l", *(("-a", "--keep-unreachable") if has_many else ()))
 
-    def remove_abandoned_packs(self) -> None:
-        """Removes the half-written packs that a killed git left."""
-        for path in (p for folder in self.object_folders for p in folder.glob("pack/*tmp[-_]*")):
-            with suppress(FileNotFoundError):
-                if path.stat().st_mtime < time.time() - ABANDONED_AFTER:
-                    path.unlink()
+    def half_written(self) -> list[Path]:
+        """Lists the objects and packs that git is writing, or was when it failed."""
+        patterns = ("*/tmp_*", "pack/.tmp-*", "../lfs/tmp/*", "../lfs/incomplete/*")
+        return [path for folder in self.object_folders for p in patterns for path in folder.glob(p)]
 
     @contextmanager
     def blocking_new_attempts(self) -> Iterator[Lock | None]:
@@ -105,7 +106,7 @@ class StoredMirror:
             finally:
                 self._git("update-ref", "-d", barrier, holding=lock)
 
-    def prune(self, lock: Lock) -> None:
+    def prune(self, lock: Lock, free_bytes: Callable[[], int]) -> None:
         """Drops the objects that no ref reaches.
 
         It is safe only within `blocking_new_attempts`, with no attempt under way and no worktree
@@ -121,12 +122,14 @@ class StoredMirror:
             pack = ("pack-objects", "-q", "--all", "--non-empty", f"{self.path}/objects/pack/pack")
             self._git(*pack, stdin="".join(f"{tip}\n" for tip in tips.split()), holding=lock)
         for repository in filter(Path.exists, (self.fetched, self.path)):
-            for command in (
-                (*REPACK, "-a", "-l"),
-                ("pack-refs", "--all"),
-                ("prune", "--expire=now"),
-            ):
-                self._git(*command, holding=lock, GIT_DIR=repository)
+            # Loose objects go first, since that needs no room and may make some.
+            self._git("prune", "--expire=now", holding=lock, GIT_DIR=repository)
+            own = (
+                ("--not", "--remotes") if repository == self.path and self.fetched.exists() else ()
+            )
+            if self.bytes_in("--all", *own, repository=repository) < free_bytes():
+                for command in ((*REPACK, "-a", "-l"), ("pack-refs", "--all")):
+                    self._git(*command, holding=lock, GIT_DIR=repository)
         if not self.job_refs():
             # With no job's work to keep, these hold only what can be fetched again.
             files.remove(self.path / "lfs")
@@ -161,5 +164,7 @@ class StoredMirror:
         )
         if done.returncode:
             said = done.stderr.decode(errors="replace").strip()
+            if DAMAGE.search(said) or "bad object refs/" in said:
+                (self.root / SUSPECT).touch()
             raise ChildProcessError(f"git {args[0]} failed in {self.path}: {said}")
         return os.fsdecode(done.stdout).strip()

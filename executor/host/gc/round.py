@@ -9,11 +9,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from executor.config.home import Home
 from executor.config.settings import Settings
+from executor.host import control
 from executor.host.gc.mirror import StoredMirror
+from executor.model.errors import InputError
 from executor.process import files
 from executor.queue.protocol import Queue, QueueError
 
@@ -64,7 +67,15 @@ class Round:
 
         An attempt writes its record first, so call this after listing the files that it may own.
         """
-        return {path.stem for path in self.home.records.glob("*.jsonl")}
+        return {path.stem for path in self.home.records.glob("*.jsonl")} | self._supervised
+
+    @cached_property
+    def _supervised(self) -> set[str]:
+        """Returns the attempts that the supervisor has, in case their records were deleted."""
+        with suppress(OSError, InputError):
+            if status := control.ask(self.home, "status"):
+                return {f"{each['job_id']}.{each['attempt']}" for each in status["running"]}
+        return set()
 
     def remove(self, kind: str, path: Path) -> None:
         """Removes `path`, unless this is a dry run, and counts it under `kind`."""

@@ -12,6 +12,7 @@ import sys
 import time
 from contextlib import suppress
 
+from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.host.control import await_exit
 from executor.process.clock import now
@@ -39,6 +40,7 @@ class Housekeeper:
         if self._process or now() < self._next_look:
             return
         self._next_look = now() + LOOK_EVERY
+        Home(settings.home).keep_reserve()
         try:
             if _take_turn(settings, URGENT_INTERVAL if short_of_space else USUAL_INTERVAL):
                 self._start(settings)

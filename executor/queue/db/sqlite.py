@@ -3,6 +3,7 @@
 SQLite cannot announce a commit, so a FIFO beside the file wakes the process that waits for jobs.
 """
 
+import fcntl
 import os
 import sqlite3
 import threading
@@ -12,9 +13,10 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
+from executor.config.home import Home
 from executor.model.errors import InputError
 from executor.process import files
-from executor.queue.db.protocol import Row, Transaction, checked
+from executor.queue.db.protocol import Conflict, Row, Transaction, checked
 from executor.queue.protocol import QueueError
 
 # Both sides open both ends: the listener never meets EOF, nor a ringer ENXIO or SIGPIPE.
@@ -66,8 +68,14 @@ class SQLite:
             raise InputError(f"home: {cause}: {path}")
         self._doorbell = Doorbell(path.with_suffix(".bell"))
         self._one_thread = threading.Lock()
+        self._home = Home(path.parent)
+        self._is_tight = False  # The last transaction found no room.
         with self._as_queue_errors():
-            self._connection = _connect(path, busy_timeout)
+            if not path.exists():
+                _create(path)
+            self._inode = path.stat().st_ino
+            self._refuse_if_lost()  # SQLite would start a new queue, and delete the old one's log.
+            self._connection = self._connect(path, busy_timeout)
 
     def reading(self) -> AbstractContextManager[Transaction]:
         return self._transaction("BEGIN")
@@ -104,14 +112,62 @@ class SQLite:
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[Transaction]:
         with self._one_thread, self._as_queue_errors():
+            self._refuse_if_lost()
             try:
                 self._connection.execute(begin)
                 yield (tx := _Transaction(self._connection))
                 self._connection.execute("COMMIT")
+                self._is_tight = False
+            except sqlite3.Error as error:
+                if self._lacks_room(error) and self._make_room():
+                    raise Conflict(f"The queue at {self.name} cannot be used: {error}") from error
+                raise
             finally:
                 self._connection.rollback()
         if tx.has_news:  # After the commit, so that whoever wakes finds the change.
             self._doorbell.ring()
+
+    def _connect(self, path: Path, busy_timeout: float) -> sqlite3.Connection:
+        """Connects, even on a full disk: SQLite needs room for its side files just to read."""
+        while True:
+            try:
+                return _connect(path, busy_timeout)
+            except sqlite3.Error as error:
+                if not (self._lacks_room(error) and self._home.draw_on_reserve()):
+                    raise
+
+    def _lacks_room(self, error: sqlite3.Error) -> bool:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+
+    def _make_room(self) -> bool:
+        """Makes room for another try, and says whether that is worth making.
+
+        After a checkpoint the log's own space is used again. Only then is the reserve drawn on.
+        """
+        self._connection.rollback()
+        is_worth_it = not self._is_tight or self._home.draw_on_reserve()
+        self._is_tight = True
+        with suppress(sqlite3.Error):
+            self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        return is_worth_it
+
+    def _refuse_if_lost(self) -> None:
+        """Refuses a file that was emptied, or that others no longer find under its name."""
+        try:
+            status = os.stat(self.name)
+        except FileNotFoundError:
+            status = None
+        if not status or status.st_ino != self._inode:
+            raise InputError(
+                f"{self.name}: the queue was deleted or replaced while it was open. Start again "
+                "to use what is there now."
+            )
+        if not status.st_size:
+            raise InputError(
+                f"{self.name}: the queue's file is empty, so its jobs are gone. Restore it from a "
+                "backup, or delete it to start a new queue. Saved work stays in the home."
+            )
 
     @contextmanager
     def _as_queue_errors(self) -> Iterator[None]:
@@ -154,6 +210,24 @@ def _in_dialect(sql: str) -> str:
     return sql.format(
         id="INTEGER", real="REAL", bytes="BLOB", bytewise="", for_update="", skip_locked=""
     )
+
+
+def _create(path: Path) -> None:
+    """Makes a database in one step, so that an empty file always means damage."""
+    draft, folder = Path(f"{path}.new"), os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        if path.exists():
+            return
+        # The log of a deleted queue would be replayed into this one.
+        for stale in (draft, f"{path}-wal", f"{path}-shm"):
+            files.remove(stale)
+        with closing(sqlite3.connect(draft)) as connection:
+            connection.execute("PRAGMA journal_mode = WAL")  # This writes and syncs a first page.
+        draft.rename(path)
+        os.fsync(folder)
+    finally:
+        os.close(folder)
 
 
 def _connect(path: Path, busy_timeout: float) -> sqlite3.Connection:

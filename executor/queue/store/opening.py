@@ -14,6 +14,7 @@ def open_store(settings: Settings) -> Store:
     if settings.database:
         return Store(open_postgres(settings.database), home)
     home.create()
+    home.keep_reserve()
     return Store(SQLite(home.database), home)
 
 

@@ -4,8 +4,9 @@ It also removes what a worker can leave in its tree to stall git, or to lead it 
 """
 
 import os
+import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,9 @@ from executor.process import files
 from executor.workspace import lfs
 from executor.workspace.commits import Author
 from executor.workspace.remote import SHA256_LENGTH, TRACKING
+
+STATE_FILE = re.compile(r"[A-Z_]*(HEAD|AUTOSTASH)|index|sharedindex\.\w+|packed-refs|shallow")
+LARGEST_STATE_FILE = 2**28
 
 
 class Source(NamedTuple):
@@ -95,6 +99,27 @@ def disarmed(path: Path, head: str, source: Source) -> Iterator[None]:
             hidden.rename(config)
 
 
+def shadow(git_dir: Path, copy: Path) -> None:
+    """Copies what a running worker's `.git` says of its refs and its index.
+
+    Git replaces each of those files in one step. Links are not followed, and objects are borrowed.
+    """
+    files.remove(copy)
+    (copy / "refs").mkdir(parents=True)
+    (copy / "objects").symlink_to(git_dir / "objects")
+    for folder, subfolders, names, fd in os.fwalk(git_dir) if files.is_folder(git_dir) else ():
+        below = copy / os.path.relpath(folder, git_dir)
+        below.mkdir(exist_ok=True)
+        if below == copy:
+            subfolders[:] = [name for name in subfolders if name.startswith(("refs", "rebase-"))]
+            names = [name for name in names if STATE_FILE.fullmatch(name)]
+        for name in names:
+            with suppress(OSError), files.open_plain(name, fd) as file:
+                status = os.fstat(file.fileno())
+                (below / name).write_bytes(file.read(min(status.st_size, LARGEST_STATE_FILE)))
+                os.utime(below / name, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
 def _configure(path: Path, text: str) -> None:
     with (path / "config").open("ab") as config:
         config.write(os.fsencode(text))
@@ -126,6 +151,28 @@ def _write(path: Path, text: str) -> None:
 def is_storable(entry: os.DirEntry[str]) -> bool:
     """Says whether git could hold the entry as one file."""
     return entry.is_symlink() or entry.is_file()
+
+
+def strays(tree: Path, tracked: Collection[str], modules: Collection[str]) -> list[str]:
+    """Lists the topmost entries of a tree that are neither tracked files nor submodules."""
+    folders = {name.rpartition("/")[0] for name in tracked}
+    for folder in list(folders):
+        while (folder := folder.rpartition("/")[0]) not in folders:
+            folders.add(folder)
+    found, pending = list[str](), [""]
+    while pending:
+        prefix = pending.pop()
+        path = f"{tree}/{prefix}"
+        files.open_up(path, os.lstat(path))
+        for entry in os.scandir(path):
+            name = prefix + entry.name
+            if name in folders and entry.is_dir(follow_symlinks=False):
+                pending.append(f"{name}/")
+            elif name == ".git" or name in modules:
+                continue
+            elif name not in tracked or not is_storable(entry):
+                found.append(name)
+    return found
 
 
 def remove_traps(tree: Path) -> None:

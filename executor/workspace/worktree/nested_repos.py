@@ -60,7 +60,7 @@ def _declared(worktree: Worktree) -> set[str]:
 def _head_if_unedited(worktree: Worktree, folder: Path) -> str | None:
     """Returns the HEAD of a submodule that the worker cloned. One with edits is saved as files."""
     theirs, scratch = _git_dir_of(worktree, folder), worktree.own_git / "staging/nested"
-    if not theirs:
+    if not theirs or worktree.is_in_use:
         return None
     gitdir.create(scratch, worktree.source, worktree.commit)
     git = worktree.git.using(GIT_DIR=scratch, GIT_WORK_TREE=folder).borrowing(theirs / "objects")

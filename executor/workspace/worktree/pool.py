@@ -9,6 +9,8 @@ the home has a link to them. Locks, owners and kept paths stay in the home.
 """
 
 import itertools
+import shutil
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,18 +20,24 @@ import msgspec
 from executor.config.home import Home
 from executor.process import files
 from executor.process.clock import now
+from executor.process.tree import boot_id
 from executor.sandbox.bwrap import Sandbox
 from executor.sandbox.view import plan_git
 from executor.workspace.checkpoints import Checkpoint, Checkpoints
+from executor.workspace.git import HOST_FAULTS, GitError
 from executor.workspace.locks import Lock
 from executor.workspace.mirror import Mirror
 from executor.workspace.worktree.loan import Loan
-from executor.workspace.worktree.snapshot import Snapshot, take_snapshot
+from executor.workspace.worktree.salvage import read_damaged, with_rest_aside
+from executor.workspace.worktree.snapshot import Snapshot, remove_temporary_files, take_snapshot
 from executor.workspace.worktree.tree import Worktree
 
 SANDBOXED = "sandboxed-"
 GLANCE = 5.0
 OUTSIDE = "outside"  # The link to a worktree's part in the work folder.
+BOOT = "boot"  # Names the boot in which a worktree was made. In any other, it is made again.
+WANTED = "checkpoint-wanted"  # Asks a running attempt for a checkpoint. It removes this when done.
+UNREADABLE = "unreadable"  # Beside the mirror: trees with unsaved work that git could not read.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +49,9 @@ class Owner:
     base_head: str | None = None
     unsaved_since: str | None = None  # The worker's first HEAD, from launch until the checkpoint.
     checkpoint: str | None = None  # The one that this attempt continues from, or has made.
+    interim: str | None = None  # The last one made beside the worker. The next replaces it.
+    checked_out: str | None = None  # What the files were at launch.
+    boot_id: str | None = None  # At launch. Version 0.1.0 wrote none of these three.
 
 
 class LockedWorktree:
@@ -50,6 +61,7 @@ class LockedWorktree:
         self.worktree = worktree
         self.owner = owner
         self._lock = lock
+        self._interim: Snapshot | None = None
 
     @property
     def checkpoints(self) -> Checkpoints:
@@ -57,17 +69,40 @@ class LockedWorktree:
 
     def begin_work(self, head: str) -> None:
         """Notes on disk that the worktree now holds unsaved work."""
-        self.record(replace(self.owner, unsaved_since=head), durably=True)
+        owner = replace(self.owner, checked_out=self.worktree.commit, boot_id=boot_id())
+        self.record(replace(owner, unsaved_since=head), durably=True)
 
     def snapshot(self) -> Snapshot:
         assert self.owner.unsaved_since
-        return take_snapshot(self.worktree, self.owner.unsaved_since)
+        return take_snapshot(self.worktree, self.owner.unsaved_since, self._sent)
+
+    @property
+    def _sent(self) -> str | None:
+        return self._interim.head if self._interim else None
+
+    def save_interim(self, until: float) -> None:
+        """Checkpoints the work while its worker runs, unless nothing has changed."""
+        owner, view = self.owner, self.worktree.in_use(until)
+        assert owner.unsaved_since
+        try:
+            snapshot = take_snapshot(view, owner.unsaved_since, self._sent)
+        finally:
+            files.remove(view.worker_git)
+        if snapshot != self._interim:
+            saved = self.checkpoints.save(snapshot, owner.checkpoint, owner.base_head)
+            self.record(replace(owner, interim=saved.commit), durably=True)
+            self._interim = snapshot
 
     def save(self, snapshot: Snapshot) -> Checkpoint:
         """Makes a snapshot the job's checkpoint, and notes that the work is saved."""
         saved = self.checkpoints.save(snapshot, self.owner.checkpoint, self.owner.base_head)
-        self.record(replace(self.owner, unsaved_since=None, checkpoint=saved.commit), durably=True)
+        self._settle_on(saved.commit)
         return saved
+
+    def _settle_on(self, checkpoint: str | None) -> None:
+        owner = replace(self.owner, unsaved_since=None, checkpoint=checkpoint, interim=None)
+        self.record(owner, durably=True)
+        self._interim = None
 
     def release(self, *, reusable: bool) -> None:
         """Unlocks the worktree.
@@ -85,17 +120,66 @@ class LockedWorktree:
         finally:
             self._lock.release()
 
-    def rescue(self, *, reusable: bool) -> str | None:
+    def rescue(self, *, reusable: bool, rebooted: bool = False) -> str | None:
         """Checkpoints what a dead attempt left here, and lets the worktree go."""
         try:
-            if not self.worktree.tree.parent.exists():
-                # Someone removed the work folder. The worker did not delete every file.
-                self.record(replace(self.owner, unsaved_since=None), durably=True)
             if self.owner.unsaved_since:
-                self.save(self.snapshot())
+                remove_temporary_files(self.worktree.root)
+                self._save_what_is_left(rebooted or self._was_rebooted())
             return self.owner.checkpoint
         finally:
             self.release(reusable=reusable)
+
+    def _was_rebooted(self) -> bool:
+        if self.owner.boot_id:
+            return self.owner.boot_id != boot_id()
+        booted_at = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+        return _owner_file(self.worktree.root).stat().st_mtime < booted_at
+
+    def _save_what_is_left(self, rebooted: bool) -> None:
+        worktree, owner, mirror = self.worktree, self.owner, self.worktree.mirror
+        assert owner.unsaved_since
+        start, began_as = owner.unsaved_since, owner.checked_out or owner.unsaved_since
+        readable = (each for each in (owner.interim, owner.checkpoint) if each and mirror.has(each))
+        last = next(readable, None)
+        if owner.checkpoint and not mirror.has(owner.checkpoint):
+            self.owner = replace(owner, checkpoint=None)
+        if not worktree.tree.parent.exists():
+            # Someone removed the work folder. The worker did not delete every file.
+            self._settle_on(last)
+        elif not rebooted and worktree.holds_anything and mirror.has(began_as):
+            self.save(self.snapshot())
+        else:
+            try:
+                found = read_damaged(worktree, began_as, start)
+            except GitError as error:
+                if HOST_FAULTS.search(error.detail) or not self._give_up_reading():
+                    raise
+                self._settle_on(last)
+                return
+            if rebooted:
+                trusted = Snapshot(start, mirror.tree_of(began_as))
+                if last:
+                    saved = self.checkpoints.at(last)
+                    trusted = replace(trusted, aside=saved.aside)
+                    if last == owner.interim or not owner.checked_out:
+                        trusted = Snapshot(saved.head, mirror.tree_of(last), saved.aside)
+                found = with_rest_aside(mirror, trusted, found, worktree.is_sandboxed)
+            self.save(found)
+
+    def _give_up_reading(self) -> bool:
+        """Moves the tree out of the job's way, and says so, if this is the second try to fail.
+
+        The mirror has been repaired between the two.
+        """
+        root, tree = self.worktree.root, self.worktree.tree
+        if not (root / UNREADABLE).exists():
+            (root / UNREADABLE).touch()
+            return False
+        kept = self.worktree.mirror.root / UNREADABLE / f"{self.owner.work}.{self.owner.attempt}"
+        kept.parent.mkdir(exist_ok=True)
+        shutil.move(tree, kept)
+        return True
 
     def record(self, owner: Owner, *, durably: bool) -> None:
         write = files.write_durably if durably else Path.write_bytes
@@ -143,13 +227,8 @@ class Pool:
 
     def abandoned(self, work: str) -> Iterator[LockedWorktree]:
         """Locks and yields the worktrees that dead attempts of a job still own."""
-        for owner_file in self._folder.glob("*.owner"):
-            root = owner_file.with_suffix("")
-            if (
-                (owner := _read_owner(root))
-                and owner.work == work
-                and (lock := _await_lock(root, self._mirror))
-            ):
+        for root, owner in owners(self._mirror.root):
+            if owner.work == work and (lock := _await_lock(root, self._mirror)):
                 yield LockedWorktree(self._worktree(root), lock, owner)
 
 
@@ -172,11 +251,14 @@ def _prepare(root: Path) -> None:
     """Makes the folders of a worktree that has no owner.
 
     One whose files lie in the wrong place starts afresh, since its kept paths may name that place.
+    So does one from before a reboot, since nothing in it was flushed.
     """
     outside = _place_outside(root)
-    if linked_outside(root) != outside:
+    if linked_outside(root) != outside or files.read_if_any(root / BOOT) != boot_id().encode():
         files.remove(root)
-    root.mkdir(exist_ok=True)
+    if not root.exists():
+        root.mkdir()
+        (root / BOOT).write_text(boot_id())
     if outside:
         _home_of(root).create_work(outside.parent.name)
         if not linked_outside(root):
@@ -190,11 +272,18 @@ def _owner_file(root: Path) -> Path:
     return root.with_suffix(".owner")
 
 
-def _read_owner(root: Path) -> Owner | None:
+def read_owner(root: Path) -> Owner | None:
     try:
         return msgspec.json.decode(_owner_file(root).read_bytes(), type=Owner)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
+
+
+def owners(repository: Path) -> Iterator[tuple[Path, Owner]]:
+    """Yields each owned worktree of a repository's folder, with its owner."""
+    for root in (file.with_suffix("") for file in repository.glob("worktrees/*.owner")):
+        if owner := read_owner(root):
+            yield root, owner
 
 
 def _await_lock(root: Path, mirror: Mirror) -> Lock | None:

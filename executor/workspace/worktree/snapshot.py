@@ -3,19 +3,24 @@
 import re
 import shutil
 import stat
+import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from executor.model.evidence import LeftOut
 from executor.process import files
 from executor.workspace import lfs
 from executor.workspace.commits import EXECUTOR, Committer
-from executor.workspace.git import Git, GitError
-from executor.workspace.worktree.gitdir import remove_traps
+from executor.workspace.git import Git, GitError, lacks_room
+from executor.workspace.objects import take_blobs, take_pack
+from executor.workspace.worktree.gitdir import remove_traps, shadow
 from executor.workspace.worktree.staging import stage_work
 from executor.workspace.worktree.tree import Worktree
 from executor.workspace.worktree.unfinished_work import find_loose_ends, undo_rebase
 
 EDITS_MESSAGE = "Uncommitted edits in a submodule\n"
+TEMPORARY = ("outgoing-*", "git/staging", "git/outgoing.pack", "git/lfs", "git/shadow")
 MALFORMED = re.compile(r"invalid path|fsck error")
 
 
@@ -30,11 +35,18 @@ class Snapshot:
     left_out: list[LeftOut] = field(default_factory=list)
 
 
-def take_snapshot(worktree: Worktree, start_head: str) -> Snapshot:
-    """Reads the work. A half-done rebase is undone, as its HEAD lacks the commits still to come."""
-    worktree.reclaim()
-    remove_traps(worktree.tree)
-    found = _capture_somehow(worktree, start_head)
+def take_snapshot(worktree: Worktree, start_head: str, sent: str | None = None) -> Snapshot:
+    """Reads the work. A half-done rebase is undone, as its HEAD lacks the commits still to come.
+
+    `sent` is a commit of the worker's that the mirror has already.
+    """
+    if worktree.is_in_use:
+        shadow(worktree.tree / ".git", worktree.worker_git)
+        found = _capture(worktree, worktree.worker_ref() or start_head, sent)
+    else:
+        worktree.reclaim()
+        remove_traps(worktree.tree)
+        found = _capture_somehow(worktree, start_head, sent)
     head, tree, ends = found.head, found.tree, find_loose_ends(worktree)
     aside = {n: c for n, c in ends.commits.items() if c != head and _can_read(worktree, c)}
     if aside:
@@ -67,27 +79,45 @@ def snapshot_of_commit(worktree: Worktree, head: str) -> Snapshot:
     return Snapshot(head, worktree.mirror.tree_of(head))
 
 
-def _capture_somehow(worktree: Worktree, start_head: str) -> Snapshot:
+def _capture_somehow(worktree: Worktree, start_head: str, sent: str | None) -> Snapshot:
     """Tries ever harder. A worker that wrecked its `.git` loses its history, but no content."""
     try:
-        return _capture(worktree, worktree.worker_ref() or start_head)
-    except (GitError, PermissionError):
+        return _capture(worktree, worktree.worker_ref() or start_head, sent)
+    except (GitError, PermissionError) as error:
+        if lacks_room(error):
+            raise
         _make_readable(worktree)
     head = worktree.worker_ref() or start_head
     try:
         return _capture(worktree, head)
     except GitError as error:
         files.remove(worktree.worker_git / "objects/info/alternates")
-        if _can_read(worktree, head) and not MALFORMED.search(error.detail):
+        if lacks_room(error) or (_can_read(worktree, head) and not MALFORMED.search(error.detail)):
             raise
     files.remove(worktree.worker_git)
     return _capture(worktree, start_head)
 
 
-def _capture(worktree: Worktree, head: str) -> Snapshot:
-    lfs.collect(worktree.mirror, worktree.worker_git)
+def remove_temporary_files(root: Path) -> None:
+    """Removes what a snapshot of the worktree at `root` writes on its way."""
+    for pattern in TEMPORARY:
+        for path in root.glob(pattern):
+            files.remove(path)
+
+
+def _capture(worktree: Worktree, head: str, sent: str | None = None) -> Snapshot:
     staging = worktree.own_git / "staging"
     files.remove(staging)
+    try:
+        known = [sent] if sent and _can_read(worktree, sent) else []
+        return _capture_through(staging, worktree, head, known)
+    finally:
+        files.remove(staging)
+        files.remove(worktree.own_git / "lfs")
+
+
+def _capture_through(staging: Path, worktree: Worktree, head: str, known: list[str]) -> Snapshot:
+    lfs.collect(worktree.mirror, worktree.tree / ".git")
     (staging / "objects").mkdir(parents=True)
     # With its mtime, by which git knows the entries that it must not trust.
     shutil.copy2(worktree.index, staging / "index")
@@ -105,25 +135,38 @@ def _capture(worktree: Worktree, head: str) -> Snapshot:
         modules[path], inner = _save_module(module)
         left_out += (LeftOut(f"{path}/{each.path}", each.why) for each in inner)
     left_out += stage_work(worktree, git, modules)
-    lfs.collect(worktree.mirror, worktree.own_git)
+    lfs.collect(worktree.mirror, worktree.own_git, moving=True)
     tree = git("write-tree").text
-    _send(worktree, git, head, tree)
-    files.remove(staging)
+    blobs = take_blobs(worktree.mirror, staging / "objects")
+    _send(worktree, git, head, tree, known=[*known, *blobs])
     return Snapshot(head, tree, left_out=left_out)
 
 
-def _send(worktree: Worktree, git: Git, *objects: str) -> None:
-    known, path = worktree.commit, worktree.own_git / "outgoing.pack"
-    wanted = "".join(f"{line}\n" for line in (*objects, f"^{known}", f"^{known}^{{tree}}"))
-    with path.open("wb") as pack:
-        git("pack-objects", "-q", "--revs", "--stdout", stdin=wanted.encode(), stdout=pack.write)
-    worktree.mirror.receive(path)
-    path.unlink()
+def _send(worktree: Worktree, git: Git, *objects: str, known: Collection[str] = ()) -> None:
+    """Gives the mirror all that these objects lead to, but for what `known` ones do."""
+    excluded = (f"^{id}" for id in (worktree.commit, f"{worktree.commit}^{{tree}}", *known))
+    wanted = "".join(f"{line}\n" for line in (*objects, *excluded)).encode()
+    # No sandbox shows this folder, so the pack cannot change once it has been checked.
+    with tempfile.TemporaryDirectory(prefix="outgoing-", dir=worktree.root) as folder:
+        path, failures = Path(folder, "outgoing.pack"), list[OSError]()
+        with path.open("wb") as pack:
+
+            def write(data: bytes) -> None:
+                """Holds back an error, which would leave git running with nobody to read it."""
+                try:
+                    pack.write(b"" if failures else data)
+                except OSError as error:
+                    failures.append(error)
+
+            git("pack-objects", "-q", "--revs", "--stdout", stdin=wanted, stdout=write)
+        if failures:
+            raise failures[0]
+        take_pack(worktree.mirror, path)
 
 
 def _with_workers_objects(worktree: Worktree) -> Git:
     """Returns a git that reads borrowed objects first, so the worker's cannot shadow them."""
-    return worktree.git.borrowing(*worktree.source.objects, worktree.worker_git / "objects")
+    return worktree.git.borrowing(*worktree.source.objects, worktree.tree / ".git/objects")
 
 
 def _can_read(worktree: Worktree, head: str) -> bool:

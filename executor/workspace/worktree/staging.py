@@ -18,10 +18,9 @@ from pathspec import GitIgnoreSpec
 
 from executor.model.evidence import LeftOut, Omission
 from executor.process import files
-from executor.workspace.git import Git, GitError
+from executor.workspace.git import HOST_FAULTS, Git, GitError, GitTimeout
 from executor.workspace.gitmodules import GITLINK
 from executor.workspace.mirror import Entry, index_info, parse_changes
-from executor.workspace.remote import HOST_FAULTS
 from executor.workspace.worktree.nested_repos import listed, settle_gitlinks
 from executor.workspace.worktree.tree import ENV_FILE, Staged, Worktree
 
@@ -66,7 +65,8 @@ def stage_work(worktree: Worktree, git: Git, modules: Mapping[str, str]) -> list
     for path in sorted(filter(ENV_FILE.search, new - at_head.keys())):
         # A tracked one that was only moved holds nothing that is not published already.
         if not any(worktree.is_verbatim(path, *entry) for entry in gone):
-            files.remove(worktree.tree / path)
+            if not worktree.is_in_use:
+                files.remove(worktree.tree / path)
             new.remove(path)
             left_out.append(LeftOut(path, Omission.ENV_FILE))
     _remove(git, deleted)
@@ -130,6 +130,8 @@ def _new_files(
         - flattened
     ):
         flattened |= nested
+        if worktree.is_in_use:  # They are left out, since their `.git` must stay.
+            break
         for name in nested:
             files.remove(worktree.tree / name / ".git")
         listing = _list_files(worktree, git)
@@ -216,7 +218,8 @@ def _add(worktree: Worktree, git: Git, paths: list[str]) -> Iterator[LeftOut]:
     try:
         added = git(*add, stdin=listed(paths), config=PORTABLE_NAMES)
     except GitError as error:
-        if HOST_FAULTS.search(error.detail) or "Permission denied" in error.detail:
+        is_ours = isinstance(error, GitTimeout) or HOST_FAULTS.search(error.detail)
+        if is_ours or "Permission denied" in error.detail:
             raise
         if len(paths) == 1:
             yield _add_verbatim(worktree, git, paths[0])

@@ -10,6 +10,7 @@ import re
 import shutil
 import stat
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +27,6 @@ from executor.workspace.merging import Merge
 from executor.workspace.mirror import Entry, Mirror, folder_name, index_info
 from executor.workspace.remote import BRANCHES
 from executor.workspace.worktree import gitdir
-from executor.workspace.worktree.gitdir import is_storable
 from executor.workspace.worktree.keep import Keep
 from executor.workspace.worktree.loan import Loan
 
@@ -52,13 +52,16 @@ class Worktree:
         sandbox: Callable[[Path], Sandbox] | None,  # Given the git directory to be written.
         loan: Loan,
         tree: Path | None = None,
+        is_in_use: bool = False,
     ) -> None:
         self.root = root
         self.mirror = mirror
         self.loan = loan
         self.tree = tree or root / "tree"
         self.own_git = root / "git"
-        self.worker_git = self.tree / ".git"
+        # While a worker runs, nothing in its tree is changed, and a copy stands in for its `.git`.
+        self.is_in_use = is_in_use
+        self.worker_git = self.own_git / "shadow" if is_in_use else self.tree / ".git"
         self.index = self.own_git / "index"
         self.keep = Keep(self.tree, root)
         # Names the commit that the index holds. Absent while the two may disagree.
@@ -73,7 +76,14 @@ class Worktree:
             root,
             {**bare_environment(), **mirror.marks},
             sandbox=partial(sandbox, self.own_git) if sandbox else None,
+            on_trouble=mirror.suspect,
         ).using(GIT_DIR=self.own_git, GIT_WORK_TREE=self.tree)
+
+    def in_use(self, until: float) -> "Worktree":
+        """Returns a view for reading the work beside its worker. Its git stops at `until`."""
+        view = Worktree(self.root, self.mirror, self._sandbox, self.loan, self.tree, is_in_use=True)
+        view.git = replace(view.git, until=until, on_trouble=None)
+        return view
 
     @property
     def is_sandboxed(self) -> bool:
@@ -102,6 +112,12 @@ class Worktree:
         """Returns the commit that was last checked out."""
         return self._marker.read_text()
 
+    @property
+    def holds_anything(self) -> bool:
+        """Says whether the executor's git directory still tells what was checked out."""
+        parts = (self._marker, self.index, self.own_git / "HEAD", self.own_git / "config")
+        return all(part.exists() and part.stat().st_size for part in parts)
+
     def holds(self, commit: str) -> bool:
         """Says whether this commit is checked out. One that was only locked may hold none."""
         return self._marker.exists() and self.commit == commit
@@ -115,7 +131,7 @@ class Worktree:
             mirror = self.mirror.of_submodule(url)
             module = Worktree(record.parent, mirror, self._sandbox, self.loan, self.tree / path)
             if module._marker.exists() and self.has_folder(path) and os.listdir(module.tree):
-                found[path] = module
+                found[path] = module.in_use(self.git.until) if self.is_in_use else module
         return found
 
     def add_module(self, path: str, mirror: Mirror) -> "Worktree":
@@ -162,6 +178,16 @@ class Worktree:
         """Checks out a submodule, in the folder that its parent has just cleared."""
         gitdir.create(self.own_git, self.source, commit)
         self._write_files(commit, keep)
+        self._marker.write_text(commit)
+
+    def read_afresh(self, commit: str) -> None:
+        """Rebuilds the executor's git directory, for a tree that began as `commit`."""
+        patterns = os.fsdecode(files.read_if_any(self.own_git / "info/exclude")).split("\n")
+        gitdir.create(self.own_git, self.source, commit)
+        gitdir.exclude(self.own_git, patterns)
+        self.reclaim()
+        self.git("read-tree", commit)
+        os.utime(self.index, (1, 1))  # Any file may have been written since the checkout.
         self._marker.write_text(commit)
 
     def _write_files(self, commit: str, keep: list[str]) -> None:
@@ -266,6 +292,8 @@ class Worktree:
 
     def reclaim(self) -> None:
         """Makes the tree a folder that we can enter, whatever a job has done to it."""
+        if self.is_in_use:
+            return
         if not files.is_folder(self.tree):
             files.remove(self.tree)
             self.tree.mkdir()
@@ -304,25 +332,7 @@ class Worktree:
         Git's own listing leaves out sockets, pipes and anything named `.git`.
         """
         tracked = set(self.git("ls-files", "-z").fields)
-        folders = {name.rpartition("/")[0] for name in tracked}
-        for folder in list(folders):
-            while (folder := folder.rpartition("/")[0]) not in folders:
-                folders.add(folder)
-        modules = self.modules
-        found, pending = self._in_modules(Worktree.strays), [""]
-        while pending:
-            prefix = pending.pop()
-            path = f"{self.tree}/{prefix}"
-            files.open_up(path, os.lstat(path))
-            for entry in os.scandir(path):
-                name = prefix + entry.name
-                if name in folders and entry.is_dir(follow_symlinks=False):
-                    pending.append(f"{name}/")
-                elif name == ".git" or name in modules:
-                    continue
-                elif name not in tracked or not is_storable(entry):
-                    found.append(name)
-        return found
+        return self._in_modules(Worktree.strays) + gitdir.strays(self.tree, tracked, self.modules)
 
     def remove_env_files(self) -> list[str]:
         """Removes and lists untracked `.env` and `.env.*` files. Raises if one may be left."""
@@ -346,7 +356,8 @@ class Worktree:
         files.open_up(self.worker_git, self.worker_git.lstat())
         try:
             with gitdir.disarmed(self.worker_git, self.commit, self.source):
-                return self.git.using(GIT_DIR=self.worker_git)(*args, timeout=READ_TIMEOUT).text
+                git = self.git.using(GIT_DIR=self.worker_git).reporting_to(None)
+                return git(*args, timeout=READ_TIMEOUT).text
         except GitError:
             return None
 
@@ -374,5 +385,5 @@ class Worktree:
         if mode != ("100755" if status.st_mode & stat.S_IXUSR else "100644"):
             return False
         digest = hashlib.new("sha1" if len(blob) == 40 else "sha256", b"blob %d\0" % status.st_size)
-        with path.open("rb") as file:
+        with files.open_plain(path) as file:
             return hashlib.file_digest(file, lambda: digest).hexdigest() == blob

@@ -1,0 +1,28 @@
+"""This module adds a patch to a report, so that the work can be read away from this host."""
+
+from executor.model.errors import AttemptError
+from executor.model.outcome import LARGEST_PATCH, Outcome, Work, bounded_patch
+from executor.phases.repository import Branch
+
+PATCH_ALLOWANCE = 20.0  # Seconds for which it may go on after the attempt was told to stop.
+
+
+def attach_patch(branch: Branch, outcome: Outcome) -> None:
+    """Gives the journal a redacted patch of the work that the outcome shows, if it shows any."""
+    if not (work := Work.shown_by(outcome.evidence)):
+        return
+    attempt, patch = branch.attempt, bytearray()
+    redacted = attempt.secrets.stream(patch.extend)
+
+    def take(data: bytes) -> None:
+        if len(patch) <= LARGEST_PATCH:
+            redacted.write(data)
+
+    try:
+        with attempt.scope.shielded(PATCH_ALLOWANCE):
+            branch.mirror.git(*work.diff_arguments, stdout=take, timeout=PATCH_ALLOWANCE)
+    except (AttemptError, OSError) as error:  # The work is safe without it.
+        attempt.log.note(f"the report carries no patch: {error}")
+    else:
+        redacted.finish()
+        attempt.journal.set_patch(bounded_patch(bytes(patch)))
