@@ -47,8 +47,12 @@ class Disk:
         self._boot()
 
     def booted(self, *argv):
-        """Wraps a command so that it sees this boot's id, in a mount namespace of its own."""
-        script = f'mount --bind "$0" {BOOT_ID} && exec "$@"'
+        """Wraps a command so that it sees this boot's id, in a mount namespace of its own.
+
+        A sandbox may mount its own /proc only while some /proc has nothing mounted over it.
+        """
+        Path(f"{self._boot_id}.proc").mkdir(exist_ok=True)
+        script = f'mount -t proc proc "$0.proc" && mount --bind "$0" {BOOT_ID} && exec "$@"'
         return [_find("unshare"), "--mount", "sh", "-c", script, self._boot_id, *argv]
 
     def cut_power(self, *pids):

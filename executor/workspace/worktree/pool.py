@@ -24,11 +24,11 @@ from executor.process.tree import boot_id
 from executor.sandbox.bwrap import Sandbox
 from executor.sandbox.view import plan_git
 from executor.workspace.checkpoints import Checkpoint, Checkpoints
-from executor.workspace.git import HOST_FAULTS, GitError
+from executor.workspace.git import GitError
 from executor.workspace.locks import Lock
 from executor.workspace.mirror import Mirror
 from executor.workspace.worktree.loan import Loan
-from executor.workspace.worktree.salvage import read_damaged, with_rest_aside
+from executor.workspace.worktree.salvage import may_pass, read_damaged, with_rest_aside
 from executor.workspace.worktree.snapshot import Snapshot, remove_temporary_files, take_snapshot
 from executor.workspace.worktree.tree import Worktree
 
@@ -153,7 +153,7 @@ class LockedWorktree:
             try:
                 found = read_damaged(worktree, began_as, start)
             except GitError as error:
-                if HOST_FAULTS.search(error.detail) or not self._give_up_reading():
+                if may_pass(error) or not self._give_up_reading():
                     raise
                 self._settle_on(last)
                 return

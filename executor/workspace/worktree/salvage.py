@@ -19,6 +19,11 @@ BEFORE_REBOOT = "before-reboot"
 MESSAGE = "The files as they lay after a reboot\n\nAny of them may be empty or out of date.\n"
 
 
+def may_pass(error: Exception) -> bool:
+    """Says whether a failure is the host's or the sandbox's, and so says nothing of the files."""
+    return bool(HOST_FAULTS.search(str(error))) or "bwrap: " in str(error)
+
+
 def read_damaged(worktree: Worktree, checked_out: str, start_head: str) -> Snapshot:
     """Takes a snapshot that relies on nothing in the worktree but the files and sound objects."""
     if worktree.is_sandboxed and worktree.loan.folder.exists():
@@ -33,7 +38,7 @@ def read_damaged(worktree: Worktree, checked_out: str, start_head: str) -> Snaps
     try:
         return take_snapshot(worktree, start_head)
     except (GitError, OSError, ValueError) as error:
-        if HOST_FAULTS.search(str(error)):
+        if may_pass(error):
             raise
     files.remove(worktree.worker_git)
     files.remove(worktree.root / "modules")
