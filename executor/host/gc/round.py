@@ -7,7 +7,7 @@ run gives the same account, and removes nothing.
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,6 @@ from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.host import control
 from executor.host.gc.mirror import StoredMirror
-from executor.model.errors import InputError
 from executor.process import files
 from executor.queue.protocol import Queue, QueueError
 
@@ -72,10 +71,14 @@ class Round:
     @cached_property
     def _supervised(self) -> set[str]:
         """Returns the attempts that the supervisor has, in case their records were deleted."""
-        with suppress(OSError, InputError):
-            if status := control.ask(self.home, "status"):
-                return {f"{each['job_id']}.{each['attempt']}" for each in status["running"]}
-        return set()
+        status = None
+        # Not `control.ask`, which would wait for a supervisor that waits for us in order to leave.
+        with suppress(OSError):
+            if channel := control.connect(self.home):
+                with closing(channel):
+                    status = control.ask_over(channel, "status")
+        running = status.get("running", []) if status else []
+        return {f"{each['job_id']}.{each['attempt']}" for each in running}
 
     def remove(self, kind: str, path: Path) -> None:
         """Removes `path`, unless this is a dry run, and counts it under `kind`."""
