@@ -61,11 +61,13 @@ class Installation:
         self.require_intact()
         if not self._has_tried:
             self.begin_move()()
+        if self.build and not self.build.python.exists():
+            raise ImportError("the Python that this supervisor runs on was removed")
 
     def require_intact(self) -> None:
         """Raises `ImportError` unless what is imported from now on is of the version that runs."""
-        if self.build and not self.build.python.exists():
-            raise ImportError(f"the build at {self.build.folder}, or its Python, was removed")
+        if self.build and not self.build.packages.exists():
+            raise ImportError(f"the build at {self.build.folder} was removed")
         if not self.build:
             # Counted back from now, so that a step of the wall clock makes no file look new.
             began = (until := time.time()) - (now() - self._began)

@@ -322,3 +322,15 @@ def test_a_host_does_not_become_a_version_that_its_server_is_too_old_for(host, i
         install.install("2")
         assert "version 2." in host.ctl("restart").stdout
         host.ctl("stop")
+
+
+def test_jobs_that_need_a_python_that_is_gone_wait_for_the_restart(host, install, remote):
+    install.start()
+    (host.home.builds / "current/bin/python").unlink()
+    job = host.submit("touch new", repo=remote.url, branch="work", max_attempts=1)
+    until(lambda: "was removed" in str(host.status()["blocked"]))
+    install.install("2")
+
+    install.ctl("restart")
+
+    assert host.wait(job)["state"] == "succeeded"
