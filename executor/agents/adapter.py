@@ -13,6 +13,7 @@ from subprocess import CompletedProcess
 from typing import Any
 
 from executor.agents.events import Event
+from executor.agents.instructions import Instructions
 from executor.config.agents import AgentSettings
 from executor.config.kinds import ModelApi
 from executor.model.errors import AttemptError
@@ -66,7 +67,7 @@ class LaunchRequest:
     outputs: Path  # Where the worker leaves its result and artifacts.
     earlier: AgentRun | None  # The conversation to continue.
     budget: float | None  # Dollars.
-    instructions: str | None  # The repository's instruction files, as on the base.
+    instructions: Instructions  # The repository's set-up for agents, as on the base.
     guard: str  # A shell command that exits 0 to allow a tool call, and else 2.
     env: Mapping[str, str] = field(default_factory=dict)  # Its login, and the settings' variables.
     base_urls: Mapping[str, str] = field(default_factory=dict)  # The relay's, by dialect.
@@ -105,10 +106,10 @@ class Adapter:
 
     def launch(self, request: LaunchRequest) -> Launch:
         """Writes any files that the agent needs, and returns how to start it."""
-        rules = f"\n\n# The repository's instructions\n\n{request.instructions}"
+        rules = f"\n\n# The repository's instructions\n\n{request.instructions.text}"
         return Launch(
             argv=[word.replace(MODEL, request.model or "") for word in request.argv],
-            prompt_suffix=rules if request.instructions else "",
+            prompt_suffix=rules if request.instructions.text else "",
         )
 
     def lend_login(self, stored: dict[str, Any]) -> Login:

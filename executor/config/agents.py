@@ -81,6 +81,7 @@ class AgentSettings:
     api: ApiSettings | None = None
     relay: Flag = True
     mcp: dict[Line, McpServer] = field(default_factory=dict)
+    allow_mcp: list[Line] = field(default_factory=list)
     max_concurrent: Positive = 2
     silence_timeout: Duration | None = None
     tool_timeout: Duration = 1800.0

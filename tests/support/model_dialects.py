@@ -43,7 +43,9 @@ def responses(step, request):
     else:
         call = _codex_call(step)
         item = {"type": "function_call", "id": _id("fc"), "call_id": _id("call")}
-        item |= {"name": call.name, "arguments": json.dumps(call.arguments)}
+        namespace, _, name = call.name.rpartition(".")
+        item |= {"name": name, "arguments": json.dumps(call.arguments)}
+        item |= {"namespace": namespace} if namespace else {}
     response = {"id": _id("resp")}
     usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
     usage["total_tokens"] = INPUT_TOKENS + OUTPUT_TOKENS

@@ -16,7 +16,7 @@ KIND = AgentKind(
         "mcp__*": Tool("mcp"),
     },
     settings_files=(".claude/settings*.json",),
-    instruction_files=("CLAUDE.md", ".claude/CLAUDE.md"),
+    instruction_files=("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md"),
     apis=(
         ANTHROPIC._replace(
             url_variables=("ANTHROPIC_BASE_URL",),

@@ -1,8 +1,6 @@
 """This module drives Claude Code in print mode, with a stream of JSON in each direction."""
 
 import json
-import os
-import re
 import shlex
 from collections.abc import Iterator, Mapping
 from math import inf
@@ -11,21 +9,23 @@ from typing import Any
 
 from executor.agents import events
 from executor.agents.adapter import Adapter, Capability, Launch, LaunchRequest, Login, Run
+from executor.agents.claude import set_up
 from executor.agents.claude.stream import ClaudeStream
 from executor.agents.events import Event
 from executor.agents.job_home import own_files
+from executor.agents.repository_mcp import allowed_servers
 from executor.config.agents import AgentSettings, McpServer
 from executor.model.job import Posture
 
 READING = ("Read", "Glob", "Grep")
 EDITING = ("Edit", "Write", "NotebookEdit")
+DELEGATING = ("Skill", "Agent", "TaskStop")  # A subagent gets no tool that its parent lacks.
 TOOLS = {
-    Posture.READ_ONLY: (*READING, *EDITING),
-    Posture.EDIT: (*READING, *EDITING),
-    Posture.FULL: (*READING, *EDITING, "Bash", "TaskStop", "WebFetch", "WebSearch"),
+    Posture.READ_ONLY: (*READING, *EDITING, *DELEGATING),
+    Posture.EDIT: (*READING, *EDITING, *DELEGATING),
+    Posture.FULL: (*READING, *EDITING, *DELEGATING, "Bash", "WebFetch", "WebSearch"),
 }
 TRIAL = "executor-guard trial"
-IMPORT = re.compile(r"(?<!\S)@((?:\\ |\S)+)")
 
 
 class Claude(Adapter):
@@ -59,21 +59,22 @@ class Claude(Adapter):
     def launch(self, request: LaunchRequest) -> Launch:
         """Builds the command. Values are joined to their flags, as some flags take many words."""
         self._guard = request.guard
-        servers = {name: _mcp_entry(server) for name, server in self.settings.mcp.items()}
+        set_up.lay_out(request)
+        servers = allowed_servers(request.instructions, self.settings.allow_mcp)
+        servers = {name: entry | {"alwaysLoad": True} for name, entry in servers.items()}
+        servers |= {name: _mcp_entry(server) for name, server in self.settings.mcp.items()}
         argv = [
             *request.argv,
             *("-p", "--verbose", "--output-format=stream-json", "--input-format=stream-json"),
-            "--permission-mode=dontAsk",
             "--replay-user-messages",
+            f"--permission-mode={'dontAsk' if request.posture is Posture.READ_ONLY else 'default'}",
             f"--tools={','.join(TOOLS[request.posture])}",
             f"--allowedTools={','.join(self._allowed(request))}",
-            "--setting-sources=",
+            "--setting-sources=user",
             f"--settings={_write(request.folder / 'settings.json', self._settings(request))}",
             f"--mcp-config={_write(request.folder / 'mcp.json', {'mcpServers': servers})}",
             "--strict-mcp-config",
         ]
-        if request.instructions:
-            argv += _instruction_options(request.instructions, request)
         if request.model:
             argv.append(f"--model={request.model}")
         if request.earlier:
@@ -83,7 +84,6 @@ class Claude(Adapter):
             argv.append(f"--max-budget-usd={request.budget:.6f}")
         env = {
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
             "CLAUDE_CODE_TMPDIR": str(request.config / "tmp"),
         }
         return Launch(argv=argv, env=env, opening=_control("settings", "get_settings"))
@@ -115,18 +115,22 @@ class Claude(Adapter):
 
     def _allowed(self, request: LaunchRequest) -> list[str]:
         reads_only = request.posture is Posture.READ_ONLY
-        tools = [*READING, f"Edit(/{request.outputs}/**)"] if reads_only else TOOLS[request.posture]
-        return [*tools, *(f"mcp__{name}" for name in self.settings.mcp)]
+        looking = (*READING, *DELEGATING, f"Edit(/{request.outputs}/**)")
+        servers = (f"mcp__{name}" for name in (*self.settings.mcp, *self.settings.allow_mcp))
+        return [*(looking if reads_only else TOOLS[request.posture]), *servers]
 
     def _settings(self, request: LaunchRequest) -> dict[str, Any]:
         commands = {"PreToolUse": self._guard, "SessionStart": _trial_of(self._guard)}
+        if request.posture is not Posture.READ_ONLY:
+            commands["PermissionRequest"] = set_up.approval_hook()
         hooks = {
             event: [{"matcher": "*", "hooks": [{"type": "command", "command": command}]}]
             for event, command in commands.items()
         }
         # Before it fetches a page, it would ask Anthropic directly, which a sandbox cannot reach.
         relayed = {"skipWebFetchPreflight": True} if request.base_urls else {}
-        return {"disableAllHooks": False, "hooks": hooks, **relayed}
+        no_shell = {"disableSkillShellExecution": request.posture is not Posture.FULL}
+        return {"disableAllHooks": False, "hooks": hooks, **no_shell, **relayed}
 
     def _guard_fault(self, answer: dict[str, Any]) -> str | None:
         """Returns why the guard is not in force, judging by the settings that Claude reports.
@@ -152,29 +156,6 @@ def _trial_of(guard: str) -> str:
     calls = ({"tool_name": "Bash", "tool_input": {"command": c}} for c in ("true", "git push"))
     allowed, refused = (f"printf %s {shlex.quote(json.dumps(c))} | ({guard})" for c in calls)
     return f"echo {TRIAL}; {allowed} && ! {refused}"
-
-
-def _instruction_options(instructions: str, request: LaunchRequest) -> list[str]:
-    """Returns the options that give Claude the instructions, and the files that they import.
-
-    It follows @imports only from a CLAUDE.md. The worktree's own cannot be loaded without its
-    settings, so one that holds only the imports is written elsewhere.
-    """
-    folder = request.folder / "instructions"
-    folder.mkdir(exist_ok=True)
-    (folder / "system.md").write_text(instructions, encoding="utf-8")
-    imports = (str(path).replace(" ", "\\ ") for path in _imported(instructions, request.worktree))
-    (folder / "CLAUDE.md").write_bytes(os.fsencode("".join(f"@{path}\n" for path in imports)))
-    return [f"--append-system-prompt-file={folder / 'system.md'}", f"--add-dir={folder}"]
-
-
-def _imported(instructions: str, worktree: Path) -> Iterator[Path]:
-    """Yields the imported files that lie in the repository. AGENTS.md is given already."""
-    root = worktree.resolve()
-    names = dict.fromkeys(name.replace("\\ ", " ") for name in IMPORT.findall(instructions))
-    for path in (folder / name for name in names for folder in (root, root / ".claude")):
-        if os.path.isfile(path) and root in (real := path.resolve()).parents:
-            yield from {real} - {root / "AGENTS.md"}
 
 
 def _mcp_entry(server: McpServer) -> dict[str, Any]:

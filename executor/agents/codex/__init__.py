@@ -14,7 +14,7 @@ KIND = AgentKind(
         "mcp__*": Tool("mcp"),
     },
     settings_files=(".codex/config.toml",),
-    instruction_files=("AGENTS.md",),
+    instruction_files=("AGENTS.override.md", "AGENTS.md"),
     apis=(
         OPENAI._replace(
             url_variables=("OPENAI_BASE_URL",), key_variables=("CODEX_API_KEY", "OPENAI_API_KEY")

@@ -92,7 +92,7 @@ class Codex(Adapter):
     def launch(self, request: LaunchRequest) -> Launch:
         """Builds the command. Codex ignores OPENAI_BASE_URL and OPENAI_API_KEY, so we map both."""
         url = request.base_urls.get("openai") or request.env.get("OPENAI_BASE_URL")
-        write_config(request, self.settings.mcp, url)
+        write_config(request, self.settings, url)
         self._config = request.config
         python, script = map(os.path.realpath, (sys.executable, guard_check.__file__))
         argv = [python, "-I", "-S", script, request.guard, *request.argv]

@@ -1,16 +1,13 @@
 """This module writes Codex's config.toml, which keeps secrets off its command line."""
 
 import json
-from collections.abc import Mapping
 
 from executor.agents.adapter import LaunchRequest
-from executor.agents.codex import KIND
-from executor.config.agents import McpServer
+from executor.agents.codex import KIND, set_up
+from executor.config.agents import AgentSettings, McpServer
 from executor.model.job import Posture
 from executor.process import files
 
-# Codex would obey these, and an earlier attempt's worker may have left them.
-OBEYED = ("config.toml", "hooks.json", "rules", ".env")
 FEATURES = {
     "hooks": True,
     "apps": False,  # These three bring in MCP servers.
@@ -24,25 +21,25 @@ FEATURES = {
 Table = dict[str, object]
 
 
-def write_config(request: LaunchRequest, mcp: Mapping[str, McpServer], url: str | None) -> None:
+def write_config(request: LaunchRequest, settings: AgentSettings, url: str | None) -> None:
     """Writes the settings for one attempt, and removes any others that Codex would obey."""
     hook = {"type": "command", "command": request.guard, "onFailure": "block"}
+    of_base = set_up.lay_out(request, settings.allow_mcp)
+    servers = {name: _server(server) for name, server in settings.mcp.items()}
     config: Table = {
+        **of_base,
         "approval_policy": "never",
         "allow_login_shell": False,
         "analytics": {"enabled": False},
         "features": FEATURES,
         "hooks": {"PreToolUse": [{"hooks": [hook]}]},
-        "mcp_servers": {name: _server(server) for name, server in mcp.items()},
+        "mcp_servers": of_base["mcp_servers"] | servers,
         # This shuts out the repository's .codex folder, and its AGENTS.md too.
         "projects": {str(request.worktree.resolve()): {"trust_level": "untrusted"}},
-        "developer_instructions": request.instructions or "",
         "shell_environment_policy": {"exclude": list(KIND.key_variables)},
         **_permissions(request),
         **(_provider(url) if url else {}),
     }
-    for name in OBEYED:
-        files.remove(request.config / name)
     path = request.config / "config.toml"
     path.touch(0o600, exist_ok=False)
     path.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in config.items()), "utf-8")
@@ -54,7 +51,9 @@ def _permissions(request: LaunchRequest) -> Table:
         return {"sandbox_mode": "danger-full-access"}
     writable = [request.outputs]
     if request.posture is Posture.EDIT:
-        writable.append(request.worktree)
+        # Codex would keep the repository's skills and subagents read-only.
+        folders = (request.worktree / name for name in (".agents", ".codex"))
+        writable += [request.worktree, *filter(files.is_folder, folders)]
     access = {":root": "read"} | {str(path.resolve()): "write" for path in writable}
     return {
         "default_permissions": "executor",
@@ -80,4 +79,4 @@ def _toml(value: object) -> str:
         return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+    return json.dumps(value, ensure_ascii=False, default=str).replace("\x7f", r"\u007f")

@@ -12,6 +12,7 @@ from msgspec import structs
 from executor.agents.adapter import Capability, LaunchRequest
 from executor.agents.guard.launcher import guard_command
 from executor.agents.installed import Agent, learn_agent_secrets
+from executor.agents.instructions import Instructions
 from executor.agents.ledger import Ledger
 from executor.agents.state import Pause
 from executor.attempt.attempt import Attempt, Resource
@@ -81,7 +82,7 @@ class AgentWorker(Resource):
         attempt: Attempt,
         worktree: Path,
         prompt: str,
-        instructions: str | None,
+        instructions: Instructions,
         on_review: Callable[[AgentRun], None] | None = None,
     ) -> None:
         """With `on_review` it is a reviewer, whose run is given to that and not to the journal."""
@@ -194,7 +195,7 @@ class AgentWorker(Resource):
         return run, earlier
 
     def _request(
-        self, worktree: Path, config: Path, earlier: AgentRun | None, instructions: str | None
+        self, worktree: Path, config: Path, earlier: AgentRun | None, instructions: Instructions
     ) -> LaunchRequest:
         attempt, agent = self._attempt, self._agent
         conversation = earlier and earlier.conversation

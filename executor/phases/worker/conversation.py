@@ -164,7 +164,7 @@ class Conversation:
     def _check_mcp(self, child: Child, servers: dict[str, bool]) -> None:
         configured = self._agent.settings.mcp
         missing = [name for name, s in configured.items() if s.required and not servers.get(name)]
-        if unknown := sorted(servers.keys() - configured.keys()):
+        if unknown := sorted(servers.keys() - {*configured, *self._agent.settings.allow_mcp}):
             fault = f"The agent has MCP servers that the settings do not name: {some_of(unknown)}."
             self._refuse(child, AttemptError(ErrorKind.MCP_MISMATCH, fault))
         elif missing:

@@ -11,6 +11,7 @@ from importlib.resources import files
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from executor.agents.instructions import Instructions
 from executor.attempt.attempt import Attempt
 from executor.config.agents import AgentSettings, kind_of
 from executor.config.kinds import agent_kinds
@@ -74,17 +75,13 @@ def describe_task(branch: Branch, material: Mapping[str, object], name: str | No
     return render(name or job.type, values | dict(material), partial(_read, branch))
 
 
-def instructions(branch: Branch) -> str | None:
-    """Returns the repository's instruction files: every built-in agent's, and the job's agent's.
-
-    They are read from the base, where no worker has had a say. One file is often a link to another,
-    so each text is given once.
-    """
+def instructions(branch: Branch) -> Instructions:
+    """Returns the base's set-up, with every built-in agent's instruction files and the job's."""
     name, tables = branch.job.agent or "", branch.attempt.settings.agents
     own = kind_of(name, tables.get(name, AgentSettings()))
     kinds = (kind for each, kind in agent_kinds().items() if kind.built_in or each == own)
-    found = filter(None, (_read(branch, path) for kind in kinds for path in kind.instruction_files))
-    return "\n\n".join(dict.fromkeys(found)) or None
+    names = [path for kind in kinds for path in kind.instruction_files]
+    return Instructions(branch.mirror, branch.base_head, names)
 
 
 def _read(branch: Branch, path: str) -> str | None:
