@@ -37,6 +37,10 @@ class Login:
     file: bytes | None = None  # Stands in for the agent's `login_file`.
     token: str | None = field(default=None, repr=False)  # The key in that file.
     expires: float = inf  # Seconds since the epoch.
+    provider: str | None = None  # Its name, where it is not the agent's maker.
+    settings: dict[str, Any] = field(default_factory=dict)  # The user's, which name that provider.
+    key_command: tuple[str, ...] = ()  # It prints the key, and runs outside the sandbox.
+    is_whole: bool = False  # It needs nothing from the user's `login_file`.
 
 
 # Runs the agent's program with these further arguments, as a job would have it set up.
@@ -71,6 +75,7 @@ class LaunchRequest:
     guard: str  # A shell command that exits 0 to allow a tool call, and else 2.
     env: Mapping[str, str] = field(default_factory=dict)  # Its login, and the settings' variables.
     base_urls: Mapping[str, str] = field(default_factory=dict)  # The relay's, by dialect.
+    provider_settings: Mapping[str, Any] = field(default_factory=dict)  # Its login's `settings`.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +117,21 @@ class Adapter:
             prompt_suffix=rules if request.instructions.text else "",
         )
 
+    def find_account(self, given: dict[str, str], folder: Path) -> Login:
+        """Adds to the `given` variables whatever else the user has set up to reach a model.
+
+        `folder` holds the user's own state of this agent.
+        """
+        return Login(variables=given)
+
+    def owner_of(self, login: Login, folder: Path) -> str:
+        """Returns whose login `lend_login` has lent, where that is known."""
+        return ""
+
+    def version_fault(self, run: Run, version: str, *, is_relayed: bool) -> str | None:
+        """Says why this version of the program cannot be followed, if it cannot."""
+        return None
+
     def lend_login(self, stored: dict[str, Any]) -> Login:
         """Returns what a job may have of the user's `login_file`. It may raise on an odd one."""
         return Login()
@@ -124,12 +144,7 @@ class Adapter:
     def model_apis(self, declared: Sequence[ModelApi], login: Login) -> list[ModelApi]:
         """Returns those of the declared services that the agent asks with this login."""
         given = {name for name, value in login.variables.items() if value not in UNSET}
-        return [
-            api
-            for api in declared
-            if (login.token or given & {*api.url_variables, *api.key_variables})
-            and not given & set(api.unless)
-        ]
+        return [a for a in declared if login.token or given & {*a.url_variables, *a.key_variables}]
 
     def is_logged_in(self, run: Run, env: Mapping[str, str]) -> bool:
         """Says whether the agent could reach a model with this environment."""

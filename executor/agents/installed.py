@@ -16,12 +16,14 @@ from typing import Any
 from executor.agents import load
 from executor.agents.adapter import Login
 from executor.agents.events import MALFORMED
+from executor.agents.interpreter import start_fault
 from executor.agents.job_home import reclaim
 from executor.agents.state import AgentState, Identity
 from executor.config.agents import kind_of
 from executor.config.home import Home
 from executor.config.kinds import AgentKind, ModelApi, agent_kinds
 from executor.config.settings import Settings
+from executor.gateway.model.signing import Signer, SigningError
 from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.process import environment, files
 from executor.secrets.files import read_secret
@@ -30,6 +32,11 @@ from executor.secrets.redactor import Redactor
 
 PROBE_TIMEOUT = 60.0
 LARGEST_LOGIN = 2**20
+SIGNED_WITH = {
+    "aws": "your AWS credentials",
+    "google": "your Google Cloud credentials",
+    "command": "the key that your command prints",
+}
 
 
 class Agent:
@@ -56,12 +63,35 @@ class Agent:
                 f"full path as argv in [agents.{self.name}], or run `executor install-service` "
                 "again from a shell that finds it.",
             )
+        if fault := start_fault(found, path):
+            raise AttemptError(ErrorKind.AGENT_MISSING, f"{found} cannot be started: {fault}.")
         return [os.path.abspath(found), *rest]
 
     def login(self) -> Login:
         """Reads what only this agent may use, and no setup or check, as it is now."""
-        own = self._own_login()
-        return replace(own, variables=own.variables | self._given())
+        account = self._account()
+        own = self._own_login(account)
+        variables = own.variables | account.variables
+        return replace(account, variables=variables, file=own.file, token=own.token)
+
+    def describe_account(self) -> str:
+        """Says which service the agent asks and with whose key, and gives no secret away."""
+        login = self.login()
+        own = self._own_login(self._account())
+        if not (apis := self.model_apis(login)):
+            return f"asks {login.provider or 'its model'} itself, and holds any key that it has"
+        api, given = apis[0], login.variables
+        url = next(filter(None, map(given.get, api.url_variables)), api.url)
+        host = url.partition("://")[2].partition("/")[0].rpartition("@")[2]
+        keys = [f"{name}{_ending(given[name])}" for name in api.key_variables if given.get(name)]
+        if api.signing:
+            keys = [SIGNED_WITH[api.signing.way]]
+            keys[0] += f" ({given['AWS_PROFILE']})" if given.get("AWS_PROFILE") else ""
+        elif own.variables or own.token:
+            owner = self.adapter.owner_of(own, _users_folder(self.declared))
+            keys = ["your own login" + (f" ({owner})" if owner else "")]
+        place = f"{login.provider} at {host}" if login.provider else host
+        return f"asks {place} with {' and '.join(keys) or 'no key'}"
 
     def model_apis(self, login: Login) -> list[ModelApi]:
         """Returns the services that the agent would ask through the relay, with this login."""
@@ -101,12 +131,17 @@ class Agent:
         """Returns a digest that changes when someone may have mended the login."""
         parts: list[object] = []
         with suppress(AttemptError):
-            parts += self.login().variables, self._own_login()
+            parts += self.login(), self._own_login(self._account())
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def not_logged_in(self, cause: str = "") -> AttemptError:
         """Returns the error for a missing or refused login, with the remedy."""
-        words = (f"{self.name} is not logged in.", cause, self.declared.login_advice)
+        advice = self.declared.login_advice
+        with suppress(AttemptError, *MALFORMED):
+            account = self.adapter.find_account(self.settings.env, _users_folder(self.declared))
+            if account.provider or account.key_command:
+                advice = f"Renew its key for {account.provider or 'its gateway'}."
+        words = (f"{self.name} is not logged in.", cause, advice)
         return AttemptError(ErrorKind.NOT_LOGGED_IN, " ".join(filter(None, words)))
 
     def fingerprint(self) -> str:
@@ -121,20 +156,31 @@ class Agent:
 
     def probe(self) -> Identity:
         """Runs the program to learn its version. Raises, with the remedy, if it cannot do a job."""
-        fingerprint, argv = self.fingerprint(), self.argv
+        fingerprint, argv, login = self.fingerprint(), self.argv, self.login()
+        apis = self.model_apis(login)
+        signings = [api.signing for api in apis if api.signing]
         with tempfile.TemporaryDirectory(dir=self.state.folder()) as folder:
             env = environment.from_host(self._host_pass_env)
-            env |= self.install_login(self.login(), Path(folder, "config"), Path(folder))
+            env |= self.install_login(login, Path(folder, "config"), Path(folder))
             run, option = partial(_run, argv, folder, env), self.adapter.version_option
             try:
                 version = run(option, check=True).stdout.strip() if option else None
-                logged_in = self.adapter.is_logged_in(run, env)
+                logged_in = bool(signings or login.provider) or self.adapter.is_logged_in(run, env)
+                for signing in signings:
+                    Signer(signing, login.variables).login()
+                fault = self.adapter.version_fault(run, version or "", is_relayed=bool(apis))
+            except SigningError as error:
+                message = f"{self.name} is not logged in. {error}"
+                raise AttemptError(ErrorKind.NOT_LOGGED_IN, message) from error
             except (OSError, subprocess.SubprocessError) as error:
                 said = f"{error} {getattr(error, 'stderr', None) or ''}".strip()
                 message = f"{argv[0]} does not run; install it again. {said}"
                 raise AttemptError(ErrorKind.AGENT_MISSING, message) from error
         if not logged_in:
             raise self.not_logged_in(self._lent_login()[1])
+        if fault:
+            message = f"{argv[0]} is {version}, and {fault}. Upgrade it."
+            raise AttemptError(ErrorKind.AGENT_MISSING, message)
         identity = Identity(fingerprint, os.path.realpath(argv[0]), version)
         self.state.remember(identity)
         return identity
@@ -176,10 +222,21 @@ class Agent:
                 raise self.not_logged_in(str(error)) from error
         return given
 
-    def _own_login(self) -> Login:
-        """Returns the user's own login, which is lent only to an agent that is given no key."""
-        has_key = any(map(self._given().get, self.declared.key_variables))
-        return Login() if has_key else self._lent_login()[0]
+    def _account(self) -> Login:
+        folder = _users_folder(self.declared)
+        try:
+            account = self.adapter.find_account(self._given(), folder)
+        except MALFORMED as error:
+            message = f"The provider in the settings in {folder} is malformed: {error!r}."
+            raise AttemptError(ErrorKind.NOT_LOGGED_IN, message) from error
+        if account.key_command and not self.settings.relay:
+            raise self.not_logged_in("A command gives its key, and that needs the relay.")
+        return account
+
+    def _own_login(self, account: Login) -> Login:
+        """Returns the user's own login, which is lent only to an agent with no other account."""
+        has_key = any(map(account.variables.get, self.declared.key_variables))
+        return Login() if has_key or account.is_whole else self._lent_login()[0]
 
     def _lent_login(self) -> tuple[Login, str]:
         """Returns what a job may have of the user's login, or an empty login and the reason."""
@@ -208,8 +265,16 @@ def learn_agent_secrets(secrets: Redactor, settings: Settings) -> None:
 
 def _login_file(kind: AgentKind) -> Path | None:
     """Returns where the user's own login to this kind of agent would be."""
-    folder = os.environ.get(kind.config_variable or "") or Path.home() / kind.config_folder
-    return Path(folder, kind.login_file) if kind.login_file else None
+    return _users_folder(kind) / kind.login_file if kind.login_file else None
+
+
+def _users_folder(kind: AgentKind) -> Path:
+    return Path(os.environ.get(kind.config_variable or "") or Path.home() / kind.config_folder)
+
+
+def _ending(key: str) -> str:
+    """Returns enough of a long key for its owner to tell it from another."""
+    return f" (...{key[-4:]})" if len(key) >= 32 else ""
 
 
 def _read_login(path: Path) -> Any:

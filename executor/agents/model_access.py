@@ -13,6 +13,7 @@ from executor.agents.adapter import Login
 from executor.agents.installed import Agent
 from executor.config.kinds import ModelApi
 from executor.gateway.model.routes import Endpoint
+from executor.gateway.model.signing import Signer
 from executor.model.errors import AttemptError, ErrorKind
 
 LOGIN_FILE = "login file"  # Names the key in an agent's login file. No variable has such a name.
@@ -37,6 +38,7 @@ class ModelAccess:
         for name in {n for api in (*agent.declared.apis, *apis) for n in api.key_variables}:
             if name in self._keys:
                 variables[name] = placeholders[name] = _placeholder(self._keys[name])
+        self.signers = {a.dialect: Signer(a.signing, login.variables) for a in apis if a.signing}
         for api in apis:
             names = [*api.key_variables, LOGIN_FILE] if api.takes_login else api.key_variables
             endpoint = Endpoint(
@@ -49,11 +51,17 @@ class ModelAccess:
             self.endpoints.append(endpoint)
             self.base_urls[api.dialect] = endpoint.inside_url(port)
             variables |= dict.fromkeys(api.url_variables, endpoint.inside_url(port))
+            # An empty one also hides a value that the host passes to every program.
+            variables |= {
+                name: "" for name in api.withheld if name in variables or name in os.environ
+            }
+            variables |= api.inside
         self._keys = {name: self._keys[name] for name in placeholders}
         # An agent may be given one key under a second name.
         twins = {key: placeholders[name] for name, key in self._keys.items() if len(key) >= 16}
         variables = {n: v if n in placeholders else twins.get(v, v) for n, v in variables.items()}
-        self.login = Login(variables=variables, file=file)  # All that the sandbox gets.
+        # This is all that the sandbox gets.
+        self.login = Login(variables=variables, file=file, settings=login.settings)
 
     def read_keys(self) -> dict[str, str]:
         """Returns the real keys as they are now. One that cannot be read stays as it was.

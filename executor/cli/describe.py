@@ -237,6 +237,7 @@ def _crossed_runs(verification: Verification) -> Pairs:
 
 def _agent(run: AgentRun) -> Pairs:
     yield "agent", ", ".join(filter(None, [run.name, run.version, run.model]))
+    yield "in place of", run.in_place_of
     if run.conversation:
         yield "conversation", run.conversation + (", continued" if run.continued else "")
     yield "tokens", f"{run.input_tokens:,} in, {run.output_tokens:,} out" if run.turns else None

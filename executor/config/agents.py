@@ -82,6 +82,7 @@ class AgentSettings:
     relay: Flag = True
     mcp: dict[Line, McpServer] = field(default_factory=dict)
     allow_mcp: list[Line] = field(default_factory=list)
+    fallback: Line | None = None
     max_concurrent: Positive = 2
     silence_timeout: Duration | None = None
     tool_timeout: Duration = 1800.0

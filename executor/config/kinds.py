@@ -31,6 +31,16 @@ class Tool(NamedTuple):
     folder: str = ""  # The argument, if any, that names the folder in which a command runs.
 
 
+class Signing(NamedTuple):
+    """Says how the relay proves a request, where the key is not a fixed text."""
+
+    way: Literal["aws", "google", "command"]
+    region: str = ""  # These two are for AWS.
+    service: str = ""
+    command: tuple[str, ...] = ()  # It prints a key.
+    carriers: tuple[tuple[str, str], ...] = (("authorization", "Bearer {}"),)  # Of that key.
+
+
 class ModelApi(NamedTuple):
     """Declares a model's service, whose key the gateway keeps outside the agent's sandbox."""
 
@@ -40,7 +50,9 @@ class ModelApi(NamedTuple):
     key_variables: tuple[str, ...] = ()  # Each that is set gets a placeholder.
     headers_variable: str | None = None  # Holds more headers, as lines of `Name: value`.
     takes_login: bool = True  # Whether the key in the agent's `login_file` is for this service.
-    unless: tuple[str, ...] = ()  # With one of these set, the agent uses another service.
+    signing: Signing | None = None
+    withheld: tuple[str, ...] = ()  # Variables that only the relay gets.
+    inside: Mapping[str, str] = {}  # Variables that the agent needs once it is relayed.
 
 
 ANTHROPIC = ModelApi(

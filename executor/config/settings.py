@@ -284,6 +284,10 @@ class Settings:
         for name in self.agents:
             if name != name.lower() and name.lower() in built_in_agents():
                 raise ValueError(f"agents.{name}: did you mean '{name.lower()}'?")
+            if (other := self.agents[name].fallback) and other not in self.all_agents.keys() - {
+                name
+            }:
+                raise ValueError(f"agents.{name}.fallback: {shown(other)} is no other agent")
         for name, other in ((n, o) for n, repo in self.repos.items() for o in repo.read_repos):
             if other not in self.repos:
                 raise ValueError(f"repos.{name}.read_repos: there is no [repos.{other}]")

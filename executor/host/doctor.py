@@ -173,9 +173,8 @@ def _agent(name: str, settings: Settings, wanted: bool) -> Finding:
         )
     if (pause := agent.state.pause()) and pause.login == agent.login_fingerprint():
         return Finding(subject, Health.FAULT, f"Paused: {pause.reason} See `executor-ctl status`.")
-    return Finding(
-        subject, Health.OK, " at ".join(filter(None, [identity.version, identity.program]))
-    )
+    program = " at ".join(filter(None, [identity.version, identity.program]))
+    return Finding(subject, Health.OK, f"{program}; {agent.describe_account()}")
 
 
 def _remote(subject: str, repo: RepoSettings) -> Finding:

@@ -38,6 +38,7 @@ class Readiness(NamedTuple):
     offers: frozenset[str]
     blockers: list[Blocker]
     probing: bool  # An agent is being probed. `on_news` is called when that ends.
+    fallbacks: dict[str, str]  # As in a `Request`.
 
     @property
     def may_claim(self) -> bool:
@@ -82,7 +83,13 @@ class Preflight:
         blockers = [blocker for blocker in (found | self._unloadable).values() if blocker]
         if no_room := disk_fault(self._home, self._settings.min_free_disk):
             blockers.append(Blocker(BlockerKind.DISK, no_room))
-        return Readiness(self._fixed_offers | (usable - probing), blockers, bool(usable & probing))
+        fallbacks = {
+            need: other
+            for need, agent in self._agents.items()
+            if (other := agent.fallback(self._agents))
+        }
+        offers = self._fixed_offers | (usable - probing)
+        return Readiness(offers, blockers, bool(usable & probing), fallbacks)
 
     def look_into(self, unmet: list[str]) -> bool:
         """Starts to check needs that jobs wait for. Says whether the host may soon offer more."""

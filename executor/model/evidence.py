@@ -215,6 +215,7 @@ class AgentRun:
     unreadable_lines: int = 0
     near_limit: bool = False
     mixed_conversations: bool = False
+    in_place_of: str | None = None  # The paused agent whose fallback this one was.
 
 
 @dataclass(kw_only=True)

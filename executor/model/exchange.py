@@ -129,6 +129,9 @@ class Claim:
     # For an agent: checks of the repository, each with the number of other jobs in which it has
     # lately failed, and the number in which it was flaky.
     troubled_checks: tuple[tuple[str, int, int], ...] = ()
+    # The job's own agent and reviewer, where the host has put in their fallbacks.
+    in_place_of: str | None = None
+    reviews_in_place_of: str | None = None
 
     @property
     def work_name(self) -> str:
@@ -196,6 +199,8 @@ class Request:
     logs: list[LogPiece] = field(default_factory=list)  # Stored before the reports.
     wanted: int = 0
     quotas: dict[str, int] = field(default_factory=dict)  # At most so many claims with this need.
+    # For the need of each paused agent, that of its fallback, whose offer and quota count instead.
+    fallbacks: dict[str, str] = field(default_factory=dict)
     only: list[int] | None = None  # Claim no other jobs than these.
 
     def emptied(self) -> "Request":

@@ -174,7 +174,8 @@ def _check(check: CheckResult) -> str:
 
 
 def _agent(run: AgentRun) -> str:
-    return ", ".join(map(_code, filter(None, [run.name, run.version, run.model])))
+    who = ", ".join(map(_code, filter(None, [run.name, run.version, run.model])))
+    return f"{who}, in place of {_code(run.in_place_of)}" if run.in_place_of else who
 
 
 def _code(text: str, limit: int = LONGEST_NAME) -> str:

@@ -58,8 +58,8 @@ def test_a_chatgpt_login_goes_to_chatgpt_and_never_to_a_provider_with_its_own_ke
 
 def test_an_agent_on_another_service_is_not_given_its_makers_login(access, host):
     _, token = log_in(host, "claude")
-    made = access("claude", env={"CLAUDE_CODE_USE_BEDROCK": "1"})
-    assert made.endpoints == []
+    made = access("claude", env={"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1"})
+    assert routes(made) == [("https://bedrock-runtime.eu-west-1.amazonaws.com", [])]
     assert token not in repr(made.login)
 
 

@@ -2,9 +2,6 @@
 
 from executor.config.kinds import ANTHROPIC, AgentKind, Tool
 
-# These sign their requests in ways of their own, which no placeholder can stand in for.
-CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
-
 KIND = AgentKind(
     adapter=f"{__name__}.adapter:Claude",
     built_in=True,
@@ -17,12 +14,7 @@ KIND = AgentKind(
     },
     settings_files=(".claude/settings*.json",),
     instruction_files=("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md"),
-    apis=(
-        ANTHROPIC._replace(
-            url_variables=("ANTHROPIC_BASE_URL",),
-            unless=tuple(f"CLAUDE_CODE_USE_{cloud}" for cloud in CLOUDS),
-        ),
-    ),
+    apis=(ANTHROPIC._replace(url_variables=("ANTHROPIC_BASE_URL",)),),
     url_variables=("ANTHROPIC_BASE_URL",),
     key_variables=("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"),
     token_variable="CLAUDE_CODE_OAUTH_TOKEN",

@@ -1,20 +1,22 @@
 """This module drives Claude Code in print mode, with a stream of JSON in each direction."""
 
 import json
+import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from pathlib import Path
 from typing import Any
 
 from executor.agents import events
 from executor.agents.adapter import Adapter, Capability, Launch, LaunchRequest, Login, Run
-from executor.agents.claude import set_up
+from executor.agents.claude import account, set_up
 from executor.agents.claude.stream import ClaudeStream
 from executor.agents.events import Event
 from executor.agents.job_home import own_files
 from executor.agents.repository_mcp import allowed_servers
 from executor.config.agents import AgentSettings, McpServer
+from executor.config.kinds import ModelApi
 from executor.model.job import Posture
 
 READING = ("Read", "Glob", "Grep")
@@ -25,6 +27,8 @@ TOOLS = {
     Posture.EDIT: (*READING, *EDITING, *DELEGATING),
     Posture.FULL: (*READING, *EDITING, *DELEGATING, "Bash", "WebFetch", "WebSearch"),
 }
+OLDEST = (2, 1, 280)
+OLDEST_WITH_COST = (2, 1, 358)  # Before it, a result may not say what its own turn cost.
 TRIAL = "executor-guard trial"
 
 
@@ -42,6 +46,24 @@ class Claude(Adapter):
         self._guard = ""
         self._trial_fault: str | None = "it runs no hooks, as under --bare or --safe-mode"
         self._stream = ClaudeStream()
+
+    def find_account(self, given: dict[str, str], folder: Path) -> Login:
+        return account.find(self.settings, given, folder)
+
+    def owner_of(self, login: Login, folder: Path) -> str:
+        return account.owner_of_login(folder)
+
+    def model_apis(self, declared: Sequence[ModelApi], login: Login) -> list[ModelApi]:
+        is_set_up = login.is_whole or super().model_apis(declared, login)
+        return account.apis_for(login) if is_set_up else []
+
+    def version_fault(self, run: Run, version: str, *, is_relayed: bool) -> str | None:
+        found = re.search(r"(\d+)\.(\d+)\.(\d+) \(Claude Code\)", version)
+        oldest = OLDEST if is_relayed else OLDEST_WITH_COST
+        if not found or tuple(map(int, found.groups())) >= oldest:
+            return None
+        unread = "events" if is_relayed else "cost"
+        return f"its {unread} cannot be read before version {'.'.join(map(str, oldest))}"
 
     def lend_login(self, stored: dict[str, Any]) -> Login:
         account = stored["claudeAiOauth"]

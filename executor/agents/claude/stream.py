@@ -10,6 +10,11 @@ from executor.model.errors import AttemptError, ErrorKind
 
 API_ERRORS = {
     "authentication_failed": ErrorKind.NOT_LOGGED_IN,
+    "oauth_org_not_allowed": ErrorKind.NOT_LOGGED_IN,
+    "account_on_hold": ErrorKind.NOT_LOGGED_IN,
+    "verification_required": ErrorKind.NOT_LOGGED_IN,
+    "cloud_credential_error": ErrorKind.NOT_LOGGED_IN,
+    "overloaded": ErrorKind.MODEL_UNAVAILABLE,
     "billing_error": ErrorKind.USAGE_LIMIT,
     "rate_limit": ErrorKind.USAGE_LIMIT,
     "server_error": ErrorKind.MODEL_UNAVAILABLE,

@@ -44,6 +44,7 @@ RESET = re.compile(
     rf"[Tt]ry again at (?:(?P<month>{'|'.join(MONTHS)}) (?P<day>\d+)\w\w, (?P<year>\d+) )?"
     r"(?P<hour>\d+):(?P<minute>\d+) (?P<half>[AP])M"
 )
+TRUST_HOOKS = "--dangerously-bypass-hook-trust"
 TOOL_ITEMS = ("command_execution", "file_change", "mcp_tool_call", "web_search")
 
 
@@ -63,6 +64,18 @@ class Codex(Adapter):
         self._thread = ""
         self._counted: Counter[str] = Counter()  # Codex's totals run on through a resume.
         self._zone = UTC
+
+    def find_account(self, given: dict[str, str], folder: Path) -> Login:
+        return provider.find_account(self.settings, given, folder)
+
+    def owner_of(self, login: Login, folder: Path) -> str:
+        tokens = json.loads(login.file)["tokens"] if login.file else {}
+        return str(provider.claims_in(tokens.get("id_token", "")).get("email", ""))
+
+    def version_fault(self, run: Run, version: str, *, is_relayed: bool) -> str | None:
+        """Asks for its options. A version that lacks this one is older than the events we read."""
+        said = run("exec", "--help").stdout
+        return "it cannot run the guard" if "--json" in said and TRUST_HOOKS not in said else None
 
     def lend_login(self, stored: dict[str, Any]) -> Login:
         if not (given := stored.get("tokens")) or stored.get("auth_mode") == "apikey":
@@ -96,9 +109,9 @@ class Codex(Adapter):
         self._config = request.config
         python, script = map(os.path.realpath, (sys.executable, guard_check.__file__))
         argv = [python, "-I", "-S", script, request.guard, *request.argv]
-        argv += [*provider.relay_options(request.argv, request.base_urls), "--", "exec", "--json"]
+        argv += [*provider.relay_options(request), "--", "exec", "--json"]
         # Trusting every hook is safe, since that script makes sure that the guard is the only one.
-        argv += ["--skip-git-repo-check", "--dangerously-bypass-hook-trust"]
+        argv += ["--skip-git-repo-check", TRUST_HOOKS]
         if request.model:
             argv.append(f"--model={request.model}")
         if request.earlier and (conversation := request.earlier.conversation):

@@ -3,7 +3,7 @@
 import json
 
 from executor.agents.adapter import LaunchRequest
-from executor.agents.codex import KIND, set_up
+from executor.agents.codex import KIND, provider, set_up
 from executor.config.agents import AgentSettings, McpServer
 from executor.model.job import Posture
 from executor.process import files
@@ -38,8 +38,10 @@ def write_config(request: LaunchRequest, settings: AgentSettings, url: str | Non
         "projects": {str(request.worktree.resolve()): {"trust_level": "untrusted"}},
         "shell_environment_policy": {"exclude": list(KIND.key_variables)},
         **_permissions(request),
-        **(_provider(url) if url else {}),
+        **provider.job_settings(request),
     }
+    if url and "model_provider" not in config:
+        config |= _provider(url)
     path = request.config / "config.toml"
     path.touch(0o600, exist_ok=False)
     path.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in config.items()), "utf-8")
@@ -64,8 +66,8 @@ def _permissions(request: LaunchRequest) -> Table:
 
 def _provider(url: str) -> Table:
     """Defines a provider at `url`. The built-in one tries WebSockets, which few gateways speak."""
-    provider = {"name": "executor", "base_url": url, "requires_openai_auth": True}
-    return {"model_provider": "executor", "model_providers": {"executor": provider}}
+    table = {"name": "executor", "base_url": url, "requires_openai_auth": True}
+    return {"model_provider": "executor", "model_providers": {"executor": table}}
 
 
 def _server(server: McpServer) -> Table:

@@ -62,7 +62,11 @@ def _skills_in(worktree: Path) -> Iterator[str]:
     for top in SKILLS:
         for folder, below, names in os.walk(worktree / top, followlinks=True):
             real, depth = os.path.realpath(folder), len(Path(folder).relative_to(worktree).parts)
-            if real in seen or depth > DEEPEST_SKILL:
+            if (
+                real in seen
+                or depth > DEEPEST_SKILL
+                or worktree.resolve() not in Path(real).parents
+            ):
                 below.clear()
             elif "SKILL.md" in names:
                 yield os.path.join(real, "SKILL.md")

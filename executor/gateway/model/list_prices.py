@@ -4,6 +4,7 @@ It reads `[model, host, options]` as JSON, and prints a list of `prices.Rates`. 
 """
 
 import json
+import re
 import sys
 from contextlib import suppress
 from decimal import Decimal
@@ -40,6 +41,7 @@ def _find(model: str, host: str, options: dict[str, str]) -> ModelPrice | None:
         (model, {"provider_api_url": host}),
         (model, {}),
         (model.rpartition("/")[2], {}),
+        (re.sub(r"^.*\b(anthropic|openai)\.|(-v\d+(:\d+)?|@\w+)$", "", model), {}),  # At a cloud.
     ]
     for name, where in ways:
         with suppress(LookupError):

@@ -17,6 +17,7 @@ import msgspec
 from executor.config.agents import Prices
 from executor.gateway.model.prices import Rates, cost_of, list_price
 from executor.gateway.model.usage import Question, Tokens
+from executor.model.errors import ErrorKind
 from executor.process.messages import Message
 
 LONGEST_ANSWER = 128_000  # Tokens, where a request sets no limit.
@@ -63,7 +64,14 @@ class Stopped(Message):
     model: str
 
 
-News = Spent | Unpriced | Stopped
+class AccountRefused(Message):
+    """Tells the attempt that the service has refused the account, and not just one request."""
+
+    kind: ErrorKind
+    text: str
+
+
+News = Spent | Unpriced | Stopped | AccountRefused
 
 
 class Day(Protocol):
@@ -140,6 +148,11 @@ class Meter:
             if more:
                 with suppress(OSError):  # A full disk must not cut off an answer that is paid for.
                     self._day.add_spending(more)
+
+    def note_refusal(self, kind: ErrorKind, text: str) -> None:
+        """Passes on that the service has refused the account."""
+        with self._changed:
+            self._tell(AccountRefused(kind, text))
 
     def _room(self, model: str) -> float:
         """Returns the dollars left under the nearer cap, and raises `CapError` if none are."""

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import chain, islice
 from urllib.parse import urlsplit
 
 import h11
@@ -20,8 +21,11 @@ from executor.gateway.http import Peer
 from executor.gateway.model import routes
 from executor.gateway.model.answer import ENCODINGS, Answer, encoding_of, is_open
 from executor.gateway.model.meter import Bill, CapError, Meter
+from executor.gateway.model.refusals import account_fault
 from executor.gateway.model.routes import Endpoint, Headers, Route
+from executor.gateway.model.signing import Signer, SigningError
 from executor.gateway.model.usage import Question, UsageReader, ask_for_usage, without_usage
+from executor.model.errors import ErrorKind
 from executor.process.clock import now
 from executor.secrets.encodings import PLAIN_WORD
 from executor.secrets.known import learn_variables
@@ -32,6 +36,7 @@ LARGEST_TOTAL = 256 * 2**20  # Of all the requests that are held at once.
 REQUEST_TIMEOUT = 60.0  # For the agent to send a whole request.
 ANSWER_TIMEOUT = 4 * 3600.0
 PIECE = 2**20
+LONGEST_REFUSAL = 1000
 COUNT_EVERY = 50  # Tokens of output between reports, while the figure is only an estimate.
 BROKEN = (OSError, h11.ProtocolError, zlib.error)
 
@@ -55,9 +60,10 @@ class Relay:
         read_keys: Callable[[], Mapping[str, str]],
         meter: Meter,
         connect: Connect,
+        signers: Mapping[str, Signer] = {},  # By dialect.
     ) -> None:
         self._endpoints, self._read_keys = endpoints, read_keys
-        self._meter, self._connect = meter, connect
+        self._meter, self._connect, self._signers = meter, connect, signers
         self._lock = threading.Lock()
         self._held = 0
         self._used_keys: set[str] = set()
@@ -72,6 +78,10 @@ class Relay:
                 self._exchange(agent, stack)
             except RefusalError as refusal:
                 _refuse(agent, refusal.status, self._secrets.redact(str(refusal)))
+            except SigningError as error:
+                said = self._secrets.redact(str(error))
+                self._meter.note_refusal(ErrorKind.NOT_LOGGED_IN, said)
+                _refuse(agent, 401, said)
             except CapError as error:
                 _refuse(agent, 402, str(error))
 
@@ -83,6 +93,8 @@ class Relay:
         bill, question, hides_usage = None, Question(), False
         if route.spends:
             question = _question_in(body)
+            if route.model:
+                question.model, question.stream = route.model, route.streams
             if self._meter.terms.has_cap and route.name == "POST /chat/completions":
                 hides_usage = ask_for_usage(question, body)
             url = urlsplit(route.endpoint.url)
@@ -97,6 +109,8 @@ class Relay:
             usage = UsageReader(len(body))
             pieces = self._counted(pieces, bill, usage)
             stack.callback(self._close_bill, iter(()) if reader else pieces, bill, usage)
+        elif bill:
+            pieces = self._judged(route, head.status_code, pieces)
         self._answer(agent, head, without_usage(pieces) if hides_usage else pieces)
 
     def _read_request(self, agent: Peer, stack: ExitStack) -> tuple[h11.Request, bytearray]:
@@ -134,7 +148,14 @@ class Relay:
     ) -> tuple[Answer, h11.Response]:
         """Sends the request to the service, and returns the head of its answer."""
         url = urlsplit(route.endpoint.url)
-        headers = routes.request_headers(route.endpoint, list(request.headers), self._fresh_keys())
+        signer = self._signers.get(route.endpoint.dialect)
+        keys = self._fresh_keys(signer.login() if signer else {})
+        headers = routes.request_headers(route.endpoint, list(request.headers), keys)
+        if signer:
+            host, sent = dict(headers)[b"host"].decode(), body if request.method == b"POST" else b""
+            proof = signer.headers(request.method.decode(), host, route.target, sent)
+            replaced = {b"authorization", *dict(proof)}
+            headers = [*(each for each in headers if each[0] not in replaced), *proof]
         headers.append((b"connection", b"close"))
         if request.method == b"POST":
             headers.append((b"content-length", b"%d" % len(body)))
@@ -160,12 +181,24 @@ class Relay:
             raise RefusalError(502, f"{url.hostname} answers in an encoding that was not offered.")
         return service, head
 
-    def _fresh_keys(self) -> Mapping[str, str]:
-        """Reads the keys again, since a login may have been renewed."""
+    def _judged(self, route: Route, status: int, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        """Passes on a refusal, and first tells the attempt if it is of the whole account."""
+        start = list(islice(pieces, 4))
+        text = self._secrets.redact(b"".join(start).decode(errors="replace"))[:LONGEST_REFUSAL]
+        if kind := account_fault(text, status):
+            self._meter.note_refusal(kind, f"The model's service answered {status}: {text}")
+            if signer := self._signers.get(route.endpoint.dialect):
+                signer.forget()
+        return chain(start, pieces)
+
+    def _fresh_keys(self, fetched: Mapping[str, str]) -> Mapping[str, str]:
+        """Reads the keys again, since a login may have been renewed, and learns to redact them."""
+        names = fetched.keys() - {"x-goog-user-project"}
         with self._lock:
             keys = self._read_keys()
-            if not self._used_keys.issuperset(keys.values()):
-                self._used_keys.update(keys.values())
+            used = {*keys.values(), *(fetched[name].removeprefix("Bearer ") for name in names)}
+            if not self._used_keys.issuperset(used):
+                self._used_keys.update(used)
                 self._secrets = _redactor(self._endpoints, self._used_keys)
             return keys
 

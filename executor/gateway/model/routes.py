@@ -1,25 +1,38 @@
 """This module decides where a request from the sandbox goes, and with which headers.
 
-It does no I/O. A request chooses only among the routes listed here: the host, the port and the
-path before the route all come from the settings.
+It does no I/O. A request chooses only among the routes listed here: the service and the path
+before the route come from the settings.
 """
 
 import re
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
-from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 import msgspec
 
 Headers = list[tuple[bytes, bytes]]
 
-# Each dialect's routes, less any leading /v1, with whether a request to it spends tokens.
+MODEL = r"(?P<model>\w[\w.:@%\[\]-]*)"
+AT_VERTEX = (
+    r"POST /projects/\w[\w.:-]*/locations/(?P<region>[a-z0-9-]+)/publishers/anthropic/models"
+)
+# Patterns for each dialect's routes, less any leading /v1, with whether a request spends tokens.
 ROUTES: dict[str, dict[str, bool]] = {
     "anthropic": {
         "POST /messages": True,
         "POST /messages/count_tokens": False,
         "GET /models": False,
+    },
+    "bedrock": {
+        f"POST /model/{MODEL}/invoke(?P<stream>-with-response-stream)?": True,
+        f"POST /model/{MODEL}/count-tokens": False,
+        f"GET /inference-profiles(/{MODEL})?": False,
+    },
+    "vertex": {
+        f"{AT_VERTEX}/count-tokens:rawPredict": False,
+        f"{AT_VERTEX}/{MODEL}:(rawPredict|(?P<stream>streamRawPredict))": True,
     },
     "openai": {
         "POST /responses": True,
@@ -65,8 +78,10 @@ class Route(NamedTuple):
 
     endpoint: Endpoint
     target: str  # The path and query for the service.
-    name: str  # As in `ROUTES`.
+    name: str  # As `ROUTES` matches it.
     spends: bool
+    model: str | None = None  # The clouds have these two in the path, and not in the body.
+    streams: bool = False
 
 
 def find_route(endpoints: Iterable[Endpoint], method: str, target: str) -> Route | None:
@@ -79,14 +94,46 @@ def find_route(endpoints: Iterable[Endpoint], method: str, target: str) -> Route
             continue
         rest = path.removeprefix(endpoint.prefix + base)
         name = f"{method} {rest.removeprefix('/v1')}"
-        if (spends := ROUTES[endpoint.dialect].get(name)) is None:
+        routes = ROUTES[endpoint.dialect]
+        found = next(filter(None, (re.fullmatch(each, name, re.ASCII) for each in routes)), None)
+        if not found or ".." in unquote(rest):
             return None
+        parts = found.groupdict()
         # Anthropic's clients disagree on whether /v1 belongs to the base URL.
         if endpoint.dialect == "anthropic" and not base and not rest.startswith("/v1"):
             rest = f"/v1{rest}"
         query = "&".join(filter(None, (query, url.query)))
-        return Route(endpoint, base + rest + (f"?{query}" if query else ""), name, spends)
+        target, spends = base + rest + (f"?{query}" if query else ""), routes[found.re.pattern]
+        model, streams = parts.get("model") and unquote(parts["model"]), bool(parts.get("stream"))
+        endpoint = _at_own_host(endpoint, method, parts.get("region"))
+        return Route(endpoint, target, name, spends, model, streams)
     return None
+
+
+def vertex_host(region: str) -> str:
+    """Returns the host at which Vertex AI serves a region."""
+    if region in ("us", "eu"):
+        return f"aiplatform.{region}.rep.googleapis.com"
+    return (
+        "aiplatform.googleapis.com" if region == "global" else f"{region}-aiplatform.googleapis.com"
+    )
+
+
+def _at_own_host(endpoint: Endpoint, method: str, region: str | None) -> Endpoint:
+    """Moves a request for which the cloud has another host. A gateway serves all at one.
+
+    Vertex AI has a host for each region, and Bedrock lists its models at one of their own.
+    """
+    url = endpoint.url
+    if region and re.fullmatch(
+        r"https://([\w-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com/v1", url
+    ):
+        url = f"https://{vertex_host(region)}/v1"
+    elif endpoint.dialect == "bedrock" and method == "GET":
+        url = re.sub(
+            r"^https://bedrock-runtime(?=\.[\w-]+\.amazonaws\.com$)", "https://bedrock", url
+        )
+    return msgspec.structs.replace(endpoint, url=url)
 
 
 def request_headers(endpoint: Endpoint, given: Headers, keys: Mapping[str, str]) -> Headers:

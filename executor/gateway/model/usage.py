@@ -1,11 +1,13 @@
 """This module reads the tokens that an answer used, as its bytes go by.
 
-It knows Anthropic's Messages and OpenAI's Responses and Chat Completions, streamed or whole.
-OpenAI gives its figures only at the end, so an answer that is cut short would be free. Until the
-service has given a figure, it is therefore estimated from the length of the text.
+It knows Anthropic's Messages and OpenAI's Responses and Chat Completions, streamed or whole, and
+the binary frames in which Bedrock streams Messages. OpenAI gives its figures only at the end, so an
+answer that is cut short would be free. Until the service has given a figure, it is therefore
+estimated from the length of the text.
 """
 
 import re
+from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -54,6 +56,7 @@ class UsageReader:
     def __init__(self, request_size: int) -> None:
         self._request_size = request_size
         self._is_stream: bool | None = None  # Judged by the body: a service may not label it.
+        self._is_framed = False
         self._pending = bytearray()
         self._usage: dict[str, Any] = {}
         self.is_final = False  # Whether the service has given its last figures.
@@ -63,6 +66,11 @@ class UsageReader:
         """Takes more of the answer's body."""
         if self._is_stream is None and data.strip():
             self._is_stream = not data.lstrip().startswith(b"{")
+            self._is_framed = data.startswith(b"\0")
+        if self._is_framed:
+            self._extend(data)
+            self._read_frames()
+            return
         *ends, rest = data.replace(b"\r", b"\n").split(b"\n") if self._is_stream else [data]
         for end in ends:
             self._extend(end)
@@ -107,7 +115,16 @@ class UsageReader:
         else:
             self._written += len(data)
 
-    def _read(self, text: bytearray) -> None:
+    def _read_frames(self) -> None:
+        """Reads each whole frame: two lengths, a checksum, headers, JSON and a checksum."""
+        pending = self._pending
+        while len(pending) >= (size := max(16, int.from_bytes(pending[:4]))):
+            payload = pending[12 + int.from_bytes(pending[4:8]) : size - 4]
+            del pending[:size]
+            with suppress(*MALFORMED):
+                self._read(b64decode(msgspec.json.decode(payload)["bytes"]))
+
+    def _read(self, text: bytes | bytearray) -> None:
         with suppress(*MALFORMED):
             match event := msgspec.json.decode(text):
                 case {"type": "message_start", "message": {"usage": dict(usage)}}:

@@ -49,6 +49,7 @@ def as_reviewer(attempt: Attempt, name: str) -> Attempt:
         postures = Agent(name, attempt.settings).adapter.postures
         job = replace(job, posture=Posture.READ_ONLY if Posture.READ_ONLY in postures else None)
     claim = replace(attempt.claim, job=job, previous=None, messages=())
+    claim = replace(claim, in_place_of=claim.reviews_in_place_of)
     return structs.replace(attempt, claim=claim)
 
 
@@ -70,6 +71,9 @@ def admit_agent(attempt: Attempt) -> Agent:
         lacking.append(f"the posture {posture}")
     if lacking:
         message = f"As it is set up, {agent.name} does not support {' or '.join(lacking)}."
+        if paused := attempt.claim.in_place_of:
+            message += f" The job waits for {paused}."
+            raise AttemptError(ErrorKind.USAGE_LIMIT, message, PAUSES[ErrorKind.USAGE_LIMIT])
         raise AttemptError(ErrorKind.UNSUPPORTED, message)
     return agent
 
@@ -161,7 +165,7 @@ class AgentWorker(Resource):
             return AttemptError(ErrorKind.PROMPT_UNDELIVERED)
         verdict = self._ledger.verdict() if self._has_events else None
         if not child.exit_code or (verdict and verdict is self._ledger.reported_failure):
-            return self._pause_if_blocked(verdict)
+            return self._pause_if_blocked(self._spending.explain(verdict))
         if known := self._agent.adapter.recognise(str(self._tail)):
             return self._pause_if_blocked(known)
         said = str(self._tail).strip()[-LAST_WORDS // 4 :]
@@ -170,7 +174,7 @@ class AgentWorker(Resource):
         kind = self._kind_by_pattern() or (
             ErrorKind.NO_OUTPUT if silent else ErrorKind.WORKER_FAILED
         )
-        return self._pause_if_blocked(AttemptError(kind, message))
+        return self._pause_if_blocked(self._spending.explain(AttemptError(kind, message)))
 
     def _begin_run(self) -> tuple[AgentRun, AgentRun | None]:
         """Makes this run, and returns it with the earlier one that it continues, if any.
@@ -190,6 +194,7 @@ class AgentWorker(Resource):
             version=identity.version,
             model=attempt.job.model or agent.settings.model,
             home=earlier.home if earlier else claim.work_name,
+            in_place_of=claim.in_place_of,
             near_limit=bool(earlier and earlier.near_limit),
         )
         return run, earlier
@@ -216,6 +221,7 @@ class AgentWorker(Resource):
             guard=guard_command(attempt.home, agent.kind, [folder, attempt.settings.file]),
             env=self._spending.login.variables,
             base_urls=self._spending.base_urls,
+            provider_settings=self._spending.login.settings,
         )
 
     def _stop(self, reason: AttemptError) -> None:

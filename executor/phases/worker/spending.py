@@ -13,14 +13,32 @@ from executor.agents.ledger import Ledger
 from executor.agents.model_access import ModelAccess
 from executor.attempt.attempt import Attempt
 from executor.config.kinds import ANY_PROGRAM
-from executor.gateway.model.meter import STAND_IN, Meter, News, Spent, Stopped, Terms, Unpriced
+from executor.gateway.model.meter import (
+    STAND_IN,
+    AccountRefused,
+    Meter,
+    News,
+    Spent,
+    Stopped,
+    Terms,
+    Unpriced,
+)
+from executor.gateway.model.refusals import account_fault
 from executor.gateway.model.relay import Relay
 from executor.gateway.service import Outside, Service
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process import environment
 from executor.process.clock import NEVER, now
+from executor.secrets.known import learn_variables
 
 SAVE_EVERY = 1.0  # Seconds, during an answer. Each save appends a line to the attempt's record.
+# An agent that fails in one of these ways may have been refused by its model's service.
+UNEXPLAINED = (
+    ErrorKind.AGENT_ERROR,
+    ErrorKind.WORKER_FAILED,
+    ErrorKind.NO_OUTPUT,
+    ErrorKind.MODEL_UNAVAILABLE,
+)
 NO_PROXY = ("NO_PROXY", "no_proxy")
 
 
@@ -55,6 +73,8 @@ class Spending:
         self._relay: Relay | None = None  # Made in the gateway, at the first request.
         self._making = threading.Lock()
         self._given = self.login.variables
+        self._refusal: AttemptError | None = None  # Of the account, with no answer since.
+        learn_variables(attempt.secrets, self._given)
         # With no sandbox a key cannot be hidden, and an unknown program may ignore a base URL.
         takes_url = agent.kind != ANY_PROGRAM or agent.settings.api
         if (attempt.sandboxed or takes_url or has_cap(attempt, agent)) and agent.model_apis(
@@ -75,13 +95,28 @@ class Spending:
         """Returns the URLs that the settings give the agent and that it must reach by itself."""
         agent = self._agent
         # Through a proxy it would reach any host.
-        values = [v for name, v in self._given.items() if not name.upper().endswith("_PROXY")]
+        values = [
+            v
+            for name, v in self._given.items()
+            if not name.upper().endswith("_PROXY") and self.login.variables.get(name)
+        ]
         named = re.findall(r"https?://[^\s\"']+", " ".join([*agent.argv, *values]))
         if not self.service:
             apis = agent.adapter.model_apis(agent.declared.apis, self.login)
             return [*named, *(a.url for a in apis if not self._given.keys() & {*a.url_variables})]
         relayed = {endpoint.url for endpoint in self._access.endpoints}
         return [url for url in named if url not in relayed]
+
+    def explain(self, error: AttemptError | None) -> AttemptError | None:
+        """Returns the account's refusal if that is why the agent ended, and else its own error.
+
+        An agent with no events may exit 0 once it has been refused.
+        """
+        if error is None:
+            return None if Capability.EVENTS in self._agent.adapter.capabilities else self._refusal
+        if error.kind is ErrorKind.AGENT_ERROR and (kind := account_fault(error.message)):
+            return AttemptError(kind, error.message)
+        return (self._refusal or error) if error.kind in UNEXPLAINED else error
 
     def settle(self) -> None:
         """Adds to the day's spending whatever the agent reported beyond the relay's count."""
@@ -122,13 +157,14 @@ class Spending:
             may_guess_price=Capability.COST in agent.adapter.capabilities,
         )
         meter = Meter(terms, agent.state, outside.tell)
-        return Relay(self._access.endpoints, self._access.read_keys, meter, outside.connect)
+        access = self._access
+        return Relay(access.endpoints, access.read_keys, meter, outside.connect, access.signers)
 
     def _hear(self, news: News) -> None:
         attempt = self._attempt
         match news:
             case Spent(input_tokens, output_tokens, cost, is_final):
-                self._counted = cost or 0.0
+                self._counted, self._refusal = cost or 0.0, None
                 self._ledger.note_count(input_tokens, output_tokens, cost)
                 if is_final or now() >= self._saved_at + SAVE_EVERY:
                     self._saved_at = now()
@@ -138,6 +174,8 @@ class Spending:
                 effect = f"it counts as {rates} in and out" if guessed else "it adds no cost"
                 line = f"[executor] no price is known for {model!r}, so {effect}; set `prices`\n"
                 attempt.log.aside(attempt.secrets.redact(line).encode())
+            case AccountRefused(kind, text):
+                self._refusal = AttemptError(kind, text)
             case Stopped() if not self.stop:
                 self.stop = self._error_for(news)
                 self._on_stop(self.stop)

@@ -186,9 +186,12 @@ def _claim(tx: Transaction, request: Request) -> tuple[list[Claim], list[str]]:
         return [], []
     unmet: set[str] = set()
 
+    def here(needs: str) -> set[str]:
+        return {request.fallbacks.get(need, need) for need in decode_needs(needs)}
+
     def can_run(needs: str) -> bool:
-        unmet.update(missing := lacking(decode_needs(needs), request.host.offers))
-        return not missing and all(request.quotas.get(need, 1) > 0 for need in decode_needs(needs))
+        unmet.update(missing := lacking(wanted := here(needs), request.host.offers))
+        return not missing and all(request.quotas.get(need, 1) > 0 for need in wanted)
 
     found = (
         _best(tx, request, can_run) if request.only is None else _among(tx, request.only, can_run)
@@ -198,7 +201,7 @@ def _claim(tx: Transaction, request: Request) -> tuple[list[Claim], list[str]]:
     claims: list[Claim] = []
     quotas = dict(request.quotas)
     for _, job_id, last, needs in sorted(found, key=lambda row: (-row[0], row[1])):
-        limited = quotas.keys() & decode_needs(needs)
+        limited = quotas.keys() & here(needs)
         if all(quotas[need] > 0 for need in limited) and (
             lease := _lease(tx, request, job_id, last + 1)
         ):

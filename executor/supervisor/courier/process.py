@@ -109,7 +109,8 @@ class Courier:
                 faults=tuple(blocker.text for blocker in blockers),
             )
             wanted = request.wanted if ready.may_claim else 0
-            reply, delivered = self._deliver(replace(request, host=host, wanted=wanted, reports=[]))
+            request = replace(request, host=host, wanted=wanted, fallbacks=ready.fallbacks)
+            reply, delivered = self._deliver(replace(request, reports=[]))
         except (QueueError, OSError) as error:
             self._empty_request = None
             return Undelivered(str(error), isinstance(error, QueueRefused))
@@ -117,6 +118,11 @@ class Courier:
             return Refused(str(error), isinstance(error, TokenRefused))
         if reply.new_host_id:
             self._take_id(reply.new_host_id)
+        if ready.fallbacks:
+            from executor.host.agent_readiness import hand_over
+
+            claims = [hand_over(claim, ready.fallbacks, self._settings) for claim in reply.claims]
+            reply = replace(reply, claims=claims)
         probing = self._preflight.look_into(reply.unmet) or ready.probing
         return Delivered(reply, delivered, blockers, probing)
 
