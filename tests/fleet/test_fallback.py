@@ -12,7 +12,7 @@ from executor.agents.installed import Agent
 from executor.agents.state import Pause
 from executor.model.errors import InputError
 from tests.support import agents
-from tests.support.model_steps import Fail, Write
+from tests.support.model_steps import Fail, Say, Write
 
 WAITING = int(os.environ.get("EXECUTOR_TEST_WAITING_JOBS", "2"))
 
@@ -29,7 +29,13 @@ def test_at_a_usage_limit_waiting_jobs_finish_on_the_fallback(fleet, model, remo
     fleet.tables += agents.codex(model, max_concurrent=2)
     desk, host = fleet.desk(), fleet.machine("one")
     limit = Fail(400, "You have reached your specified API usage limits.", "invalid_request_error")
-    scripts = [model.script(Write("begun", "x"), limit, Write("done", "x"))]
+    ending = [Write("done", "x"), Say("Done.")]
+
+    def refuse_only_claude(request):
+        return limit if "messages" in request else ending.pop(0)
+
+    refuse_only_claude.forever = True
+    scripts = [model.script(Write("begun", "x"), refuse_only_claude)]
     scripts += [model.script(Write("done", "x")) for _ in range(WAITING - 1)]
     fields = {"repo": "app", "model": "claude-opus-5-6", "max_attempts": 1}
     ids = [desk.submit(prompt=script.marker, **fields) for script in scripts]
