@@ -140,7 +140,8 @@ class Agent:
         with suppress(AttemptError, *MALFORMED):
             account = self.adapter.find_account(self.settings.env, _users_folder(self.declared))
             if account.provider or account.key_command:
-                advice = f"Renew its key for {account.provider or 'its gateway'}."
+                service = account.provider or "its gateway"
+                advice = f"Mend its key for {service}. To do without that: {advice}"
         words = (f"{self.name} is not logged in.", cause, advice)
         return AttemptError(ErrorKind.NOT_LOGGED_IN, " ".join(filter(None, words)))
 
@@ -257,7 +258,7 @@ class Agent:
 def learn_agent_secrets(secrets: Redactor, settings: Settings) -> None:
     """Teaches a redactor the keys and logins of every agent on this host."""
     for kind in (agent_kinds()[kind_of(*table)] for table in settings.all_agents.items()):
-        learn_variables(secrets, environment.passed(kind.url_variables + kind.key_variables))
+        learn_variables(secrets, environment.passed(kind.account_variables))
         if path := _login_file(kind):
             with suppress(InputError, *MALFORMED):
                 learn_document(secrets, _read_login(path))

@@ -83,6 +83,7 @@ class AgentKind(NamedTuple):
     # These variables of the host's are passed on with no setting.
     url_variables: tuple[str, ...] = ()
     key_variables: tuple[str, ...] = ()
+    choice_variables: tuple[str, ...] = ()  # With one of these the user chooses another account.
     token_variable: str | None = None  # Gets the content of `token_file`.
     config_folder: str = ".agent"  # Holds its state, below HOME. No sandbox shows the user's own.
     config_variable: str | None = None  # Moves that folder, for a job and for the user.
@@ -92,6 +93,11 @@ class AgentKind(NamedTuple):
     # A sandbox shows these: its settings for the whole host, and where it installs its versions.
     system_settings: tuple[str, ...] = ()
     version_folders: tuple[str, ...] = ()
+
+    @property
+    def account_variables(self) -> tuple[str, ...]:
+        """Lists the host's variables that decide which account the agent uses."""
+        return (*self.url_variables, *self.key_variables, *self.choice_variables)
 
 
 class ForgeKind(NamedTuple):

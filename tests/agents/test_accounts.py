@@ -330,3 +330,9 @@ def test_a_job_waits_for_its_agents_interpreter_and_doctor_says_so(host, remote)
     assert "/no/python3" in host.once().stderr
     assert (host.show(id)["state"], host.show(id)["attempts"]) == ("queued", [])
     assert "/no/python3" in host.run("executor", "doctor", code=1).stdout
+
+
+def test_installing_the_service_names_the_choice_of_account_that_it_will_not_see(host):
+    host.env["CLAUDE_CODE_USE_BEDROCK"] = "1"
+    said = host.run("executor", "install-service", "--user", "--print").stderr
+    assert "will not see CLAUDE_CODE_USE_BEDROCK" in said

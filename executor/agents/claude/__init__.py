@@ -2,6 +2,8 @@
 
 from executor.config.kinds import ANTHROPIC, AgentKind, Tool
 
+CLOUDS = ("BEDROCK", "FOUNDRY", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "MANTLE", "VERTEX")
+
 KIND = AgentKind(
     adapter=f"{__name__}.adapter:Claude",
     built_in=True,
@@ -17,6 +19,7 @@ KIND = AgentKind(
     apis=(ANTHROPIC._replace(url_variables=("ANTHROPIC_BASE_URL",)),),
     url_variables=("ANTHROPIC_BASE_URL",),
     key_variables=("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"),
+    choice_variables=("ANTHROPIC_AUTH_TOKEN", *(f"CLAUDE_CODE_USE_{name}" for name in CLOUDS)),
     token_variable="CLAUDE_CODE_OAUTH_TOKEN",
     config_folder=".claude",
     config_variable="CLAUDE_CONFIG_DIR",

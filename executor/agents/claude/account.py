@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from executor.agents.adapter import UNSET, Login
-from executor.agents.claude import KIND
+from executor.agents.claude import CLOUDS, KIND
 from executor.agents.clouds import AWS_KEY, AWS_LOGIN, AWS_VARIABLES, aws_region, checked_name
 from executor.agents.events import MALFORMED
 from executor.agents.model_settings import read_users_settings
@@ -24,15 +24,11 @@ GOOGLE_PROJECT = ("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT", "GCLOUD
 GOOGLE_LOGIN = ("GOOGLE_APPLICATION_CREDENTIALS",)
 FOUNDRY_KEYS = ("ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_FOUNDRY_AUTH_TOKEN")
 # The variables of each cloud, beyond those that have its name.
-CLOUDS = {
-    "BEDROCK": AWS_VARIABLES,
-    "FOUNDRY": (),
-    "ANTHROPIC_AWS": AWS_VARIABLES,
-    "ANTHROPIC_GOOGLE_CLOUD": (),
-    "MANTLE": AWS_VARIABLES,
+OF_A_CLOUD = {
+    **dict.fromkeys(("BEDROCK", "ANTHROPIC_AWS", "MANTLE"), AWS_VARIABLES),
     "VERTEX": (*GOOGLE_PROJECT, "CLOUD_ML_REGION", r"VERTEX_REGION_\w+"),
 }
-CHOICES = (*ANTHROPIC.key_variables, *(f"CLAUDE_CODE_USE_{cloud}" for cloud in CLOUDS))
+CHOICES = (*KIND.key_variables, *KIND.choice_variables)
 # A gateway or a cloud may need these to take a request at all.
 OF_ANY_SERVICE = (
     *CHOICES,
@@ -56,7 +52,7 @@ def find(settings: AgentSettings, given: dict[str, str], folder: Path) -> Login:
     if cloud := cloud_in(variables | given):
         name = cloud.removeprefix("ANTHROPIC_")
         names = rf"ANTHROPIC_(BEDROCK_)?{name}_\w+", f"CLAUDE_CODE_SKIP_{cloud}_AUTH"
-        variables |= _named(known, *names, *CLOUDS[cloud])
+        variables |= _named(known, *names, *OF_A_CLOUD.get(cloud, ()))
         variables |= _named(users | settings.env, *AWS_LOGIN, *GOOGLE_LOGIN)
     variables = given | variables
     if cloud == "BEDROCK":

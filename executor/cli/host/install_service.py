@@ -11,6 +11,7 @@ from executor.cli.app import App, pass_app
 from executor.cli.host.serve import bind_option, cert_option, checked_address, key_option
 from executor.cli.output import labelled, print_lines, say
 from executor.cli.params import DELAY, DURATION
+from executor.config.kinds import agent_kinds
 from executor.config.load import ServiceRecord, record_service
 from executor.config.settings import CgroupUse
 from executor.model.errors import InputError
@@ -78,6 +79,8 @@ def install_service(
     else:
         _install(texts, installation, account)
     variables = {name for name in os.environ if name.startswith("EXECUTOR_")}
+    for kind in agent_kinds().values():  # Without these it would use another account.
+        variables |= os.environ.keys() & kind.account_variables
     if lost := sorted(variables - CARRIED_VARIABLES):
         say(f"The service will not see {', '.join(lost)}: use the settings file.")
 
