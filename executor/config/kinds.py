@@ -10,9 +10,12 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from executor.model.fields import Rule, shown
+
+if TYPE_CHECKING:
+    from executor.config.signing import Signing
 
 ANY_PROGRAM = "command"  # The kind of an agent that the settings alone describe.
 NO_FORGE = "none"
@@ -31,16 +34,6 @@ class Tool(NamedTuple):
     folder: str = ""  # The argument, if any, that names the folder in which a command runs.
 
 
-class Signing(NamedTuple):
-    """Says how the relay proves a request, where the key is not a fixed text."""
-
-    way: Literal["aws", "google", "command"]
-    region: str = ""  # These two are for AWS.
-    service: str = ""
-    command: tuple[str, ...] = ()  # It prints a key.
-    carriers: tuple[tuple[str, str], ...] = (("authorization", "Bearer {}"),)  # Of that key.
-
-
 class ModelApi(NamedTuple):
     """Declares a model's service, whose key the gateway keeps outside the agent's sandbox."""
 
@@ -50,7 +43,7 @@ class ModelApi(NamedTuple):
     key_variables: tuple[str, ...] = ()  # Each that is set gets a placeholder.
     headers_variable: str | None = None  # Holds more headers, as lines of `Name: value`.
     takes_login: bool = True  # Whether the key in the agent's `login_file` is for this service.
-    signing: Signing | None = None
+    signing: "Signing | None" = None
     withheld: tuple[str, ...] = ()  # Variables that only the relay gets.
     inside: Mapping[str, str] = {}  # Variables that the agent needs once it is relayed.
 

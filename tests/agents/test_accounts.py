@@ -13,7 +13,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from executor.agents.installed import Agent
-from executor.config.kinds import Signing
+from executor.config.signing import Signing
 from executor.gateway.model.refusals import account_fault
 from executor.gateway.model.routes import Endpoint, find_route
 from executor.gateway.model.signing import aws_headers

@@ -17,7 +17,8 @@ from executor.agents.clouds import AWS_KEY, AWS_LOGIN, AWS_VARIABLES, aws_region
 from executor.agents.events import MALFORMED
 from executor.agents.model_settings import read_users_settings
 from executor.config.agents import AgentSettings
-from executor.config.kinds import ANTHROPIC, ModelApi, Signing
+from executor.config.kinds import ANTHROPIC, ModelApi
+from executor.config.signing import Signing
 from executor.gateway.model.routes import vertex_host
 
 GOOGLE_PROJECT = ("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT")

@@ -22,7 +22,8 @@ from executor.agents.codex import KIND
 from executor.agents.events import MALFORMED
 from executor.agents.model_settings import read_users_settings
 from executor.config.agents import AgentSettings
-from executor.config.kinds import ModelApi, Signing
+from executor.config.kinds import ModelApi
+from executor.config.signing import Signing
 from executor.gateway.model.routes import KEY_HEADERS
 from executor.process import environment
 

@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl, quote
 
 import msgspec
 
-from executor.config.kinds import Signing
+from executor.config.signing import Signing
 from executor.gateway.model.routes import Headers
 
 CLOUD_LOGIN = (sys.executable, "-P", "-m", "executor.gateway.model.cloud_login")
