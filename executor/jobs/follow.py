@@ -122,7 +122,10 @@ def _survey(branch: phases.Branch, pull: Pull, memory: FollowMemory) -> steps.Si
     verified, deferred = phases.verified_heads(attempt), phases.deferred_checks(branch)
     # The merge runs the checks on the merged tree anyway. Only CI needs that tree to be pushed.
     overlaps = overlaps and bool(deferred or branch.job.until is Until.GREEN)
-    is_moved = bool(branch.job.stack and phases.former_base(branch))
+    is_moved = branch.job.stack and phases.earlier_base(branch)
+    is_outdated = is_moved and (branch.settings.has_ci or phases.squashed_below(branch))
+    # A merge would bring back what has been pushed off the base.
+    is_outdated = is_outdated or (branch.pushed_head and phases.former_forks(branch))
     return steps.Situation(
         **vars(phases.read_standing(attempt, pull, deferred)),
         # Where the executor has published the branch, only a head that it published will do.
@@ -131,7 +134,7 @@ def _survey(branch: phases.Branch, pull: Pull, memory: FollowMemory) -> steps.Si
         overlap=branch.base_head if overlaps else None,
         base_head=branch.base_head,
         is_current=branch.mirror.descends(head, branch.base_head),
-        restack=is_moved and bool(branch.settings.has_ci or phases.squashed_below(branch)),
+        restack=bool(is_outdated),
         has_turn=memory.train == pull.base,
         below=phases.pull_below(branch, pull),
         tried=[_tried(c) for c in attempt.claim.children if (c.job.key or "").startswith(prefix)],

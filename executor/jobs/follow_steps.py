@@ -46,7 +46,7 @@ class Situation(Standing):
     verified: bool = True  # Its head is one that the executor checked, or that the operator named.
     base_head: str = ""
     is_current: bool = True  # It holds all of its base.
-    restack: bool = False  # Its base has changed, and its commits or its CI are of the old one.
+    restack: bool = False  # It has commits, or CI, from a base that is no longer its own.
     has_turn: bool = False  # On its base's merge train.
     conflicts: bool = False
     overlap: str | None = None  # The base's head, if the base has since changed the same files.

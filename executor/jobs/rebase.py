@@ -27,7 +27,7 @@ def run(attempt: phases.Attempt) -> Ending:
     is_overtaken = branch.pushed_by_this_job and not is_current
     if is_overtaken or not (verified := phases.integrated_earlier(branch)):
         # A new base starts no CI. A push does, so a branch that has one is replayed all the same.
-        if is_current and not phases.former_base(branch):
+        if is_current and not phases.earlier_base(branch):
             return _nothing_to_push(branch, f"already builds on {branch.base}")
         integration = phases.Integration(branch)
         commit = integration.rebase()

@@ -29,7 +29,7 @@ from .repository import require_expected_head as require_expected_head
 from .sleep import await_turn as await_turn
 from .sleep import recall as recall
 from .sleep import sleep_on as sleep_on
-from .stack import former_base as former_base
+from .stack import earlier_base as earlier_base
 from .stack import pull_below as pull_below
 from .stack import reopen_if_orphaned as reopen_if_orphaned
 from .stack import squashed_below as squashed_below

@@ -33,7 +33,7 @@ def base_by_now(branch: Branch) -> str:
     return surviving_base(branch.attempt, branch.job, fetch(branch.mirror)) or branch.base
 
 
-def former_base(branch: Branch) -> str | None:
+def earlier_base(branch: Branch) -> str | None:
     """Returns the base that the branch was last published against, if it now has another."""
     last = next((each.publication for each in branch.attempt.claim.published), None)
     return last.base if last and last.base != branch.base else None
@@ -41,7 +41,7 @@ def former_base(branch: Branch) -> str | None:
 
 def pull_below(branch: Branch, pull: Pull) -> Pull | None:
     """Returns the pull request that this one is stacked on, or was until its base changed."""
-    name = former_base(branch) or pull.base
+    name = earlier_base(branch) or pull.base
     if not branch.job.stack or name == branch.remote.default_branch:
         return None
     below = require_forge(branch.attempt).find_pull(name)

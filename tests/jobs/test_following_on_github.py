@@ -72,6 +72,35 @@ def test_a_stacked_pull_request_that_a_deletion_closed_is_reopened_and_merged(ho
     assert (github.remote.files("main"), github.head("lower")) == ({"README", "a", "b"}, None)
 
 
+def test_a_stacked_job_publishes_though_its_base_is_merged_and_deleted_as_it_works(
+    host, github, tmp_path
+):
+    github.repository.deletes_merged_branches = True
+    host.configure(github.table(has_ci=False, approvals=0))
+    host.start()
+    lower = host.submit("echo 1 > a", branch="lower", **JOB | {"until": None})
+    script = f"touch '{tmp_path}/began'; until [ -e '{tmp_path}/go' ]; do sleep 0.05; done"
+    upper = host.submit(f"{script}; echo 2 > a", after=[lower], stack=True, **JOB)
+    until((tmp_path / "began").exists, 120)
+    github.act("merge_as", "writer", github.repository.pulls[1], "squash")
+    (tmp_path / "go").touch()
+
+    assert host.wait(follow_of(host, upper), 120)["error_message"] is None
+    assert github.remote.read("main", "a") == "2"
+
+
+def test_a_merge_does_not_bring_back_a_commit_that_was_pushed_off_the_base(host, github):
+    before, _ = github.head("main"), github.push("main", {"mistake": ""})
+    host.configure(github.table(has_ci=False))
+    host.start()
+    follow = follow_of(host, host.submit("touch a", **JOB))
+    github.remote.git("update-ref", "refs/heads/main", before)
+    github.review(1, "approved")
+
+    assert host.wait(follow, 120)["error_message"] is None
+    assert github.remote.files("main") == {"README", "a"}
+
+
 @pytest.mark.timeout(3600)
 def test_looking_at_idle_pull_requests_does_not_use_up_the_rate_limit(host, github):
     """The token and the plan are the worst: each refuses a route, and refusals are counted."""
