@@ -29,7 +29,8 @@ NO_ROOM = re.compile(r"No space left on device|Disk quota exceeded|[Oo]ut of dis
 HOST_FAULTS = re.compile(rf"{NO_ROOM.pattern}|couldn't write|exit status -(?!13\b)\d+")
 # Git may say these and still exit 0, with an answer such as "there is no such file".
 DAMAGE = re.compile(
-    r"(?m)^(?:error|fatal|warning): (?:object file .* is empty|.*\bcorrupt(?:ed)?\b|inflate: "
+    r"(?m)^(?:error|fatal|warning): (?:object file .* is empty|corrupt loose object|inflate: "
+    r"|(?:loose|packed) object \w+ \(stored in .*\) is corrupt"
     r"|ignoring broken ref|unable to unpack|packfile .* (?:does not match|is far too|is not a)"
     r"|index file .* is too small)"
 )

@@ -81,17 +81,23 @@ def fetch(mirror: Mirror) -> RemoteRefs:
         except AttemptError as error:
             if not _may_be_damage(mirror, error):
                 raise
+    mirror.suspect()
     with mirror.changing() as git:
-        has_gaps = repair.clear_damage(mirror, git)
-        if has_gaps and (theirs := _list_remote(mirror)).refs:
-            mirror.create(git, _object_format(theirs), seeded=False)
-            _fetch_refs(mirror, git, "--refetch")
-            repair.restore_checkpoints(mirror, git)
-            mirror.take_up_fetched(git)
-        elif mirror.is_whole:
-            repair.restore_checkpoints(mirror, git)
-        repair.declare_sound(mirror)
+        if repair.needs_repair(mirror):  # Or another attempt did it while we waited.
+            _repair(mirror, git)
     return _fetch(mirror)
+
+
+def _repair(mirror: Mirror, git: Git) -> None:
+    has_gaps = repair.clear_damage(mirror, git)
+    if has_gaps and (theirs := _list_remote(mirror)).refs:
+        mirror.create(git, _object_format(theirs), seeded=False)
+        _fetch_refs(mirror, git, "--refetch")
+        repair.restore_checkpoints(mirror, git)
+        mirror.take_up_fetched(git)
+    elif mirror.is_whole:
+        repair.restore_checkpoints(mirror, git)
+    repair.declare_sound(mirror)
 
 
 def _may_be_damage(mirror: Mirror, error: AttemptError) -> bool:

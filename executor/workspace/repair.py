@@ -58,7 +58,6 @@ def clear_damage(mirror: Mirror, git: Git) -> bool:
     The mirror's lock must be held.
     """
     git, found, known = git.reporting_to(None), False, _object_format(mirror)
-    mirror.suspect()
     for repository in _repositories(mirror):
         inside = git.using(GIT_DIR=repository)
         found |= _rewrite_basics(inside, repository, known)

@@ -1,4 +1,6 @@
+import os
 import shutil
+import signal
 
 import pytest
 
@@ -146,3 +148,15 @@ def test_a_record_grows_in_step_with_the_checks(host):
 
     assert size < 200 * 25_000
     assert host.wait(job)["error_kind"] == "check_failed"
+
+
+def test_unsaved_work_is_rescued_from_a_worktree_whose_index_is_garbled(host, remote):
+    script = "[ -e draft ] && exit; touch draft; echo waits; sleep 600"
+    job = host.submit(script, repo=remote.url, branch="b", resumable=True)
+    host.start()
+    host.await_output(job, "waits")
+    empty("*/worktrees/1/git/index", content=b"garbled" * 20)(host.home.repos)
+    os.kill(host.attempt_pid(job), signal.SIGKILL)
+
+    assert host.wait(job)["state"] == "succeeded"
+    assert remote.changed("b") == {"draft"}

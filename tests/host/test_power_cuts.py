@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.host import BIN
 from tests.support.processes import end_leftovers
+from tests.support.remote import git
 from tests.support.waiting import until
 
 ASIDE = "refs/set-aside/before-reboot"
@@ -29,7 +30,7 @@ def test_a_cut_costs_what_came_after_the_checkpoint_and_trusts_no_file(host, dis
     host.configure(min_free_disk="10MB", sandbox=sandbox)
     first = "echo 1 > a; git add a; git commit -qm A; echo 2 > b; echo ready; "
     first += "until [ -e go ]; do sleep 0.05; done; echo new > README; echo 3 > c; sync c"
-    second = f"git show {ASIDE}:c > from-aside"
+    second = f'grep "went down" "$EXECUTOR_PROMPT_FILE"; git show {ASIDE}:c > from-aside'
     job = host.submit(twice(first, second), repo=remote.url, branch="b", resumable=True)
     host.start()
     host.await_output(job, "ready")
@@ -107,3 +108,27 @@ def test_checkpoints_come_by_themselves_and_change_nothing_of_the_workers(host, 
     assert b"Set-aside: stash" in checkpoint
     assert b"KEY=1" not in checkpoint
     assert host.wait(job)["state"] == "succeeded", host.log(job)
+
+
+def test_diff_reads_a_running_jobs_submodules_and_large_files(host, make_remote):
+    inner = make_remote()
+    modules = f'[submodule "lib"]\n\tpath = lib\n\turl = {inner.url}\n'
+    outer = make_remote({".gitattributes": "*.bin filter=lfs -text\n", ".gitmodules": modules})
+    git(outer.clone, "update-index", "--add", "--cacheinfo", f"160000,{inner.head('main')},lib")
+    git(outer.clone, "commit", "-qm", "Add lib")
+    git(outer.clone, "push", "-q", outer.url, "HEAD:main")
+    go = host.folder / "go"
+    script = f"""
+        echo 1 > new.bin; echo 2 > lib/README; echo waits; until [ -e {go} ]; do sleep 0.05; done
+        git -C lib checkout README"""
+    job = host.submit(script, repo=outer.url, branch="b", max_attempts=1)
+    host.start()
+    host.await_output(job, "waits")
+
+    patch = host.ctl("diff", job).stdout
+    go.touch()
+
+    assert "+oid sha256:" in patch
+    assert "+Subproject commit" in patch
+    assert host.wait(job)["state"] == "succeeded"
+    assert outer.changed("b") == {"new.bin"}

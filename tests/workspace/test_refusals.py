@@ -117,3 +117,19 @@ def test_a_stale_lock_on_a_table_of_refs_is_cleared(host, remote, new_git):
     subprocess.run(migrate, check=True)
     (mirror / "reftable/tables.list.lock").touch()
     assert kinds(host.finish("touch new", repo=remote.url, branch="b")) == [None]
+
+
+@pytest.mark.parametrize(
+    ("hook", "expected"),
+    [("pre-receive", ["remote_unreachable", None]), ("post-receive", [None])],
+)
+def test_a_silent_push_is_ended_and_the_remote_is_read_back(host, remote, hook, expected):
+    """The supervisor is started with less patience than its two minutes."""
+    remote.hook(hook, 'rm "$0"; sleep 600')
+    job = host.submit("touch new", repo=remote.url, branch="b", max_attempts=1)
+    impatient = """if True:
+        import runpy, executor.workspace.remote as remote
+        remote.SILENCE = 5
+        runpy.run_module("executor.cli.host", run_name="__main__")"""
+    host.run("python", "-P", "-c", impatient, "run", "--once")
+    assert kinds(host.show(job)) == expected

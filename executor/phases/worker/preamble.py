@@ -49,6 +49,11 @@ SET_ASIDE_NOTICE = (
 
 # A message says why an attempt that ended so is followed by another.
 EXPLAINED = (ErrorKind.STEERED, ErrorKind.REVIEW_FINDINGS)
+BEFORE_REBOOT = "refs/set-aside/before-reboot"
+REBOOT_NOTICE = (
+    "The host went down during earlier work, which was put back to its last checkpoint. Later "
+    f"edits are only in {BEFORE_REBOOT}, where any file may be empty or cut short."
+)
 
 
 def compose_prompt(claim: Claim, preamble: Preamble, task: str | None) -> str:
@@ -56,6 +61,8 @@ def compose_prompt(claim: Claim, preamble: Preamble, task: str | None) -> str:
     parts = [preamble.origin.value]
     if preamble.aside:
         parts.append(SET_ASIDE_NOTICE.format(some_of(list(preamble.aside))))
+    if BEFORE_REBOOT in preamble.aside:
+        parts.append(REBOOT_NOTICE)
     if claim.job.repo and (outcome := _last_outcome(claim)):
         parts += _how_it_ended(outcome)
     if account := partial_account(claim):

@@ -138,8 +138,6 @@ class LockedWorktree:
 
     def _save_what_is_left(self, rebooted: bool) -> None:
         worktree, owner, mirror = self.worktree, self.owner, self.worktree.mirror
-        assert owner.unsaved_since
-        start, began_as = owner.unsaved_since, owner.checked_out or owner.unsaved_since
         readable = (each for each in (owner.interim, owner.checkpoint) if each and mirror.has(each))
         last = next(readable, None)
         if owner.checkpoint and not mirror.has(owner.checkpoint):
@@ -147,25 +145,41 @@ class LockedWorktree:
         if not worktree.tree.parent.exists():
             # Someone removed the work folder. The worker did not delete every file.
             self._settle_on(last)
-        elif not rebooted and worktree.holds_anything and mirror.has(began_as):
-            self.save(self.snapshot())
+            return
+        try:
+            found = self._read_after_reboot(last) if rebooted else self._read_somehow()
+        except GitError as error:
+            if may_pass(error) or not self._give_up_reading():
+                raise
+            self._settle_on(last)
         else:
-            try:
-                found = read_damaged(worktree, began_as, start)
-            except GitError as error:
-                if may_pass(error) or not self._give_up_reading():
-                    raise
-                self._settle_on(last)
-                return
-            if rebooted:
-                trusted = Snapshot(start, mirror.tree_of(began_as))
-                if last:
-                    saved = self.checkpoints.at(last)
-                    trusted = replace(trusted, aside=saved.aside)
-                    if last == owner.interim or not owner.checked_out:
-                        trusted = Snapshot(saved.head, mirror.tree_of(last), saved.aside)
-                found = with_rest_aside(mirror, trusted, found, worktree.is_sandboxed)
             self.save(found)
+
+    def _read_somehow(self) -> Snapshot:
+        """Takes a snapshot, even if the executor's own files in the worktree are damaged."""
+        assert self.owner.unsaved_since
+        try:
+            if self.worktree.holds_anything:
+                return self.snapshot()
+        except GitError as error:
+            if may_pass(error):
+                raise
+        start = self.owner.unsaved_since
+        return read_damaged(self.worktree, self.owner.checked_out or start, start)
+
+    def _read_after_reboot(self, last: str | None) -> Snapshot:
+        """Returns the work as of the `last` checkpoint or the launch, with the files set aside."""
+        worktree, owner, mirror = self.worktree, self.owner, self.worktree.mirror
+        assert owner.unsaved_since
+        start, began_as = owner.unsaved_since, owner.checked_out or owner.unsaved_since
+        found = read_damaged(worktree, began_as, start)
+        saved = self.checkpoints.at(last) if last else None
+        # A command that started afresh has an earlier checkpoint, which it did not begin as.
+        if saved and (last == owner.interim or not owner.checked_out):
+            trusted = Snapshot(saved.head, mirror.tree_of(saved.commit), saved.aside)
+        else:
+            trusted = Snapshot(start, mirror.tree_of(began_as), saved.aside if saved else {})
+        return with_rest_aside(mirror, trusted, found, worktree.is_sandboxed)
 
     def _give_up_reading(self) -> bool:
         """Moves the tree out of the job's way, and says so, if this is the second try to fail.
