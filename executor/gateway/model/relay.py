@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 import h11
 import msgspec
 
+from executor.gateway import fetching
 from executor.gateway.http import Peer
 from executor.gateway.model import routes
 from executor.gateway.model.answer import ENCODINGS, Answer, encoding_of, is_open
@@ -61,9 +62,12 @@ class Relay:
         meter: Meter,
         connect: Connect,
         signers: Mapping[str, Signer] = {},  # By dialect.
+        *,
+        may_fetch: bool = False,  # The provider may fetch addresses for the job.
     ) -> None:
         self._endpoints, self._read_keys = endpoints, read_keys
         self._meter, self._connect, self._signers = meter, connect, signers
+        self._may_fetch = may_fetch
         self._lock = threading.Lock()
         self._held = 0
         self._used_keys: set[str] = set()
@@ -90,6 +94,8 @@ class Relay:
         method, target = request.method.decode(), request.target.decode("latin-1")
         if not (route := routes.find_route(self._endpoints, method, target)):
             raise RefusalError(404, "Only the model's own routes are relayed, and this is none.")
+        if not (self._may_fetch or fetching.confine(body, route.endpoint.dialect, route.name)):
+            raise RefusalError(400, fetching.REFUSAL)
         bill, question, hides_usage = None, Question(), False
         if route.spends:
             question = _question_in(body)

@@ -13,6 +13,7 @@ from executor.agents.ledger import Ledger
 from executor.agents.model_access import ModelAccess
 from executor.attempt.attempt import Attempt
 from executor.config.kinds import ANY_PROGRAM
+from executor.config.network import NetworkUse
 from executor.gateway.model.meter import (
     STAND_IN,
     AccountRefused,
@@ -157,8 +158,17 @@ class Spending:
             may_guess_price=Capability.COST in agent.adapter.capabilities,
         )
         meter = Meter(terms, agent.state, outside.tell)
-        access = self._access
-        return Relay(access.endpoints, access.read_keys, meter, outside.connect, access.signers)
+        attempt, access = self._attempt, self._access
+        use = attempt.settings.network_of(attempt.repo)
+        is_free = not attempt.sandboxed or use in (NetworkUse.PUBLIC, NetworkUse.HOST)
+        return Relay(
+            access.endpoints,
+            access.read_keys,
+            meter,
+            outside.connect,
+            access.signers,
+            may_fetch=is_free,
+        )
 
     def _hear(self, news: News) -> None:
         attempt = self._attempt
