@@ -19,7 +19,12 @@ from executor.model.exchange import Blocker, Claim, unloadable
 # Each is a module, or `module:name`.
 FOR_EVERY_JOB = ("executor.supervisor.children", "executor.phases:run_in_empty_folder")
 FOR_SECRETS = ("executor.secrets.encodings", "executor.secrets.finder")
-FOR_SANDBOX = ("executor.attempt.network", "executor.sandbox.child", "executor.sandbox.view")
+FOR_SANDBOX = (
+    "executor.attempt.network",
+    "executor.sandbox.child",
+    "executor.sandbox.own_program",
+    "executor.sandbox.view",
+)
 FOR_GIT = (
     *FOR_SECRETS,
     *FOR_SANDBOX,

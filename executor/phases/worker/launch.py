@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Protocol
 
 from executor.attempt.attempt import Attempt
@@ -50,6 +51,11 @@ class ArgvWorker:
             messages_for(attempt.claim, continued=False) if attempt.claim.messages else ""
         )
         own = attempt.sandboxed and shutil.which(argv[0], path=attempt.job.env.get("PATH"))
+        public: list[Path] = []
+        if own and not attempt.settings.trusts(attempt.claim.submitters):
+            from executor.sandbox.own_program import if_public  # Loaded with the sandbox.
+
+            own, public = None, if_public(own)
         self.program = Program(
             role=Role.WORKER,
             argv=argv,
@@ -57,6 +63,7 @@ class ArgvWorker:
             stdout=attempt.log.stream(self._tail),
             home=attempt.home.homes / attempt.claim.work_name,
             programs=[own] if own else [],
+            visible=public,
         )
 
     def attending(self, child: Child) -> AbstractContextManager[object]:
