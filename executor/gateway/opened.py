@@ -27,6 +27,7 @@ MOST_LOGINS, LONGEST_LOGIN, MOST_REALMS = 1024, 8192, 64
 LARGEST_GRANT = 2**19  # Of an answer that is searched for logins.
 LONGEST_QUOTE = 100
 NEEDS_LOGIN = (401, 403, 404)
+DISTRUST = re.compile(r"ALERT_(UNKNOWN_CA|BAD_CERTIFICATE|CERTIFICATE_UNKNOWN)")
 REALM = re.compile(rb'(?i)bearer .*?realm="https://([^"?]{1,200})')
 
 
@@ -50,7 +51,12 @@ class Registries:
         """Answers a client's TLS as the target. The caller closes the new peer's socket."""
         client.socket.settimeout(HANDSHAKE_TIMEOUT)
         context = AUTHORITY.context_for(target.host)
-        return Peer(context.wrap_socket(client.socket, server_side=True), h11.SERVER)
+        try:
+            return Peer(context.wrap_socket(client.socket, server_side=True), h11.SERVER)
+        except ssl.SSLError as error:
+            if DISTRUST.search(str(error)):  # Or the failure would be put down to the job's code.
+                self._on_refused(target, "a program did not trust the gateway's certificate")
+            raise
 
     def hop(self, route: Route, *, tls: bool) -> Hop:
         return Hop(route, self._context() if tls else None)

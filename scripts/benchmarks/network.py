@@ -2,10 +2,14 @@
 
 import json
 import socket
+import ssl
 import sys
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+
+import trustme
 
 from benchmarks.rig import Host, Row, benchmark, fresh_host, interleaved
 
@@ -18,6 +22,7 @@ with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as server:
     total = sum(iter(lambda: server.recv_into(buffer), 0))
     print(total / (time.perf_counter() - began))
 """
+FETCH = "curl -fsS -o /dev/null -w %{speed_download} https://pypi.org/large"
 
 
 @benchmark
@@ -44,6 +49,32 @@ def network() -> Iterator[Row]:
         f"{rates[1] / 1e9:.1f} GB/s with none",
         f"{rates[0] / rates[1]:.2f}x",
     )
+    yield _registry()
+
+
+def _registry() -> Row:
+    """Downloads from a registry. A mock of a company's proxy answers for it, so nothing leaves."""
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("pypi.org").configure_cert(tls)
+    with socket.create_server(("127.0.0.1", 0)) as proxy, fresh_host() as opened:
+        threading.Thread(target=_serve_registry, args=[proxy, tls], daemon=True).start()
+        authority.cert_pem.write_to_path(trusted := str(opened.folder / "ca.pem"))
+        with fresh_host() as tunnel:
+            for host, line in ((opened, ""), (tunnel, 'allow_hosts = ["pypi.org"]')):
+                (host.folder / "executor.toml").write_text(f'sandbox = "all"\n{line}\n')
+                host.env = {k: v for k, v in host.env.items() if not k.lower().endswith("_proxy")}
+                host.env["https_proxy"] = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+                host.env["CURL_CA_BUNDLE"] = trusted
+            with opened.supervising(), tunnel.supervising():
+                rates = interleaved(
+                    3, *(partial(_told, h, FETCH.split()) for h in (opened, tunnel))
+                )
+    return Row(
+        "A download from a registry, whose TLS the gateway opens",
+        f"{rates[0] / 1e9:.2f} GB/s",
+        f"{rates[1] / 1e9:.2f} GB/s in a tunnel",
+        f"{rates[0] / rates[1]:.2f}x",
+    )
 
 
 def _start(host: Host) -> float:
@@ -56,14 +87,35 @@ def _start(host: Host) -> float:
 
 
 def _rate(host: Host, port: int) -> float:
-    [job_id] = host.submit([{"argv": [sys.executable, "-ISc", DOWNLOAD, str(port)]}])
+    return _told(host, [sys.executable, "-ISc", DOWNLOAD, str(port)])
+
+
+def _told(host: Host, argv: list[str]) -> float:
+    """Runs a job, and returns the number that it prints."""
+    [job_id] = host.submit([{"argv": argv}])
     host.require_success([job_id])
     return float(host.run("executor-ctl", "logs", job_id).split()[-1])
 
 
 def _serve(server: socket.socket) -> None:
-    block = bytes(BLOCK)
     while True:
         with server.accept()[0] as client:
-            for _ in range(SIZE // BLOCK):
-                client.sendall(block)
+            _send(client)
+
+
+def _serve_registry(proxy: socket.socket, tls: ssl.SSLContext) -> None:
+    while True:
+        with proxy.accept()[0] as plain, suppress(OSError):
+            plain.recv(BLOCK)
+            plain.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            with tls.wrap_socket(plain, server_side=True) as client:
+                client.recv(BLOCK)
+                client.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % SIZE)
+                _send(client)
+                client.recv(1)
+
+
+def _send(client: socket.socket) -> None:
+    block = bytes(BLOCK)
+    for _ in range(SIZE // BLOCK):
+        client.sendall(block)

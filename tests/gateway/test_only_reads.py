@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.serialization import pkcs12
 from executor.gateway import java_stores, reads
 from executor.gateway.authority import AUTHORITY
 from tests.gateway.test_bad_input import mutations
-from tests.sandbox.test_walls import got, probing
+from tests.sandbox.test_walls import command, got, probing
 from tests.support.programs import require
 
 OID = "a" * 64
@@ -117,6 +117,14 @@ def test_a_registry_that_does_not_verify_is_not_asked(world):
     job = world.finish("curl -sk https://pypi.org/hello")
     assert "does not trust the server" in world.host.log(job["id"])
     assert world.requests() == []
+
+
+def test_a_client_with_only_authorities_of_its_own_counts_as_refused(world):
+    own = "import ssl, socket; ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_socket("
+    own += "socket.create_connection(('pypi.org', 443)), server_hostname='pypi.org')"
+    job = world.finish(f"{command(sys.executable, '-ISc', own)}; curl -I https://pypi.org; false")
+    assert 'allow_hosts = ["pypi.org"]' in job["error_message"]
+    assert "did not trust the gateway's certificate" in world.host.log(job["id"])
 
 
 def test_a_job_is_shown_no_key_and_no_file_that_it_names_as_an_authority(sandboxed):

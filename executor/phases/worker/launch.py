@@ -55,7 +55,8 @@ class ArgvWorker:
         if own and not attempt.settings.trusts(attempt.claim.submitters):
             from executor.sandbox.own_program import if_public  # Loaded with the sandbox.
 
-            own, public = None, if_public(own)
+            public = if_public(own)
+            own = None
         self.program = Program(
             role=Role.WORKER,
             argv=argv,
