@@ -25,7 +25,7 @@ from executor.workspace.checkpoints import ASIDE_TRAILER
 from executor.workspace.git import git_credentials, host_environment, without_credentials
 from executor.workspace.locks import Lock
 from executor.workspace.mirror import FETCH, folder_name
-from executor.workspace.remote import BRANCHES, SHA256_LENGTH, TAGS, TRACKING
+from executor.workspace.remote import BRANCHES, SHA256_LENGTH, SILENCE, TAGS, TRACKING
 from executor.workspace.worktree.pool import WANTED, owners, read_owner
 from executor.workspace.worktree.unfinished_work import SET_ASIDE
 
@@ -125,7 +125,9 @@ class SavedWork:
         _git(folder, "remote", "add", "--", "origin", origin)
         source, heads = (str(self._mirror), TRACKING) if self._is_here else (url, BRANCHES)
         refs = (f"+{heads}*:{TRACKING}*", f"+{TAGS}*:{TAGS}*", f"+{commit}:{WORK_REF}")
-        fetch = ("-c", "protocol.version=2", *FETCH, "--update-shallow", "--", source, *refs)
+        patience = ("-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={SILENCE:.0f}")
+        config = ("-c", "protocol.version=2", *patience)
+        fetch = (*config, *FETCH, "--update-shallow", "--", source, *refs)
         try:
             _git(folder, *fetch, **({} if self._is_here else git_credentials(self._repo)))
         except (OSError, AttemptError) as error:
