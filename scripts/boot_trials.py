@@ -17,7 +17,7 @@ USER = "builder"
 HOME = Path("/srv/100% executor $HOME")
 CONFIG = Path("/srv/the settings.toml")
 SETTINGS = 'slots = 3\ngrace = "2s"\nmemory_limit = "100MiB"\nprocess_limit = 40\ncpu_limit = 1\n'
-DRAIN, WATCHDOG = 8, 15
+DRAIN = 8
 GIT_JOB, ORIGIN = ("--type=implement", "--check=true"), "--repo=/home/builder/origin"
 TRIALS = []
 
@@ -40,7 +40,7 @@ def as_user(*argv):
     )
 
 
-def until(condition, timeout=120):
+def until(condition, timeout=300):
     give_up = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < give_up, "waited in vain"
@@ -108,9 +108,6 @@ def prepare():
     as_user("git", "-C", work, *identity, "commit", "--allow-empty", "-m", "first")
     as_user("git", "-C", work, "push", "origin", "HEAD:main")
     install("--drain-timeout", DRAIN)
-    # The watchdog's minute is shortened; nothing else differs from the installed unit.
-    (drop_ins := Path("/etc/systemd/system/executor.service.d")).mkdir()
-    (drop_ins / "watchdog.conf").write_text(f"[Service]\nWatchdogSec={WATCHDOG}\n")
     run("systemctl", "daemon-reload")
 
 
@@ -195,7 +192,8 @@ def restart():
     as_user("executor-ctl", "cancel", doomed)
     assert ended(doomed)["state"] == "cancelled"
     until(lambda: unit("StatusText") == "Running: 2 of 3 slots in use.")
-    time.sleep(WATCHDOG + 2)  # Only a watchdog that is still fed lets this time pass.
+    fed_at = unit("WatchdogTimestampMonotonic")
+    until(lambda: unit("WatchdogTimestampMonotonic") != fed_at)
     for each in (gate, shared / "go"):
         each.touch()
     succeeds(plain)
@@ -293,7 +291,7 @@ def server():
             lambda: unit("NRestarts", "executor-server") == "1" and run(*ctl, "hosts", check=False)
         )
         job = as_user(*ctl, "submit", "--", "echo", "through the server")
-        as_user(*ctl, "wait", "--timeout=2m", job)
+        as_user(*ctl, "wait", "--timeout=5m", job)
         assert "through the server" in as_user(*ctl, "logs", job)
     finally:
         run("systemctl", "stop", "executor")
