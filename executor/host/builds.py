@@ -28,8 +28,8 @@ from executor.config.home import Home
 from executor.host.installation import ATTEMPTS, CURRENT, WANTED, Build, own_files
 from executor.process import files, tree
 
-FOR_COMMANDS_ONLY = {"rich", "tomlkit", "tomli-w"}  # No supervisor imports these.
-EXTRA = "postgres"  # The one that a supervisor uses.
+# No supervisor imports these libraries, or those of these extras.
+FOR_COMMANDS_ONLY, UNUSED_EXTRAS = {"rich", "tomlkit", "tomli-w"}, {"server", "dev"}
 GUARDS_CODE = ("executor/agents/guard", "tree_sitter")
 LARGEST_SHARE = 0.05  # Of the free space. Jobs need a small disk more than a build does.
 WANTED_FOR = 600.0
@@ -183,14 +183,16 @@ def _libraries() -> list[tuple[str, str]]:
     from executor.config.extras import DISTRIBUTION
 
     found: dict[str, str] = {}
-    needed = [(DISTRIBUTION, EXTRA)]
+    needed = [(DISTRIBUTION, "")]
     for name, extra in needed:
         with suppress(metadata.PackageNotFoundError):
-            library = metadata.distribution(name)
+            library, extras = metadata.distribution(name), {extra}
+            if name == DISTRIBUTION:
+                extras = set(library.metadata.get_all("Provides-Extra", [])) - UNUSED_EXTRAS
             for requirement in library.requires or ():
                 parts = re.match(r"([\w.-]+)\s*(?:\[([\w-]+))?", requirement)
                 only_for = re.search(r"extra == .([\w-]+)", requirement)
-                if parts and (not only_for or only_for[1] == extra):
+                if parts and (not only_for or only_for[1] in extras):
                     each = (parts[1].lower().replace("_", "-"), parts[2])
                     if each not in needed and each[0] not in FOR_COMMANDS_ONLY:
                         needed.append(each)
