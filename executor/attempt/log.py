@@ -150,6 +150,11 @@ def _restore_if_deleted(fd: int, path: Path) -> None:
                 copy.write(block)
 
 
+def make_way(path: Path) -> None:
+    """Moves aside the log of an earlier queue in this home, whose ids also began at 1."""
+    path.rename(f"{path}.{time.time_ns()}")
+
+
 def _create(path: Path) -> int:
     flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND
     try:
@@ -157,6 +162,5 @@ def _create(path: Path) -> int:
     except FileNotFoundError:
         path.parent.mkdir(exist_ok=True)
     except FileExistsError:
-        # That log is from an earlier queue in this home, whose ids also began at 1.
-        path.rename(f"{path}.{time.time_ns()}")
+        make_way(path)
     return os.open(path, flags, 0o600)

@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from executor.attempt.log import make_way
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.model.encoding import encode
@@ -87,6 +88,9 @@ class Shipper(Outbox):
         except BaseException:
             self._empty = None
             raise
+        for claim in reply.claims:  # The attempt would do this too late to keep it from the server.
+            with suppress(OSError):
+                make_way(self._home.log(claim.lease.job_id, claim.lease.number))
         with self._changed:
             self._empty = request.emptied()
             if not self._thread.ident:
