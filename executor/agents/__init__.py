@@ -12,6 +12,7 @@ NAMES = (
     "claude",
     "codex",
     "command",
+    "acp",
 )
 
 

@@ -4,6 +4,7 @@ An agent's declaration (`config.kinds.AgentKind`) holds the facts that others re
 holds the behaviour. The ledger, the timers and the sandbox are the same for every agent.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -16,7 +17,7 @@ from executor.agents.events import Event
 from executor.agents.instructions import Instructions
 from executor.config.agents import AgentSettings
 from executor.config.kinds import ModelApi
-from executor.model.errors import AttemptError
+from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import AgentRun
 from executor.model.job import Posture
 
@@ -86,6 +87,7 @@ class Launch:
     env: dict[str, str] = field(default_factory=dict)
     opening: bytes | None = None  # Sent first. The prompt then waits for `Ready`.
     prompt_suffix: str = ""
+    libraries: Sequence[Path] = ()  # Folders of the executor's own that a sandbox must show.
 
 
 class Adapter:
@@ -99,6 +101,7 @@ class Adapter:
     postures = frozenset({Posture.FULL})  # A reviewer is launched as READ_ONLY where that is here.
     # Whether it takes a `steering_message` in mid-turn. One that does not is stopped and resumed.
     listens = False
+    needs_sandbox = False  # Whether its jobs wait on a host that has the sandbox off.
     holds_stdin = False  # Whether stdin stays open after the prompt, for further messages.
     silence_timeout: float | None = None  # Many programs print nothing until they are done.
     # An unknown program might take any argument for a task, so by default it is not asked.
@@ -127,6 +130,10 @@ class Adapter:
     def owner_of(self, login: Login, folder: Path) -> str:
         """Returns whose login `lend_login` has lent, where that is known."""
         return ""
+
+    def missing_library(self) -> str | None:
+        """Says what to install, if the adapter needs an extra that this host lacks."""
+        return None
 
     def version_fault(self, run: Run, version: str, *, is_relayed: bool) -> str | None:
         """Says why this version of the program cannot be followed, if it cannot."""
@@ -161,6 +168,14 @@ class Adapter:
     def recognise(self, last_words: str) -> AttemptError | None:
         """Returns a failure that the agent reports only at the end of its stderr, if any."""
         return None
+
+    def kind_by_pattern(self, text: str) -> ErrorKind | None:
+        """Returns the failure whose pattern in the settings matches the agent's words."""
+        patterns = {
+            ErrorKind.USAGE_LIMIT: self.settings.usage_limit_pattern,
+            ErrorKind.NOT_LOGGED_IN: self.settings.not_logged_in_pattern,
+        }
+        return next((k for k, p in patterns.items() if p and re.search(p, text)), None)
 
     def prompt_message(self, prompt: str) -> bytes:
         """Returns what is written to stdin to give the agent its prompt."""

@@ -16,6 +16,8 @@ class Ready(Event, frozen=True):
     """Answers the opening message, and says why the guard is not in force, if it is not."""
 
     guard_fault: str | None = None
+    afresh: bool = False  # It has begun a new conversation, whatever it was asked.
+    version: str | None = None  # Of an agent that no probe can ask.
 
 
 class TurnStarted(Event, frozen=True):

@@ -22,7 +22,7 @@ from executor.agents.state import AgentState, Identity
 from executor.config.agents import kind_of
 from executor.config.home import Home
 from executor.config.kinds import AgentKind, ModelApi, agent_kinds
-from executor.config.settings import Settings
+from executor.config.settings import SandboxUse, Settings
 from executor.gateway.model.signing import Signer, SigningError
 from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.process import environment, files
@@ -50,6 +50,7 @@ class Agent:
         self.adapter = load(self.kind)(self.settings)
         self.state = AgentState(Home(settings.home), name)
         self._host_pass_env = settings.pass_env
+        self._has_sandbox = settings.sandbox is not SandboxUse.OFF
 
     @property
     def argv(self) -> list[str]:
@@ -157,6 +158,7 @@ class Agent:
 
     def probe(self) -> Identity:
         """Runs the program to learn its version. Raises, with the remedy, if it cannot do a job."""
+        self.require_host()
         fingerprint, argv, login = self.fingerprint(), self.argv, self.login()
         apis = self.model_apis(login)
         signings = [api.signing for api in apis if api.signing]
@@ -185,6 +187,14 @@ class Agent:
         identity = Identity(fingerprint, os.path.realpath(argv[0]), version)
         self.state.remember(identity)
         return identity
+
+    def require_host(self, *, sandboxed: bool = True) -> None:
+        """Refuses to run the agent without the sandbox or the library that its adapter needs."""
+        if self.adapter.needs_sandbox and not (sandboxed and self._has_sandbox):
+            message = 'It runs only in the sandbox. Take sandbox = "off" out of the settings.'
+            raise AttemptError(ErrorKind.AGENT_MISSING, message)
+        if missing := self.adapter.missing_library():
+            raise AttemptError(ErrorKind.AGENT_MISSING, missing)
 
     def programs(self) -> list[str]:
         """Returns the host's programs that the agent and its MCP servers start."""

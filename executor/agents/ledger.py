@@ -149,6 +149,9 @@ class Ledger:
 
     def _enter(self, event: Event) -> None:
         match event:
+            case events.Ready(_, afresh, version):
+                self.run.continued &= not afresh
+                self.run.version = version[:LONGEST_SUMMARY] if version else self.run.version
             case events.TurnStarted(conversation, model):
                 self.turn_open, self.turn_expected = True, False
                 self.run.model = model or self.run.model

@@ -76,7 +76,8 @@ class Narrator:
         self._cost += turn.cost or 0
         cost = "" if turn.cost is None else f", ${self._cost:.4f} so far"
         tokens = f"{turn.input_tokens:,} tokens in, {turn.output_tokens:,} out"
-        yield Told("status", f"turn ended: {tokens}{cost}")
+        counted = f": {tokens}" if turn.input_tokens or turn.output_tokens else ""
+        yield Told("status", f"turn ended{counted}{cost}")
         if turn.failure:
             yield Told("problem", f"{turn.failure.kind}: {turn.failure}")
 

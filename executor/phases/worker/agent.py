@@ -59,6 +59,7 @@ def admit_agent(attempt: Attempt) -> Agent:
     if not job.agent or job.agent not in attempt.settings.all_agents:
         raise AttemptError(ErrorKind.AGENT_MISSING, f"The settings have no [agents.{job.agent}].")
     agent = Agent(job.agent, attempt.settings)
+    agent.require_host()
     settings, posture = agent.settings, job.posture or agent.settings.posture
     wishes = {
         Capability.MODEL: job.model or settings.model,
@@ -92,6 +93,7 @@ class AgentWorker(Resource):
         """With `on_review` it is a reviewer, whose run is given to that and not to the journal."""
         learn_agent_secrets(attempt.secrets, attempt.settings)  # A login may have been renewed.
         self._attempt, self._agent = attempt, admit_agent(attempt)
+        self._agent.require_host(sandboxed=attempt.sandboxed)
         self._tail = Tail(LAST_WORDS)
         self._has_events = Capability.EVENTS in self._agent.adapter.capabilities
         self._log_stdout = attempt.log.stream(None if self._has_events else self._tail)
@@ -112,12 +114,17 @@ class AgentWorker(Resource):
         env = self._agent.install_login(spending.login, config, attempt.scratch.agent)
         launch = self._agent.adapter.launch(self._request(worktree, config, earlier, instructions))
         self.messages = messages_for(attempt.claim, continued=self._run.continued)
-        prompt += self.messages + launch.prompt_suffix
+
+        def whole_prompt() -> str:
+            """Is called as the prompt is sent. By then the conversation may have proved lost."""
+            messages = messages_for(attempt.claim, continued=self._run.continued)
+            return prompt + messages + launch.prompt_suffix
+
         # Only a prompt that overfills the pipe shows whether the agent read it. Whether a shorter
         # one could be written depends on a race with the agent's exit.
-        self._prompt_needs_reader = len(prompt.encode()) > PIPE_SIZE
+        self._prompt_needs_reader = len(whole_prompt().encode()) > PIPE_SIZE
         self._conversation = Conversation(
-            attempt, self._agent, self._ledger, launch, prompt, steered=not on_review
+            attempt, self._agent, self._ledger, launch, whole_prompt, steered=not on_review
         )
         self.program = Program(
             role=Role.WORKER,
@@ -130,7 +137,11 @@ class AgentWorker(Resource):
             home=home,
             programs=self._agent.programs(),
             visible=self._agent.scripts(),
-            read_only=[attempt.scratch.agent, *([worktree] if on_review else [])],
+            read_only=[
+                attempt.scratch.agent,
+                *launch.libraries,
+                *([worktree] if on_review else []),
+            ],
             reaches=spending.reaches(),
         )
 
@@ -171,7 +182,7 @@ class AgentWorker(Resource):
         said = str(self._tail).strip()[-LAST_WORDS // 4 :]
         message = f"{self._agent.name} {describe_exit(child.exit_code)}. {said}".strip()
         silent = not self._ledger.heard if self._has_events else not self._tail.total
-        kind = self._kind_by_pattern() or (
+        kind = self._agent.adapter.kind_by_pattern(str(self._tail)) or (
             ErrorKind.NO_OUTPUT if silent else ErrorKind.WORKER_FAILED
         )
         return self._pause_if_blocked(self._spending.explain(AttemptError(kind, message)))
@@ -237,15 +248,6 @@ class AgentWorker(Resource):
         self._log_stderr(data)
         if not self._has_events:
             self._conversation.hear(data)
-
-    def _kind_by_pattern(self) -> ErrorKind | None:
-        """Returns the failure whose pattern in the settings matches the agent's last output."""
-        settings = self._agent.settings
-        patterns = {
-            ErrorKind.USAGE_LIMIT: settings.usage_limit_pattern,
-            ErrorKind.NOT_LOGGED_IN: settings.not_logged_in_pattern,
-        }
-        return next((k for k, p in patterns.items() if p and re.search(p, str(self._tail))), None)
 
     def _pause_if_blocked(self, error: AttemptError | None) -> AttemptError | None:
         """Returns the error, first pausing the agent if other jobs would fare no better."""

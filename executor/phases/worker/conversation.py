@@ -1,6 +1,6 @@
 """This module attends to a running agent: it writes its stdin, keeps its timers and stops it."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 from executor.agents import events
 from executor.agents.adapter import Capability, Launch
@@ -27,7 +27,7 @@ class Conversation:
         agent: Agent,
         ledger: Ledger,
         launch: Launch,
-        prompt: str,
+        prompt: Callable[[], str],
         *,
         steered: bool,
     ) -> None:
@@ -113,7 +113,7 @@ class Conversation:
 
     def _send_prompt(self, child: Child) -> None:
         self._prompted = True
-        child.send(self._agent.adapter.prompt_message(self._prompt))
+        child.send(self._agent.adapter.prompt_message(self._prompt()))
         if self._steering and Capability.EVENTS not in self._agent.adapter.capabilities:
             self._steering.took_prompt()  # It will give no sign.
         if not self._agent.adapter.holds_stdin:
