@@ -88,6 +88,7 @@ class Launch:
     opening: bytes | None = None  # Sent first. The prompt then waits for `Ready`.
     prompt_suffix: str = ""
     libraries: Sequence[Path] = ()  # Folders of the executor's own that a sandbox must show.
+    links: Mapping[Path, Path] = field(default_factory=dict)  # For a sandbox: targets, by path.
 
 
 class Adapter:

@@ -48,6 +48,7 @@ class Program(Struct, frozen=True, kw_only=True):
     programs: Sequence[str] = ()  # Of the host, which it starts.
     visible: Sequence[Path] = ()  # Of the host, which it reads.
     read_only: Sequence[Path] = ()  # In the attempt's scratch folder, or its worktree.
+    links: Mapping[Path, Path] = field(default_factory=dict)  # Their targets, by path.
     reaches: Sequence[str] = ()  # URLs that the operator has named for it. They may be private.
     on_refused: Callable[[str], object] = lambda target: None  # Told what it may not reach.
 
@@ -224,6 +225,7 @@ def _needs(attempt: Attempt, place: Place, program: Program) -> Needs:
         visible=[*runtime_paths(), *program.visible],
         read_only=[ensure_launcher(attempt.home), *code_paths(), *prompt, *program.read_only],
         writable=[*kept, scratch.outputs],
+        links=program.links,
     )
 
 

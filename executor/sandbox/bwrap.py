@@ -51,6 +51,7 @@ class Sandbox:
     home: Path | None = None  # The executor's, of which only the two lists below show.
     read_only: Sequence[Path] = ()
     writable: Sequence[Path] = ()
+    links: Mapping[Path, Path] = field(default_factory=dict)  # Their targets, by path inside.
     own_network: bool = True  # It has only a loopback, unless a gateway listens there.
     overlay: "Overlay | None" = None  # The package cache.
 
@@ -106,6 +107,8 @@ class Sandbox:
             yield from ("--tmpfs", folder)
         for path in sorted({*self.read_only, *self.writable}):
             yield from _bind(path, writable=path not in self.read_only)
+        for link, target in self.links.items():
+            yield from ("--symlink", target, link)
         if self.overlay:
             yield from ("--bind", self.overlay.source, self.overlay.target)
         for folder in (*folders, Path("/")):

@@ -64,6 +64,7 @@ class Needs(Struct, frozen=True, kw_only=True):
     visible: Sequence[Path] = ()  # Of the host, read-only.
     read_only: Sequence[Path] = ()  # In the executor's home.
     writable: Sequence[Path] = ()  # In the executor's home.
+    links: Mapping[Path, Path] = field(default_factory=dict)  # Their targets, by path.
 
 
 class Network(Struct, frozen=True):

@@ -67,6 +67,7 @@ def plan_view(
         home=settings.home,
         read_only=[*needs.read_only, *place.borrowed],
         writable=[place.cwd, needs.home, *needs.writable],
+        links=needs.links,
         overlay=overlay,
     ).with_files(registries.in_system)
     variables = tools.variables | (cache_variables(overlay.target) if overlay else {})

@@ -10,6 +10,7 @@ from executor.agents.acp import adapter
 from executor.agents.installed import Agent
 from executor.model.errors import AttemptError
 from tests.support.accounts import writes
+from tests.support.model_steps import Fail
 from tests.support.waiting import until
 
 METHOD_NOT_FOUND = -32601
@@ -60,12 +61,24 @@ def test_a_login_error_or_a_limit_pauses_the_agent_and_its_fallback_works(tiny, 
     assert [run["name"] for run in job.runs] == ["first", "second", "last"]
 
 
+def test_an_agent_that_waits_out_a_limit_in_silence_is_paused(tiny, host, model):
+    script = model.script(Fail(429, "You have reached your usage limit."))
+    tiny.add("tiny", "waits", env={"ANTHROPIC_BASE_URL": model.url}, silence_timeout="20s")
+    job = tiny.submit("tiny", script.marker)
+    host.once()
+    (attempt,) = job["attempts"]
+    assert (attempt["error_kind"], attempt["charged"]) == ("usage_limit", False)
+
+
 def test_an_answer_continues_the_session_and_a_lost_one_is_told_everything_again(tiny, host):
     script = f'case "$PROMPT" in *Secon[d].*) echo "$PROMPT" > told;; *) {ASKS};; esac'
-    job = tiny.finish("loads", script=script)
+    tiny.add("tiny", "loads")
+    host.start()
+    job = tiny.submit("tiny", script)
+    host.wait(job.id)
     job.ended("parked", "question")
     host.ctl("answer", job.id, "First.")
-    host.once()
+    host.wait(job.id)
     first, second = job.runs
     assert (second["continued"], second["conversation"]) == (True, first["conversation"])
     assert (first["cost_usd"], second["cost_usd"]) == (0.25, 0.25)
@@ -73,7 +86,7 @@ def test_an_answer_continues_the_session_and_a_lost_one_is_told_everything_again
 
     (host.home.homes / first["home"] / first["conversation"]).unlink()
     host.ctl("answer", job.id, "Second.")
-    host.once()
+    host.wait(job.id)
     job.ended("succeeded")
     assert not job.runs[2]["continued"]
     assert tiny.remote.read(job["branch"], "told").count("First.") == 1

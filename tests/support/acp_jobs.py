@@ -51,9 +51,3 @@ class TinyJobs:
     def submit(self, agent, script="touch made", **fields):
         fields = {"repo": self.remote.url, "max_attempts": 1, "timeout": "2m", **fields}
         return Job(self, self.host.submit(agent=agent, prompt=f"<<{script}>>", **fields), None)
-
-    def finish(self, *quirks, script="touch made", **fields):
-        self.add("tiny", *quirks)
-        job = self.submit("tiny", script, **fields)
-        self.host.once()
-        return job

@@ -10,7 +10,10 @@ import os
 import re
 import sys
 import uuid
+from contextlib import suppress
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 import acp
 from acp import schema
@@ -47,6 +50,11 @@ class Tiny:
         text, tell = prompt[0].text, self.client.session_update
         if "limited" in QUIRKS:
             raise acp.RequestError.internal_error({"details": "Come back on Monday."})
+        if "waits" in QUIRKS:
+            body = json.dumps({"model": "claude-sonnet-4-5", "messages": [text]}).encode()
+            with suppress(HTTPError):
+                urlopen(f"{os.environ['ANTHROPIC_BASE_URL']}/v1/messages", body)
+            await asyncio.Event().wait()
         if "noisy" in QUIRKS:
             unknown = {"sessionId": session_id, "update": {"sessionUpdate": "weather"}}
             update = {"jsonrpc": "2.0", "method": "session/update", "params": unknown}

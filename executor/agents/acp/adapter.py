@@ -6,6 +6,7 @@ in the bridge, inside the agent's sandbox, and this module never imports it.
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -30,6 +31,14 @@ RECORD, LONGEST_RECORD = "acp-session.json", 2**16  # The bridge keeps it in the
 GREETING_TIMEOUT = 120.0
 # The protocol has no way to say "ignore the worktree's settings", which a worker may have written.
 OWN_SWITCHES = {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}
+FAILURES = {
+    kind.value: kind
+    for kind in (
+        *(ErrorKind.AGENT_ERROR, ErrorKind.STREAM_UNREADABLE, ErrorKind.UNSUPPORTED),
+        *(ErrorKind.NOT_LOGGED_IN, ErrorKind.USAGE_LIMIT, ErrorKind.MODEL_UNAVAILABLE),
+        ErrorKind.MCP_MISMATCH,
+    )
+}
 
 
 class Acp(Adapter):
@@ -54,10 +63,7 @@ class Acp(Adapter):
 
     def has_conversation(self, config: Path, conversation: str) -> bool:
         """Reads the bridge's record, which it writes only for an agent that can resume."""
-        with suppress(OSError, *MALFORMED):
-            (record,) = own_files(config, RECORD)
-            return bool(json.loads(read_end(record, LONGEST_RECORD))["session"] == conversation)
-        return False
+        return _recorded(config, "session") == conversation
 
     def launch(self, request: LaunchRequest) -> Launch:
         """Puts the bridge before the agent's command. Its plan goes by stdin, as it holds keys."""
@@ -84,6 +90,7 @@ class Acp(Adapter):
             env=OWN_SWITCHES,
             opening=f"{json.dumps(plan)}\n".encode(),
             libraries=libraries,
+            links=_link_from_former_worktree(request),
         )
 
     def translate(self, message: dict[str, Any]) -> Iterator[Event]:
@@ -108,10 +115,32 @@ class Acp(Adapter):
                 )
 
     def _error(self, name: str, text: str) -> AttemptError:
-        kind = ErrorKind(name)
+        kind = FAILURES[name]
         if kind is ErrorKind.AGENT_ERROR:
             kind = self.kind_by_pattern(text) or kind
         return AttemptError(kind, text)
+
+
+def _recorded(config: Path, field: str) -> str:
+    """Returns a field of the bridge's record, which a worker may have replaced with anything."""
+    with suppress(OSError, *MALFORMED):
+        (record,) = own_files(config, RECORD)
+        return str(json.loads(read_end(record, LONGEST_RECORD))[field])
+    return ""
+
+
+def _link_from_former_worktree(request: LaunchRequest) -> dict[Path, Path]:
+    """Makes the folder in which a session began lead to this attempt's worktree.
+
+    A session stays in its folder, and a retry takes whichever worktree of the pool is free.
+    """
+    here, former = request.worktree, _recorded(request.config, "folder")
+    for tree in (here, here.resolve()) if request.earlier else ():
+        pool, name = re.escape(str(tree.parents[1])), re.escape(tree.name)
+        found = re.fullmatch(rf"{pool}/([a-z]+-[0-9]{{1,9}})/{name}", former)
+        if found and found[1] != tree.parent.name:
+            return {Path(former): here}
+    return {}
 
 
 def _folder_holding(name: str) -> Path | None:

@@ -72,6 +72,7 @@ class Record(BaseModel):
     """Notes a session that a later attempt can continue."""
 
     session: str
+    folder: str  # Where it began.
     cost: float = 0.0  # The agent's figure runs on through a resume.
 
 
@@ -154,7 +155,7 @@ class Session:
             report("turn", session=self._id, model=None)  # So the next attempt can still resume.
         total = self._reporter.cost
         if self._record and total is not None:
-            self._keep(Record(session=self._record.session, cost=total))
+            self._keep(self._record.model_copy(update={"cost": total}))
         report(
             "ended",
             failure=failure and (failure.kind, failure.message),
@@ -181,35 +182,39 @@ class Session:
 
     async def _open(self, greeting: schema.InitializeResponse) -> Opened:
         able = greeting.agent_capabilities or schema.AgentCapabilities()
-        place: dict[str, Any] = {"cwd": os.getcwd(), "mcp_servers": self._servers(able)}
+        servers = self._servers(able)
         resumes = bool(able.session_capabilities and able.session_capabilities.resume)
         can_continue = resumes or bool(able.load_session)
-        opened = await self._continue(resumes, place) if can_continue else None
+        opened = await self._continue(resumes, servers) if can_continue else None
         is_resumed = opened is not None
         if opened is None:
-            opened = new = await self._agent.new_session(**place)
+            opened = new = await self._agent.new_session(os.getcwd(), mcp_servers=servers)
             self._id = new.session_id
-        if can_continue and self._id:
-            self._keep(Record(session=self._id, cost=self._cost_before))
+            if can_continue:
+                self._keep(Record(session=new.session_id, folder=os.getcwd()))
         info = greeting.agent_info
         report("ready", resumed=is_resumed, version=info and f"{info.name} {info.version}")
         return opened
 
-    async def _continue(self, resumes: bool, place: dict[str, Any]) -> Opened | None:
+    async def _continue(self, resumes: bool, servers: list[Any]) -> Opened | None:
         """Opens the earlier session. Returns None if there is none, or the agent has lost it."""
         if not self._id:
             return None
         reopen = self._agent.resume_session if resumes else self._agent.load_session
         try:
-            opened: Opened = await reopen(session_id=self._id, **place)
-        except acp.RequestError as error:
-            if error.code in ERRORS:
+            record = Record.model_validate_json(self._plan.record.read_bytes())
+            if not os.path.samefile(record.folder, "."):
+                raise ValueError(f"it began in {record.folder}")
+            opened: Opened = await reopen(
+                session_id=self._id, cwd=record.folder, mcp_servers=servers
+            )
+        except (acp.RequestError, OSError, ValueError) as error:
+            if isinstance(error, ConnectionError) or getattr(error, "code", None) in ERRORS:
                 raise
-            report("trouble", text=f"The conversation starts afresh: {_words(error)}")
+            report("trouble", text=f"The conversation starts afresh: {error}")
             return None
         await self._reporter.settle()  # A session that is loaded is told again from its start.
-        with suppress(OSError, ValidationError):
-            self._cost_before = Record.model_validate_json(self._plan.record.read_bytes()).cost
+        self._record, self._cost_before = record, record.cost
         return opened
 
     def _keep(self, record: Record) -> None:
@@ -217,7 +222,7 @@ class Session:
         with suppress(OSError):
             self._plan.record.write_text(record.model_dump_json())
 
-    def _servers(self, able: schema.AgentCapabilities) -> list[dict[str, Any]]:
+    def _servers(self, able: schema.AgentCapabilities) -> list[Any]:
         """Lists the MCP servers that the agent can take. The protocol wants a command's path."""
         servers: list[dict[str, Any]] = []
         for name, each in self._plan.servers.items():
@@ -283,7 +288,7 @@ async def _run_agent() -> int:
     )
     is_gone = isinstance(failure, ConnectionError) or (exited.done() and not turn.done())
     if not is_gone:
-        if failure and not isinstance(failure, AttemptError):
+        if not isinstance(failure, AttemptError | None):
             failure = AttemptError(
                 ErrorKind.STREAM_UNREADABLE, f"The agent cannot be followed: {failure!r}"
             )

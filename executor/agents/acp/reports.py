@@ -9,7 +9,7 @@ import json
 from time import monotonic
 from typing import Any
 
-from acp import schema
+from acp import RequestError, schema
 
 LONGEST_TEXT = 2**19
 SIGN_OF_LIFE_EVERY = 5.0  # Seconds. The attempt's timer for silence runs on what is reported.
@@ -24,7 +24,7 @@ def report(what: str, **facts: object) -> None:
 
 
 class Reporter:
-    """Is the client that the SDK calls. The SDK refuses every method that is not here."""
+    """Is the client that the SDK calls. It has no methods for files or terminals."""
 
     def __init__(self) -> None:
         self.session: str | None = None  # Set while a turn is followed.
@@ -59,6 +59,10 @@ class Reporter:
                 chosen = schema.AllowedOutcome(outcome="selected", option_id=option.option_id)
                 return schema.RequestPermissionResponse(outcome=chosen)
         return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+
+    async def create_terminal(self, **_: object) -> None:
+        """Refuses. The SDK does so for a file by itself, and would answer this with a null."""
+        raise RequestError.method_not_found("terminal/create")
 
     def note_life(self) -> None:
         """Notes any message of the agent's. A long thought or answer is not silence."""

@@ -142,6 +142,7 @@ class AgentWorker(Resource):
                 *launch.libraries,
                 *([worktree] if on_review else []),
             ],
+            links=launch.links,
             reaches=spending.reaches(),
         )
 
@@ -166,7 +167,8 @@ class AgentWorker(Resource):
         """Returns why we terminated the agent, if we did."""
         if self._spending.stop:  # The daily cap needs no pause: it holds jobs back by itself.
             return self._spending.stop
-        return self._pause_if_blocked(self._conversation.refusal)
+        refusal = self._conversation.refusal
+        return self._pause_if_blocked(refusal and self._spending.explain(refusal))
 
     def failure(self, child: Child) -> AttemptError | None:
         """Returns why the agent's own ending shows no finished work, or None if it does."""

@@ -39,6 +39,7 @@ UNEXPLAINED = (
     ErrorKind.WORKER_FAILED,
     ErrorKind.NO_OUTPUT,
     ErrorKind.MODEL_UNAVAILABLE,
+    ErrorKind.AGENT_SILENT,  # Some wait for a limit to pass, and say nothing.
 )
 NO_PROXY = ("NO_PROXY", "no_proxy")
 
