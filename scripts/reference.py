@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from executor.cli import ctl, host
+from executor.cli import ctl
+from executor.cli.host import commands as host
 from executor.model.errors import ErrorKind, Next
 from executor.model.lifecycle import MAX_DELAY, MAX_HAND_BACKS
 
@@ -48,7 +49,7 @@ def error_kinds() -> Iterator[str]:
 def commands() -> Iterator[str]:
     """Yields the page of commands, which is the `--help` of each."""
     yield heading("Commands", "=")
-    for group in (host.main, ctl.main):
+    for group in (host.group, ctl.main):
         yield from _help(group, None)
 
 

@@ -8,7 +8,6 @@ import subprocess
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +24,7 @@ from executor.config.kinds import AgentKind, ModelApi, agent_kinds
 from executor.config.settings import SandboxUse, Settings
 from executor.gateway.model.signing import Signer, SigningError
 from executor.model.errors import AttemptError, ErrorKind, InputError
+from executor.model.records import replace
 from executor.process import environment, files
 from executor.secrets.files import read_secret
 from executor.secrets.known import learn_document, learn_variables

@@ -8,7 +8,6 @@ not read facts back from here.
 import os
 import re
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, TypedDict, Unpack, cast
 
 from executor.attempt.link import Link
@@ -29,6 +28,7 @@ from executor.model.evidence import (
     Verification,
 )
 from executor.model.outcome import Account, Classification, Outcome
+from executor.model.records import replace
 from executor.process.cgroup import Cgroup
 from executor.process.clock import now
 from executor.process.scope import Scope

@@ -17,13 +17,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from executor.attempt.attempt import Attempt
 from executor.attempt.log import Tail
 from executor.config.services import ServiceSettings
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import Cleanup
+from executor.model.records import replace
 from executor.process import tree
 from executor.process.child import READ_SIZE, Child, Command, Sink, describe_exit
 from executor.process.clock import NEVER, now

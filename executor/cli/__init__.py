@@ -1,12 +1,16 @@
 """This package holds the two commands. They parse and print, and leave the work to `client`."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-# Every command imports `app`, and all that this creates lives until exit. Searching it for garbage
-# would only slow the start.
-gc.disable()
-try:
-    from executor.cli import app as app
-finally:
-    gc.freeze()
-    gc.enable()
+
+@contextmanager
+def lasting() -> Iterator[None]:
+    """Spares imports the search for garbage, which only slows a start: their objects all last."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

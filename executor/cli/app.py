@@ -9,7 +9,8 @@ import pkgutil
 import signal
 import sys
 from collections import UserDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -49,7 +50,6 @@ class App:
 
     def load_settings(self, **flags: Any) -> Settings:
         """Reads the settings afresh. Flags override them, unless they are None."""
-        # `executor run` calls this only in a child, and must not carry the code into every fork.
         from executor.config.load import load_settings
 
         return load_settings(self.config_flag, home=self.home_flag, **flags)
@@ -82,7 +82,6 @@ class App:
     @cached_property
     def client(self) -> "Client":
         """Returns the client, which is closed when the command ends."""
-        # `executor run` never asks for it, and must not carry it into every fork.
         from executor.client.client import Client
 
         return click.get_current_context().with_resource(Client(self.settings, _tell_outage))
@@ -99,24 +98,29 @@ class _Commands(UserDict[str, Any]):
 
 
 class _Group(click.Group):
-    """Turns the errors that a user can cause or meet into a message and an exit code."""
-
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with exiting_on_errors():
             return super().invoke(ctx)
-        except TokenRefused as error:
-            _fail(error, EXIT_TOKEN_REFUSED)
-        except InputError as error:
-            _fail(error, EXIT_BAD_INPUT)
-        except BrokenPipeError:
-            discard_stdout()  # Python flushes it once more on its way out, and would complain.
-            sys.exit(exit_code_for(signal.SIGPIPE))
-        except (QueueError, OSError) as error:
-            _fail(error, EXIT_FAILED)
-        except KeyboardInterrupt:
-            sys.exit(exit_code_for(signal.SIGINT))
-        finally:
-            gc.freeze()  # This skips the garbage collection at exit, which only costs time.
+
+
+@contextmanager
+def exiting_on_errors() -> Iterator[None]:
+    """Turns the errors that a user can cause or meet into a message and an exit code."""
+    try:
+        yield
+    except TokenRefused as error:
+        _fail(error, EXIT_TOKEN_REFUSED)
+    except InputError as error:
+        _fail(error, EXIT_BAD_INPUT)
+    except BrokenPipeError:
+        discard_stdout()  # Python flushes it once more on its way out, and would complain.
+        sys.exit(exit_code_for(signal.SIGPIPE))
+    except (QueueError, OSError) as error:
+        _fail(error, EXIT_FAILED)
+    except KeyboardInterrupt:
+        sys.exit(exit_code_for(signal.SIGINT))
+    finally:
+        gc.freeze()  # This skips the garbage collection at exit, which only costs time.
 
 
 def _tell_outage(error: QueueError) -> None:

@@ -1,13 +1,12 @@
 """A job on a pull request is bound to that pull request's branch and head when it is submitted."""
 
-from dataclasses import replace
-
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.forge import open_forge
 from executor.model.errors import AttemptError, ErrorKind, InputError, Next
 from executor.model.job import Submission
 from executor.model.pull import bound_to
+from executor.model.records import replace
 
 
 def with_pull(submission: Submission, settings: Settings) -> Submission:

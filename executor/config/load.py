@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -14,6 +14,7 @@ from executor.config.settings import NotifySettings, RepoSettings, Settings
 from executor.config.text_files import parse_toml, read_text
 from executor.model.errors import InputError
 from executor.model.fields import is_url
+from executor.model.records import replace
 
 SETTINGS_FILE = "executor.toml"
 SERVICE_FILE = "service.json"

@@ -1,6 +1,6 @@
 """A repository's policy says how it is set up, fixed and checked, and what may not change."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from itertools import groupby
 from unicodedata import normalize
 
@@ -9,6 +9,7 @@ from executor.config.settings import RepoSettings
 from executor.config.text_files import decode, parse_toml, too_large
 from executor.model.fields import Line, PathPattern, ShellCommands
 from executor.model.job import Checks
+from executor.model.records import replace
 
 POLICY_FILE = ".executor.toml"
 MAX_POLICY = 2**20

@@ -4,7 +4,7 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from executor.model import fields
 from executor.model.fields import is_url, shown
 from executor.model.job import Job, Submission
 from executor.model.job_type import Worker, declared, registry
+from executor.model.records import replace
 
 MAX_JOB = 16 * 2**20
 MAX_SLUG = 50

@@ -10,7 +10,6 @@ import select
 import signal
 import socket
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from executor.gateway.server import LAST_WORDS, Duties, Refused, Server
 from executor.gateway.service import Service
 from executor.gateway.trust import trust_gateway
 from executor.model.errors import AttemptError, ErrorKind
+from executor.model.records import replace
 from executor.process import environment, tree
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, now

@@ -11,13 +11,13 @@ import shutil
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from executor.gateway import java_stores
 from executor.gateway.authority import AUTHORITY
+from executor.model.records import replace
 from executor.process.environment import CA_FILES
 from executor.sandbox.bwrap import Sandbox
 from executor.sandbox.registry_settings import RegistrySettings, paths_named, read_registry_settings

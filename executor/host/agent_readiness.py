@@ -7,7 +7,6 @@ courier's heartbeats go on meanwhile. While an agent is paused, its jobs may go 
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 
 from executor.agents.installed import Agent
@@ -15,6 +14,7 @@ from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.exchange import Blocker, BlockerKind, Claim
 from executor.model.job import Posture
+from executor.model.records import replace
 from executor.process.clock import now
 
 POSTURES = (Posture.READ_ONLY, Posture.EDIT, Posture.FULL)  # The narrowest first.

@@ -8,7 +8,6 @@ holds the turn on its base's merge train for them, from any last rebase until th
 from __future__ import annotations
 
 import time
-from dataclasses import replace
 
 from executor import phases
 from executor.jobs import follow_steps as steps
@@ -24,6 +23,7 @@ from executor.model.pull import (
     PullState,
     follow_up,
 )
+from executor.model.records import replace
 
 
 def run(attempt: phases.Attempt) -> Ending:

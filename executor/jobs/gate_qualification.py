@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from executor import phases
 from executor.model.ending import Done, Ending
@@ -13,6 +12,7 @@ from executor.model.pull import (
     CiState,
     judge_ci,
 )
+from executor.model.records import replace
 
 # Any other error is the host's or the network's, and says nothing of the repository.
 FAULTS_OF_THE_BASE = (

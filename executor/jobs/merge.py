@@ -7,7 +7,6 @@ the merge will give. Where the forge has a merge queue, that does both, and the 
 from __future__ import annotations
 
 import time
-from dataclasses import replace
 
 from executor import phases
 from executor.model.ending import Asleep, Done, Ending
@@ -16,6 +15,7 @@ from executor.model.job import Job
 from executor.model.job_type import JobType, Proof, Start, Worker
 from executor.model.outcome import FollowMemory
 from executor.model.pull import CiState, Pull, PullState
+from executor.model.records import replace
 
 ENQUEUED = "enqueued"  # The stage of a job whose pull request is in the forge's queue.
 OBJECTIONS = (ErrorKind.MERGE_BLOCKED, ErrorKind.MERGE_REFUSED, ErrorKind.CI_FAILED)

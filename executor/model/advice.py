@@ -4,13 +4,12 @@ The queue knows why a job is not ready. Why a ready job is not claimed depends o
 `explained` works that out from what they last said.
 """
 
-from dataclasses import replace
-
 from executor.model.errors import ErrorKind, Fault
 from executor.model.exchange import HostRecord
 from executor.model.job import CURRENT_HOST, JobState, lacking
 from executor.model.outcome import JobRecord, Work
 from executor.model.quantities import format_duration
+from executor.model.records import replace
 
 # A retry would meet the same end, since the job itself or its branch is the cause.
 FINAL = (ErrorKind.HEAD_MOVED, ErrorKind.BROKEN_LINEAGE, ErrorKind.PULL_CLOSED)

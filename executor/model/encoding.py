@@ -9,11 +9,11 @@ import re
 from enum import StrEnum
 from typing import Any, Self
 
+import msgspec
+
 
 def encode(value: object) -> bytes:
     """Returns the value as JSON, with `?` in place of each lone surrogate."""
-    import msgspec  # Every command imports this module, and not all of them need msgspec.
-
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:

@@ -1,6 +1,6 @@
 """Evidence is what the executor itself observed in an attempt. A worker's words never count."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from executor.model.encoding import OpenEnum
 
@@ -27,8 +27,7 @@ class CleanupVerdict(OpenEnum):
     FAILED = "failed"
 
 
-@dataclass(frozen=True)
-class Cleanup:
+class Cleanup(Struct, frozen=True):
     """Says how a sweep ended."""
 
     verdict: CleanupVerdict = CleanupVerdict.CONFIRMED
@@ -88,16 +87,14 @@ RESERVATIONS = {
 }
 
 
-@dataclass(frozen=True, order=True)
-class LeftOut:
+class LeftOut(Struct, frozen=True, order=True):
     """Names a path that a plain `git add -A` would have stored otherwise, or failed on."""
 
     path: str
     why: Omission
 
 
-@dataclass(kw_only=True)
-class CheckResult:
+class CheckResult(Struct, kw_only=True):
     """Says how one declared check ended."""
 
     name: str
@@ -120,8 +117,7 @@ class CheckResult:
         return self.timed_out or bool(self.exit_code)
 
 
-@dataclass(kw_only=True)
-class Verification:
+class Verification(Struct, kw_only=True):
     """Says what the checks showed, and on which commit."""
 
     verdict: Verdict = Verdict.INCOMPLETE
@@ -163,8 +159,7 @@ class Verification:
         return False
 
 
-@dataclass(kw_only=True)
-class Publication:
+class Publication(Struct, kw_only=True):
     """Says what was pushed, as read back from the remote."""
 
     branch: str
@@ -174,8 +169,7 @@ class Publication:
     pr: int | None = None
 
 
-@dataclass(kw_only=True)
-class PullSeen:
+class PullSeen(Struct, kw_only=True):
     """Holds the pull request as last read from the forge."""
 
     number: int
@@ -186,16 +180,14 @@ class PullSeen:
     merge_commit: str | None = None
 
 
-@dataclass(kw_only=True)
-class Usage:
+class Usage(Struct, kw_only=True):
     """Holds what all the attempt's processes used together."""
 
     peak_memory: int | None = None  # Bytes. None where they ended too soon to be measured.
     cpu_seconds: float = 0.0
 
 
-@dataclass(kw_only=True)
-class AgentRun:
+class AgentRun(Struct, kw_only=True):
     """Says which agent ran, with the totals of its event stream for this attempt alone."""
 
     name: str
@@ -218,8 +210,7 @@ class AgentRun:
     in_place_of: str | None = None  # The paused agent whose fallback this one was.
 
 
-@dataclass(kw_only=True)
-class AgentReview:
+class AgentReview(Struct, kw_only=True):
     """Says which agent reviewed a verified commit, and what it found."""
 
     agent: AgentRun
@@ -228,15 +219,13 @@ class AgentReview:
     findings: list[str] | None = None  # In the reviewer's words. None until it has given them.
 
 
-@dataclass(kw_only=True)
-class NetworkSeen:
+class NetworkSeen(Struct, kw_only=True):
     """Holds what the sandbox's gateway observed."""
 
     refused: list[str] = field(default_factory=list)  # Each as "name:port", the earliest first.
 
 
-@dataclass(kw_only=True)
-class Evidence:
+class Evidence(Struct, kw_only=True):
     """Holds all that was observed in one attempt."""
 
     cleanup: Cleanup = Cleanup()

@@ -1,7 +1,8 @@
 """A host and the queue talk in exchanges, each of one request and its reply."""
 
-from dataclasses import dataclass, field
 from enum import StrEnum
+
+from msgspec import Struct, field
 
 from executor.model.encoding import OpenEnum
 from executor.model.evidence import Evidence, Phase
@@ -26,8 +27,7 @@ class BlockerKind(OpenEnum):
     DAILY_CAP = "daily_cap"  # An agent has spent its `max_daily_cost`.
 
 
-@dataclass(frozen=True)
-class Blocker:
+class Blocker(Struct, frozen=True):
     """Holds one reason for which a host leaves jobs in the queue.
 
     Programs act on its kind, need and time. Its text is for people, and nothing parses it.
@@ -48,8 +48,7 @@ def unloadable(need: str, error: BaseException) -> Blocker:
     return Blocker(BlockerKind.CODE, text, need)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Host:
+class Host(Struct, frozen=True, kw_only=True):
     """Holds what a host says of itself in each request."""
 
     id: str  # Made once for each home, so it outlives restarts and changes of name.
@@ -67,8 +66,7 @@ class Host:
     faults: tuple[str, ...] = ()  # Their texts. Version 0.1.0 sends and reads only these.
 
 
-@dataclass(frozen=True, kw_only=True)
-class HostRecord:
+class HostRecord(Struct, frozen=True, kw_only=True):
     """Holds what the queue knows of a host. Its fields are those of `hosts --json`."""
 
     id: str
@@ -88,8 +86,7 @@ class HostRecord:
         return self.state not in ("stopped", "silent")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Lease:
+class Lease(Struct, frozen=True, kw_only=True):
     """Gives an attempt the right to its job. Nothing changes without the current token."""
 
     job_id: int
@@ -100,8 +97,7 @@ class Lease:
         return f"{self.job_id}.{self.number}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Claim:
+class Claim(Struct, frozen=True, kw_only=True):
     """Gives a host a job, with all that the attempt must know of earlier ones."""
 
     lease: Lease
@@ -146,8 +142,7 @@ def work_name(job_id: int, submitted_at: float) -> str:
     return f"{job_id}-{int(submitted_at)}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Heartbeat:
+class Heartbeat(Struct, frozen=True, kw_only=True):
     """Renews an attempt's lease, and says how far it has got."""
 
     lease: Lease
@@ -157,16 +152,14 @@ class Heartbeat:
     heard: int = 0  # The number of the last message that it has delivered.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Report:
+class Report(Struct, frozen=True, kw_only=True):
     """Tells the queue how an attempt ended."""
 
     lease: Lease
     outcome: Outcome
 
 
-@dataclass(frozen=True, kw_only=True)
-class LogPiece:
+class LogPiece(Struct, frozen=True, kw_only=True):
     """Carries the bytes of an attempt's log from `offset` on."""
 
     lease: Lease
@@ -182,8 +175,7 @@ class Answer(StrEnum):
     STOP = "stop"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
+class Request(Struct, frozen=True, kw_only=True):
     """Holds all that a host has to say.
 
     The queue applies logs, reports, heartbeats and then claims, in one transaction.
@@ -213,8 +205,7 @@ class Request:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reply:
+class Reply(Struct, frozen=True, kw_only=True):
     """Holds the queue's answers to a request, and the host's new work."""
 
     # By token: one for each report and heartbeat, and `stop` for any attempt of this host

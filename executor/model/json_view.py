@@ -1,6 +1,5 @@
 """This module shows a job as JSON, in the one shape that users script against."""
 
-from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,7 +8,7 @@ from executor.model.attention import Attention
 from executor.model.outcome import AttemptRecord, JobRecord, Outcome
 
 INTERNAL = ("diff", "no_push", "waiting_for", "memory", "judgement", "heard", "version")
-OUTCOME_FIELDS = [field.name for field in fields(Outcome) if field.name not in INTERNAL]
+OUTCOME_FIELDS = [name for name in Outcome.__struct_fields__ if name not in INTERNAL]
 
 
 def job_view(record: JobRecord) -> dict[str, Any]:
@@ -63,11 +62,11 @@ def rfc3339(epoch: float | None) -> str | None:
 
 
 def _plain(value: Any) -> Any:
-    """Does as `dataclasses.asdict` does, without the deep copies that slow a long list down."""
+    """Turns records into dictionaries, without the deep copies that slow a long list down."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    if isinstance(value, dict) or not is_dataclass(value):
-        return value
-    return {name: _plain(getattr(value, name)) for name in value.__dataclass_fields__}
+    # Structs and dataclasses name their fields differently.
+    names = getattr(value, "__struct_fields__", None) or getattr(value, "__dataclass_fields__", ())
+    return {name: _plain(getattr(value, name)) for name in names} if names else value

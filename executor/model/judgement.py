@@ -1,6 +1,6 @@
 """A judgement is a review job's verdict. It decides whether the jobs after that one run."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from executor.model.encoding import OpenEnum
 from executor.model.errors import bounded
@@ -16,8 +16,7 @@ class Ruling(OpenEnum):
     REJECT = "reject"
 
 
-@dataclass(frozen=True)
-class Judgement:
+class Judgement(Struct, frozen=True):
     """Holds a review's verdict, and the reviewer's summary."""
 
     verdict: Ruling

@@ -4,7 +4,7 @@ The queue applies it; nothing restates it.
 """
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from executor.model.errors import ErrorKind, Fault, Next, asking, bounded
 from executor.model.evidence import CleanupVerdict
@@ -12,6 +12,7 @@ from executor.model.job import Job, JobState, Until
 from executor.model.job_type import Proof, Worker
 from executor.model.outcome import Account, Classification, Outcome
 from executor.model.pull import PullState
+from executor.model.records import replace
 
 MAX_HAND_BACKS = 12
 MAX_DELAY = 900.0

@@ -4,8 +4,9 @@ It also finds in those records the work that a job has left in git, and bounds t
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from typing import Any, Self
+
+from msgspec import Struct, ValidationError, convert, field
 
 from executor.model.attention import PARTIAL, UNHEARD_MESSAGE, Attention, attention_for
 from executor.model.encoding import OpenEnum
@@ -15,6 +16,7 @@ from executor.model.fields import printable
 from executor.model.job import Job, JobState
 from executor.model.job_type import NoPush
 from executor.model.judgement import Judgement, Ruling
+from executor.model.records import replace
 
 LARGEST_PATCH = 256 * 2**10
 CUT = "\\ The patch is cut here.\n"  # No line of a patch reads like this.
@@ -39,8 +41,7 @@ class Status(OpenEnum):
     BLOCKED = "blocked"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Account:
+class Account(Struct, frozen=True, kw_only=True):
     """Holds what a worker says of its work. It can hold work back, but proves nothing."""
 
     status: Status | None = None  # None where it stated none.
@@ -56,8 +57,7 @@ class MessageKind(OpenEnum):
     FINDINGS = "findings"
 
 
-@dataclass(frozen=True, kw_only=True)
-class JobMessage:
+class JobMessage(Struct, frozen=True, kw_only=True):
     """Holds text for a job's worker. A job's messages are delivered in order, each once."""
 
     number: int  # Counts from 1 for each job.
@@ -70,8 +70,7 @@ class JobMessage:
     heard_in: int | None  # The attempt that delivered it.
 
 
-@dataclass(frozen=True, kw_only=True)
-class FollowMemory:
+class FollowMemory(Struct, frozen=True, kw_only=True):
     """Holds what a sleeping job must know when it wakes."""
 
     first_head: str | None = None  # Of the pull request, when the job first looked.
@@ -87,8 +86,7 @@ class FollowMemory:
         return replace(self, since=since, clock=(boot_id, booted_at))
 
 
-@dataclass(kw_only=True)
-class Outcome:
+class Outcome(Struct, kw_only=True):
     """Says how an attempt ended. It is the body of a report, and the queue stores it."""
 
     classification: Classification = Classification.NOT_LAUNCHED
@@ -119,10 +117,8 @@ class Outcome:
             self.judgement = Judgement(Ruling(result["verdict"]), str(result.get("summary", "")))
         if self.wake_in is not None and "waiting_for" in result:
             self.waiting_for = str(result["waiting_for"])
-            import msgspec  # Not at the top, since commands that never decode import this module.
-
-            with suppress(msgspec.ValidationError):
-                self.memory = msgspec.convert(result, FollowMemory)
+            with suppress(ValidationError):
+                self.memory = convert(result, FollowMemory)
 
     @property
     def attention(self) -> list[Attention]:
@@ -136,8 +132,7 @@ class Outcome:
         return found
 
 
-@dataclass(frozen=True, kw_only=True)
-class AttemptRecord:
+class AttemptRecord(Struct, frozen=True, kw_only=True):
     """Holds an attempt as the queue knows it. It has no outcome while it runs."""
 
     job_id: int
@@ -150,8 +145,7 @@ class AttemptRecord:
     outcome: Outcome | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class JobRecord:
+class JobRecord(Struct, frozen=True, kw_only=True):
     """Holds a job as the queue knows it, with its state and its attempts."""
 
     id: int
@@ -233,16 +227,14 @@ class JobRecord:
         return round(sum(costs), 6) if costs else None
 
 
-@dataclass(frozen=True)
-class Totals:
+class Totals(Struct, frozen=True):
     """Counts the jobs and their cost, over a span of time that lasts until now."""
 
     jobs: dict[JobState, int]
     cost_usd: float  # Of the attempts that ended in it.
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(Struct, frozen=True):
     """Names a commit that holds a job's work, and the base to compare it with."""
 
     commit: str

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from fnmatch import fnmatchcase
 
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.job import Job
 from executor.model.job_type import declared
+from executor.model.records import replace
 
 
 class PullState(StrEnum):

@@ -1,13 +1,12 @@
 """This module opens a job's branch, and refuses one that is not as the job's type requires."""
 
-from dataclasses import replace
-
 from executor.attempt.attempt import Attempt
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Verdict
 from executor.model.job import Job
 from executor.model.job_type import Start
 from executor.model.pull import Pull, PullState, bound_to
+from executor.model.records import replace
 from executor.phases.forge import current_pull, require_forge
 from executor.phases.repository import Branch, fetch_branch, require_expected_head
 from executor.phases.share_checkpoint import take_up_shared_work

@@ -1,7 +1,7 @@
 """This module takes a worktree through an attempt: it is locked, set up, worked in and saved."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from executor.attempt.attempt import Attempt, Resource
@@ -10,6 +10,7 @@ from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CleanupVerdict, LeftOut, Omission, Phase
 from executor.model.job_type import Start
 from executor.model.outcome import Outcome
+from executor.model.records import replace
 from executor.phases.database.provide import Database
 from executor.phases.interim import checkpointing
 from executor.phases.other_repos import lay_out_other_repos

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 
 from pathspec import GitIgnoreSpec
 
@@ -11,6 +10,7 @@ from executor.config.policy import POLICY_FILE, in_both_forms
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import LeftOut, Omission
 from executor.model.pull_text import subject_of
+from executor.model.records import replace
 from executor.phases.checkout import Tree
 from executor.phases.repository import Branch
 from executor.phases.secret_scan import refuse_leaks

@@ -5,12 +5,12 @@ agent's new tests are run on the base's code, where the test of a fix should fai
 that tampers with the tests would pass any such run, so it is looked for in the text.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from executor.attempt.programs import run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import Trial, Verification
+from executor.model.records import replace
 from executor.phases.check_files import CheckFiles, find_check_files
 from executor.phases.checkout import Tree
 from executor.phases.product_code import find_tampering

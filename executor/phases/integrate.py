@@ -4,10 +4,10 @@ Git does the work in the mirror. A worker is launched only for a conflict: it st
 merge, and only ever changes files. The executor makes every commit.
 """
 
-from dataclasses import replace
 from functools import cached_property
 
 from executor.model.errors import AttemptError, ErrorKind, some_of
+from executor.model.records import replace
 from executor.phases.checkout import Tree, find_checkpoint, lock_tree
 from executor.phases.commit import accept, refuse_protected, refuse_unstorable, run_fixes
 from executor.phases.former_base import former_forks

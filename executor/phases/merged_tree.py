@@ -5,10 +5,10 @@ the base that this one clashes with is found by bisection.
 """
 
 from bisect import bisect_left
-from dataclasses import replace
 
 from executor.config.settings import SandboxUse
 from executor.model.errors import AttemptError, ErrorKind, bounded
+from executor.model.records import replace
 from executor.phases.checkout import Tree, lock_tree
 from executor.phases.repository import Branch
 from executor.phases.trust import require_sandbox

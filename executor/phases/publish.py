@@ -1,7 +1,5 @@
 """This module publishes a verified commit: it is pushed, read back, and given its pull request."""
 
-from dataclasses import replace
-
 from executor.forge.protocol import Forge
 from executor.model import pull_text
 from executor.model.approval import verification_of
@@ -11,6 +9,7 @@ from executor.model.evidence import Phase, Publication, Reservation, Verdict
 from executor.model.job_type import Worker, registry
 from executor.model.outcome import Status
 from executor.model.pull import Pull, PullState, follow_up
+from executor.model.records import replace
 from executor.phases.forge import current_pull, observe, reach_forge
 from executor.phases.repository import Branch
 from executor.phases.stack import base_by_now

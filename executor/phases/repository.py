@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
 import msgspec
@@ -18,6 +18,7 @@ from executor.model.evidence import Evidence, Phase
 from executor.model.job import Check, Job
 from executor.model.job_type import Start, Worker
 from executor.model.outcome import Outcome
+from executor.model.records import replace
 from executor.phases.forge import require_forge
 from executor.phases.stack import surviving_base
 from executor.phases.trust import untrusted_commit

@@ -6,7 +6,6 @@ continues the worker's conversation with them, and its work is verified and revi
 
 import time
 from contextlib import suppress
-from dataclasses import replace
 
 import msgspec
 
@@ -16,6 +15,7 @@ from executor.attempt.programs import running
 from executor.model.errors import AttemptError, ErrorKind, Fault, Next, bounded
 from executor.model.evidence import AgentReview, AgentRun
 from executor.model.outcome import MessageKind, Work
+from executor.model.records import replace
 from executor.phases.checkout import Tree
 from executor.phases.repository import Branch
 from executor.phases.worker.agent import AgentWorker, as_reviewer, reviewer_of
@@ -73,7 +73,7 @@ def _ask(tree: Tree, attempt: Attempt, commit: str, round: int) -> list[str]:
     prompt = _prompt(tree.branch, commit)
     attempt.scratch.prompt.write_bytes(prompt.encode())
     reviewer = AgentWorker(attempt, tree.worktree.tree, prompt, instructions(tree.branch), record)
-    place = msgspec.structs.replace(tree.place, services=())
+    place = replace(tree.place, services=())
     with running(attempt, place, reviewer.program) as child, reviewer.attending(child):
         child.wait(worker_deadline(attempt, ()))
     judge(attempt, child, reviewer)

@@ -1,11 +1,11 @@
 """This module lets a job wait for a forge without a slot, and remember what it saw."""
 
 import time
-from dataclasses import replace
 
 from executor.attempt.attempt import Attempt
 from executor.model.ending import Asleep
 from executor.model.outcome import FollowMemory
+from executor.model.records import replace
 from executor.process.clock import booted_at
 
 LONGEST_SLEEP = 300.0

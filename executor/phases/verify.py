@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from math import inf
 
@@ -10,6 +10,7 @@ from executor.attempt.programs import run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CheckResult, Phase, Verification
 from executor.model.job_type import Start
+from executor.model.records import replace
 from executor.phases.checkout import Tree, lock_tree
 from executor.phases.checks import ChecksFailed, run_checks
 from executor.phases.commit import accept, refuse_protected

@@ -10,10 +10,11 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from executor.model.records import replace
 from executor.sandbox.system_files import system_paths
 
 if TYPE_CHECKING:

@@ -16,9 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from msgspec.structs import replace
-
 from executor.model.errors import AttemptError, ErrorKind
+from executor.model.records import replace
 from executor.process import tree
 from executor.process.child import Child, Command, Sink
 from executor.process.scope import Scope

@@ -11,12 +11,13 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from executor.config.settings import DAY
+from executor.model.records import replace
 from executor.process import files
 from executor.process.tree import boot_id
 

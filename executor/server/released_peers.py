@@ -3,10 +3,13 @@
 That version cannot decode an error kind that it does not know, and would lose the whole reply.
 """
 
-from dataclasses import is_dataclass, replace
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import asdict
+
 from executor.model.errors import ErrorKind, Next
+from executor.model.records import replace
 
 # These are the kinds of 0.1.0, so the list never changes.
 _RELEASED = """
@@ -43,9 +46,9 @@ def for_released_peer(value: Any) -> Any:
     if isinstance(value, list):
         items = [for_released_peer(item) for item in value]
         return value if all(new is old for new, old in zip(items, value, strict=True)) else items
-    if not is_dataclass(value) or isinstance(value, type):
+    if not isinstance(value, Struct):
         return value
-    parts = vars(value)
+    parts = asdict(value)
     changes = {
         name: new for name, old in parts.items() if (new := for_released_peer(old)) is not old
     }

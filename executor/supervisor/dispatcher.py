@@ -6,12 +6,12 @@ themselves. The courier does the talking, and the dispatcher never waits for it.
 
 import logging
 import os
-from dataclasses import replace
 
 from executor.attempt.protocol import LeaseTerms
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.model.exchange import Answer, Blocker, Host, Lease, Reply, Report, Request
+from executor.model.records import replace
 from executor.process.clock import NEVER, lease_now, now
 from executor.queue.protocol import TokenRefused
 from executor.supervisor.attempts import Attempts

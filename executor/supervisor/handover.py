@@ -8,7 +8,6 @@ with a default, but none may be renamed or change its meaning.
 import json
 import os
 import socket
-from dataclasses import replace
 from typing import TypeVar
 
 import msgspec
@@ -21,6 +20,7 @@ from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Phase
 from executor.model.exchange import Claim, Host, Report
 from executor.model.outcome import Outcome
+from executor.model.records import replace
 from executor.process import messages, syscalls
 from executor.process.channel import Channel, ChannelMaker
 from executor.process.fork import Fork

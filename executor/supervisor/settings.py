@@ -8,12 +8,12 @@ import logging
 import os
 import resource
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from executor.config.settings import Settings
 from executor.model.errors import InputError
+from executor.model.records import replace
 from executor.process import cgroup, tree
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, now

@@ -12,7 +12,6 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +24,7 @@ from executor.host.installation import Installation
 from executor.host.systemd.sd_notify import Notifier
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.exchange import Host
+from executor.model.records import replace
 from executor.process import files, tree
 from executor.process.channel import Channel
 from executor.process.clock import NEVER, now

@@ -4,13 +4,14 @@ import base64
 import os
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from executor.config.kinds import DEFAULT_GIT_USER, declared_forge
 from executor.config.settings import RepoSettings
 from executor.model.errors import AttemptError, ErrorKind
+from executor.model.records import replace
 from executor.process.child import Child, Command, Sink
 from executor.process.clock import NEVER, now
 from executor.process.scope import Scope

@@ -3,10 +3,11 @@
 import itertools
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from executor.model.errors import AttemptError, ErrorKind
+from executor.model.records import replace
 from executor.workspace.commits import EXECUTOR, Commit, Committer
 from executor.workspace.git import HOST_FAULTS, GitError, bare_environment
 from executor.workspace.mirror import Mirror

@@ -10,12 +10,12 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from executor.config.settings import repo_identity
 from executor.model.errors import AttemptError, ErrorKind
+from executor.model.records import replace
 from executor.process import files
 from executor.process.clock import now
 from executor.process.scope import Scope

@@ -9,7 +9,6 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -18,6 +17,7 @@ import psutil
 from benchmarks.rig import Row, benchmark
 from executor.model.evidence import Phase
 from executor.model.exchange import Answer, Heartbeat, Host, Reply, Request
+from executor.model.records import replace
 from executor.queue.http.messages import LONGEST_POLL, Poll
 
 HOSTS, INTERVAL, ROUNDS = 1000, 5.0, 3

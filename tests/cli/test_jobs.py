@@ -161,8 +161,9 @@ def test_both_commands_tell_their_version(commands, program):
 def test_starting_a_command_loads_nothing_heavy():
     script = """
 import sys
-from executor.cli import ctl, host
-assert all([*ctl.main.commands.values(), *host.main.commands.values()])
+from executor.cli import ctl
+from executor.cli.host import commands
+assert all([*ctl.main.commands.values(), *commands.group.commands.values()])
 print(*sys.modules)"""
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"pydantic", "rich", "multiprocess", "executor.supervisor.main"}.isdisjoint(loaded)

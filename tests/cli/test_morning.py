@@ -5,12 +5,12 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import replace
 
 from executor.model.errors import ErrorKind
 from executor.model.evidence import AgentRun
 from executor.model.job import Until
 from executor.model.outcome import LARGEST_PATCH, Outcome
+from executor.model.records import replace
 from tests.queue.cast import FakeHost, failure, job, on_branch, success
 from tests.support.programs import require
 from tests.support.remote import git

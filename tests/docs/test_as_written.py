@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ from executor.model.errors import ErrorKind, Next
 from executor.model.job import Job
 from executor.model.lifecycle import MAX_HAND_BACKS, AttemptCounts, decide
 from executor.model.outcome import Classification, Outcome
+from executor.model.records import replace
 from tests.support.programs import require
 from tests.support.remote import PERSON, git
 

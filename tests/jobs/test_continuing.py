@@ -1,8 +1,7 @@
-from dataclasses import replace
-
 import pytest
 
 from executor.config.submissions import to_submissions
+from executor.model.records import replace
 from tests.support.waiting import until
 
 

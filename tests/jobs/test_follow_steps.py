@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from executor.jobs.follow_steps import (
@@ -27,6 +25,7 @@ from executor.model.pull import (
     ReviewVerdict,
     judge_ci,
 )
+from executor.model.records import replace
 
 PULL = Pull(
     number=1,

@@ -2,7 +2,6 @@
 
 import random
 from collections import Counter
-from dataclasses import replace
 
 from executor.jobs.follow_steps import JoinTrain, Situation, Submit, Terms, next_step
 from executor.model.evidence import Evidence, Publication, Verification
@@ -17,6 +16,7 @@ from executor.model.pull import (
     ReviewVerdict,
     judge_ci,
 )
+from executor.model.records import replace
 
 WRITERS, APP, STRANGER = ("writer 1", "writer 2"), "app[bot]", "stranger"
 CHECKS = ("build", "required", "deferred")

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from executor.model.errors import ErrorKind, Next
@@ -16,6 +14,7 @@ from executor.model.job import Check, Job, JobState
 from executor.model.job_type import NoPush
 from executor.model.lifecycle import MAX_DELAY, MAX_HAND_BACKS, AttemptCounts, audit, decide
 from executor.model.outcome import Classification, Outcome
+from executor.model.records import replace
 
 JOB = Job(type="implement", branch="fix", base="main", checks=[Check(name="t", run="true")])
 COMMAND = Job(type="command", max_attempts=1)

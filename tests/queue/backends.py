@@ -3,8 +3,8 @@
 import atexit
 import functools
 from contextlib import closing
-from dataclasses import replace
 
+from executor.model.records import replace
 from executor.queue import open_queue
 from executor.queue.db.protocol import TABLES
 from executor.queue.store.opening import open_postgres, open_store

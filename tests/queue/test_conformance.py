@@ -4,7 +4,6 @@ import os
 import select
 import time
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 
@@ -14,6 +13,7 @@ from executor.model.exchange import Answer, Heartbeat, Report
 from executor.model.job import Check, JobState
 from executor.model.lifecycle import MAX_HAND_BACKS
 from executor.model.outcome import Classification
+from executor.model.records import replace
 from tests.queue.backends import connect
 from tests.queue.cast import (
     FakeHost,

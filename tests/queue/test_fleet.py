@@ -2,7 +2,6 @@
 
 import math
 import select
-from dataclasses import replace
 
 import pytest
 
@@ -10,6 +9,7 @@ from executor.model.errors import ErrorKind, InputError
 from executor.model.evidence import Phase
 from executor.model.exchange import Answer, Heartbeat, LogPiece, Report
 from executor.model.job import JobState
+from executor.model.records import replace
 from executor.queue.store.logs import LARGEST_READ
 from tests.queue.cast import FakeHost, failure, job, on_branch, success
 

@@ -1,8 +1,7 @@
-from dataclasses import replace
-
 from executor.model.errors import ErrorKind
 from executor.model.job import Job, Until
 from executor.model.outcome import Outcome
+from executor.model.records import replace
 from executor.queue.store.store import Store
 from tests.queue.cast import FakeHost, failure, on_branch, success
 

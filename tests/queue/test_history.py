@@ -1,10 +1,10 @@
 from collections import Counter
-from dataclasses import replace
 
 from executor.model.advice import explained, next_command
 from executor.model.errors import ErrorKind
 from executor.model.exchange import Blocker, BlockerKind
 from executor.model.job import JobState
+from executor.model.records import replace
 from executor.queue.store.counters import FOLD_EVERY
 from tests.queue.cast import failure, job, on_branch
 

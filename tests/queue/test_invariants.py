@@ -2,7 +2,6 @@
 
 import tempfile
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 from hypothesis import HealthCheck, seed, settings
@@ -14,6 +13,7 @@ from executor.model.errors import ErrorKind, InputError
 from executor.model.evidence import Cleanup, CleanupVerdict
 from executor.model.exchange import Answer
 from executor.model.job import JobState
+from executor.model.records import replace
 from executor.queue import open_queue
 from tests.queue.cast import FakeHost, failure, job, on_branch, refusal, work_until_empty
 

@@ -1,13 +1,12 @@
 """Every queue keeps a message until it is heard, and takes a retry of a job that is stopping."""
 
-from dataclasses import replace
-
 import pytest
 
 from executor.model.errors import ErrorKind, InputError
 from executor.model.evidence import CheckResult, Phase, Verification
 from executor.model.exchange import Heartbeat
 from executor.model.outcome import Account, Status
+from executor.model.records import replace
 from executor.queue.store import read
 from tests.queue.cast import FakeHost, failure, job, on_branch, success
 

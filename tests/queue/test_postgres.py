@@ -11,7 +11,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 
 import pytest
 
@@ -20,6 +19,7 @@ from executor.config.settings import Settings
 from executor.model.errors import InputError
 from executor.model.exchange import Answer, Report
 from executor.model.job import JobState
+from executor.model.records import replace
 from executor.queue.db.migrate import MIGRATIONS, migrate
 from executor.queue.db.postgres import POOL_SIZE
 from executor.queue.protocol import QueueError

@@ -1,10 +1,9 @@
 """What every queue does when one host's id comes from more than one copy of its home."""
 
-from dataclasses import replace
-
 import pytest
 
 from executor.model.exchange import Answer, Report
+from executor.model.records import replace
 from tests.queue.cast import FakeHost, failure, job
 
 

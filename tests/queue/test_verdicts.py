@@ -1,7 +1,6 @@
 """The queue acts on a review's verdict, and keeps from released hosts what they would get wrong."""
 
 from contextlib import closing
-from dataclasses import replace
 
 import msgspec
 import pytest
@@ -11,6 +10,7 @@ from executor.model.advice import explained, next_command
 from executor.model.errors import InputError
 from executor.model.judgement import Judgement, Ruling
 from executor.model.outcome import Outcome
+from executor.model.records import replace
 from executor.queue.store.opening import open_store
 from tests.queue.cast import FakeHost, job, on_branch, success
 

@@ -2,7 +2,6 @@
 
 import os
 import socket
-from dataclasses import replace
 
 import pytest
 
@@ -21,6 +20,7 @@ from executor.host.control import json_channel
 from executor.model.errors import ErrorKind
 from executor.model.evidence import Phase
 from executor.model.outcome import Outcome
+from executor.model.records import replace
 from executor.process.clock import NEVER, lease_now
 from executor.process.fork import call_in_child
 from executor.process.scope import Scope

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing, suppress
 
 import psutil
+from msgspec.structs import asdict
 
 from executor.attempt.record import read_record
 from tests.support.children import (
@@ -191,7 +192,7 @@ def test_evidence_has_the_memory_and_cpu_time_of_all_processes_however_it_ends(h
     def measured(usage):
         return 120e6 < (usage["peak_memory"] or 0) < 250e6 and 0.5 < usage["cpu_seconds"] < 10
 
-    until(lambda: measured(vars(record_of(host, job_id).outcome.evidence.usage)))
+    until(lambda: measured(asdict(record_of(host, job_id).outcome.evidence.usage)))
     os.kill(host.attempt_pid(job_id), signal.SIGKILL)
     assert measured(host.wait(job_id)["attempts"][0]["evidence"]["usage"])
     job = host.finish(python("held = b'x' * 130_000_000\nwhile time.process_time() < 0.6: pass"))

@@ -78,3 +78,4 @@ def test_plain_commands_leave_the_supervisor_lean(host):
     assert host.show(job_id)["state"] == "succeeded"
     assert "executor.jobs.command" in modules
     assert not modules & {"pydantic", "pydantic_core", "filelock", "rich", "sqlite3", "hashlib"}
+    assert not modules & {"click", "dill", "psutil", "executor.sandbox.view"}

@@ -1,6 +1,9 @@
 """`executor-ctl` is the operator's command. It submits jobs and steers the supervisor."""
 
-from executor.cli.app import program
+from executor.cli import lasting
+
+with lasting():
+    from executor.cli.app import program
 
 COMMANDS = {
     "submit": "ctl.submit:submit",

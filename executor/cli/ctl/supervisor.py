@@ -3,10 +3,10 @@
 import sys
 import time
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
 import click
+from msgspec import to_builtins
 
 from executor.cli.app import EXIT_NO_SUPERVISOR, App, pass_app
 from executor.cli.describe import local_time, tally
@@ -191,7 +191,7 @@ def hosts(app: App, as_json: bool) -> None:
     """List the hosts that work on this queue."""
     records = app.client.hosts()
     if as_json:
-        print_json([asdict(host) | {"seen_at": rfc3339(host.seen_at)} for host in records])
+        print_json([to_builtins(host) | {"seen_at": rfc3339(host.seen_at)} for host in records])
     elif records:
         print_lines(host_table(records))
     else:

@@ -1,11 +1,9 @@
-"""`executor run` starts the supervisor. It forks for every job, so this module imports little."""
-
-import sys
-from functools import partial
+"""This module parses `executor run`, for `start.py`."""
 
 import click
 
 from executor.cli.app import App, pass_app
+from executor.cli.host.start import Options
 from executor.cli.params import POSITIVE
 
 
@@ -27,23 +25,13 @@ def run(
     on_demand: bool,
     rehearse: int | None,
     take_over: int | None,
-) -> None:
+) -> Options | None:
     """Run the supervisor in the foreground."""
-    load = partial(app.load_settings, slots=slots)
-    if rehearse is not None:
+    settings = app.load_settings(slots=slots) if take_over is None else None
+    if settings and rehearse is not None:
         from executor.supervisor import successor
 
-        successor.rehearse(rehearse, load())
-        return
-    from executor.process.fork import begin_in_child
-
-    # A child loads the settings, so that the validator is not in the memory that every job forks.
-    # Meanwhile this process imports the supervisor.
-    loaded = begin_in_child(load) if take_over is None else load
-    from executor.supervisor.main import resume, supervise
-    from executor.supervisor.supervisor import Mode
-
-    mode = Mode.ONCE if once else Mode.ON_DEMAND if on_demand else Mode.SERVICE
-    if take_over is not None:
-        sys.exit(resume(take_over, load, mode))
-    sys.exit(supervise(loaded(), load, mode, max_jobs))
+        successor.rehearse(rehearse, settings)
+        return None
+    places = app.config_flag, app.home_flag
+    return Options(*places, slots, once, on_demand, max_jobs, take_over, settings)

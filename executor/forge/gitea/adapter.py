@@ -5,7 +5,6 @@ import json
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from urllib.parse import quote, urljoin, urlsplit
 
 from executor.config.home import Home
@@ -25,6 +24,7 @@ from executor.model.pull import (
     ReviewComment,
     ReviewVerdict,
 )
+from executor.model.records import replace
 from executor.process.clock import now
 
 PAGE = 50  # The most that Gitea gives by default.

@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -27,6 +26,7 @@ from executor.model.pull import (
     ReviewComment,
     ReviewVerdict,
 )
+from executor.model.records import replace
 
 HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 MAX_TITLE = 256

@@ -12,6 +12,8 @@ from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 import msgspec
 
+from executor.model.records import replace
+
 Headers = list[tuple[bytes, bytes]]
 
 MODEL = r"(?P<model>\w[\w.:@%\[\]-]*)"
@@ -133,7 +135,7 @@ def _at_own_host(endpoint: Endpoint, method: str, region: str | None) -> Endpoin
         url = re.sub(
             r"^https://bedrock-runtime(?=\.[\w-]+\.amazonaws\.com$)", "https://bedrock", url
         )
-    return msgspec.structs.replace(endpoint, url=url)
+    return replace(endpoint, url=url)
 
 
 def request_headers(endpoint: Endpoint, given: Headers, keys: Mapping[str, str]) -> Headers:

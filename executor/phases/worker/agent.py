@@ -4,10 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-
-from msgspec import structs
 
 from executor.agents.adapter import Capability, LaunchRequest
 from executor.agents.guard.launcher import guard_command
@@ -21,6 +18,7 @@ from executor.attempt.programs import Program
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import AgentRun
 from executor.model.job import Posture
+from executor.model.records import replace
 from executor.phases.worker.conversation import Conversation
 from executor.phases.worker.preamble import messages_for
 from executor.phases.worker.spending import Spending, has_cap
@@ -50,7 +48,7 @@ def as_reviewer(attempt: Attempt, name: str) -> Attempt:
         job = replace(job, posture=Posture.READ_ONLY if Posture.READ_ONLY in postures else None)
     claim = replace(attempt.claim, job=job, previous=None, messages=())
     claim = replace(claim, in_place_of=claim.reviews_in_place_of)
-    return structs.replace(attempt, claim=claim)
+    return replace(attempt, claim=claim)
 
 
 def admit_agent(attempt: Attempt) -> Agent:

@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -14,6 +13,7 @@ from executor.model.errors import AttemptError, ErrorKind, asking, bounded
 from executor.model.evidence import Phase
 from executor.model.job import Check
 from executor.model.outcome import Account, Classification, JobMessage, Status
+from executor.model.records import replace
 from executor.phases.worker.preamble import messages_for, partial_account
 from executor.phases.worker.result import LONGEST_WORDS, read_account
 from executor.process.child import Child, describe_exit

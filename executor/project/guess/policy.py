@@ -4,12 +4,13 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pathspec import GitIgnoreSpec
 
 from executor.config.policy import Policy
 from executor.model.job import Check
+from executor.model.records import replace
 from executor.project.guess import autotools, cargo, cmake, go, java, meson, node, python, tasks
 from executor.project.guess.project import Part, Project, unique
 from executor.project.guess.workflows import Habits, read_habits

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 
 from executor.config.text_files import parse_toml
 from executor.model.errors import InputError
+from executor.model.records import replace
 from executor.project.kinds import patterns
 
 MOST_READ = 16 * 2**20

@@ -6,10 +6,11 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from executor.model.records import replace
 from executor.project.guess.project import Project, strings, table
 from executor.project.guess.shell import UNKNOWN, Command, commands, values
 from executor.project.guess.workflows import Habits

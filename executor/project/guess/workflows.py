@@ -3,11 +3,12 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
+from executor.model.records import replace
 from executor.project.commands import MAKEFILES
 from executor.project.guess.project import Project, strings, table
 from executor.project.guess.shell import Command, commands

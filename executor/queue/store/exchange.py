@@ -5,7 +5,6 @@ All of that is one transaction, and its cost does not grow with the queue.
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -15,6 +14,7 @@ from executor.model.exchange import Answer, Claim, Heartbeat, Lease, LogPiece, R
 from executor.model.job import CURRENT_HOST, Job, lacking
 from executor.model.job_type import Start
 from executor.model.outcome import AttemptRecord
+from executor.model.records import replace
 from executor.queue.db.protocol import Row, Transaction, rows_among
 from executor.queue.store import gates, hosts, logs, messages, read, troubled_checks
 from executor.queue.store.columns import (

@@ -5,7 +5,6 @@ an idle host cost no writes.
 """
 
 import math
-from dataclasses import replace
 
 import msgspec
 
@@ -13,6 +12,7 @@ from executor.model.encoding import encode, storable
 from executor.model.errors import InputError
 from executor.model.exchange import Blocker, HostRecord, Request
 from executor.model.job import REVIEWS, Job
+from executor.model.records import replace
 from executor.queue.db.protocol import Transaction
 from executor.queue.store import twins
 from executor.queue.store.columns import decode_needs

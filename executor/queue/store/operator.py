@@ -4,13 +4,13 @@ The follow-ups that a report names are submitted here too.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from executor.model.encoding import storable
 from executor.model.errors import ErrorKind, InputError, some_of
 from executor.model.job import CURRENT_HOST, Job, JobState, Submission, Until
 from executor.model.job_type import Proof, Start
+from executor.model.records import replace
 from executor.queue.db.protocol import Row, Transaction, checked, rows_among
 from executor.queue.store import gates, read
 from executor.queue.store.columns import decode_needs, encode_job, encode_needs, possible_ids

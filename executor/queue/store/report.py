@@ -3,7 +3,6 @@
 `model.lifecycle` decides what an outcome means. This module stores that decision.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from executor.model.encoding import storable
@@ -13,6 +12,7 @@ from executor.model.exchange import Answer, Report, Request
 from executor.model.job import Job, JobState
 from executor.model.lifecycle import AttemptCounts, Decision, audit, decide
 from executor.model.outcome import Classification, MessageKind, Outcome, bounded_patch
+from executor.model.records import replace
 from executor.queue.db.protocol import Transaction
 from executor.queue.store import counters, gates, messages, operator, retention, troubled_checks
 from executor.queue.store.columns import (

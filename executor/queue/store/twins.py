@@ -7,9 +7,9 @@ earlier seat then speaks again, the later ones are twins, and each gets an id of
 """
 
 import zlib
-from dataclasses import replace
 
 from executor.model.exchange import Host, Report, Request
+from executor.model.records import replace
 from executor.queue.db.protocol import Transaction
 
 MOST_SEATS = 200  # That are remembered for one id.

@@ -4,13 +4,13 @@ A handler's docstring is its summary in the OpenAPI description.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from executor.config.settings import SandboxUse
 from executor.model.errors import InputError
 from executor.model.exchange import PROTOCOL, HostRecord, Reply, Request
 from executor.model.fields import MAX_INTEGER
 from executor.model.job import SUBMITTER
+from executor.model.records import replace
 from executor.queue.http.messages import Drain, News, Poll
 from executor.server.access import ANYONE, HOSTS, SUBMITTERS
 from executor.server.routing import LARGE_BODY, Call, route

@@ -1,9 +1,9 @@
 """The courier holds each report from when the supervisor hands it over until the queue has it."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from executor.model.exchange import Lease, Reply, Report, Request
+from executor.model.records import replace
 from executor.queue.protocol import Queue
 
 

@@ -10,7 +10,6 @@ import select
 import signal
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from executor.attempt.record import record_path, retire
@@ -20,6 +19,7 @@ from executor.host.gc.schedule import LOOK_EVERY, Housekeeper
 from executor.host.readiness import Preflight
 from executor.model.errors import InputError
 from executor.model.exchange import Lease, Reply, Request
+from executor.model.records import replace
 from executor.process import files
 from executor.process.channel import Channel
 from executor.process.scope import catch_signals

@@ -1,6 +1,5 @@
 """A report that the server cannot take is kept whole on its host, and sent in a smaller form."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from executor.config.home import Home
@@ -8,6 +7,7 @@ from executor.model.encoding import encode
 from executor.model.errors import bounded
 from executor.model.exchange import Report
 from executor.model.outcome import Outcome
+from executor.model.records import replace
 from executor.process import files
 from executor.queue.store.report import without_evidence
 

@@ -13,7 +13,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from executor.attempt.log import make_way
@@ -23,6 +23,7 @@ from executor.model.encoding import encode
 from executor.model.errors import InputError
 from executor.model.evidence import Phase
 from executor.model.exchange import Answer, Heartbeat, Lease, LogPiece, Reply, Report, Request
+from executor.model.records import replace
 from executor.process.clock import now
 from executor.queue.http.client import LONGEST_EXCHANGE, HttpQueue
 from executor.queue.http.line import RequestFailed

@@ -12,12 +12,13 @@ import itertools
 import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from executor.config.home import Home
+from executor.model.records import replace
 from executor.process import files
 from executor.process.clock import now
 from executor.process.tree import boot_id

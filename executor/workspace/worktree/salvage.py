@@ -5,8 +5,7 @@ nothing shows which. They are saved as a commit that is set aside, and the job g
 checkpoint.
 """
 
-from dataclasses import replace
-
+from executor.model.records import replace
 from executor.process import files
 from executor.workspace.commits import EXECUTOR, Committer
 from executor.workspace.git import HOST_FAULTS, GitError

@@ -5,10 +5,11 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from executor.model.evidence import LeftOut
+from executor.model.records import replace
 from executor.process import files
 from executor.workspace import lfs
 from executor.workspace.commits import EXECUTOR, Committer

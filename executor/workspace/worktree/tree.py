@@ -10,7 +10,6 @@ import re
 import shutil
 import stat
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from typing import NamedTuple
 import msgspec
 
 from executor.config.policy import Policy
+from executor.model.records import replace
 from executor.process import files
 from executor.sandbox.bwrap import Sandbox
 from executor.workspace.commits import Author
