@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from executor.agents.repository_mcp import allowed_servers, expanded
 from executor.config.agents import AgentSettings
 from executor.config.extras import install_command
 from executor.model.errors import AttemptError, ErrorKind
+from executor.model.records import replace
 
 SDK = "acp"
 BRIDGE_NEEDS = (SDK, "pydantic", "pydantic_core", "annotated_types", "typing_extensions")
