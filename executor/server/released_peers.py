@@ -6,10 +6,9 @@ That version cannot decode an error kind that it does not know, and would lose t
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from executor.model.errors import ErrorKind, Next
-from executor.model.records import replace
 
 # These are the kinds of 0.1.0, so the list never changes.
 _RELEASED = """
