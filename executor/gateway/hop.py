@@ -8,7 +8,8 @@ from contextlib import suppress
 import h11
 
 from executor.gateway.http import Headers, Peer, end_to_end
-from executor.gateway.upstream import Route, secure
+from executor.gateway.tls import TlsSocket
+from executor.gateway.upstream import Route
 
 WITHOUT_BODY = (204, 304)
 
@@ -76,5 +77,5 @@ class Hop:
 
     def _connect(self) -> socket.socket:
         if self._tls:
-            return secure(self._route.open(), self.target.host, self._tls)
+            return TlsSocket.start(self._route.open(), self._tls, self.target.host)
         return self._route.dial()

@@ -2,9 +2,7 @@
 
 import mmap
 import socket
-import ssl
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from http import HTTPStatus
 
 import h11
@@ -76,8 +74,10 @@ class Peer:
         client.socket.sendall(early[:length])
         left = length - len(early)
         buffer = memoryview(mmap.mmap(-1, COPY_SIZE) if left > 0 else b"")
+        self.socket.settimeout(IDLE_TIMEOUT)
         while left > 0:
-            size = self._fill(buffer[:left])
+            if not (size := self.socket.recv_into(buffer[:left])):
+                raise ConnectionError("it closed the connection")
             client.socket.sendall(buffer[:size])
             left -= size
         self._copied, client._copied = left == 0, True
@@ -96,17 +96,6 @@ class Peer:
         else:
             return False
         return True
-
-    def _fill(self, buffer: memoryview) -> int:
-        """Waits for some bytes, and takes all that have come. TLS gives one record at a time."""
-        self.socket.settimeout(IDLE_TIMEOUT)
-        if not (size := self.socket.recv_into(buffer)):
-            raise ConnectionError("it closed the connection")
-        self.socket.setblocking(False)
-        with suppress(BlockingIOError, ssl.SSLWantReadError):
-            while size < len(buffer) and (more := self.socket.recv_into(buffer[size:])):
-                size += more
-        return size
 
     def refuse(self, status: int, text: str, *headers: tuple[str, str]) -> None:
         """Answers with a line of plain text that ends with the connection."""

@@ -20,6 +20,7 @@ from executor.gateway.http import Peer
 from executor.gateway.reads import NotARead
 from executor.gateway.registries import GO_PROXY, UNWANTED
 from executor.gateway.rules import Rules, Target
+from executor.gateway.tls import TlsSocket
 from executor.gateway.upstream import Forbidden, Route, route_to, tls_context
 
 HANDSHAKE_TIMEOUT = 60.0
@@ -45,6 +46,7 @@ class Registries:
         self._lock = threading.Lock()
         self._tls: ssl.SSLContext | None = None
         self._anonymous: dict[bytes, None] = {}  # The oldest first.
+        self._no_login: set[Target] = set()
         self._realms: set[str] = set()  # Where registries have said that tokens are to be had.
 
     def accept(self, client: Peer, target: Target) -> Peer:
@@ -52,7 +54,7 @@ class Registries:
         client.socket.settimeout(HANDSHAKE_TIMEOUT)
         context = AUTHORITY.context_for(target.host)
         try:
-            return Peer(context.wrap_socket(client.socket, server_side=True), h11.SERVER)
+            return Peer(TlsSocket.start(client.socket, context), h11.SERVER)
         except ssl.SSLError as error:
             if DISTRUST.search(str(error)):  # Or the failure would be put down to the job's code.
                 self._on_refused(target, "a program did not trust the gateway's certificate")
@@ -77,7 +79,8 @@ class Registries:
             if (target.host, path) not in UNWANTED:
                 self._on_refused(target, reason)
             raise Forbidden(target, reason) from None
-        if response.status_code in NEEDS_LOGIN and read.lost_login:
+        if response.status_code in NEEDS_LOGIN and read.lost_login and target not in self._no_login:
+            self._no_login.add(target)  # An install may ask for hundreds of packages in this way.
             self._on_refused(target, f"{what} went without its login, and failed")
         challenge = REALM.match(dict(response.headers).get(b"www-authenticate", b""))
         if challenge and len(self._realms) < MOST_REALMS:

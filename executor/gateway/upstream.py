@@ -85,7 +85,7 @@ class Route:
         if not (proxy := self.proxy):
             return _dial(self.addresses, self.target.port)
         sock = _dial(_resolve(proxy.at), proxy.at.port)
-        return _bridged(secure(sock, proxy.at.host, _hosts_context())) if proxy.tls else sock
+        return _bridged(_secure(sock, proxy.at.host, _hosts_context())) if proxy.tls else sock
 
     def open(self) -> socket.socket:
         """Returns a connection that leads to the target itself."""
@@ -123,7 +123,7 @@ def connect(host: str, port: int, *, tls: bool = False) -> socket.socket:
     except ValueError:
         raise ConnectionError(f"{host!r} is not a host name") from None
     sock = route_to(target, Rules(anyone=Reach.ANYWHERE), "https" if tls else "http").open()
-    sock = secure(sock, target.host, _hosts_context()) if tls else sock
+    sock = _secure(sock, target.host, _hosts_context()) if tls else sock
     sock.settimeout(None)
     return sock
 
@@ -177,7 +177,7 @@ def _tunnel(sock: socket.socket, target: Target, proxy: CompanyProxy) -> None:
         raise ProxyRefusal(proxy.at, status)
 
 
-def secure(sock: socket.socket, host: str, context: ssl.SSLContext) -> socket.socket:
+def _secure(sock: socket.socket, host: str, context: ssl.SSLContext) -> socket.socket:
     with _closed_on_error(sock):
         return context.wrap_socket(sock, server_hostname=host)
 
