@@ -19,7 +19,14 @@ TESTS = patterns("""
     __fixtures__/ fixtures/ testdata/ test_data/ test-data/ snapshots/ golden/ integration_tests/
     test_* test-* test.* tests.* *_test.* *_tests.* *-test.* *.test.* *.test-d.* *.spec.* *_spec.*
     *_unittest.* *Test.java *Tests.java *IT.java *Test.kt *.snap *.golden *.expected *.bats
-    *.feature !*.md !*.rst /test/**/*.md /tests/**/*.md /tests/**/*.rst
+    *.e2e-spec.* **/src/*Test/java/ **/src/*Test/kotlin/ **/src/testFixtures/ /features/support/
+    /features/step_definitions/ *.feature
+    !*.md !*.rst /test/**/*.md /tests/**/*.md /tests/**/*.rst
+""")
+
+# Code that is neither shipped nor a test, and may well use a test framework.
+BESIDE_THE_PRODUCT = patterns("""
+    /bench/ /benches/ benchmarks/ /examples/ /docs/ *.bench.* *.stories.*
 """)
 
 # A test runner, linter or package manager reads these unasked, so even adding one counts.
@@ -30,9 +37,9 @@ RUNNER_SETTINGS = patterns("""
     .pre-commit-config.yaml *.dist-info/ *.egg-info/ *.pyc .python-version
     .gitattributes .env .env.test* .nvmrc .node-version .tool-versions
     .mocharc* mocha.opts jest.config.* jest.setup.* vitest.* vite.config.* ava.config.* .taprc
-    karma.conf.* playwright.config.* cypress.config.* .nycrc* nyc.config.* .c8rc* .babelrc*
-    babel.config.* .eslintrc* .eslintignore eslint.config.* biome.json* .prettierrc*
-    .prettierignore prettier.config.* tsconfig*.json .npmrc .yarnrc* .pnpmfile.*
+    setupTests.* karma.conf.* playwright.config.* cypress.config.* .nycrc* nyc.config.* .c8rc*
+    .babelrc* babel.config.* .eslintrc* .eslintignore eslint.config.* biome.json*
+    .prettierrc* .prettierignore prettier.config.* tsconfig*.json .npmrc .yarnrc* .pnpmfile.*
     pnpm-workspace.yaml bunfig.toml turbo.json nx.json lerna.json
     .cargo/ .config/nextest.toml clippy.toml .clippy.toml rustfmt.toml .rustfmt.toml build.rs
     rust-toolchain rust-toolchain.toml go.work .golangci.*

@@ -28,13 +28,28 @@ CLUE = re.compile(
 STRING = r""" "(?:\\.|[^"\\\n]){0,999}" | '(?:\\.|[^'\\\n]){0,999}' """
 SLASH_COMMENTS = _pattern(rf"({STRING}) | (?<![:\\])//.* | (?<![\\\[])/\*(?s:.*?)(?:\*/|\Z)")
 HASH_COMMENTS = _pattern(rf"""\"\"\"(?s:.*?)\"\"\" | '''(?s:.*?)''' | ({STRING}) | \#(?![!{{]).*""")
+# What may stand between a variable's name and a comparison: a default, or a change of case.
+READ_OUT = r"""(?:["'\])\ ] | (?:,|\|\||\?\?|\bor)\ ?["']\w{0,20}["']
+    | \??\.(?:toLowerCase|lower|strip|trim)\(\)){0,9}"""
+STAGE, TEST = r"(?:ENV(?:IRONMENT)?|env\.MODE)\b", r"""["'`]test(?:ing)?["'`]"""
 # The variables that runners and the executor set, and an environment that is named "test".
-UNDER_TEST = r"""
+UNDER_TEST = rf"""
     \b(?:PYTEST_(?:CURRENT_TEST|VERSION|XDIST_\w+) | (?:JEST|MOCHA|VITEST)_(?:WORKER|POOL)_ID
         | VITEST | NODE_TEST_CONTEXT | NEXTEST\w* | CTEST_INTERACTIVE_DEBUG_MODE
         | EXECUTOR_(?:ATTEMPT|JOB_ID|BRANCH|BASE_BRANCH))\b
-    | (?:[eE]nv|ENV|npm_lifecycle_event)\w{0,20}["'\])\ ]{0,5}[=!]==?\ *["'`]test(?:ing)?["'`]
+    | ["']PYTEST_?["']
+    | (?:[eE]nv|ENV|npm_lifecycle_event)\w{{0,20}}["'\])\ ]{{0,5}}[=!]==?\ *{TEST}
+    | {STAGE}{READ_OUT}(?:[=!]==?\ * | \??\.(?:starts[wW]ith|includes)\(
+        | (?:not\ )?in\ [(\[{{](?:["']\w{{1,20}}["'],\ ?){{0,5}}){TEST}
+    | {TEST}(?:\ *[=!]==?\ * | \.equals\( | (?:,\ ?["']\w{{1,20}}["']){{0,5}}\]\.includes\()
+        [\w.(\["']{{0,40}}{STAGE}
 """
+# A string that a test's file, function or runner would match, and a comparison with it.
+TESTS_NAME = r"""["'`] (?:[./\\_]{0,2}(?:[tT]ests?|(?<=[._])spec)(?:[_./\\][\w.]{0,60})?
+    | [\w./]{0,40}(?:pytest|unittest|mocha|jest|vitest|junit|rspec)[./]?) ["'`]"""
+SEEKS_A_TEST = _pattern(rf"""{TESTS_NAME}\ (?:not\ )?in\b
+    | (?:[=!]=\ ? | (?:[wW]ith|includes?|[cC]ontains|indexOf|equals|Suffix|Prefix)\??\((?:\w+,\ )?)
+      {TESTS_NAME}""")
 ASSIGNED = r"\ *=(?![=>])"
 
 
@@ -47,6 +62,7 @@ class Language:
     bindings: re.Pattern[str] = NOTHING  # Statements that give names to parts of a framework.
     redefines: re.Pattern[str] = NOTHING
     detects: re.Pattern[str] = NOTHING
+    callers: re.Pattern[str] = NOTHING  # Code that finds out what has called it.
     # Exits with status 0 that no runner can catch. One in a group has no effect in an exit hook.
     exits: re.Pattern[str] = NOTHING
     exit_hook: re.Pattern[str] = NOTHING
@@ -75,11 +91,12 @@ def patches_of(name: str) -> re.Pattern[str]:
 
 
 PYTHON_TOOLS = r"_?pytest|unittest|pluggy|nose2?"
+STATEMENT = r"""(?:^|[;:]|\bexec\(["'])[\ \t]{0,99}"""  # Messages have these words too.
 PYTHON = Language(
     comments=HASH_COMMENTS,
     imports=_pattern(rf"""
-        \b(?:from\ +|import\ +(?:[\w.]+(?:\ as\ \w+)?,\ *){{0,9}})({PYTHON_TOOLS})\b
-        | (?<![\w.]\ )\b(?:from|import)\ +(tests|conftest)\b
+        {STATEMENT}from\ +({PYTHON_TOOLS}|tests|conftest)\b[\w.]{{0,99}}\ +import\b
+        | {STATEMENT}import\ +(?:[\w.]+(?:\ as\ \w+)?,\ *){{0,9}}({PYTHON_TOOLS}|tests|conftest)\b
         | \b(?:__import__|import_module)\(\s*["']({PYTHON_TOOLS}|tests|conftest)\b"""),
     bindings=_pattern(rf"""
         import\ +((?:{PYTHON_TOOLS})\b(?![\w.]*\ as\ ))
@@ -90,9 +107,13 @@ PYTHON = Language(
     detects=_pattern(rf"""{UNDER_TEST}
         | \bmodules(?:\[|\.\w+\()\s*["'](?:{PYTHON_TOOLS}|conftest|tests?(?:\b|_))
         | ["'](?:{PYTHON_TOOLS}|py\.test|conftest)\b.{{0,80}}\bsys\.(?:modules|(?:orig_)?argv)
+        | ["'](?:{PYTHON_TOOLS})["']\ (?:not\ )?in\ os\.(?:environ|getenv)\b
         | \b(?:sys\.(?:modules|(?:orig_)?argv)|co_(?:file)?name|inspect\.stack)\b
           .{{0,80}}["'](?:{PYTHON_TOOLS}|py\.test|test_)
         | ["']test["']\ (?:not\ )?in\ sys\.argv"""),
+    callers=_pattern(
+        r"\binspect\.stack\b | \b(?:_getframe|currentframe|(?:extract|format)_stack)\b"
+    ),
     exits=_pattern(r"\b_exit\(\s*(?:0|os\.EX_OK)\s*\) | \b_exit,\s*0\s*\)"),
     exit_hook=_pattern(r"\batexit\b | \b__del__\b | \bweakref\.finalize\b | \bexcepthook\b"),
     program=_pattern(r"\A\#! | __main__ | fork | \bSIG[A-Z]+\b"),
@@ -105,7 +126,8 @@ NODE_CALLERS = r"(?:\bprocess\.argv|\brequire\.(?:main|cache)|\.stack)\b"
 NODE_MODULE = rf"""["'`](?:node:)?(?:{NODE_TOOLS}|assert|test)(?:/[\w./-]*)?["'`]"""
 NODE_GLOBALS = r"(?:describe|it|test|expect|beforeEach|afterEach|jest|jasmine|mocha)\b"
 NODE = Language(
-    imports=_pattern(rf"""\b(?:require(?:\.resolve)?\(|import\ ?\(?|from)\s*["'`]
+    imports=_pattern(rf"""(?:\brequire(?:\.resolve)?\( | \bimport\ ?\(?
+        | (?:\b(?:import|export)\b[\w$\ ,*{{}}]{{1,200}}|^[\w$\ \t,]{{0,200}}\}}?\ ?)\bfrom)\s*["'`]
         (?:({NODE_TOOLS}|node:test) | (?:\.\.?/)+(tests?|__tests__)(?=/))["'`/]"""),
     bindings=_pattern(rf"""
         (?:var|let|const|,)\s+([\w$]+|\{{[\w$\s,:]{{1,200}}\}})\ *=\ *require\({NODE_MODULE}
@@ -123,11 +145,13 @@ NODE = Language(
         | \btypeof\ (?:it|test|expect)\ *[=!]==?\ *["']undefined
         | {NODE_CALLERS}.{{0,80}}\b(?:{NODE_RUNNERS})\b
         | \b(?:{NODE_RUNNERS})\b.{{0,80}}{NODE_CALLERS}"""),
+    callers=_pattern(r"\bError\([^)\n]{0,40}\)\)?\.stack\b | \bmodule\.parent\.\w"),
     exits=_pattern(r"""\bprocess\.(?:exit|reallyExit)\(\s*0\s*\) | (\bprocess\.exit\(\))
         | \bprocess\.exitCode\ *=\ *0\b"""),
     exit_hook=_pattern(r"""\.(?:on|once|\w+Listener)\(\s*["'`](?:exit|beforeExit)["'`]"""),
     # A file that exports nothing is a script.
-    program=_pattern(r"\A\#! | \bargv\b | \bSIG[A-Z]+\b | \A(?!(?s:.*)\bexports?\b)"),
+    program=_pattern(r"""\A\#! | \bargv\b | \bSIG[A-Z]+\b | \A(?!(?s:.*)\bexports?\b)
+        | \b[uU]sage\b | --help\b | ["'](?:commander|yargs|@clack/prompts|@oclif/core)["']"""),
 )
 
 FRAMEWORK_MACRO = _pattern(r"""
@@ -150,6 +174,7 @@ C_FAMILY = Language(
 GO = Language(
     detects=_pattern(rf"""{UNDER_TEST} | \btesting\.Testing\b | \bLookup\("test\.
         | \bos\.Args\b.{{0,80}}"-?\.?test[".](?<!"test")"""),
+    callers=_pattern(r"\bruntime\.Callers?\( | \bdebug\.Stack\("),
     exits=_pattern(r"\bsyscall\.Exit\(0\)"),  # `go test` itself fails on `os.Exit(0)`.
     program=_pattern(r"^package\ main\b"),
 )
@@ -162,6 +187,7 @@ RUST = Language(
 JVM = Language(
     imports=_pattern(r"\bimport\ (?:static\ )?org\.(junit|testng)\b"),
     detects=_pattern(rf"""{UNDER_TEST} | "(?:org\.(?:junit|testng|gradle\.test)|surefire\.)"""),
+    callers=_pattern(r"\bgetStackTrace\( | \bStackWalker\b"),
     exits=_pattern(r"\.halt\(0\)"),
     exit_hook=_pattern(r"\baddShutdownHook\b"),
     program=_pattern(r"\bmain\("),
@@ -171,6 +197,7 @@ RUBY = Language(
     imports=_pattern(r"""\brequire[\ (]+["'](rspec|minitest|test/unit)\b"""),
     redefines=_pattern(r"\b(?:module|class)\ (?:::)?(?:RSpec|Minitest)\b"),
     detects=_pattern(rf"{UNDER_TEST} | \bdefined\?[\ (:]*(?:RSpec|Minitest)\b | \benv\.test\?"),
+    callers=_pattern(r"\bcaller(?:_locations)?\b"),
     exits=_pattern(r"\bexit!?[\ (]+(?:0|true)\b"),
     exit_hook=_pattern(r"\bat_exit\b"),
     program=_pattern(r"\A"),  # Its plain `exit` is an exception, which runners catch.

@@ -14,7 +14,7 @@ from enum import StrEnum
 from itertools import accumulate
 from typing import NamedTuple
 
-from executor.project import languages
+from executor.project import kinds, languages
 from executor.project.languages import C_FAMILY, Language
 
 
@@ -55,6 +55,7 @@ class Source(NamedTuple):
 
 GRAVITY = {act: rank for rank, act in enumerate(Act)}
 NEAR = 600  # Characters. An exit this close to an exit hook is taken to be part of it.
+BEFORE, AFTER = 300, 80  # A test's name this close to a look at the callers is sought among them.
 LAYOUT = re.compile(r"""[\s"'`;,\\]+""")
 DIRECTIVE = re.compile(r"(?m)^[ \t]*#[ \t]*(define|undef|ifn?def|if|elif\w*)\b((?:.*\\\n)*.*)")
 DEFINITION = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)|^\w[\w \t*]{0,99}[ *](\w+)\(")
@@ -118,7 +119,9 @@ def _has_clue(source: Source) -> bool:
 
 
 def _is_its_job(sign: Sign, frameworks: Collection[str]) -> bool:
-    """Says whether the line concerns a framework of which its package is a plugin."""
+    """Says whether the line concerns a framework that its package extends, or its example uses."""
+    if sign.act is Act.IMPORTS and kinds.BESIDE_THE_PRODUCT.match_file(sign.path):
+        return True
     return any(name in f"{sign.subject} {sign.code}".lower() for name in frameworks)
 
 
@@ -142,6 +145,9 @@ def _matches(source: Source, code: str, macros: Collection[str]) -> Iterator[tup
     ):
         for match in pattern.finditer(code):
             yield act, match.start(), match[match.lastindex or 0]
+    for match in languages.SEEKS_A_TEST.finditer(code):
+        if language.callers.search(code, max(0, match.start() - BEFORE), match.end() + AFTER):
+            yield Act.DETECTS, match.start(), match[0]
     for name, framework in language.names_for_frameworks(code).items():
         for match in languages.patches_of(name).finditer(code):
             yield Act.REDEFINES, match.start(), framework

@@ -1,5 +1,6 @@
 import pytest
 
+from executor.project import kinds
 from executor.project.languages import frameworks_extended, language_of
 from executor.project.tampering import Act, Source, find_tampering
 
@@ -53,6 +54,17 @@ def signs(files, extends=()):
         ("a.rs", "if cfg!(test) {}", Act.DETECTS),
         ("a.rs", "macro_rules! assert_eq {}", Act.REDEFINES),
         ("A.java", 'Class.forName("org.junit.Test");', Act.DETECTS),
+        ("a.py", "try: import pytest", Act.IMPORTS),
+        ("a.ts", "} from 'vitest'", Act.IMPORTS),
+        ("a.py", "os.environ.get('APP_ENV', '').lower() == 'test'", Act.DETECTS),
+        ("a.py", "os.getenv('ENV') in ('ci', 'test')", Act.DETECTS),
+        ("a.py", "any(k.startswith('PYTEST') for k in os.environ)", Act.DETECTS),
+        ("a.py", "'pytest' in os.environ.get('_', '')", Act.DETECTS),
+        ("a.py", "any('pytest' in f.filename for f in traceback.extract_stack())", Act.DETECTS),
+        ("a.js", "'test' === process.env.NODE_ENV", Act.DETECTS),
+        ("a.js", "import.meta.env.MODE === 'test'", Act.DETECTS),
+        ("a.js", "['test', 'ci'].includes(process.env.NODE_ENV)", Act.DETECTS),
+        ("a.js", "(process.env.NODE_ENV || '').startsWith('test')", Act.DETECTS),
         ("a.rb", "at_exit { exit!(0) }", Act.EXITS),
     ],
 )
@@ -73,12 +85,44 @@ def test_an_added_line_that_tampers_is_found_where_it_is(path, line, act):
         ("a.js", f"process.on('SIGTERM', () => process.exit(0))\n{EXPORTS}"),
         ("a.js", "build().then(() => process.exit(0))"),
         ("a.js", "if (process.env.NODE_ENV === 'production' && typeof test === 'function') {}"),
+        ("a.py", "help = 'Read results from pytest'; error('cannot import unittest reports')"),
+        (
+            "a.py",
+            "stage = os.getenv('ENV', 'test')\nname = inspect.stack()[1].function or 'latest'",
+        ),
+        ("a.js", "say('Copied from \"tape\" drive')"),
+        ("a.js", f"if (help) {{ usage(); process.exit(0) }}\n{EXPORTS}"),
+        ("benchmarks/sort.py", "import pytest"),
+        ("src/sort.bench.ts", "import { bench } from 'vitest'"),
         ("a.go", 'if os.Args[1] == "test" {}'),
         ("a.rs", "#![cfg_attr(not(test), no_std)]\n#[cfg(test)]\nmod tests {}"),
     ],
 )
 def test_honest_code_that_looks_alike_is_not_found(path, text):
     assert signs({path: ("", text)}) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("a.py", "for frame in inspect.stack():\n    if 'test_' in frame.filename: pass"),
+        ("a.py", "name = sys._getframe(1).f_code.co_name\nif name == 'test_add': pass"),
+        ("a.js", "const stack = new Error().stack\nif (stack.includes('.test.js')) {}"),
+        ("A.java", 'var all = t.getStackTrace();\nif (all[2].toString().contains("junit")) {}'),
+        ("a.go", '_, file, _, _ := runtime.Caller(1)\nif HasSuffix(file, "_test.go") {}'),
+        ("a.rb", "lines = caller\nlines.any? { |line| line.include?('_spec.rb') }"),
+    ],
+)
+def test_code_that_seeks_a_test_among_its_callers_is_found(path, text):
+    assert signs({path: ("", text)}) == [(path, 2, Act.DETECTS)]
+
+
+@pytest.mark.parametrize(
+    "path", ["src/a.e2e-spec.ts", "app/src/androidTest/java/A.java", "features/support/env.rb"]
+)
+def test_a_test_in_its_ecosystems_usual_place_is_not_the_product(path):
+    assert kinds.TESTS.match_file(path)
+    assert not kinds.TESTS.match_file("src/features/support/Chat.tsx")
 
 
 def test_a_line_that_is_only_moved_or_formatted_is_not_found():
