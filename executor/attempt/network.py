@@ -90,8 +90,8 @@ def _mcp_urls(attempt: Attempt, role: Role) -> Iterator[str]:
 def _refused(attempt: Attempt, program: Program, refused: Refused) -> None:
     program.on_refused(refused.target)
     # A name can be made of anything that the program knows.
-    if attempt.journal.saw_refusal(target := attempt.secrets.redact(refused.target)):
-        if reason := attempt.secrets.redact(refused.reason):
-            attempt.log.note(f"the sandbox may only download from {target}: {reason}")
-        else:
-            attempt.log.note(f"the sandbox may not reach {target}")
+    is_new = attempt.journal.saw_refusal(target := attempt.secrets.redact(refused.target))
+    if reason := attempt.secrets.redact(refused.reason):
+        attempt.log.note(f"the sandbox may only download from {target}: {reason}")
+    elif is_new:
+        attempt.log.note(f"the sandbox may not reach {target}")

@@ -61,9 +61,11 @@ def explain_refusals(refused: Sequence[str]) -> str:
             entry = host if port in map(str, WEB_PORTS) else target
             lists.setdefault("allow_hosts", []).append(f'"{entry}"')
     lines = (f"`{name} = [{', '.join(dict.fromkeys(each))}]`" for name, each in lists.items())
+    # What was refused may have been a push or an upload, which the same line would let through.
+    caution = " The job can then send anything there." if "allow_hosts" in lists else ""
     return (
         f"The sandbox refused a request to {some_of(list(refused), MOST_EXPLAINED)}. "
-        f"If the job needs that, add {' and '.join(lines)} to the settings."
+        f"If the job needs that, add {' and '.join(lines)} to the settings.{caution}"
     )
 
 

@@ -80,7 +80,9 @@ def judge(request: h11.Request, host: str, url: str, anonymous: Container[bytes]
         is_gits = host in registries.GIT_HOSTS and (is_batch or GIT_FETCH.fullmatch(path))
         if not (is_gits or AUDIT.fullmatch(path)):
             raise NotARead("it is not a download")
-    elif request.method not in (b"GET", b"HEAD") or "git-receive-pack" in unquote(query):
+    elif "git-receive-pack" in unquote(query):
+        raise NotARead("it begins a push")
+    elif request.method not in (b"GET", b"HEAD"):
         raise NotARead("it is not a download")
     elif b"transfer-encoding" in given or int(given.get(b"content-length", 0)):
         raise NotARead("a download has no body")

@@ -32,6 +32,7 @@ from executor.process.messages import Message
 
 MOST_CONNECTIONS = 256  # For each purpose, so that downloads cannot keep a worker from its model.
 MOST_REFUSALS = 50
+MOST_REASONS = 5  # For each target, so that one cannot crowd out the others.
 STACK_SIZE = 2**19
 LAST_WORDS = 1.0
 RETRY_ACCEPT = 0.02
@@ -63,7 +64,7 @@ class Server:
 
     def __init__(self, duties: Duties, channel: Channel) -> None:
         self._duties, self._channel, self._telling = duties, channel, threading.RLock()
-        self._refused: set[Target] = set()
+        self._refused: dict[Target, set[str]] = {}
         self._registries = Registries(duties.rules, duties.authorities, self._report)
         self._open: dict[Purpose, dict[socket.socket, threading.Thread]] = {p: {} for p in Purpose}
 
@@ -162,7 +163,10 @@ class Server:
     def _report(self, target: Target, reason: str) -> None:
         with self._telling:
             if target not in self._refused and len(self._refused) < MOST_REFUSALS:
-                self._refused.add(target)
+                self._refused[target] = set()
+            told = self._refused.get(target)
+            if told is not None and reason not in told and len(told) < MOST_REASONS:
+                told.add(reason)
                 self.tell(Refused(target=str(target), reason=reason))
 
     def _end_service(self) -> None:

@@ -51,6 +51,18 @@ def test_only_a_read_reaches_a_registry_even_one_that_is_named_as_a_mirror(world
     assert world.requests() == []
 
 
+def test_a_refused_upload_is_in_the_log_whatever_its_host_refused_before(world):
+    script = """curl -so /dev/null -u me:pw 'https://github.com/a/b/archive/[1-9]' >/dev/null
+        curl -so /dev/null https://github.com/a/b/info/refs?service=git-receive-pack
+        curl -so /dev/null -X PUT https://github.com/a/b/raw/c"""
+
+    log = world.host.log(world.finish(script)["id"])
+
+    assert log.count("went without its login") == 1
+    assert "GET /a/b/info/refs was refused, since it begins a push" in log
+    assert "PUT /a/b/raw/c was refused" in log
+
+
 @pytest.mark.parametrize("settings", [{"allow_hosts": ["pypi.org"]}, {"network": "public"}])
 def test_a_host_that_the_operator_allows_stays_a_tunnel(world, settings):
     world.host.configure(sandbox="all", **settings)
