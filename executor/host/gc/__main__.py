@@ -11,7 +11,7 @@ from contextlib import closing
 from executor.host.gc.collect import collect
 from executor.host.gc.round import Round
 from executor.host.logging import start_logging
-from executor.model.errors import InputError
+from executor.model.errors import InputError, some_of
 from executor.queue import open_queue
 from executor.queue.protocol import QueueError
 
@@ -24,7 +24,15 @@ def main() -> None:
     start_logging(settings.log_format, only_problems=True)
     try:
         with closing(open_queue(settings)) as queue:
-            errors = collect(Round(settings, queue, dry_run=False, by_hand=False)).errors
+            round = Round(settings, queue, dry_run=False, by_hand=False)
+            account = collect(round)
+        errors, holders = account.errors, {kept.job_id for kept in account.kept if kept.job_id}
+        if holders and round.is_still_short():
+            jobs = some_of([f"job {job_id}" for job_id in sorted(holders)])
+            errors.append(
+                f"claims wait for disk, and the only copy of some work is kept: {jobs}. "
+                "`executor-ctl gc --discard ID` gives one up."
+            )
     except (InputError, QueueError, OSError) as error:
         errors = [str(error)]
     for message in errors:

@@ -131,22 +131,33 @@ def worktrees(round: Round, mirror: StoredMirror) -> None:
             round.remove("worktree files", outside)
 
 
-def leftovers(round: Round, mirror: StoredMirror) -> None:
-    """Gives up large files left by jobs that succeeded and publish nothing, if claims need that.
+def expired_leftovers(round: Round, mirror: StoredMirror) -> None:
+    """Removes a succeeded job's files that had no room for a checkpoint, when that would expire."""
+    for root, owner in _unsaved_worktrees(mirror).items():
+        is_old = age(root.with_suffix(".owner")) > round.settings.keep_jobs
+        if is_old and not round.dry_run and _has_succeeded_unpublished(round, owner.work):
+            _discard_in(round, mirror, {owner.work})
 
-    Such a job's result is its log and its artifacts. Its files are kept only while there is room.
+
+def large_leftovers(round: Round, mirror: StoredMirror) -> None:
+    """Lists the succeeded jobs whose files take much room, if claims still wait for some.
+
+    They may be the only copy of what a command made, so only their owner may give them up early.
     """
-    if round.dry_run or round.home.free_bytes() >= round.settings.min_free_disk:
+    if not round.is_still_short():
         return
-    works = {owner.work for owner in _unsaved_worktrees(mirror).values()}
     for ref, work in mirror.job_refs().items():
-        if ref.startswith(CHECKPOINTS) and mirror.bytes_in(ref, "--not", "--remotes") > LARGE:
-            works.add(work)
-    known = [work for work, fate in _job_status_of(round, works).items() if fate is Fate.KNOWN]
-    for work in known:
-        record = round.queue.get(_stamp_of(work)[0])
-        if record.state is JobState.SUCCEEDED and not record.job.traits.publishes:
-            _discard_in(round, mirror, {work})
+        size = mirror.bytes_in(ref, "--not", "--remotes") if ref.startswith(CHECKPOINTS) else 0
+        if size > LARGE and _has_succeeded_unpublished(round, work):
+            job_id = _stamp_of(work)[0]
+            round.keep(f"job {job_id}", f"succeeded, and left {size // 2**20} MiB of files", job_id)
+
+
+def _has_succeeded_unpublished(round: Round, work: str) -> bool:
+    if _job_status_of(round, [work])[work] is not Fate.KNOWN:
+        return False
+    record = round.queue.get(_stamp_of(work)[0])
+    return record.state is JobState.SUCCEEDED and not record.job.traits.publishes
 
 
 def unreadable_trees(round: Round, mirror: StoredMirror) -> None:
@@ -193,11 +204,12 @@ def job_refs(round: Round, mirror: StoredMirror) -> None:
 
 
 def package_cache(round: Round, mirror: StoredMirror) -> None:
-    """Removes the cache's unused layers, and all of it with the repository's last worktree."""
+    """Removes the cache's unused layers, and all of it with the last worktree or for room."""
     generations = Generations(mirror.root)
     if (mirror.root / "cache").exists():  # Version 0.1.0 let workers write this one.
         round.remove("package caches", mirror.root / "cache")
-    if not round.dry_run and not any(path.is_dir() for path in mirror.worktrees.glob("*")):
+    has_worktree = any(path.is_dir() for path in mirror.worktrees.glob("*"))
+    if not round.dry_run and (not has_worktree or round.is_still_short()):
         generations.forget()
     for layer in generations.unused():
         round.remove("package caches", layer)
@@ -211,8 +223,8 @@ def unflushed_cache(round: Round, mirror: StoredMirror) -> None:
 
 IN_THE_HOME = (scratch, logs_and_artifacts, builds, job_homes, jobs, unpublished_work, databases)
 IN_EACH_MIRROR = (
+    expired_leftovers,
     worktrees,
-    leftovers,
     unreadable_trees,
     worktree_files,
     package_cache,
@@ -220,6 +232,7 @@ IN_EACH_MIRROR = (
     job_refs,
     objects,
     unflushed_cache,
+    large_leftovers,
 )
 
 

@@ -53,10 +53,14 @@ class Round:
     def __init__(self, settings: Settings, queue: Queue, *, dry_run: bool, by_hand: bool) -> None:
         self.settings, self.queue, self.dry_run = settings, queue, dry_run
         self.home = Home(settings.home)
-        self.short_of_space = self.home.free_bytes() < settings.min_free_disk
+        self.short_of_space = self.is_still_short()
         self.thorough = by_hand or self.short_of_space
         self.account = Account(dry_run)
         self.forgotten: set[int] = set()  # In a dry run the queue still has them.
+
+    def is_still_short(self) -> bool:
+        """Says whether too little disk is free for claims, with what has been removed so far."""
+        return self.home.free_bytes() < self.settings.min_free_disk
 
     def mirrors(self) -> list[StoredMirror]:
         return [StoredMirror(path.parent) for path in sorted(self.home.repos.glob("*/mirror.git"))]
