@@ -6,6 +6,8 @@ clone from the remote.
 
 import io
 import os
+import select
+import signal
 import subprocess
 import tempfile
 import time
@@ -20,9 +22,10 @@ from executor.model.errors import AttemptError, InputError
 from executor.model.exchange import work_name
 from executor.model.outcome import AttemptRecord, JobRecord, Work, is_cut
 from executor.process import files
+from executor.process.tree import with_descendants
 from executor.queue.protocol import Queue
 from executor.workspace.checkpoints import ASIDE_TRAILER
-from executor.workspace.git import git_credentials, host_environment, without_credentials
+from executor.workspace.git import PROGRESS, git_credentials, host_environment, without_credentials
 from executor.workspace.locks import Lock
 from executor.workspace.mirror import FETCH, folder_name
 from executor.workspace.remote import BRANCHES, SHA256_LENGTH, SILENCE, TAGS, TRACKING
@@ -65,6 +68,11 @@ class SavedWork:
         self.branch = record.job.branch or f"job-{record.id}"
         self._queue, self._record, self._work = queue, record, work
         self._host = (attempt or record.attempts[-1]).host
+        self._where_else = (
+            f"Run this on {self._host}, which did it."
+            if settings.queue or settings.database
+            else "It was discarded, or its mirror was deleted."
+        )
         self._in_mirror = ["git", f"--git-dir={self._mirror}"]
 
     def patch(self, *, binary: bool) -> tuple[Iterable[bytes], bool]:
@@ -125,14 +133,12 @@ class SavedWork:
         _git(folder, "remote", "add", "--", "origin", origin)
         source, heads = (str(self._mirror), TRACKING) if self._is_here else (url, BRANCHES)
         refs = (f"+{heads}*:{TRACKING}*", f"+{TAGS}*:{TAGS}*", f"+{commit}:{WORK_REF}")
-        patience = ("-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={SILENCE:.0f}")
-        config = ("-c", "protocol.version=2", *patience)
-        fetch = (*config, *FETCH, "--update-shallow", "--", source, *refs)
         try:
-            _git(folder, *fetch, **({} if self._is_here else git_credentials(self._repo)))
+            _download(folder, source, refs, {} if self._is_here else git_credentials(self._repo))
         except (OSError, AttemptError) as error:
-            advice = " This home lacks the work. Run this on the host that did it."
-            raise OSError(str(error) if self._is_here else f"{error}{advice}") from None
+            if self._is_here or isinstance(error, TimeoutError):
+                raise OSError(str(error)) from None
+            raise OSError(f"{error} This home lacks the work. {self._where_else}") from None
 
     def _check_out(self, folder: Path, branch: str) -> None:
         # Large files that were never pushed lie only in the mirror.
@@ -196,6 +202,32 @@ def _git(folder: Path, /, *arguments: str, stdin: str = "", **variables: str) ->
     if done.returncode:
         raise OSError(f"git failed: {_one_line(done.stderr)}")
     return os.fsdecode(done.stdout)
+
+
+def _download(folder: Path, source: str, refs: Iterable[str], variables: dict[str, str]) -> None:
+    """Runs `git fetch`, and ends it and its ssh once it has shown no progress for a while.
+
+    It stays in our session, unlike a job's git, so that ssh can ask for a passphrase.
+    """
+    # Git shows no progress while it unpacks, or when it is told to be quiet.
+    config = ("-c", "protocol.version=2", "-c", "fetch.unpackLimit=1")
+    fetch = (*(word for word in FETCH if word != "-q"), "--progress", "--update-shallow")
+    argv, said = ["git", *config, *fetch, "--", source, *refs], bytearray()
+    env, nothing = host_environment() | variables, subprocess.DEVNULL
+    with subprocess.Popen(argv, cwd=folder, env=env, stdin=nothing, stderr=subprocess.PIPE) as git:
+        assert git.stderr
+        while select.select([git.stderr], [], [], SILENCE)[0]:
+            if not (more := os.read(git.stderr.fileno(), 2**16)):
+                break
+            said += more
+        else:
+            for pid in with_descendants([git.pid]):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            raise TimeoutError(f"{without_credentials(source)} gave no answer for {SILENCE:g}s.")
+    if git.returncode:
+        complaint = PROGRESS.sub("", said.decode(errors="replace"))
+        raise OSError(f"git failed: {_one_line(complaint.encode())}")
 
 
 def _one_line(said: bytes) -> str:

@@ -1,6 +1,7 @@
 """A refusal fails at once, an outage costs nothing, and what can be known comes first."""
 
 import os
+import shutil
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from executor.process.tree import is_running
 from tests.support.programs import unavailable
 from tests.support.remote import git
+from tests.support.waiting import until
 
 NEW_GIT = Path(__file__).parents[2] / ".tools/git/bin"
 
@@ -133,3 +136,26 @@ def test_a_silent_push_is_ended_and_the_remote_is_read_back(host, remote, hook, 
         runpy.run_module("executor.cli.host", run_name="__main__")"""
     host.run("python", "-P", "-c", impatient, "run", "--once")
     assert kinds(host.show(job)) == expected
+
+
+def test_a_checkout_gives_up_on_an_ssh_that_is_silent_and_ends_it(host, remote):
+    job = host.finish("touch new", repo=remote.url, branch="b")["id"]
+    shutil.rmtree(host.home.repos)
+    pid = host.folder / "ssh.pid"
+    host.env |= {
+        "GIT_SSH_COMMAND": f"echo $$ > {pid}; exec sleep 600 #",
+        "GIT_SSH_VARIANT": "simple",
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": "url.ssh://127.0.0.1/app.insteadOf",
+        "GIT_CONFIG_VALUE_0": remote.url,
+    }
+    impatient = """if True:
+        import runpy, executor.workspace.remote as remote
+        remote.SILENCE = 3
+        runpy.run_module("executor.cli.ctl", run_name="__main__")"""
+    folder = host.folder / "work"
+    done = host.run("python", "-P", "-c", impatient, "checkout", job, folder, code=1)
+
+    assert "gave no answer for 3s" in done.stderr
+    assert not folder.exists()
+    until(lambda: not is_running(int(pid.read_text())))
