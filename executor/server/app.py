@@ -23,6 +23,7 @@ from executor.monitoring.metrics import QueueMetrics
 from executor.monitoring.notifier import Notifier
 from executor.process.clock import now
 from executor.queue.db.protocol import Transaction
+from executor.queue.db.sqlite import QueueLost
 from executor.queue.protocol import QueueError
 from executor.queue.store import clock, gates, logs, report, uploads
 from executor.queue.store.hosts import reprieve_after_outage
@@ -68,6 +69,7 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
     app.state.services = Services(
         settings, store, TokenChecker(store), LongPolls(store), Uploads(store)
     )
+    app.state.lost = None  # The error that says so, once the queue's file is gone.
     for each in ROUTES:
         app.router.add_route(each.path, each.serve, [each.method])
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "dashboard/static"))
@@ -85,8 +87,8 @@ async def _background_work(app: FastAPI) -> AsyncIterator[None]:
     notifier = Notifier(store, settings.notify) if settings.notify else None
     chores = [
         services.long_polls.watch(store.doorbell()),
-        _repeat(partial(_apply_deadlines, store, settings), LEASES_EVERY),
-        _repeat(partial(_apply_retention, store, settings), RETENTION_EVERY),
+        _repeat(app, partial(_apply_deadlines, store, settings), LEASES_EVERY),
+        _repeat(app, partial(_apply_retention, store, settings), RETENTION_EVERY),
     ]
     tasks = [asyncio.create_task(chore) for chore in chores]
     yield
@@ -97,13 +99,15 @@ async def _background_work(app: FastAPI) -> AsyncIterator[None]:
         await run_in_threadpool(notifier.close, now() + TIME_TO_NOTIFY)
 
 
-async def _repeat(chore: Callable[[], None], pause: float) -> None:
+async def _repeat(app: FastAPI, chore: Callable[[], None], pause: float) -> None:
     """Runs a chore again and again, with a pause between. A lasting failure is logged once."""
     failing = False
     while True:
         try:
             await run_in_threadpool(chore)
             failing = False
+        except QueueLost as error:
+            app.state.lost = error
         except (QueueError, InputError) as error:
             if not failing:
                 log.warning("%s", error)
@@ -144,7 +148,7 @@ async def _answer_error(request: Request, error: Exception) -> Response:
         status, cause, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, NoSuchJob) and request.method != "POST":
         status = 404
-    elif isinstance(error, QueueError):
+    elif isinstance(error, QueueError | QueueLost):
         # The cause names the database, and the caller may not have shown a valid token.
         log.warning("%s", error)
         status, cause = 503, "its database is unavailable: see the server's log"

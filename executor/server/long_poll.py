@@ -17,6 +17,7 @@ from typing import Any
 from starlette.concurrency import run_in_threadpool
 
 from executor.model.job import lacking
+from executor.queue.db.sqlite import QueueLost
 from executor.queue.http.messages import News
 from executor.queue.protocol import QueueError
 from executor.queue.store import read
@@ -82,7 +83,7 @@ class LongPolls:
                     await asyncio.wait_for(self._look_now.wait(), LOOK_EVERY)
                 self._look_now.clear()
                 if self._waiters:
-                    with suppress(QueueError):
+                    with suppress(QueueError, QueueLost):
                         self._wake(await run_in_threadpool(self._store.read, read.pending))
                     await asyncio.sleep(LEAST_PAUSE)
         finally:

@@ -9,13 +9,13 @@ from contextlib import closing
 from pathlib import Path
 
 import uvicorn
+from fastapi import FastAPI
 
 from executor.config.settings import Settings
 from executor.host.logging import start_logging
 from executor.model.errors import InputError
 from executor.queue.store.opening import open_store
 from executor.server.app import create_app
-from executor.server.long_poll import LongPolls
 
 log = logging.getLogger("executor.server")
 
@@ -27,12 +27,16 @@ SHUTDOWN_TIME = 10
 class _Server(uvicorn.Server):
     """Answers the long polls first, since a shutdown waits for open requests."""
 
-    def __init__(self, config: uvicorn.Config, long_polls: LongPolls) -> None:
+    def __init__(self, config: uvicorn.Config, app: FastAPI) -> None:
         super().__init__(config)
-        self._long_polls = long_polls
+        self._app = app
+
+    async def on_tick(self, counter: int) -> bool:
+        """Says whether to stop, as the server must once its queue is lost."""
+        return await super().on_tick(counter) or bool(self._app.state.lost)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._long_polls.close()
+        self._app.state.services.long_polls.close()
         await super().shutdown(sockets)
 
 
@@ -67,7 +71,9 @@ def serve(settings: Settings, host: str, port: int, cert: Path | None, key: Path
             raise InputError(f"--tls-cert and --tls-key cannot be used: {error}") from None
         shown = f"[{host}]" if ":" in host else host
         log.info("serving on http%s://%s:%d", "s" if cert else "", shown, listener.getsockname()[1])
-        _Server(config, app.state.services.long_polls).run([listener])
+        _Server(config, app).run([listener])
+        if app.state.lost:
+            raise app.state.lost
 
 
 def _listen(host: str, port: int) -> socket.socket:

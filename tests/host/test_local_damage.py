@@ -1,9 +1,14 @@
 import os
 import shutil
 import signal
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
+import requests
 
+from executor.attempt.record import read_record
+from tests.support.server import Server
 from tests.support.waiting import until
 
 LARGE = "head -c {}000000 /dev/urandom > large"
@@ -25,8 +30,25 @@ def test_a_file_with_no_room_for_its_checkpoint_leaves_no_copy_and_stops_no_job(
     assert host.finish("true", repo=remote.url)["state"] == "succeeded"
 
     host.configure(min_free_disk="60MB")
-    host.ctl("gc")
+    assert "gc --discard 1" in host.ctl("gc").stdout
+    host.configure(min_free_disk="60MB", keep_jobs="1s")
+    until(lambda: "gc --discard 1" not in host.ctl("gc").stdout)
     assert host.finish("true", repo=remote.url)["state"] == "succeeded"
+
+
+def test_a_shortage_of_disk_names_what_a_command_left_and_deletes_none_of_it(host, remote):
+    job = host.finish(LARGE.format(3), repo=remote.url)["id"]
+    host.configure(min_free_disk="900TB")
+    os.utime(host.home.path / "housekeeping.stamp", (0, 0))
+    host.start()
+    until(lambda: f"work is kept: job {job}." in host.supervisor_log)
+
+    assert "succeeded, and left 2 MiB" in host.ctl("gc").stdout
+    host.ctl("checkout", job, host.folder / "kept")
+    assert (host.folder / "kept/large").stat().st_size == 3_000_000
+
+    host.ctl("gc", "--discard", job)
+    assert "was discarded" in host.ctl("checkout", job, host.folder / "gone", code=1).stderr
 
 
 def test_a_full_disk_still_takes_a_report_and_gc_frees_it(host, disk, remote):
@@ -127,6 +149,20 @@ def test_a_supervisor_whose_home_or_queue_is_gone_stops_and_says_so(host, what):
     assert ("is empty" if what == "content" else "deleted") in host.supervisor_log
 
 
+@pytest.mark.parametrize("is_deleted", [True, False])
+def test_a_server_whose_queue_is_gone_stops_and_says_so(tmp_path, is_deleted):
+    with Server(tmp_path) as server:
+        database = server.settings.home / "queue.db"
+        database.unlink() if is_deleted else database.write_bytes(b"")
+        # Hosts must take it for an outage, and a stranger must not learn the path.
+        with suppress(requests.ConnectionError):
+            assert requests.get(f"{server.url}/healthz").status_code == 503
+
+        assert server.process.wait(30) == 2
+    assert ("deleted" if is_deleted else "is empty") in server.log.read_text()
+    assert "Traceback" not in server.log.read_text()
+
+
 def test_an_emptied_queue_is_not_taken_for_a_new_one(host):
     host.submit("true")
     host.home.database.write_bytes(b"")
@@ -143,10 +179,14 @@ def test_a_record_grows_in_step_with_the_checks(host):
     host.start()
     until(go.with_suffix(".asked").exists, timeout=120)
 
-    size = (host.home.records / f"{job}.1.jsonl").stat().st_size
+    counters = Path(f"/proc/{host.attempt_pid(job)}/io").read_text().split()
+    path = host.home.records / f"{job}.1.jsonl"
+    until(lambda: read_record(path).outcome.evidence.verification.checks[-2].failed)
+    results = read_record(path).outcome.evidence.verification.checks
     go.touch()
 
-    assert size < 200 * 25_000
+    assert int(counters[counters.index("wchar:") + 1]) < 200 * 60_000
+    assert all(each.failed and "\n2000" in each.output_tail for each in results[:-1])
     assert host.wait(job)["error_kind"] == "check_failed"
 
 

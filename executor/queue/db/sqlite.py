@@ -23,6 +23,10 @@ from executor.queue.protocol import QueueError
 BOTH_ENDS = os.O_RDWR | os.O_NONBLOCK
 
 
+class QueueLost(InputError):
+    """The queue's file was deleted, replaced or emptied, so whoever has it open must stop."""
+
+
 class Doorbell:
     """Lets any process on this host wake the one that listens, through a FIFO."""
 
@@ -159,12 +163,12 @@ class SQLite:
         except FileNotFoundError:
             status = None
         if not status or status.st_ino != self._inode:
-            raise InputError(
+            raise QueueLost(
                 f"{self.name}: the queue was deleted or replaced while it was open. Start again "
                 "to use what is there now."
             )
         if not status.st_size:
-            raise InputError(
+            raise QueueLost(
                 f"{self.name}: the queue's file is empty, so its jobs are gone. Restore it from a "
                 "backup, or delete it to start a new queue. Saved work stays in the home."
             )
