@@ -43,11 +43,12 @@ def socket_address(home: Home) -> Iterator[str]:
 def take_supervisor_lock(home: Home) -> int | None:
     """Takes the home's lock for good, and returns its descriptor, or None if another has it.
 
-    It is a POSIX lock, which unlike flock is not inherited by a fork, and names its holder.
+    It is a POSIX lock, which unlike flock is not inherited by a fork, and names its holder. It
+    covers only the first byte, which tells it from the lock of version 0.1.0.
     """
     fd = os.open(home.supervisor_lock, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
     except (BlockingIOError, PermissionError):
         os.close(fd)
         return None
@@ -61,7 +62,7 @@ def supervisor_pid(home: Home) -> int | None:
     """
     try:
         with home.supervisor_lock.open("rb") as file:
-            found = fcntl.fcntl(file, fcntl.F_GETLK, FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+            found = fcntl.fcntl(file, fcntl.F_GETLK, FLOCK.pack(fcntl.F_WRLCK, 0, 0, 1, 0))
     except FileNotFoundError:
         return None
     kind, *_, pid = FLOCK.unpack(found)

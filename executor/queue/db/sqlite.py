@@ -59,6 +59,7 @@ class Doorbell:
 
 
 BUSY_TIMEOUT = 60.0
+RELEASED_SCHEMA = 1  # That of version 0.1.0, whose supervisor cannot restart in place.
 LONGEST_PATH = 504  # SQLite takes 512 bytes, less room for the names of its side files.
 
 
@@ -89,6 +90,12 @@ class SQLite:
         return self._transaction("BEGIN IMMEDIATE")
 
     def back_up(self, tx: Transaction, schema: int) -> None:
+        if schema == RELEASED_SCHEMA and _has_released_supervisor(self._home):
+            raise InputError(
+                f"{self.name}: a supervisor of version 0.1.0 is using this queue, and would "
+                "terminate its jobs if the queue were upgraded. Run `executor-ctl stop`, which "
+                "lets them end, and start it again."
+            )
         backup = Path(f"{self.name}.schema-{schema}")
         draft = Path(f"{backup}.new")
         try:
@@ -214,6 +221,21 @@ def _in_dialect(sql: str) -> str:
     return sql.format(
         id="INTEGER", real="REAL", bytes="BLOB", bytewise="", for_update="", skip_locked=""
     )
+
+
+def _has_released_supervisor(home: Home) -> bool:
+    """Says whether the supervisor's lock is held past its first byte, as only 0.1.0 holds it."""
+    try:
+        # It stays open, since closing it would give up a lock that this process holds.
+        lock = os.open(home.supervisor_lock, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        fcntl.lockf(lock, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, 1)
+    except (BlockingIOError, PermissionError):
+        return True
+    fcntl.lockf(lock, fcntl.LOCK_UN, 1, 1)
+    return False
 
 
 def _create(path: Path) -> None:
