@@ -7,7 +7,6 @@ finished record is the outbox: it is removed only when the queue has acknowledge
 
 import os
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -21,6 +20,7 @@ from executor.model.errors import ErrorKind
 from executor.model.evidence import CheckResult, Cleanup, CleanupVerdict, Evidence
 from executor.model.exchange import Claim, Lease
 from executor.model.outcome import Classification, Outcome
+from executor.model.records import replace
 from executor.process import files
 from executor.process.tree import ProcessId
 
@@ -96,9 +96,7 @@ class Record(Header, kw_only=True):
                 evidence = replace(
                     self.outcome.evidence, verification=replace(verification, checks=[])
                 )
-                rest = msgspec.structs.replace(
-                    self, outcome=replace(self.outcome, evidence=evidence)
-                )
+                rest = replace(self, outcome=replace(self.outcome, evidence=evidence))
                 line = b"\n" + encode((rest, changed))
             self._append(home, line)
         if version := _version_of(path):
