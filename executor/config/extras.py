@@ -15,6 +15,8 @@ DISTRIBUTION = "worktree-executor"
 
 def install_command(extra: str) -> str:
     """Returns the shell command that installs an extra's packages beside the running executor."""
+    if any(Path(sys.executable).parents[1].glob("lib*/python*/site-packages/build.pth")):
+        return "executor doctor"  # A supervisor's private copy does not know how it was installed.
     home = Path(sys.prefix)
     if not (packages := _packages(extra)):  # It runs from a clone that was never installed.
         packages = [f"{Path(__file__).parents[2]}[{extra}]"]

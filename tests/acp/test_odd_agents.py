@@ -8,6 +8,7 @@ import pytest
 
 from executor.agents.acp import adapter
 from executor.agents.installed import Agent
+from executor.host import builds
 from executor.model.errors import AttemptError
 from tests.support.accounts import writes
 from tests.support.model_steps import Fail
@@ -134,6 +135,13 @@ def test_without_the_extra_the_probe_says_how_to_install_it(tiny, host, monkeypa
     monkeypatch.setattr(adapter, "SDK", "no_such_library")
     with pytest.raises(AttemptError, match=r"needs the Agent Client Protocol's SDK.*install"):
         Agent("tiny", host.settings).probe()
+
+
+def test_a_supervisor_never_advises_installing_into_its_private_copy(host):
+    host.home.path.mkdir(exist_ok=True)
+    python = builds.provide(host.home).python
+    program = "from executor.config.extras import install_command as c; print(c('acp'))"
+    assert subprocess.check_output([python, "-c", program], text=True) == "executor doctor\n"
 
 
 def test_a_program_that_does_not_speak_the_protocol_is_named_as_such(tmp_path):
