@@ -6,6 +6,9 @@ from pathlib import Path
 
 from tests.support.programs import unavailable
 
+# libfaketime 0.9.10 fails `time.sleep` with EINVAL where the monotonic clock is left true.
+SLEEP = "import select, time; time.sleep = lambda seconds: select.select([], [], [], seconds)"
+
 
 class WallClock(AbstractContextManager):
     """A program that is given `env` reads this clock. Its other clocks stay true."""
@@ -16,6 +19,7 @@ class WallClock(AbstractContextManager):
         self._folder = tempfile.TemporaryDirectory(prefix="clock-")
         self._file = Path(self._folder.name, "offset")
         self._file.parent.chmod(0o755)  # PostgreSQL runs as another user.
+        self._file.with_name("sitecustomize.py").write_text(SLEEP)
         self.set(0)
         self.env = {
             "LD_PRELOAD": str(library),
@@ -23,6 +27,7 @@ class WallClock(AbstractContextManager):
             "FAKETIME_NO_CACHE": "1",
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
             "NO_FAKE_STAT": "1",
+            "PYTHONPATH": self._folder.name,
         }
 
     def __exit__(self, *_):
