@@ -28,6 +28,7 @@ class Home:
         self.scratch = path / "scratch"
         self.agents = path / "agents"
         self.homes = path / "homes"
+        self.refused = path / "refused"
         self.repos = path / "repos"
         self._lock_inode: int | None = None
         self.builds = path / "builds"

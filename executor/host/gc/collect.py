@@ -15,7 +15,7 @@ from executor.config.home import SMALLEST_RESERVE
 from executor.host.builds import unused_builds
 from executor.host.gc.mirror import StoredMirror, if_free
 from executor.host.gc.objects import objects
-from executor.host.gc.round import Account, Round, age
+from executor.host.gc.round import Account, Round
 from executor.model.errors import InputError
 from executor.model.job import JobState
 from executor.phases.database import provide
@@ -65,8 +65,15 @@ def logs_and_artifacts(round: Round) -> None:
     for kind, folder in (("logs", round.home.logs), ("artifacts", round.home.artifacts)):
         with round.noting_errors():
             for path in _of_ended_attempts(round, folder):
-                if age(path) > round.settings.keep_logs:
+                if round.age(path) > round.settings.keep_logs:
                     round.remove(kind, path)
+
+
+def refused_reports(round: Round) -> None:
+    """Removes the reports that a server refused, once they are older than `keep_jobs`."""
+    for path in round.home.refused.glob("*"):
+        if round.age(path) > round.settings.keep_jobs:
+            round.remove("refused reports", path)
 
 
 def jobs(round: Round) -> None:
@@ -93,7 +100,7 @@ def builds(round: Round) -> None:
 def job_homes(round: Round) -> None:
     """Removes a job's HOME once it has long been unchanged. Until then it serves retries."""
     for path in round.home.homes.glob("*"):
-        if min(map(age, [path, *path.glob("*")])) > round.settings.keep_logs:
+        if min(map(round.age, [path, *path.glob("*")])) > round.settings.keep_logs:
             round.remove("job homes", path)
 
 
@@ -134,7 +141,7 @@ def worktrees(round: Round, mirror: StoredMirror) -> None:
 def expired_leftovers(round: Round, mirror: StoredMirror) -> None:
     """Removes a succeeded job's files that had no room for a checkpoint, when that would expire."""
     for root, owner in _unsaved_worktrees(mirror).items():
-        is_old = age(root.with_suffix(".owner")) > round.settings.keep_jobs
+        is_old = round.age(root.with_suffix(".owner")) > round.settings.keep_jobs
         if is_old and not round.dry_run and _has_succeeded_unpublished(round, owner.work):
             _discard_in(round, mirror, {owner.work})
 
@@ -185,7 +192,7 @@ def branch_locks(round: Round, mirror: StoredMirror) -> None:
     Each is unlinked while held. Whoever had opened it by then sees that, and opens a new one.
     """
     for path in (mirror.root / "branches").glob("*.lock"):
-        if age(path) > round.settings.keep_worktrees:
+        if round.age(path) > round.settings.keep_worktrees:
             with if_free(path) as lock:
                 if lock:
                     round.remove("branch locks", path)
@@ -221,7 +228,16 @@ def unflushed_cache(round: Round, mirror: StoredMirror) -> None:
         Generations(mirror.root).flush()
 
 
-IN_THE_HOME = (scratch, logs_and_artifacts, builds, job_homes, jobs, unpublished_work, databases)
+IN_THE_HOME = (
+    scratch,
+    logs_and_artifacts,
+    refused_reports,
+    builds,
+    job_homes,
+    jobs,
+    unpublished_work,
+    databases,
+)
 IN_EACH_MIRROR = (
     expired_leftovers,
     worktrees,
@@ -336,7 +352,7 @@ def _is_garbage(round: Round, root: Path) -> bool:
     """Says whether a worktree may go. If unsaved work may keep it, the round is told why."""
     owner_file = root.with_suffix(".owner")
     if not owner_file.exists():
-        idle = min(age(root), age(root / "git"))
+        idle = min(round.age(root), round.age(root / "git"))
         return root.exists() and (round.short_of_space or idle > round.settings.keep_worktrees)
     owner = read_owner(root)
     if owner is None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from executor.attempt.record import read_record
 from executor.config.settings import DAY, repo_identity
 from executor.host.gc.mirror import StoredMirror
-from executor.host.gc.round import Round, age, disk_use
+from executor.host.gc.round import Round, disk_use
 from executor.process import files
 from executor.workspace.git import without_credentials
 from executor.workspace.mirror import SUSPECT, folder_name
@@ -23,7 +23,9 @@ def objects(round: Round, mirror: StoredMirror) -> None:
     try:
         if round.home.free_bytes() > before and not round.short_of_space:
             mirror.repack()
-        if (round.thorough or age(mirror.pruned_stamp) > DAY) and (why := _prune(round, mirror)):
+        if (round.thorough or round.age(mirror.pruned_stamp) > DAY) and (
+            why := _prune(round, mirror)
+        ):
             round.keep(what, why)
     except OSError:
         _remove_half_written(round, mirror)
@@ -36,7 +38,7 @@ def _remove_half_written(round: Round, mirror: StoredMirror) -> None:
     """Removes what a failed git left. An attempt that starts after the listing wrote none of it."""
     paths, is_in_use = mirror.half_written(), _attempt_using(round, mirror)
     for path in paths:
-        if not is_in_use or age(path) > DAY:
+        if not is_in_use or round.age(path) > DAY:
             round.remove("temporary files", path)
 
 

@@ -16,6 +16,7 @@ from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.host import control
 from executor.host.gc.mirror import StoredMirror
+from executor.host.gc.steps import forward_steps
 from executor.process import files
 from executor.queue.protocol import Queue, QueueError
 
@@ -57,6 +58,8 @@ class Round:
         self.thorough = by_hand or self.short_of_space
         self.account = Account(dry_run)
         self.forgotten: set[int] = set()  # In a dry run the queue still has them.
+        # The time is read first, and only once, so no step can come unnoticed before it.
+        self._began, self._steps = time.time(), forward_steps(self.home.path)
 
     def is_still_short(self) -> bool:
         """Says whether too little disk is free for claims, with what has been removed so far."""
@@ -84,6 +87,15 @@ class Round:
         running = status.get("running", []) if status else []
         return {f"{each['job_id']}.{each['attempt']}" for each in running}
 
+    def age(self, path: Path) -> float:
+        """Returns the seconds since `path` was changed. What is missing is infinitely old."""
+        try:
+            changed = path.lstat().st_mtime
+        except FileNotFoundError:
+            return float("inf")
+        skipped = sum(seconds for before, seconds in self._steps if changed <= before)
+        return self._began - changed - skipped
+
     def remove(self, kind: str, path: Path) -> None:
         """Removes `path`, unless this is a dry run, and counts it under `kind`."""
         with self.noting_errors():
@@ -110,14 +122,6 @@ class Round:
             yield
         except (OSError, QueueError) as error:
             self.account.errors.append(str(error))
-
-
-def age(path: Path) -> float:
-    """Returns the seconds since `path` was changed. What is missing is infinitely old."""
-    try:
-        return time.time() - path.lstat().st_mtime
-    except FileNotFoundError:
-        return float("inf")
 
 
 def disk_use(path: Path) -> int:

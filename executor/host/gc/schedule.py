@@ -15,6 +15,7 @@ from contextlib import suppress
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.host.control import await_exit
+from executor.host.gc.steps import forward_steps
 from executor.process.clock import now
 from executor.process.tree import become_subreaper
 
@@ -41,6 +42,7 @@ class Housekeeper:
             return
         self._next_look = now() + LOOK_EVERY
         Home(settings.home).keep_reserve()
+        forward_steps(settings.home)
         try:
             if _take_turn(settings, URGENT_INTERVAL if short_of_space else USUAL_INTERVAL):
                 self._start(settings)

@@ -55,6 +55,10 @@ class StepWatch:
             return
         self._lead = lead = _stored_lead(tx)
         if lead is None:
+            # A machine may boot with its clock behind. Only the last heartbeat can show that.
+            [(seen_at,)] = tx.rows("SELECT coalesce(max(seen_at), 0) FROM hosts")
+            if (behind := seen_at - tx.now - (lease_now() - asked_at)) >= SMALLEST_STEP:
+                _move_deadlines(tx, least + behind, -behind)
             tx.change("INSERT INTO clocks VALUES (?, ?) ON CONFLICT DO NOTHING", _boot_id(), least)
         elif step := step_from(lead):
             self._lead = None

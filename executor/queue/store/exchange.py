@@ -334,8 +334,10 @@ def _lease(tx: Transaction, request: Request, job_id: int, number: int) -> Lease
     host, token = request.host, os.urandom(16).hex()
     tx.change(
         """INSERT INTO attempts (job_id, number, lane, charged_before, hand_backs_before, status,
-                                 token, host_id, host_name, boot_id, seat, started_at, expires_at)
-           SELECT id, last_attempt, lane, charged, hand_backs, 'running', ?, ?, ?, ?, ?, ?, ?
+                                 token, host_id, host_name, boot_id, seat, started_at, expires_at,
+                                 turn)
+           SELECT id, last_attempt, lane, charged, hand_backs, 'running', ?, ?, ?, ?, ?, ?, ?,
+                  coalesce((SELECT max(turn) FROM attempts WHERE lane = jobs.lane), 0) + 1
            FROM jobs WHERE id = ?""",
         *(token, host.id, host.name, host.boot_id, host.seat),
         *(tx.now, tx.now + request.lease_seconds, job_id),
@@ -370,7 +372,7 @@ def _saved_on_lane(tx: Transaction, lease: Lease, lane: str | None) -> AttemptRe
     for job_id, number in tx.rows(
         """SELECT job_id, number FROM attempts
            WHERE lane = ? AND saved = 1 AND passed_over = 0 AND job_id <> ?
-           ORDER BY started_at DESC""",
+           ORDER BY turn DESC""",
         lane,
         lease.job_id,
     ):

@@ -88,7 +88,7 @@ def note_publication(tx: Transaction, job_id: int, lane: str | None) -> None:
     for earlier, unpublished in tx.rows(
         """SELECT job_id, max(unpublished) FROM attempts
            WHERE lane = ? AND saved = 1 AND passed_over = 0 AND job_id <> ?
-           GROUP BY job_id ORDER BY max(started_at) DESC""",
+           GROUP BY job_id ORDER BY max(turn) DESC""",
         lane,
         job_id,
     ):
@@ -104,11 +104,11 @@ def note_publication(tx: Transaction, job_id: int, lane: str | None) -> None:
 
 def _pass_over_earlier_work(tx: Transaction, job_id: int) -> None:
     """Marks older work on the job's branch, so that no `resume` falls back on it."""
-    [(lane, saved_at)] = tx.rows(
-        "SELECT max(lane), max(started_at) FROM attempts WHERE job_id = ? AND saved = 1", job_id
+    [(lane, turn)] = tx.rows(
+        "SELECT max(lane), max(turn) FROM attempts WHERE job_id = ? AND saved = 1", job_id
     )
     tx.change(
         """UPDATE attempts SET passed_over = 1
-           WHERE lane = ? AND saved = 1 AND passed_over = 0 AND started_at <= ? AND job_id <> ?""",
-        *(lane, saved_at, job_id),
+           WHERE lane = ? AND saved = 1 AND passed_over = 0 AND turn <= ? AND job_id <> ?""",
+        *(lane, turn, job_id),
     )

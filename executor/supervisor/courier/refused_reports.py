@@ -16,7 +16,7 @@ LONGEST_LIST = 20
 
 def set_aside(home: Home, report: Report) -> Path:
     """Writes the report into `refused/` in the home, and returns its path."""
-    kept = home.path / "refused" / f"{report.lease}.json"
+    kept = home.refused / f"{report.lease}.json"
     kept.parent.mkdir(exist_ok=True)
     files.write_durably(kept, encode(report.outcome))
     return kept
