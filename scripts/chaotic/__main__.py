@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import sys
 import tempfile
 import time
@@ -10,27 +12,39 @@ import click
 
 from chaotic.checker import check
 from chaotic.run import run
+from tests.support import disk
 
 EXAMPLES = 10
+INSIDE = "CHAOS_HAS_ITS_OWN_MOUNTS"
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--jobs", default=2000, type=click.IntRange(1))
-@click.option("--faults", default=220, type=click.IntRange(0))
+@click.option("--faults", default=300, type=click.IntRange(0))
+@click.option(
+    "--power-cuts",
+    type=click.IntRange(0),
+    help="How many of the faults are power cuts.  [default: a tenth]",
+)
 @click.option("--seed", default=1, help="Fixes the jobs and the order of faults, not their timing.")
 @click.option(
     "--keep",
     type=click.Path(path_type=Path, resolve_path=True),
     help="A new folder in which to leave the log, the journals, the remote and all that was seen.",
 )
-def main(jobs: int, faults: int, seed: int, keep: Path | None) -> None:
+def main(jobs: int, faults: int, power_cuts: int | None, seed: int, keep: Path | None) -> None:
     """Run mixed jobs under random faults. Exit 1 if a promise was broken."""
     if keep and keep.exists():
         raise click.BadParameter(f"{keep} exists already", param_hint="--keep")
+    if power_cuts is None:
+        power_cuts = faults // 10
+    if power_cuts > faults:
+        raise click.BadParameter("there are fewer faults than that", param_hint="--power-cuts")
+    _enter_own_mounts()
     began = time.monotonic()
     with nullcontext(keep) if keep else tempfile.TemporaryDirectory(prefix="chaos-") as name:
         (folder := Path(name)).mkdir(parents=True, exist_ok=True)
-        seen, struck = run(folder, seed, jobs, faults)
+        seen, struck = run(folder, seed, jobs, faults, power_cuts)
         (folder / "seen.json").write_text(json.dumps(vars(seen)))
     attempts = [attempt for job in seen.jobs.values() for attempt in job["attempts"]]
     print(f"Seed {seed}, {time.monotonic() - began:.0f} s")
@@ -41,6 +55,16 @@ def main(jobs: int, faults: int, seed: int, keep: Path | None) -> None:
     for promise, found in findings.items():
         print(f"{len(found):6} {promise}", *found[:EXAMPLES], sep="\n         ")
     sys.exit(any(findings.values()))
+
+
+def _enter_own_mounts() -> None:
+    """Starts again in a mount namespace, so that even a run that is killed leaves no mount."""
+    if not disk.is_available():
+        raise click.UsageError("Power cuts need root, a loop device and mkfs.ext4.")
+    if missing := [name for name in ("bwrap", "redis-server") if not shutil.which(name)]:
+        raise click.UsageError(f"Install {' and '.join(missing)} first.")
+    if INSIDE not in os.environ:
+        os.execvpe("unshare", ["unshare", "--mount", *sys.orig_argv], os.environ | {INSIDE: "1"})
 
 
 def _tally(what: str, counts: Counter[str]) -> None:
