@@ -77,6 +77,7 @@ class LaunchRequest:
     env: Mapping[str, str] = field(default_factory=dict)  # Its login, and the settings' variables.
     base_urls: Mapping[str, str] = field(default_factory=dict)  # The relay's, by dialect.
     provider_settings: Mapping[str, Any] = field(default_factory=dict)  # Its login's `settings`.
+    sandboxed: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

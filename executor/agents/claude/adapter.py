@@ -144,7 +144,7 @@ class Claude(Adapter):
     def _settings(self, request: LaunchRequest) -> dict[str, Any]:
         commands = {"PreToolUse": self._guard, "SessionStart": _trial_of(self._guard)}
         if request.posture is not Posture.READ_ONLY:
-            commands["PermissionRequest"] = set_up.approval_hook()
+            commands["PermissionRequest"] = set_up.approval_hook(request)
         hooks = {
             event: [{"matcher": "*", "hooks": [{"type": "command", "command": command}]}]
             for event, command in commands.items()

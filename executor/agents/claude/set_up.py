@@ -6,6 +6,7 @@ worktree. So it is told to load a user's alone, and the base's files are laid ou
 
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ import yaml
 from executor.agents.adapter import LaunchRequest
 from executor.agents.events import MALFORMED
 from executor.agents.instructions import Instructions, place
+from executor.model.job import Posture
 
 KINDS = ("skills", "commands", "agents", "output-styles")
 OBEYED = (*KINDS, "rules", "CLAUDE.md", "settings.json", "plugins", "workflows", "agent-memory")
@@ -27,14 +29,16 @@ FRONT_MATTER = re.compile(r"\A\ufeff?---\s*\n(.*?)^---[^\n]*\n?", re.DOTALL | re
 SETTINGS = ("hooks", "mcpServers", "permissionMode", "allowed-tools", "isolation")
 WORDING = ("outputStyle", "language")  # The only settings that are instructions.
 HEADING = "These are the project's own instructions, checked into the repository that you work in."
-# Claude asks a person before it changes these, whichever tools it is allowed.
-EDITABLE = rf"\.claude/({'|'.join(KINDS)}|rules|CLAUDE\.md)|\.mcp\.json"
+# With this folder a skill is also a plugin, whose hooks Claude runs beside the guard.
+MANIFEST = "/.claude-plugin/"
+IN_GIT_OR_ABOVE = r'"(file|notebook)_path":"[^"]*/(\.git|\.\.)[/"]'
+UNAPPROVED = "Nobody can approve this. Edit only the worktree's files, or try a plainer command."
 
 
 def lay_out(request: LaunchRequest) -> None:
     """Puts the base's set-up into Claude's folder, in place of whatever was there."""
     base, top = request.instructions, request.folder / "base"
-    paths = base.matching(COPIED)
+    paths = [path for path in base.matching(COPIED) if MANIFEST not in path]
     base.copy(paths, top, request.worktree)
     links: dict[str, Path] = {}
     for found in filter(None, (re.fullmatch(COPIED, path, re.DOTALL) for path in paths)):
@@ -54,16 +58,24 @@ def lay_out(request: LaunchRequest) -> None:
     place(request.config, OBEYED, {**links, **written})
 
 
-def approval_hook() -> str:
-    """Returns a hook that lets the agent edit the worktree's set-up, and refuses all else.
+def approval_hook(request: LaunchRequest) -> str:
+    """Returns a hook that answers where Claude would ask a person about a call the guard passed.
 
-    Claude asks it only about a call that the guard has passed.
+    It asks before it edits such files as `.npmrc` or a skill, and before some removals. With a
+    shell in a sandbox, a refusal would protect nothing. Elsewhere it may edit the worktree's files.
     """
-    allow, deny = (
-        json.dumps({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": each}})
-        for each in ({"behavior": "allow"}, {"behavior": "deny", "message": "Nobody can approve."})
-    )
-    return f"grep -Eq '{EDITABLE}' && echo '{allow}' || echo '{deny}'"
+    allow, deny = _answer(behavior="allow"), _answer(behavior="deny", message=UNAPPROVED)
+    if request.sandboxed and request.posture is Posture.FULL:
+        return f"cat > /dev/null; {allow}"
+    # A quote inside a JSON string is escaped, so a file's content cannot pass for its path.
+    opening = json.dumps(f"{request.worktree.resolve()}/", ensure_ascii=False)[:-1]
+    inside = shlex.quote("\n".join(f'"{name}_path":{opening}' for name in ("file", "notebook")))
+    return f"grep -Ev {shlex.quote(IN_GIT_OR_ABOVE)} | grep -Fq {inside} && {allow} || {deny}"
+
+
+def _answer(**decision: str) -> str:
+    output = {"hookEventName": "PermissionRequest", "decision": decision}
+    return f"echo {shlex.quote(json.dumps({'hookSpecificOutput': output}))}"
 
 
 def _rules(base: Instructions) -> Iterator[str]:

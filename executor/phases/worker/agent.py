@@ -233,6 +233,7 @@ class AgentWorker(Resource):
             env=self._spending.login.variables,
             base_urls=self._spending.base_urls,
             provider_settings=self._spending.login.settings,
+            sandboxed=attempt.sandboxed,
         )
 
     def _stop(self, reason: AttemptError) -> None:
