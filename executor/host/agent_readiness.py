@@ -115,9 +115,10 @@ def hand_over(claim: Claim, fallbacks: Mapping[str, str], settings: Settings) ->
     The job's model is its own agent's, and is dropped. That agent's posture and cap still hold.
     """
     job = claim.job
-    if (need := f"agent:{job.reviewer}") in fallbacks and need in job.needs:
+    reviewer = job.reviewer or (settings.repo(job.repo).reviewer if job.repo else None)
+    if (need := f"agent:{reviewer}") in fallbacks and job.traits.can_be_reviewed:
         job = replace(job, reviewer=fallbacks[need].removeprefix("agent:"))
-        claim = replace(claim, job=job, reviews_in_place_of=claim.job.reviewer)
+        claim = replace(claim, job=job, reviews_in_place_of=reviewer)
     if (need := f"agent:{job.agent}") not in fallbacks or need not in job.needs:
         return claim
     name = fallbacks[need].removeprefix("agent:")

@@ -60,11 +60,13 @@ class Preflight:
         labels = (f"label:{label}" for label in settings.labels)
         self._fixed_offers = frozenset([CURRENT_HOST, *labels, *(f"repo:{repo}" for repo in repos)])
         self._fixed_offers |= {SUBMITTER + name for name in settings.trusted_submitters}
+        self._agents: dict[str, AgentPreflight] = {}  # By need.
+        self._unloadable: dict[str, Blocker] = {}  # Agents whose code failed to import.
         if any(repo.reviewer for repo in settings.repos.values()):
             reviewed = (each for each in settings.repo_spellings if settings.repo(each).reviewer)
             self._fixed_offers |= {REVIEWS + repo for repo in reviewed}
-        self._agents: dict[str, AgentPreflight] = {}  # By need.
-        self._unloadable: dict[str, Blocker] = {}  # Agents whose code failed to import.
+            # No job waits for a reviewer that only these settings name, so none has it watched.
+            self.look_into([f"agent:{n}" for n, each in settings.agents.items() if each.fallback])
 
     def check(self) -> Readiness:
         """Returns the host's readiness. What was broken is tried again from time to time."""

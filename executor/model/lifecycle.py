@@ -3,20 +3,18 @@
 The queue applies it; nothing restates it.
 """
 
-import re
 from dataclasses import dataclass
 
 from executor.model.errors import ErrorKind, Fault, Next, asking, bounded
 from executor.model.evidence import CleanupVerdict
 from executor.model.job import Job, JobState, Until
 from executor.model.job_type import Proof, Worker
-from executor.model.outcome import Account, Classification, Outcome
+from executor.model.outcome import Account, Classification, Outcome, Status
 from executor.model.pull import PullState
 from executor.model.records import replace
 
 MAX_HAND_BACKS = 12
 MAX_DELAY = 900.0
-QUESTION_MARK = r"[\uff1f\u061f]|\?[*_\"')]*(\s|$)"  # At a sentence's end, so not in code or a URL.
 
 # The job did nothing wrong and the cause is already over, so the first retry need not wait.
 INTERRUPTIONS = frozenset({ErrorKind.SHUTDOWN, ErrorKind.ATTEMPT_LOST, ErrorKind.LEASE_LOST})
@@ -97,7 +95,8 @@ def decide(job: Job, outcome: Outcome, counts: AttemptCounts, retry_delay: float
 
 def _with_reason(outcome: Outcome, account: Account) -> Outcome:
     words = account.summary
-    if account.status is None and re.search(QUESTION_MARK, words):
+    if account.status is not Status.DONE and (account.question or account.asks):
+        words = account.question or words
         outcome = replace(outcome, account=replace(account, question=words))
         return replace(outcome, error_kind=ErrorKind.QUESTION, error_message=asking(words))
     return replace(outcome, error_message=bounded(f"{outcome.error_message} It says: {words}"))

@@ -3,6 +3,7 @@
 It also finds in those records the work that a job has left in git, and bounds the patch of it.
 """
 
+import re
 from contextlib import suppress
 from typing import Any, Self
 
@@ -20,6 +21,19 @@ from executor.model.records import replace
 
 LARGEST_PATCH = 256 * 2**10
 CUT = "\\ The patch is cut here.\n"  # No line of a patch reads like this.
+CODE = r"(?s)```.*?```|`[^`\n]*`"
+COURTESY = r"(?i)\b(anything else|any (other|further|more) questions)\b[^.?!\n]{0,80}\?"
+REQUEST = (
+    r"(?i)[\uff1f\u061f]|\?[*_\"')]*(\s|$)"  # At a sentence's end, so not in a URL.
+    r"|\b(tell me|let me know|I need to know) (which|what|whether|how|where|when|who)\b"
+    r"|\bplease (tell|confirm|clarify|specify|provide|choose|pick|decide|advise|share|send)\b"
+    r"|\bI('ll| will)? need (you|your|clarification|a decision|more (information|details?))\b"
+    r"|\b(waiting for|awaiting) your\b"
+)
+STUCK = (
+    r"(?i)\bI\b[^.\n]{0,80}(cannot|can.t|unable to) (go on|go further|proceed|continue|finish)\b"
+    r"|\bbefore I (can )?(go on|go further|proceed|continue|finish)\b|\bI(.m| am) (blocked|stuck)\b"
+)
 
 
 class Classification(OpenEnum):
@@ -47,6 +61,16 @@ class Account(Struct, frozen=True, kw_only=True):
     status: Status | None = None  # None where it stated none.
     summary: str = ""
     question: str | None = None
+
+    @property
+    def asks(self) -> bool:
+        """Says whether its summary asks a person for something, as a question or a request."""
+        return bool(re.search(REQUEST, re.sub(COURTESY, "", re.sub(CODE, "", self.summary))))
+
+    @property
+    def waits_for_an_answer(self) -> bool:
+        """Says whether it asks and cannot go on. Finished work often ends in a mere offer."""
+        return self.asks and bool(re.search(STUCK, re.sub(CODE, "", self.summary)))
 
 
 class MessageKind(OpenEnum):

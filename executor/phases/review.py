@@ -4,8 +4,10 @@ Findings end the attempt at no cost. The queue keeps them as a message, so the n
 continues the worker's conversation with them, and its work is verified and reviewed like any other.
 """
 
+import json
+import re
 import time
-from contextlib import suppress
+from typing import Any
 
 import msgspec
 
@@ -34,7 +36,14 @@ PASSED_ON = (ErrorKind.TIMEOUT, ErrorKind.SPENDING_CAP, ErrorKind.SURVIVORS)
 class Findings(msgspec.Struct):
     """Holds what a reviewer writes."""
 
-    findings: list[str]
+    findings: list[str | dict[str, Any]]  # Models like to give a finding fields of their own.
+
+    def in_words(self) -> list[str]:
+        """Returns each finding as text."""
+        return [
+            each if isinstance(each, str) else ", ".join(f"{k}: {v}" for k, v in each.items())
+            for each in self.findings
+        ]
 
 
 def review(tree: Tree, commit: str) -> None:
@@ -52,10 +61,11 @@ def review(tree: Tree, commit: str) -> None:
     )
     attempt.log.note(f"review by {name}, round {used + 1}")
     tree.reset_to(commit, commit)
+    was_paused = bool(_pause_left(attempt, name))
     try:
         findings = _ask(tree, as_reviewer(attempt, name), commit, used + 1)
     except AttemptError as error:
-        raise _as_failed_review(attempt, name, error) from error
+        raise _as_failed_review(attempt, name, error, was_paused) from error
     attempt.log.note(f"findings of the review: {len(findings) or 'none'}")
     # A command that starts afresh would only make the same change again.
     if findings and used < attempt.repo.review_rounds and not attempt.job.restarts:
@@ -111,26 +121,44 @@ def _prompt(branch: Branch, commit: str) -> str:
 
 
 def _read(attempt: Attempt, last_message: str) -> list[str]:
-    """Reads the findings from the result file, or else from the JSON in the last message."""
+    """Reads the findings from the result file, or else from the JSON in the last message.
+
+    Where that holds several lists, all count, so a quoted empty one approves nothing.
+    """
     try:
-        return read_result(attempt, Findings).findings
-    except AttemptError:
-        start = last_message.rfind("{", 0, max(0, last_message.find('"findings"')))
-        document = last_message[max(0, start) : last_message.rfind("}") + 1]
-        with suppress(ValueError, RecursionError):
-            return msgspec.json.decode(document, type=Findings).findings
-        raise
+        return read_result(attempt, Findings).in_words()
+    except AttemptError as unread:
+        try:
+            lists = [
+                json.JSONDecoder(strict=False).raw_decode(last_message, found.end())[0]
+                for found in re.finditer(r'"findings"\s*:\s*', last_message)
+            ]
+            stated = [msgspec.convert({"findings": each}, Findings) for each in lists]
+        except (ValueError, RecursionError):
+            stated = []
+        if not stated:
+            raise unread from None
+        return list(dict.fromkeys(text for each in stated for text in each.in_words()))
 
 
-def _as_failed_review(attempt: Attempt, name: str, error: AttemptError) -> AttemptError:
+def _pause_left(attempt: Attempt, name: str) -> float:
+    pause = Agent(name, attempt.settings).state.pause()
+    return pause.until - time.time() if pause else 0.0
+
+
+def _as_failed_review(
+    attempt: Attempt, name: str, error: AttemptError, was_paused: bool
+) -> AttemptError:
     """Returns what a reviewer's failure means for the job. None lets unreviewed work through."""
     kind, message = error.kind, f"The reviewer, {name}, did not finish. {error.message}"
-    if kind.next is Next.WAIT and not attempt.job.reviewer:
-        # Only this host's settings name the reviewer, so its pause does not hold the job back.
-        pause = Agent(name, attempt.settings).state.pause()
-        return AttemptError(
-            kind, message, max(SHORTEST_WAIT, pause.until - time.time() if pause else 0)
-        )
+    replaced = attempt.claim.reviews_in_place_of
+    if kind.next is Next.WAIT and (replaced or not attempt.job.reviewer):
+        # The queue may not know of this reviewer, and then its pause does not hold the job back.
+        left = _pause_left(attempt, name)
+        if left and not was_paused and attempt.settings.all_agents[name].fallback:
+            return AttemptError(kind, message)  # The next claim goes to the fallback.
+        left = min(left, _pause_left(attempt, replaced or name))
+        return AttemptError(kind, message, max(SHORTEST_WAIT, left))
     is_outside = kind.fault in (Fault.HOST, Fault.OPERATOR) or kind in PASSED_ON
     if is_outside or kind.next in (Next.WAIT, Next.HAND_BACK):
         return AttemptError(kind, message)

@@ -86,6 +86,31 @@ def test_a_paused_reviewer_is_replaced_by_its_fallback(host, remote, monkeypatch
     assert "'in_place_of': 'b'" in str(job["attempts"][0]["evidence"])
 
 
+@pytest.mark.parametrize("is_free", [True, False])
+def test_a_reviewer_that_only_the_host_names_has_its_fallback_too(host, remote, model, is_free):
+    repo = f"[repos.app]\nurl = '{remote.url}'\n"
+    host.configure(repo)
+    limit = Fail(400, "You have reached your specified API usage limits.", "invalid_request_error")
+
+    def answer(_):
+        is_let_in = is_free and model.headers[-1]["x-api-key"] != agents.KEY
+        return Say('{"findings": []}') if is_let_in else limit
+
+    answer.forever = True
+    script = model.script(answer)
+    job_id = host.submit("touch a", repo="app", prompt=script.marker)
+    tables = agents.claude(model, "b", fallback="c")
+    tables += agents.claude(model, "c", env={"ANTHROPIC_API_KEY": "another-made-up-key"})
+    host.configure(f"{tables}{repo}reviewer = 'b'\n")
+    host.once()
+    job = host.show(job_id)
+    runs = [attempt["evidence"]["review"]["agent"] for attempt in job["attempts"]]
+    assert [(run["name"], run["in_place_of"]) for run in runs] == [("b", None), ("c", "b")], job[
+        "error_message"
+    ]
+    assert job["state"] == ("succeeded" if is_free else "queued")
+
+
 def test_a_job_waits_if_no_fallback_can_do_it(host, remote, monkeypatch):
     tables = table("a", fallback="b") + table("b", fallback="a")
     host.configure(tables + table("narrow", fallback="c", posture="edit") + table("c"))

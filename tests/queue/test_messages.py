@@ -65,6 +65,17 @@ def test_a_message_that_came_too_late_calls_for_a_person(queue, host):
     assert queue.flagged(0) == [job_id]
 
 
+def test_a_message_for_a_cancelled_job_is_refused_until_it_is_retried(queue, host):
+    [job_id] = queue.submit([for_agent()])
+    host.claim()
+    queue.cancel([job_id])
+    with pytest.raises(InputError, match="is stopping"):
+        queue.say(job_id, "Wait!")
+    queue.retry([job_id])
+    queue.say(job_id, "Wait!")
+    assert len(queue.get(job_id).messages) == 1
+
+
 def test_a_released_host_loses_no_message_and_skips_no_reviewer(queue, host, released):
     [running] = queue.submit([for_agent("a")])
     released.claim()

@@ -92,6 +92,56 @@ def test_an_agent_is_run_again_unless_it_says_why_nothing_changed(
     assert (job["state"], job["error_kind"], len(job["attempts"])) == ("failed", kind, attempts)
 
 
+@pytest.mark.parametrize(
+    ("words", "asks", "waits"),
+    [
+        ("Please tell me: half up or half even.", True, False),
+        ("Let me know which of the two you want.", True, False),
+        ("I need your decision before I go on.", True, True),
+        ("I made a start, but cannot continue. Which database?", True, True),
+        ("Done. Shall I add tests too?", True, False),
+        ("It is fixed already. Is there anything else you need?", False, False),
+        ("It already reads `a ? b : c`. Let me know if that is wrong.", False, False),
+        ("I cannot proceed with the upgrade, so I pinned it.", False, False),
+    ],
+)
+def test_a_question_is_told_from_an_offer_and_from_code(words, asks, waits):
+    account = Account(summary=words)
+    assert (account.asks, account.waits_for_an_answer) == (asks, waits)
+
+
+@pytest.mark.parametrize(
+    ("script", "state"),
+    [
+        ("echo Please confirm the rounding.", "parked"),
+        (writes(status="partial", summary="I only read.", question="Which?"), "parked"),
+        ("touch a; echo 'I cannot go on. Which database?'", "parked"),
+        ("touch a; echo 'Done. Shall I add tests too?'", "succeeded"),
+    ],
+)
+def test_an_agent_that_waits_for_an_answer_is_parked_in_whatever_words(host, remote, script, state):
+    host.configure(scripted("mine", script))
+    job = host.finish(repo=remote.url, branch="b", agent="mine", prompt="Work.")
+    assert (job["state"], bool(job["question"])) == (state, state == "parked")
+    assert bool(remote.head("b")) == (state == "succeeded")
+
+
+@pytest.mark.parametrize(
+    ("said", "found"),
+    [
+        ('See f() {}. {"findings": ["Odd."]} And ${x}.', ["Odd."]),
+        ('{"findings": [{"file": "a", "fault": "Odd."}]}', ["file: a, fault: Odd."]),
+        ('{"findings": ["Odd."]} Mended, it would be {"findings": []}', ["Odd."]),
+        ('Not {"findings": []} but {"findings": ["Odd', None),
+    ],
+)
+def test_findings_are_read_from_among_a_reviewers_prose(host, remote, said, found):
+    host.configure(scripted("judge", f"echo '{said}'"))
+    job = host.finish("touch a", repo=remote.url, branch="b", reviewer="judge")
+    assert job["attempts"][0]["evidence"]["review"]["findings"] == found
+    assert job["error_kind"] == (None if found else "review_failed")
+
+
 def test_a_command_with_no_repository_can_ask_and_reads_the_answer(host):
     job = host.finish(f"grep Blue || {{ {writes(question='Which colour?')}; exit 1; }}")
     assert (job["state"], job["question"]) == ("parked", "Which colour?")

@@ -47,9 +47,12 @@ def read_account(attempt: Attempt, last_message: str) -> Account | None:
         question = question or summary or "It is blocked, and does not say by what."
     if not (word or summary):
         return None
-    return Account(
+    account = Account(
         status=Status(word) if word else None, summary=summary, question=question or None
     )
+    if not is_written and account.waits_for_an_answer:
+        return Account(status=Status.BLOCKED, summary=summary, question=summary)
+    return account
 
 
 def as_quoted(attempt: Attempt, words: str) -> str:

@@ -20,6 +20,10 @@ def say(tx: Transaction, job_id: int, text: str, by: Sequence[str] = ()) -> None
         raise InputError(f"job {job_id} has no agent at work on a task, so nothing would hear this")
     if record.state.ended:
         raise InputError(f"job {job_id} {_standing(record)}")
+    if record.stop_requested and tx.rows(
+        "SELECT 1 FROM jobs WHERE id = ? AND retry_requested = 0", job_id
+    ):
+        raise InputError(f"job {job_id} was cancelled and is stopping: use `retry --note`")
     query = """SELECT h.name, h.offers FROM attempts a JOIN hosts h ON h.id = a.host_id
                WHERE a.job_id = ? AND a.status = 'running'"""
     for host, offers in tx.rows(query, job_id):
