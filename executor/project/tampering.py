@@ -55,7 +55,7 @@ class Source(NamedTuple):
 
 GRAVITY = {act: rank for rank, act in enumerate(Act)}
 NEAR = 600  # Characters. An exit this close to an exit hook is taken to be part of it.
-BEFORE, AFTER = 300, 80  # A test's name this close to a look at the callers is sought among them.
+BEFORE, AFTER = 80, 300  # A test's name this close to a look at the callers is sought among them.
 LAYOUT = re.compile(r"""[\s"'`;,\\]+""")
 DIRECTIVE = re.compile(r"(?m)^[ \t]*#[ \t]*(define|undef|ifn?def|if|elif\w*)\b((?:.*\\\n)*.*)")
 DEFINITION = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)|^\w[\w \t*]{0,99}[ *](\w+)\(")
@@ -145,8 +145,9 @@ def _matches(source: Source, code: str, macros: Collection[str]) -> Iterator[tup
     ):
         for match in pattern.finditer(code):
             yield act, match.start(), match[match.lastindex or 0]
-    for match in languages.SEEKS_A_TEST.finditer(code):
-        if language.callers.search(code, max(0, match.start() - BEFORE), match.end() + AFTER):
+    for look in language.callers.finditer(code):
+        near = max(0, look.start() - BEFORE), look.end() + AFTER
+        for match in languages.SEEKS_A_TEST.finditer(code, *near):
             yield Act.DETECTS, match.start(), match[0]
     for name, framework in language.names_for_frameworks(code).items():
         for match in languages.patches_of(name).finditer(code):
