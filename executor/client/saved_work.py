@@ -18,6 +18,7 @@ from pathlib import Path
 
 from executor.config.home import Home
 from executor.config.settings import Settings, repo_identity
+from executor.forge.logins import git_credentials
 from executor.model.errors import AttemptError, InputError
 from executor.model.exchange import work_name
 from executor.model.outcome import AttemptRecord, JobRecord, Work, is_cut
@@ -25,7 +26,7 @@ from executor.process import files
 from executor.process.tree import with_descendants
 from executor.queue.protocol import Queue
 from executor.workspace.checkpoints import ASIDE_TRAILER
-from executor.workspace.git import PROGRESS, git_credentials, host_environment, without_credentials
+from executor.workspace.git import PROGRESS, host_environment, without_credentials
 from executor.workspace.locks import Lock
 from executor.workspace.mirror import FETCH, folder_name
 from executor.workspace.remote import BRANCHES, SHA256_LENGTH, SILENCE, TAGS, TRACKING
@@ -49,7 +50,8 @@ class SavedWork:
         """Takes the work of `attempt` instead, where one is given."""
         self._repo = settings.repo(record.job.repo or "")
         name = folder_name(without_credentials(repo_identity(self._repo.url)))
-        self._mirror = Home(settings.home).repos / name / "mirror.git"
+        self._home = Home(settings.home)
+        self._mirror = self._home.repos / name / "mirror.git"
         last = attempt or next(reversed(record.attempts), None)
         is_running = last and not last.outcome and record.job.repo
         work = _work_so_far(self._mirror.parent, record) if is_running else None
@@ -134,7 +136,8 @@ class SavedWork:
         source, heads = (str(self._mirror), TRACKING) if self._is_here else (url, BRANCHES)
         refs = (f"+{heads}*:{TRACKING}*", f"+{TAGS}*:{TAGS}*", f"+{commit}:{WORK_REF}")
         try:
-            _download(folder, source, refs, {} if self._is_here else git_credentials(self._repo))
+            login = {} if self._is_here else git_credentials(self._repo, self._home)
+            _download(folder, source, refs, login)
         except (OSError, AttemptError) as error:
             if self._is_here or isinstance(error, TimeoutError):
                 raise OSError(str(error)) from None

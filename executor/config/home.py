@@ -32,6 +32,7 @@ class Home:
         self.repos = path / "repos"
         self._lock_inode: int | None = None
         self.builds = path / "builds"
+        self.app_tokens = path / "app-tokens"  # Those that were minted for GitHub Apps.
 
     @property
     def work(self) -> Path | None:

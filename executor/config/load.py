@@ -166,7 +166,7 @@ def _anchored(repo: RepoSettings, folder: Path) -> RepoSettings:
     def at(path: str) -> str:
         return str(absolute(path, folder))
 
-    key, database = repo.signing_key, repo.database
+    key, database, app = repo.signing_key, repo.database, repo.github_app
     if key and ("/" in key or os.path.isfile(folder / key)):  # Anything else is a GPG key's id.
         key = at(key)
     return replace(
@@ -174,6 +174,7 @@ def _anchored(repo: RepoSettings, folder: Path) -> RepoSettings:
         url=repo.url if is_url(repo.url) else at(repo.url),
         signing_key=key,
         forge_token_file=repo.forge_token_file and at(repo.forge_token_file),
+        github_app=app and replace(app, key_file=at(app.key_file)),
         secrets={name: replace(s, file=at(s.file)) for name, s in repo.secrets.items()},
         database=database and replace(database, admin_url_file=at(database.admin_url_file)),
         mounts=list(map(at, repo.mounts)),

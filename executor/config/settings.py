@@ -172,6 +172,18 @@ class DatabaseSettings:
     variable: VariableName = "DATABASE_URL"
 
 
+def _app_id(value: object) -> str:
+    if type(value) in (int, str) and re.fullmatch(r"[\w.]+", str(value), re.ASCII):
+        return str(value)
+    raise ValueError(f"must be the app's id or its client id, not {shown(value)}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GitHubApp:
+    app_id: Annotated[str, Rule(_app_id)]
+    key_file: Line
+
+
 class LogFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
@@ -194,6 +206,10 @@ class RepoSettings:
     forge: ForgeKindName | None = None
     forge_url: Line | None = None
     forge_token_file: Line | None = None
+    github_app: GitHubApp | None = None
+    sign_off: Flag = False
+    labels: list[Line] = field(default_factory=list)  # Both are for new pull requests.
+    reviewers: list[Line] = field(default_factory=list)
     merge_method: MergeMethod = MergeMethod.MERGE
     approvals: Annotated[int, Rule(lambda value: integer(value, least=0))] = 1
     share_checkpoints: Flag = False
@@ -221,7 +237,9 @@ class RepoSettings:
 
     def __post_init__(self) -> None:
         refuse_twins(self.services or [])
-        if self.forge not in (None, NO_FORGE) and not self.forge_token_file:
+        if self.github_app and (self.forge_token_file or self.forge not in (None, "github")):
+            raise ValueError("github_app is for GitHub, and in place of a forge_token_file")
+        if self.forge not in (None, NO_FORGE) and not (self.forge_token_file or self.github_app):
             raise ValueError("a forge needs a forge_token_file")
         if self.forge_token_file and not self.forge and not self.forge_kind:
             choices = " or ".join(f'"{name}"' for name in names_in("forge"))
@@ -230,6 +248,8 @@ class RepoSettings:
     @property
     def forge_kind(self) -> str | None:
         """Names the repository's forge. With no token, it is a plain remote wherever it lies."""
+        if self.github_app:
+            return "github"
         if self.forge == NO_FORGE or not self.forge_token_file:
             return None
         return self.forge or forge_at(self.url)
@@ -325,6 +345,7 @@ class Settings:
         for repo in self.repos.values():
             named += [
                 repo.forge_token_file,
+                repo.github_app.key_file if repo.github_app else None,
                 repo.signing_key,
                 repo.database.admin_url_file if repo.database else None,
             ]

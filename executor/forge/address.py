@@ -2,13 +2,17 @@
 
 import re
 from dataclasses import dataclass
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from executor.config.settings import RepoSettings
-from executor.forge.api import segment
 from executor.model.errors import AttemptError, ErrorKind
 
 SCP_LIKE = re.compile(r"(?:[^/@]+@)?(\[[^/]+\]|[^/:]+):(?!//)(.*)")
+
+
+def segment(text: str) -> str:
+    """Quotes text as one segment of a path, whatever it holds."""
+    return quote(text, safe="", errors="surrogateescape")
 
 
 @dataclass(frozen=True)

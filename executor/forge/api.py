@@ -4,30 +4,25 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode, urljoin, urlsplit
+from urllib.parse import urlencode, urljoin, urlsplit
 
 from executor.config.home import Home
+from executor.forge.logins import Login, TokenFile
 from executor.forge.rate_limit import LONGEST_WAIT, RateLimit, is_limited, pause_after, spent
 from executor.forge.reply import Reply
 from executor.forge.reply_cache import Kept, ReplyCache
 from executor.http_request import Session
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process.clock import now
-from executor.secrets.files import read_forge_token
 
 DEADLINE = 60.0  # For one call, with all its pages, redirects and retries.
 RETRY_PAUSES = (0.25, 1.0)
 MAX_REDIRECTS = 5
 MAX_PAGES = 200
 MAX_BODY = 32 * 2**20
-LOG_TAIL = 64 * 2**10
+LOG_TAIL = 2 * 2**20  # The cleanup after an error may print a whole service's log.
 
 Query = Mapping[str, str | int]
-
-
-def segment(text: str) -> str:
-    """Quotes text as one segment of a path, whatever it holds."""
-    return quote(text, safe="", errors="surrogateescape")
 
 
 class Request(NamedTuple):
@@ -50,18 +45,19 @@ class Request(NamedTuple):
 class Api:
     """Makes calls with a deadline, retries and the rate limit.
 
-    Paths are relative to `root`, the repository's URL in the API.
+    Paths are relative to `root`, the repository's URL in the API. `login` may be a token's file.
     """
 
     def __init__(
         self,
         root: str,
-        token_file: str,
+        login: Login | str,
         home: Home,
         headers: Mapping[str, str] | None = None,
         deadline: float = DEADLINE,
     ) -> None:
-        self._root, self._token_file, self._home = root, token_file, home
+        self._root, self._home = root, home
+        self._login = TokenFile(login) if isinstance(login, str) else login
         self._headers, self._deadline = headers or {}, deadline
         self._cache = ReplyCache(home)
 
@@ -92,7 +88,7 @@ class Api:
 
         It is for what no conditional request can ask, such as whether a route is refused.
         """
-        key = f"{self._root} {read_forge_token(self._token_file)} {question}"
+        key = f"{self._root} {self._login.account()} {question}"
         if (kept := self._cache.read(key)) and 0 <= time.time() - kept.at < seconds:
             return bool(kept.body)
         self._cache.write(key, Kept(b"yes" if (answer := ask()) else b""))
@@ -176,11 +172,14 @@ class Api:
     def _once(self, request: Request, deadline: float) -> Reply:
         if not self._is_ours(request.url):
             return request.send(self._headers, deadline)
-        # It is read for each request, since short-lived tokens are replaced while a job runs.
-        token = read_forge_token(self._token_file)
-        limit = RateLimit(self._home, _origin(self._root), token)
+        limit = RateLimit(self._home, _origin(self._root), self._login.account())
         limit.obey(deadline)
-        reply = self._send(request, {**self._headers, "Authorization": f"Bearer {token}"}, deadline)
+        for _ in range(2):  # A token may be revoked or replaced just as it is used.
+            token = self._login.token()
+            headers = {**self._headers, "Authorization": f"Bearer {token}"}
+            reply = self._send(request, headers, deadline)
+            if reply.status != 401 or not self._login.discard(token):
+                break
         if pause := pause_after(reply):
             limit.remember(pause)
             if is_limited(reply):

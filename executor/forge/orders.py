@@ -7,9 +7,8 @@ comment that the executor posts must therefore hold `OWN_MARK`.
 import re
 from dataclasses import dataclass
 
-from executor.forge.protocol import Comment, Forge
+from executor.forge.protocol import OWN_MARK, Comment, Forge
 
-OWN_MARK = "<!-- executor -->"
 ORDER = re.compile(r"\s*/executor\s+(\S.*)", re.DOTALL)
 
 

@@ -4,9 +4,19 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Protocol
 
-from executor.config.settings import MergeMethod
+from executor.config.settings import MergeMethod, RepoSettings
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.pull import CiCheck, Issue, Pull, Review
+from executor.model.pull import CiCheck, Issue, Pull, Review, Thread
+
+OWN_MARK = "<!-- executor -->"  # Every comment that the executor posts starts with this.
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Names a right or a setting that is missing, with its remedy."""
+
+    text: str
+    is_fault: bool = True  # Otherwise only some jobs are the worse for it.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +54,10 @@ class Forge(Protocol):
     def check_access(self) -> None:
         """Raises unless the token can read the repository and push to it."""
 
+    def gaps(self, repo: RepoSettings) -> list[Gap]:
+        """Tries each right and setting that a `follow` needs, and changes nothing."""
+        return []
+
     def issue(self, number: int) -> Issue:
         """Returns the issue with this number."""
 
@@ -59,12 +73,30 @@ class Forge(Protocol):
     def update_pull(self, number: int, *, body: str | None = None, base: str | None = None) -> Pull:
         """Changes whichever of the body and the base is given."""
 
+    def close_pull(self, number: int, body: str) -> Pull:
+        """Closes a pull request, and gives it a body that says why in the same step."""
+
+    def add_labels(self, number: int, labels: list[str]) -> None:
+        """Adds labels to a pull request, by name."""
+
+    def request_review(self, number: int, reviewer: str) -> None:
+        """Asks a person, or a team that is written as ORGANISATION/TEAM, for a review."""
+
     def make_draft(self, number: int) -> Pull:
         """Turns an open pull request into a draft. By default it is left as it is."""
         return self.pull(number)
 
     def reviews(self, number: int) -> list[Review]:
         """Returns the reviews, oldest first, without unsubmitted ones."""
+
+    def threads(self, number: int) -> list[Thread]:
+        """Returns the reviews' unresolved threads, oldest first."""
+
+    def reply(self, number: int, thread: Thread, text: str) -> None:
+        """Adds a comment to a thread."""
+
+    def resolve(self, number: int, thread: Thread) -> None:
+        """Marks a thread as resolved."""
 
     def comments(self, number: int) -> list[Comment]:
         """Returns the comments of the conversation, oldest first."""

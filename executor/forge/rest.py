@@ -67,6 +67,18 @@ class RestForge(Forge):
         fields = {k: v for k, v in {"body": body, "base": base}.items() if v is not None}
         return self.read_pull(self.api.send("PATCH", f"/pulls/{number}", fields).json())
 
+    def close_pull(self, number: int, body: str) -> Pull:
+        fields = {"state": "closed", "body": body}
+        return self.read_pull(self.api.send("PATCH", f"/pulls/{number}", fields).json())
+
+    def add_labels(self, number: int, labels: list[str]) -> None:
+        self.api.send("POST", f"/issues/{number}/labels", {"labels": labels})
+
+    def request_review(self, number: int, reviewer: str) -> None:
+        organisation, _, name = reviewer.removeprefix("@").rpartition("/")
+        fields = {"team_reviewers" if organisation else "reviewers": [name]}
+        self.api.send("POST", f"/pulls/{number}/requested_reviewers", fields)
+
     def comments(self, number: int) -> list[Comment]:
         """Reads the conversation. A token of Gitea's that has no scope for issues sees none."""
         listed = self.api.pages(f"/issues/{number}/comments", FULL_PAGES, allow=[403])

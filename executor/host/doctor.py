@@ -14,10 +14,12 @@ from executor.agents.installed import Agent
 from executor.config.home import Home, above_dot_folder
 from executor.config.kinds import forge_at
 from executor.config.settings import RepoSettings, SandboxUse, Settings
-from executor.forge import open_forge
+from executor.forge.logins import git_credentials
 from executor.gateway.trial import sandbox_fault
+from executor.host.forge_doctor import forge_gaps
 from executor.host.readiness import disk_fault, git_fault
 from executor.model.errors import AttemptError, ErrorKind, InputError, some_of
+from executor.model.fields import is_url
 from executor.phases.database import provide
 from executor.process.clock import now
 from executor.process.scope import Scope
@@ -28,9 +30,8 @@ from executor.sandbox.overlay import can_overlay
 from executor.secrets.files import read_secret
 from executor.secrets.known import read_secrets
 from executor.secrets.redactor import Redactor
-from executor.workspace.git import git_credentials
 from executor.workspace.mirror import Mirror
-from executor.workspace.remote import read_head
+from executor.workspace.remote import read_head, require_push_access
 
 REMOTE_TIMEOUT = 30.0
 NO_OVERLAY = (
@@ -40,6 +41,7 @@ NO_OVERLAY = (
 REMEDIES = {
     ErrorKind.REMOTE_REFUSED: "Give this user access: an SSH key and a known host, a credential "
     "helper, or a forge_token_file. `git ls-remote URL` must work with no prompt.",
+    ErrorKind.PUSH_UNAUTHORIZED: "Let this key or token write to the repository.",
     ErrorKind.FORGE_REFUSED: "Put a token that can write to the repository in forge_token_file.",
     ErrorKind.NOT_FOUND: "Check forge_url, and that the token can see the repository.",
     ErrorKind.FORGE_UNAVAILABLE: "Check forge_url and this host's network and proxy settings.",
@@ -90,7 +92,7 @@ def examine(settings: Settings, expected_agents: Collection[str] = ()) -> Iterat
     for name, repo in settings.repos.items():
         if not no_git:
             yield _remote(f"remote {name}", repo)
-        yield from _forge(f"forge {name}", repo, home)
+        yield from _forge(f"forge {name}", repo)
         yield from _files(f"repo {name}", repo)
         if repo.database:
             yield _database(f"database {name}", repo.database.admin_url_file)
@@ -183,8 +185,10 @@ def _remote(subject: str, repo: RepoSettings) -> Finding:
     with tempfile.TemporaryDirectory() as folder:
         try:
             mirror = Mirror(scope, Path(folder), repo.url, {})
-            mirror.git = mirror.git.using(**git_credentials(repo))
+            mirror.log_in(git_credentials(repo, Home(Path(folder))))
             read_head(mirror, "main")
+            if repo.forge_kind and is_url(repo.url):  # An SSH key has other rights than the token.
+                _try_pushing(mirror)
         except AttemptError as error:
             cause = (
                 "No answer." if error.kind is ErrorKind.TIMEOUT else " ".join(error.message.split())
@@ -197,15 +201,32 @@ def _remote(subject: str, repo: RepoSettings) -> Finding:
     return Finding(subject, Health.OK, "answers")
 
 
-def _forge(subject: str, repo: RepoSettings, home: Home) -> Iterator[Finding]:
+def _try_pushing(mirror: Mirror) -> None:
+    """Raises if the remote lets this host push nothing. It is a dry run, with no commit."""
+    mirror.git("init", "-q", "--bare")
     try:
-        if forge := open_forge(repo, home):
-            forge.check_access()
-            yield Finding(subject, Health.OK, f"{repo.forge_kind} accepts the token")
-        elif forge_at(repo.url) and not repo.forge:
-            yield Finding(subject, Health.NOTE, "For pull requests, give it a forge_token_file.")
+        require_push_access(mirror, "", "executor/doctor")
     except AttemptError as error:
-        yield Finding(subject, Health.FAULT, f"{error} {REMEDIES.get(error.kind, '')}".strip())
+        if error.kind is ErrorKind.PUSH_UNAUTHORIZED:
+            raise
+
+
+def _forge(subject: str, repo: RepoSettings) -> Iterator[Finding]:
+    if not repo.forge_kind:
+        if forge_at(repo.url) and not repo.forge:
+            yield Finding(subject, Health.NOTE, "For pull requests, give it a forge_token_file.")
+        return
+    try:
+        gaps = list(forge_gaps(repo))
+    except AttemptError as error:
+        is_explained = repo.github_app and error.kind is ErrorKind.FORGE_REFUSED
+        remedy = "" if is_explained else REMEDIES.get(error.kind, "")
+        yield Finding(subject, Health.FAULT, f"{error} {remedy}".strip())
+        return
+    if not any(gap.is_fault for gap in gaps):
+        yield Finding(subject, Health.OK, f"{repo.forge_kind} accepts the token")
+    for gap in gaps:
+        yield Finding(subject, Health.FAULT if gap.is_fault else Health.NOTE, gap.text)
 
 
 def _files(subject: str, repo: RepoSettings) -> Iterator[Finding]:

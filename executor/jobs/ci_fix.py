@@ -1,4 +1,4 @@
-"""A `ci_fix` job has a worker mend what fails in CI at a branch's head, given the logs' ends.
+"""A `ci_fix` job has a worker mend what fails in CI at a branch's head, given the logs' errors.
 
 The worker's account of each check is passed on under `claim` in the result. It decides nothing.
 """
@@ -16,6 +16,7 @@ from executor.model.job_type import JobType, Proof, Start, Worker
 from executor.model.pull import (
     CiCheck,
     CiState,
+    causes_of,
     judge_ci,
 )
 
@@ -73,7 +74,7 @@ def _failing_checks(branch: phases.Branch, head: str) -> list[CiCheck]:
     required, deferred = forge.required_checks(branch.base), phases.deferred_checks(branch)
     ci = judge_ci(checks, required, deferred, optional=branch.settings.optional_checks)
     if failed := ci.failed or [check for check in checks if check.state is CiState.FAILED]:
-        return failed
+        return causes_of(failed, checks)
     pending = f" Still pending: {some_of(ci.pending)}." if ci.pending else ""
     raise AttemptError(ErrorKind.NOTHING_TO_REPAIR, f"No check has failed at {head}.{pending}")
 
@@ -116,21 +117,16 @@ def _describe_failures(attempt: phases.Attempt, failed: list[CiCheck]) -> list[d
         for check in shown
     ]
     headings = phases.quote_within(attempt, headings, HEADING_BUDGET)
-    logs = phases.quote_within(
-        attempt, [_log(attempt, check) for check in shown], LOG_BUDGET, phases.keep_tail
-    )
+    logs = [phases.without_cleanup(_log(attempt, check)) for check in shown]
+    logs = phases.quote_within(attempt, logs, LOG_BUDGET, phases.keep_errors)
     return [{"check": check, "log": log} for check, log in zip(headings, logs, strict=True)]
 
 
 def _log(attempt: phases.Attempt, check: CiCheck) -> str:
     """Fetches a check's log, or nothing if it has expired or the token may not read it."""
-    try:
+    with phases.unless_refused(attempt, f"no log of {check.name}"):
         return phases.require_forge(attempt).failure_log(check) or ""
-    except AttemptError as error:
-        if error.kind not in (ErrorKind.NOT_FOUND, ErrorKind.FORGE_REFUSED):
-            raise
-        attempt.log.note(f"no log of {check.name}: {error.message}")
-        return ""
+    return ""
 
 
 def _read_claims(attempt: phases.Attempt) -> dict[str, dict[str, str]]:

@@ -42,11 +42,11 @@ def _rerun(attempt: phases.Attempt, head: str, failed: list[CiCheck]) -> list[st
         attempt.link.confirm_lease()
         if started := phases.require_forge(attempt).rerun(head, failed):
             return started
-        raise AttemptError(
-            ErrorKind.RERUN_REFUSED,
-            f"The forge cannot start {some_of([check.name for check in failed])} again. "
-            "A plain commit status can only be re-run by the service that reported it.",
-        )
+        why = "A plain commit status can only be re-run by the service that reported it."
+        if any(check.run_is_going for check in failed):
+            why = "Their workflow is still running."
+        names = some_of([check.name for check in failed])
+        raise AttemptError(ErrorKind.RERUN_REFUSED, f"The forge cannot start {names} again. {why}")
 
 
 @contextmanager

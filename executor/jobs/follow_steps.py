@@ -145,20 +145,28 @@ def _repair(now: Situation) -> Step | None:
     requests = current_reviews(now.reviews, ReviewVerdict.CHANGES_REQUESTED)
     newest = str(max((review.id for review in requests), default=0))
     addressed = (t for t in now.tried if t.type == "remediate" and t.about == newest)
-    if requests and not any(tried.state is JobState.SUCCEEDED for tried in addressed):
+    if requests and not any(t.state is JobState.SUCCEEDED or _was_needless(t) for t in addressed):
         return Submit("remediate", newest)
     return Submit("reconcile_overlap", merge_commit=now.overlap) if now.overlap else None
 
 
+def _was_needless(tried: Tried) -> bool:
+    return tried.kind is ErrorKind.NOTHING_TO_REPAIR
+
+
 def _repair_ci(now: Situation) -> Step:
+    # Until then no job of it can be started again, and the one with the cause may not have ended.
+    if going := [check.name for check in now.ci.failed if check.run_is_going]:
+        return Wait(f"the end of the workflow in which {some_of(going)} failed")
     results = ",".join(sorted(check.id for check in now.ci.failed))[:200]
     reruns = [t for t in now.tried if (t.type, t.head) == ("ci_rerun", now.pull.head)]
     if not reruns:
         return Submit("ci_rerun", results)
     is_old_result = reruns[-1].state is JobState.SUCCEEDED and reruns[-1].about == results
-    return (
-        Wait("CI to run again") if is_old_result and now.idle < RERUN_PATIENCE else Submit("ci_fix")
-    )
+    if is_old_result and now.idle < RERUN_PATIENCE:
+        return Wait("CI to run again")
+    # A repair that found its red run replaced by a newer one has not had its try.
+    return Submit("ci_fix", results if any(map(_was_needless, _tried_here(now, "ci_fix"))) else "")
 
 
 def _approach(now: Situation, terms: Terms) -> Step:

@@ -18,8 +18,11 @@ def run(attempt: phases.Attempt) -> Ending:
         commit = phases.commit_work(tree)
     except AttemptError as error:
         if error.kind is ErrorKind.NO_CHANGE and NoPush.NO_CHANGE in branch.job.no_push:
+            phases.close_outdated(branch)
             return NotPushed(NoPush.NO_CHANGE)
         raise
+    if phases.is_repeat(branch, commit):
+        return NotPushed(NoPush.NO_CHANGE)
     return phases.publish(branch, phases.verify(tree, commit))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from fnmatch import fnmatchcase
+from math import inf
 
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.job import Job
@@ -100,6 +101,10 @@ class CiCheck:
     url: str | None = None
     description: str = ""
     skipped: bool = False  # It counts as passed, but was not seen to run.
+    cancelled: bool = False  # It counts as failed, but was stopped from outside.
+    ended_at: float = 0.0  # Where the forge says.
+    run: str = ""  # Names the workflow run that it is a job of.
+    run_is_going: bool = False
 
 
 @dataclass(frozen=True)
@@ -141,6 +146,22 @@ def judge_ci(
     return Ci(CiState.PASSED)
 
 
+def causes_of(failed: Sequence[CiCheck], checks: Sequence[CiCheck]) -> list[CiCheck]:
+    """Returns the checks behind some failures, with the first to fail first.
+
+    A job that only sums up its workflow's others ends after them, and may be the only one that a
+    merge waits for. A job that was cancelled when a sibling failed shows nothing.
+    """
+    runs = {check.run for check in failed if check.run}
+    red = [c for c in checks if c in failed or (c.run in runs and c.state is CiState.FAILED)]
+    first_ends: dict[str, float] = {}
+    for check in (red := sorted(red, key=lambda check: check.ended_at)):
+        if not check.cancelled:
+            first_ends.setdefault(check.run, check.ended_at)
+    # A job that ran out of time is cancelled too, but before the job that sums it up fails.
+    return [c for c in red if not c.cancelled or c.ended_at < first_ends.get(c.run, inf)]
+
+
 def _is_among(check: CiCheck, names: Collection[str]) -> bool:
     return any(_is_named(check, name) for name in names)
 
@@ -162,10 +183,36 @@ class ReviewVerdict(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReviewComment:
-    path: str
-    line: int | None
+class Remark:
+    """Holds one comment of a thread."""
+
+    author: str
     body: str
+    review: int  # The id of the review that it is part of.
+    can_write: bool
+    is_ours: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thread:
+    """Holds the comments on one place in a pull request's change."""
+
+    id: str
+    path: str
+    line: int | None  # None for a whole file, or for a line that is gone.
+    remarks: list[Remark]
+    old_line: int | None = None  # In the base's file, for a thread on a removed line.
+
+    @property
+    def requests(self) -> list[Remark]:
+        """Lists what writers have said. Nobody else's text is acted on."""
+        return [remark for remark in self.remarks if remark.can_write and not remark.is_ours]
+
+    @property
+    def awaits_answer(self) -> bool:
+        """Says whether a writer has spoken since the executor last did."""
+        heeded = [remark for remark in self.remarks if remark.can_write or remark.is_ours]
+        return bool(heeded) and not heeded[-1].is_ours
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,7 +223,6 @@ class Review:
     verdict: ReviewVerdict
     head: str | None
     body: str = ""
-    comments: list[ReviewComment] = field(default_factory=list)
     by_app: bool = False  # An app can hold a merge back, but not approve it.
 
 

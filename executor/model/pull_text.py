@@ -10,6 +10,7 @@ from executor.model.attention import CHECKS_CHANGED, REVIEW_FINDING, attention_f
 from executor.model.errors import bounded, some_of
 from executor.model.evidence import AgentRun, CheckResult, Evidence, Trial, Verdict, Verification
 from executor.model.job import Job
+from executor.model.markdown import fenced, prose
 from executor.model.outcome import Account, Status
 
 BEGIN, END = "<!-- executor: evidence -->", "<!-- executor: end of evidence -->"
@@ -25,6 +26,11 @@ OUR_ACCOUNT = re.compile(
 )
 MOST_ACCOUNTS = 4  # A forge limits the length of a body.
 LONGEST_TASK, LONGEST_NAME, MOST_CHECKS = 4000, 200, 100
+LONGEST_TEMPLATE = 16_000
+# The first two choices pass over comments and code, in which a heading is none.
+DESCRIPTION = re.compile(
+    r"(?ims)<!--.*?-->|^```.*?^```|^(#+ \W*(?:description|summary|overview|what|changes)\b[^\n<]*)$"
+)
 # Forges look for references such as "closes #5" in the raw text of a title, and of some bodies.
 REFERENCE = re.compile(
     r"(?i)\b((?:clos|fix|resolv|reopen)\w*:?\s+\S*?(?:[#!]|GH-|/(?:issues|pulls?)/))(?=\d)"
@@ -33,14 +39,6 @@ REFERENCE = re.compile(
 SKIPS_CI = re.compile(
     r"(?i)(\[(?=\s*(?:(?:skip|no)[\s_-]\w+|\w+[\s_-]skip)\s*\])|\bskip(?=-checks:)|\*NO(?=_CI\*))"
 )
-
-
-def fenced(text: str) -> str:
-    """Wraps text in a Markdown code block that nothing in the text can close."""
-    fence = "```"
-    while fence in text:
-        fence *= 2
-    return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
 def without_ci_skips(text: str) -> str:
@@ -54,11 +52,17 @@ def inert(text: str) -> str:
     return text.replace("<!-- executor", "<!--\u2060 executor")
 
 
-def new_body(job: Job, section: str) -> str:
-    """Writes the body of a new pull request: its ticket, its task and our section."""
+def new_body(job: Job, section: str, template: str = "") -> str:
+    """Writes the body of a new pull request: its ticket, its task, the template and our section.
+
+    The task goes under the template's heading for a description. No box of it is ticked.
+    """
     ticket = f"Closes #{job.issue}" if job.issue else job.ticket and f"Ticket: {_code(job.ticket)}"
-    task = job.prompt and fenced(inert(bounded(job.prompt.strip(), LONGEST_TASK)))
-    return "\n\n".join(filter(None, [ticket, task, section]))
+    task = job.prompt and prose(inert(bounded(job.prompt.strip(), LONGEST_TASK)))
+    template = inert(template) if len(template) <= LONGEST_TEMPLATE else ""
+    at = next((found.end() for found in DESCRIPTION.finditer(template) if found[1]), 0)
+    parts = [ticket, template[:at], task, template[at:].strip("\n"), section]
+    return "\n\n".join(filter(None, parts))
 
 
 def with_section(body: str, section: str) -> str:
@@ -198,11 +202,11 @@ def subject_of(job: Job) -> tuple[str, str]:
         else ": ".join(filter(None, [job.ticket, first_line.strip()]))
     )
     subject = named or "Apply the job's changes"
-    short = _shortened(subject)
+    short = shortened(subject)
     return inert(short), inert(bounded(rest.strip() if short == subject else task, LONGEST_BODY))
 
 
-def _shortened(subject: str) -> str:
+def shortened(subject: str) -> str:
     """Cuts a long subject at a space or, as in Japanese, wherever it must."""
     subject = " ".join(subject[: 4 * SUBJECT_WIDTH].split())
     if len(subject) <= SUBJECT_WIDTH:

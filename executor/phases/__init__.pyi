@@ -6,6 +6,8 @@ from .branch import verified_heads as verified_heads
 from .checkout import Tree as Tree
 from .checkout import check_out as check_out
 from .checks import ChecksFailed as ChecksFailed
+from .ci_logs import keep_errors as keep_errors
+from .ci_logs import without_cleanup as without_cleanup
 from .commit import commit_work as commit_work
 from .forge import Conflicts as Conflicts
 from .forge import QueuePlace as QueuePlace
@@ -15,6 +17,7 @@ from .forge import reach_forge as reach_forge
 from .forge import read_ci as read_ci
 from .forge import read_standing as read_standing
 from .forge import require_forge as require_forge
+from .forge import unless_refused as unless_refused
 from .former_base import former_forks as former_forks
 from .integrate import Integration as Integration
 from .integrate import integrated_earlier as integrated_earlier
@@ -26,6 +29,8 @@ from .publish import publish as publish
 from .repository import Branch as Branch
 from .repository import fetch_branch as fetch_branch
 from .repository import require_expected_head as require_expected_head
+from .series import close_outdated as close_outdated
+from .series import is_repeat as is_repeat
 from .sleep import await_turn as await_turn
 from .sleep import recall as recall
 from .sleep import sleep_on as sleep_on
@@ -33,10 +38,11 @@ from .stack import earlier_base as earlier_base
 from .stack import pull_below as pull_below
 from .stack import reopen_if_orphaned as reopen_if_orphaned
 from .stack import squashed_below as squashed_below
+from .threads import draft_answers as draft_answers
+from .threads import post_answers as post_answers
 from .verify import Verified as Verified
 from .verify import verified_earlier as verified_earlier
 from .verify import verify as verify
 from .verify import verify_as_left as verify_as_left
 from .worker.result import read_result as read_result
-from .worker.task import keep_tail as keep_tail
 from .worker.task import quote_within as quote_within

@@ -9,6 +9,7 @@ from executor.model.pull import Pull, PullState, bound_to
 from executor.model.records import replace
 from executor.phases.forge import current_pull, require_forge
 from executor.phases.repository import Branch, fetch_branch, require_expected_head
+from executor.phases.series import may_replace
 from executor.phases.share_checkpoint import take_up_shared_work
 from executor.workspace.commits import list_commits
 
@@ -79,7 +80,10 @@ def _refuse_foreign_commits(branch: Branch) -> None:
     job = branch.job
     if branch.pushed_head is None:
         return
-    for commit in list_commits(branch.mirror, branch.pushed_head, f"^{branch.base_head}"):
+    commits = list_commits(branch.mirror, branch.pushed_head, f"^{branch.base_head}")
+    if job.recurring and may_replace(branch, commits):
+        return
+    for commit in commits:
         if not (job.recurring and commit.is_made_for(job.recurring)):
             raise AttemptError(
                 ErrorKind.STALE_BRANCH,

@@ -9,9 +9,9 @@ from executor.attempt.programs import run_shell
 from executor.config.policy import POLICY_FILE, in_both_forms
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import LeftOut, Omission
-from executor.model.pull_text import subject_of
 from executor.model.records import replace
 from executor.phases.checkout import Tree
+from executor.phases.conventions import titled
 from executor.phases.repository import Branch
 from executor.phases.secret_scan import refuse_leaks
 from executor.sandbox.plan import Role
@@ -47,7 +47,9 @@ def commit_work(tree: Tree) -> str:
     committer = Committer(mirror, branch.author, branch.job.recurring, tree.attempt.sandboxed)
     head = snapshot.head if snapshot.head == fork_point else committer.adopt(snapshot.head)
     if head == fork_point or snapshot.tree != mirror.tree_of(head):
-        head = committer.commit_for_job(snapshot.tree, [head], _message(branch))
+        head = committer.commit_for_job(
+            snapshot.tree, [head], _message(branch, head, snapshot.tree)
+        )
     accept(branch, head, fork_point)
     return head
 
@@ -107,11 +109,11 @@ def refuse_unstorable(left_out: list[LeftOut]) -> None:
             raise AttemptError(ErrorKind.UNSTORABLE, f"{cause}: {some_of(paths)}.")
 
 
-def _message(branch: Branch) -> str:
+def _message(branch: Branch, head: str, tree: str) -> str:
     attempt, job = branch.attempt, branch.job
     job = replace(job, prompt=job.prompt and attempt.secrets.redact(job.prompt))
     trailer = f"{JOB_TRAILER}: {attempt.claim.lease.job_id}\n"
-    return "\n\n".join(filter(None, [*subject_of(job), trailer]))
+    return "\n\n".join(filter(None, [*titled(branch, job, head, tree), trailer]))
 
 
 def _fix_and_save(tree: Tree) -> Snapshot:

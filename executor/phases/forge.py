@@ -2,8 +2,9 @@
 
 import os
 import select
-from collections.abc import Callable, Collection, Container
+from collections.abc import Callable, Collection, Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, TypeVar, cast
 
@@ -41,6 +42,17 @@ def require_forge(attempt: Attempt, what: str = "") -> Forge:
         f"{what or f'A {attempt.job.type} job'} needs a forge. Give the repository `forge` and "
         "`forge_token_file` in a [repos.NAME] table of the settings.",
     )
+
+
+@contextmanager
+def unless_refused(attempt: Attempt, consequence: str) -> Iterator[None]:
+    """Lets the job go on if the forge refuses what it can do without, and notes that in the log."""
+    try:
+        yield
+    except AttemptError as error:
+        if error.kind not in (ErrorKind.NOT_FOUND, ErrorKind.FORGE_REFUSED):
+            raise
+        attempt.log.note(f"{consequence}: {error.message}")
 
 
 def current_pull(attempt: Attempt, job: Job) -> Pull | None:

@@ -5,10 +5,10 @@ import stat
 from pathlib import Path
 
 from executor.attempt.attempt import Attempt
+from executor.forge.logins import git_credentials
 from executor.model.errors import AttemptError, ErrorKind
 from executor.process import files
 from executor.workspace import features, lfs
-from executor.workspace.git import git_credentials
 from executor.workspace.mirror import Mirror
 from executor.workspace.remote import fetch
 from executor.workspace.worktree.loan import Loan
@@ -23,7 +23,7 @@ def lay_out_other_repos(attempt: Attempt, folder: Path) -> None:
     for name in dict.fromkeys(attempt.repo.read_repos):
         repo = attempt.settings.repos[name]
         mirror = Mirror(attempt.scope, attempt.home.repos, repo.url, attempt.marks)
-        mirror.git = mirror.git.using(**git_credentials(repo))
+        mirror.log_in(git_credentials(repo, attempt.home))
         if not (head := fetch(mirror).default_head):
             message = f"{name}, in read_repos, has no default branch with a commit on it."
             raise AttemptError(ErrorKind.BASE_MISSING, message)

@@ -10,8 +10,10 @@ from executor.model.job_type import Worker, registry
 from executor.model.outcome import Status
 from executor.model.pull import Pull, PullState, follow_up
 from executor.model.records import replace
-from executor.phases.forge import current_pull, observe, reach_forge
+from executor.phases.conventions import pull_template, titled
+from executor.phases.forge import current_pull, observe, reach_forge, unless_refused
 from executor.phases.repository import Branch
+from executor.phases.series import with_change_noted
 from executor.phases.stack import base_by_now
 from executor.phases.verify import Verified
 from executor.phases.worker.launch import require_all_heard
@@ -99,7 +101,23 @@ def _publish_pull(branch: Branch, verified: Verified, publication: Publication) 
         raise AttemptError(ErrorKind.HELD)
     if not forge or not (pull or branch.job.traits.opens_pull):
         return None
-    return _confirm(branch, forge, _write(branch, forge, verified, publication, pull), publication)
+    # An attempt that was cut off may have opened it, and got no further.
+    earlier = branch.earlier.publication if branch.earlier else None
+    is_new = not pull or bool(branch.job.traits.opens_pull and earlier and not earlier.pr)
+    pull = _write(branch, forge, verified, publication, pull)
+    if is_new:
+        _introduce(branch, forge, pull)
+    return _confirm(branch, forge, pull, publication)
+
+
+def _introduce(branch: Branch, forge: Forge, pull: Pull) -> None:
+    """Gives a new pull request its labels and reviewers. People may change those afterwards."""
+    if labels := branch.settings.labels:
+        with unless_refused(branch.attempt, f"{pull.url} has no labels"):
+            forge.add_labels(pull.number, labels)
+    for reviewer in branch.settings.reviewers:  # A forge refuses a whole list for one bad name.
+        with unless_refused(branch.attempt, f"{reviewer} was not asked for a review"):
+            forge.request_review(pull.number, reviewer)
 
 
 def _opened_earlier(branch: Branch, forge: Forge, publication: Publication) -> Pull | None:
@@ -120,7 +138,9 @@ def _write(
         findings = (evidence.review and evidence.review.findings) or []
         account = attempt.journal.outcome.account
         body = pull_text.with_account(body, claim.lease.job_id, account, findings)
-        return pull_text.with_warning(body, verification)
+        return pull_text.with_warning(
+            with_change_noted(branch, body, verified.commit), verification
+        )
 
     if pull:
         _draft_if_newly_flagged(branch, forge, pull, verification.flag)
@@ -134,8 +154,8 @@ def _write(
     return forge.open_pull(
         branch=publication.branch,
         base=publication.base,
-        title=pull_text.subject_of(job)[0],
-        body=completed(pull_text.new_body(job, section)),
+        title=titled(branch, job, verified.commit, verified.commit)[0],
+        body=completed(pull_text.new_body(job, section, pull_template(branch))),
         draft=is_unchecked or bool(verification.flag),
     )
 
@@ -148,13 +168,9 @@ def _draft_if_newly_flagged(branch: Branch, forge: Forge, pull: Pull, reason: st
     is_ready = pull.state is PullState.OPEN and not pull.draft
     if not (reason and is_ready) or pull_text.warns_of(pull.body, reason):
         return
-    try:
+    # Some plans have no drafts. The warning must still be written, and the merge still waits.
+    with unless_refused(branch.attempt, f"{pull.url} could not be made a draft"):
         forge.make_draft(pull.number)
-    except AttemptError as error:
-        # Some plans have no drafts. The warning must still be written, and the merge still waits.
-        if error.kind is not ErrorKind.FORGE_REFUSED:
-            raise
-        branch.attempt.log.note(f"{pull.url} could not be made a draft: {error.message}")
 
 
 def _confirm(branch: Branch, forge: Forge, pull: Pull, publication: Publication) -> Pull:

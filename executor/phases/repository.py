@@ -13,6 +13,7 @@ from executor.agents.installed import learn_agent_secrets
 from executor.attempt.attempt import Attempt, Resource
 from executor.config.policy import POLICY_FILE, Policy, parse_policy
 from executor.config.settings import RepoSettings
+from executor.forge.logins import git_credentials
 from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.model.evidence import Evidence, Phase
 from executor.model.job import Check, Job
@@ -30,7 +31,6 @@ from executor.secrets.known import learn_variables
 from executor.workspace import features
 from executor.workspace.checkpoints import Checkpoint, Checkpoints
 from executor.workspace.commits import Author, configured_author
-from executor.workspace.git import git_credentials
 from executor.workspace.mirror import Mirror
 from executor.workspace.remote import RemoteRefs, fetch, require_free_name
 from executor.workspace.submodules import Submodules
@@ -182,7 +182,7 @@ def fetch_branch(attempt: Attempt, job: Job) -> Branch:
     learn_variables(attempt.secrets, settings.env)
     learn_variables(attempt.secrets, environment.registry_logins())
     mirror = Mirror(attempt.scope, attempt.home.repos, settings.url, attempt.marks)
-    mirror.git = mirror.git.using(**git_credentials(settings))
+    mirror.log_in(git_credentials(settings, attempt.home))
     if job.branch and not job.traits.forge_only:
         attempt.hold(_Reservation(mirror, job.branch))
     remote = fetch(mirror)

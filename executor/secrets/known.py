@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from urllib.parse import unquote
 
+from executor.config.home import Home
 from executor.config.settings import Secret, Settings
 from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.process import environment
@@ -34,6 +35,9 @@ def learn_host_secrets(secrets: Redactor, settings: Settings, repo: str | None) 
     if repo:
         files += (secret.file for secret in settings.repo(repo).secrets.values())
         files += (each.forge_token_file for each in settings.repos.values())
+        if apps := [each.github_app for each in settings.repos.values() if each.github_app]:
+            files += (app.key_file for app in apps)
+            files += map(str, Home(settings.home).app_tokens.glob("*"))
     for file in filter(None, files):
         with suppress(InputError):
             secrets.add(read_secret(file, "A secret"))

@@ -11,6 +11,7 @@ from executor.workspace.git import Git
 from executor.workspace.mirror import Mirror
 
 JOB_TRAILER, RECURRING_TRAILER = "Executor-Job", "Executor-Recurring"
+SIGN_OFF = "Signed-off-by"
 # Whether a sandboxed worker wrote the commit. A worker may write either line, so "yes" wins.
 SANDBOXED = {True: "Executor-Sandboxed: yes", False: "Executor-Sandboxed: no"}
 COMMIT_FIELDS = ("%H", "%T", "%P", "%an <%ae>", "%cn <%ce>", "%aI", "%B")
@@ -21,6 +22,7 @@ class Author:
     name: str
     email: str
     signing_key: str | None = None
+    signs_off: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} <{self.email}>"
@@ -42,11 +44,11 @@ def configured_author(mirror: Mirror, repo: RepoSettings) -> Author:
     """Returns the repository's `author`, else the user's git identity, else the executor's."""
     if repo.author:
         name, _, email = repo.author.rstrip("> ").partition("<")
-        return Author(name.strip(), email.strip(), repo.signing_key)
+        return Author(name.strip(), email.strip(), repo.signing_key, repo.sign_off)
     found = mirror.git("config", "-z", "--get-regexp", r"^user\.(name|email)$", ok=(0, 1)).fields
     user = dict(entry.partition("\n")[::2] for entry in found)
     name, email = user.get("user.name") or EXECUTOR.name, user.get("user.email") or EXECUTOR.email
-    return Author(name, email, repo.signing_key)
+    return Author(name, email, repo.signing_key, repo.sign_off)
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,8 @@ class Committer:
             git = git.using(GIT_AUTHOR_DATE=date)
         if self.recurring:
             message = _with_trailer(message, _trailer(self.recurring, tree))
+        if self._lacks_sign_off(message):
+            message = _with_trailer(message, f"{SIGN_OFF}: {self.author}")
         return self._write(git, tree, parents, message)
 
     def commit_for_job(self, tree: str, parents: list[str], message: str) -> str:
@@ -136,10 +140,13 @@ class Committer:
             stdin=os.fsencode(message),
         ).text
 
+    def _lacks_sign_off(self, message: str) -> bool:
+        return self.author.signs_off and f"{SIGN_OFF}: {self.author}" not in message.split("\n")
+
     def _is_ours(self, commit: Commit) -> bool:
         if self.author.signing_key or (self.recurring and not commit.is_made_for(self.recurring)):
             return False
-        if self.sandboxed and not commit.sandboxed:
+        if (self.sandboxed and not commit.sandboxed) or self._lacks_sign_off(commit.message):
             return False
         return commit.author == commit.committer == str(self.author)
 

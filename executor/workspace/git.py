@@ -1,22 +1,17 @@
 """This module runs git under an attempt's scope, so that it too can be timed out and cancelled."""
 
-import base64
 import os
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from executor.config.kinds import DEFAULT_GIT_USER, declared_forge
-from executor.config.settings import RepoSettings
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.records import replace
 from executor.process.child import Child, Command, Sink
 from executor.process.clock import NEVER, now
 from executor.process.scope import Scope
 from executor.sandbox.bwrap import Sandbox
-from executor.secrets.files import read_forge_token
 
 # Whoever started the supervisor may have been inside a repository, as a hook is.
 REPOSITORY_VARIABLES = re.compile(
@@ -174,21 +169,3 @@ class Git:
                     heard, give_up = printed(), min(until, now() + silence)
             until = give_up
         child.wait(until)
-
-
-def git_credentials(repo: RepoSettings) -> dict[str, str]:
-    """Returns the variables with which git logs in over HTTP using the forge's token.
-
-    They are variables so that the token is in no file and on no command line.
-    """
-    url = urlsplit(repo.url) if repo.url.startswith(("http://", "https://")) else None
-    if not (url and repo.forge_token_file) or url.password:
-        return {}
-    user = declared_forge(repo.forge_kind).git_user if repo.forge_kind else DEFAULT_GIT_USER
-    login = base64.b64encode(f"{user}:{read_forge_token(repo.forge_token_file)}".encode()).decode()
-    at = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-    return {
-        "GIT_CONFIG_COUNT": str(at + 1),
-        f"GIT_CONFIG_KEY_{at}": f"http.{url.scheme}://{url.netloc.rpartition('@')[2]}/.extraHeader",
-        f"GIT_CONFIG_VALUE_{at}": f"Authorization: Basic {login}",
-    }

@@ -124,6 +124,7 @@ class Mirror:
         (self.root / "branches").mkdir(parents=True, exist_ok=True)
         variables = {**host_environment(), **env, "GIT_DIR": str(self.path)}
         self.git = Git(scope, self.root, variables, on_trouble=self._name_damage)
+        self.login: Mapping[str, str] = {}
         self._flushed_at = time.time()
 
     def suspect(self, _complaint: str = "") -> None:
@@ -140,6 +141,10 @@ class Mirror:
     def is_whole(self) -> bool:
         """Says whether both repositories exist. Version 0.1.0 made only the mirror."""
         return self.fetched.exists() and (self.path / ALTERNATES).exists()
+
+    def log_in(self, login: Mapping[str, str]) -> None:
+        """Gives this mirror's git the variables with which it logs in to a forge."""
+        self.login, self.git = login, self.git.using(**login)
 
     def of_submodule(self, url: str) -> "Mirror":
         return Mirror(self.scope, self.modules, url, self.marks, self.published)

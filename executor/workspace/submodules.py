@@ -1,6 +1,6 @@
 """This module fills a worktree's submodules from mirrors of their own, and checks new gitlinks."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from executor.model.errors import AttemptError, ErrorKind
@@ -35,7 +35,7 @@ class Submodules:
             if not (module := modules.get(path)) or module.update == "none":
                 continue
             try:
-                own = mirror.of_submodule(admitted_url(mirror.url, module, trusted.values()))
+                own = _mirror_of(mirror, module, trusted.values())
                 if depth >= DEEPEST or not self._obtain(own, commit):
                     raise _unfetchable(path, commit, own)
             except AttemptError as error:
@@ -87,17 +87,28 @@ class Submodules:
         gitdir.fetch_from(worktree.worker_git, worktree.source)
 
 
+def _mirror_of(parent: Mirror, module: Declaration, trusted: Collection[Declaration]) -> Mirror:
+    """Returns a submodule's mirror. It has the forge's login only if the base names its URL.
+
+    Otherwise a worker could have any repository fetched that the token can read.
+    """
+    mirror = parent.of_submodule(admitted_url(parent.url, module, trusted))
+    if any(module.url == known.url for known in trusted):
+        mirror.log_in(parent.login)
+    return mirror
+
+
 def _require_on_remote(
     parent: Mirror,
     path: str,
     commit: str | None,
     module: Declaration | None,
-    trusted: Iterable[Declaration],
+    trusted: Collection[Declaration],
 ) -> None:
     if not module:
         message = f"{path} is a gitlink, but .gitmodules does not say where to fetch it from."
         raise AttemptError(ErrorKind.UNFETCHABLE, message)
-    mirror = parent.of_submodule(admitted_url(parent.url, module, trusted))
+    mirror = _mirror_of(parent, module, trusted)
     if not commit:
         message = (
             f".gitmodules declares {path}, which is not a submodule in the commit. A new "

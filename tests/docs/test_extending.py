@@ -1,6 +1,5 @@
 """Following docs/extending.rst to the letter gives a working job type, agent and forge."""
 
-import base64
 import json
 import re
 import shutil
@@ -11,6 +10,7 @@ import pytest
 from docutils.core import publish_doctree
 
 from executor.agents.guard import refusal
+from tests.support.remote import filled_login
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/extending.rst").read_text()
@@ -155,8 +155,11 @@ def test_a_forges_declaration_gives_its_host_and_gits_login(host, site, user):
     host.configure(f'[repos.app]\nurl = "https://{site}/o/n"\nforge_token_file = "token"')
     program = (
         "from executor.config.load import load_settings; "
-        "from executor.workspace.git import git_credentials; "
-        "print(git_credentials(load_settings().repos['app'])['GIT_CONFIG_VALUE_0'])"
+        "from executor.config.home import Home; "
+        "from executor.forge.logins import git_credentials; import json; s = load_settings(); "
+        "print(json.dumps(git_credentials(s.repos['app'], Home(s.home))))"
     )
-    login = host.run("python", "-c", program).stdout.split()[-1]
-    assert base64.b64decode(login).decode() == f"{user}:made-up"
+    login = filled_login(
+        json.loads(host.run("python", "-c", program).stdout), f"https://{site}/o/n"
+    )
+    assert f"{login['username']}:{login['password']}" == f"{user}:made-up"

@@ -3,9 +3,10 @@
 import pytest
 
 from executor.config.settings import MergeMethod
-from executor.forge.orders import OWN_MARK, read_orders
+from executor.forge.orders import read_orders
+from executor.forge.protocol import OWN_MARK
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.pull import CiState, PullState, ReviewComment, ReviewVerdict, current_reviews
+from executor.model.pull import CiState, PullState, ReviewVerdict, current_reviews
 from tests.support.waiting import until
 
 TEXT = 'Naïve "text" & <b>more</b>\n\n- 100%'
@@ -100,9 +101,27 @@ def test_reviews_come_in_order_and_say_who_can_write(world, forge, pull):
     assert dismissed.verdict is ReviewVerdict.DISMISSED
     assert (first.verdict, first.can_write) == (ReviewVerdict.CHANGES_REQUESTED, True)
     assert (first.body, first.head) == (TEXT, pull.head)
-    assert first.comments == [ReviewComment(path="file", line=2, body="Why?")]
     assert (second.verdict, second.can_write) == (ReviewVerdict.COMMENTED, False)
-    assert second.comments == []
+
+
+def test_a_thread_awaits_an_answer_until_it_has_ours(world, forge, pull):
+    review = world.review(pull.number, "changes_requested", comments=[("file", 2, "Why?")])
+    world.review(pull.number, "commented", by="outsider", comments=[("file", 1, OWN_MARK)])
+    thread, heckled = forge.threads(pull.number)
+    assert (thread.path, thread.line, thread.awaits_answer) == ("file", 2, True)
+    assert [(each.body, each.review) for each in thread.requests] == [("Why?", review)]
+    assert not heckled.awaits_answer and not heckled.remarks[0].is_ours
+
+    forge.reply(pull.number, thread, f"{OWN_MARK}\nBecause.")
+    answered, _ = forge.threads(pull.number)
+    assert (answered.id, answered.awaits_answer) == (thread.id, False)
+    assert answered.remarks[-1].body == f"{OWN_MARK}\nBecause."
+    forge.resolve(pull.number, thread)
+
+
+def test_a_pull_request_is_closed_with_its_reason(forge, pull):
+    closed = forge.close_pull(pull.number, "Outdated.")
+    assert (closed.state, closed.body) == (PullState.CLOSED, "Outdated.")
 
 
 def test_checks_are_the_latest_of_each_name_and_none_before_any_reports(world, forge):

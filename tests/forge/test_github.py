@@ -5,7 +5,7 @@ import requests
 
 from executor.config.settings import MergeMethod
 from executor.forge.api import LOG_TAIL
-from executor.forge.github.adapter import api_root
+from executor.forge.github.site import api_root
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.pull import PullState
 from tests.support import github_graphql
@@ -102,7 +102,7 @@ def test_rulesets_add_to_branch_protection(world, forge):
 
 
 def test_a_logs_end_is_fetched_from_storage_without_the_token(world, forge):
-    log = "noise\n" * LOG_TAIL + "the cause\n"
+    log = "noise\n" * (LOG_TAIL // 4) + "the cause\n"
     world.post_check_run(HEAD, "a job", "failure", workflow_run=1, log=log)
     world.post_check_run(HEAD, "expired", "failure", workflow_run=1)
     world.post_check_run(HEAD, "other CI", "failure", log="its report")

@@ -35,7 +35,8 @@ def test_remediate_quotes_only_the_reviews_of_people_who_may_write(host, gitea):
 
     assert host.show(done)["state"] == "succeeded", last(host, done)
     prompt = gitea.read("reviewed", f"prompt{done}")
-    assert f"``````\nFrom writer:\n\n{body}\n\nOn reviewed, line 2:\nNot two.\n``````" in prompt
+    assert f"``````\nFrom writer:\n\n{body}\n``````" in prompt
+    assert "On reviewed, line 2:\n\nFrom writer:\nNot two.\n" in prompt
     assert "Opening." in prompt and "Closing." in prompt and len(prompt) < 65_000
     assert "stranger" not in prompt
     assert (

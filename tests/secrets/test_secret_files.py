@@ -1,6 +1,5 @@
 """Every file that holds a secret is read alike, whoever reads it and however it was saved."""
 
-import base64
 import hmac
 import json
 import os
@@ -12,13 +11,14 @@ from executor.config.agents import AgentSettings
 from executor.config.home import Home
 from executor.config.settings import NotifySettings, RepoSettings, Secret, Settings
 from executor.forge.api import Api
+from executor.forge.logins import git_credentials
 from executor.model.errors import AttemptError, InputError
 from executor.monitoring.webhook import post
 from executor.queue.http.line import Line
 from executor.secrets.known import learn_host_secrets, read_secrets
 from executor.secrets.redactor import Redactor
-from executor.workspace.git import git_credentials
 from tests.support.github_loopback import Answer, Loopback
+from tests.support.remote import filled_login
 
 SECRET = "postgresql://admin:made-up-password@127.0.0.1/db"  # Every reader can take this.
 SAVED = {
@@ -50,8 +50,7 @@ def agent_token(file):
 
 def git_token(file):
     repo = RepoSettings(url="https://forge.invalid/o/n", forge="gitea", forge_token_file=str(file))
-    header = list(git_credentials(repo).values())[-1]
-    return base64.b64decode(header.split()[-1]).decode().partition(":")[2]
+    return filled_login(git_credentials(repo, Home(file.parent)), repo.url)["password"]
 
 
 def forge_token(file):

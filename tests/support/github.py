@@ -14,11 +14,14 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from tests.support.github_access import PREFIXES, admit, log_in
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from tests.support.github_access import PREFIXES
 from tests.support.github_description import complete, find_operation, operations
 from tests.support.github_loopback import Answer, Loopback
 from tests.support.github_repository import Repository
-from tests.support.github_state import NAME, OWNER, PullRequest, Refusal, Rules
+from tests.support.github_state import APP_ID, NAME, OWNER, PullRequest, Refusal, Rules
 from tests.support.programs import require
 from tests.support.remote import Remote
 
@@ -56,7 +59,7 @@ class GitHubWorld:
 
     def __exit__(self, *_):
         self._servers.close()
-        assert not self.violations
+        assert not self.violations, self.violations
 
     def table(self, **settings):
         """For `Host.configure`."""
@@ -70,6 +73,16 @@ class GitHubWorld:
         path.write_text(f"{PREFIXES[kind]}{user}\n")
         path.chmod(0o600)
         return str(path)
+
+    def app_table(self, **settings):
+        """Registers an app, and gives the table that logs in as it."""
+        key, file = rsa.generate_private_key(65537, 2048), self.folder / "app.pem"
+        form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
+        file.touch(0o600)
+        file.write_bytes(key.private_bytes(*form, serialization.NoEncryption()))
+        self.repository.app_key = key.public_key()
+        table = self.table(**settings).replace("forge_token_file", "# forge_token_file")
+        return f"{table}github_app = {{ app_id = {APP_ID}, key_file = {json.dumps(str(file))} }}\n"
 
     def push(self, branch, files):
         return self.remote.commit(files, branch)
@@ -152,7 +165,7 @@ class GitHubWorld:
 
     def _validated(self, request):
         url = urlsplit(request.path)
-        login = log_in(request.headers.get("Authorization", ""))
+        login = self.repository.log_in(request.headers.get("Authorization", ""))
         if request.command == "POST" and url.path in ("/api/graphql", "/graphql"):
             from tests.support import github_graphql  # Most tests need none of it.
 
@@ -185,7 +198,7 @@ class GitHubWorld:
     def _serve(self, login, operation, call):
         serve = getattr(self.repository, operation.name.replace("/", "_").replace("-", "_"))
         try:
-            admit(login, operation, call)
+            self.repository.admit(login, operation, call)
             answer = serve(call)
         except Refusal as refusal:
             return refusal.answer

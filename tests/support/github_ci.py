@@ -24,6 +24,7 @@ class Ci(State):
         id, status = next(self.ids), "completed" if conclusion else "queued"
         result = {"id": id, "name": name, "head_sha": head, "status": status}
         result |= {"conclusion": conclusion, "started_at": self.now()}
+        result["completed_at"] = conclusion and self.now()
         self.check_runs[id] = result | {
             "app": {"slug": "github-actions" if workflow_run else "other-ci"},
             "output": {"text": None if workflow_run else log},

@@ -20,18 +20,22 @@ OPERATIONS = (
     "actions/list-jobs-for-workflow-run",
     "actions/list-workflow-runs-for-repo",
     "actions/re-run-workflow-failed-jobs",
+    "apps/create-installation-access-token",
+    "apps/get-repo-installation",
     "checks/get",
     "checks/list-for-ref",
     "git/create-ref",
     "git/delete-ref",
+    "issues/add-labels",
     "issues/get",
     "issues/list-comments",
+    "issues/list-for-repo",
     "pulls/create",
     "pulls/get",
     "pulls/list",
-    "pulls/list-review-comments",
     "pulls/list-reviews",
     "pulls/merge",
+    "pulls/request-reviewers",
     "pulls/update",
     "repos/get",
     "repos/get-branch",
@@ -70,7 +74,7 @@ class Operation:
         expected = self.described.get("requestBody", {})
         if body is not None or expected.get("required"):
             schema = _json_schema(expected) or {"not": {}}
-            self._validate(schema | {"additionalProperties": False}, body)
+            self._validate(schema | {"additionalProperties": "oneOf" in schema}, body)
         return values
 
     def reply_schema(self, status):
@@ -155,7 +159,10 @@ def _part_in_use(whole):
             return inlined(functools.reduce(dict.get, node["$ref"].split("/")[1:], whole))
         if node.get("nullable") and "enum" in node:  # GitHub leaves null out of such lists.
             node = node | {"enum": [*node["enum"], None]}
-        return {key: inlined(item) for key, item in node.items() if key != "examples"}
+        whole_node = {key: inlined(item) for key, item in node.items() if key != "examples"}
+        if node.get("nullable") is True and {"allOf", "anyOf"} & node.keys():  # And out of these.
+            return {"anyOf": [{"enum": [None], "nullable": True}, whole_node]}
+        return whole_node
 
     used = [
         described | {"path": path, "method": method}

@@ -43,7 +43,11 @@ class Root:
 
     def repository(self, _, owner, name, **more):
         assert (owner, name) == (OWNER, NAME)
+        # A branch's protection, as anyone may see it. [schema]
+        rules = self.state.protections.get("main")
+        rule = rules and {"requiresLinearHistory": rules.linear, "requiresSignatures": False}
         return {
+            "defaultBranchRef": {"refUpdateRule": rule},
             "pullRequest": lambda _, number: self._pull(self.state.pulls[number]),
             "mergeQueue": lambda _, branch: {"id": "Q"} if self.state.has_queue(branch) else None,
         }
@@ -71,8 +75,20 @@ class Root:
         self.state.dequeue(self._to_change(input["id"]), "manual")
         return {}
 
+    def addPullRequestReviewThreadReply(self, _, input):
+        thread = self._thread(input["pullRequestReviewThreadId"])
+        self.state.add_reply(thread, input["body"], self.user)
+        return {}
+
+    def resolveReviewThread(self, _, input):
+        self._thread(input["threadId"])["isResolved"] = True
+        return {}
+
+    def _thread(self, id):
+        return next(t for pull in self.state.pulls.values() for t in pull.threads if t["id"] == id)
+
     def _to_change(self, id):
-        if ROLES[self.user] == "read":
+        if ROLES.get(self.user) == "read":
             raise Refusal(403, "Resource not accessible by personal access token")
         return self.state.pulls[int(id.removeprefix("PR_"))]
 
@@ -83,6 +99,12 @@ class Root:
             wanted = [name.replace("_", "") for name in itemTypes]
             items = [item for item in pull.timeline if item["__typename"].upper() in wanted]
             return connection(items[-last:])
+
+        def threads(_, first, after=None):
+            end = int(after or 0) + first
+            nodes = [t | {"comments": connection(t["comments"])} for t in pull.threads]
+            more = {"hasNextPage": end < len(nodes), "endCursor": str(end)}
+            return {"nodes": nodes[end - first : end], "pageInfo": more}
 
         commit = {"oid": head, "statusCheckRollup": lambda _: self._rollup(pull, head)}
         return {
@@ -100,6 +122,7 @@ class Root:
             "isMergeQueueEnabled": state.has_queue(pull.base),
             "isInMergeQueue": pull.number in state.queue,
             "timelineItems": timeline,
+            "reviewThreads": threads,
             "commits": connection([{"commit": commit}]),
         }
 

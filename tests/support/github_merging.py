@@ -20,7 +20,7 @@ class Merging(State):
         if pull.closed_at_head or pull.draft or (state := self.merge_state(pull)) == "dirty":
             raise Refusal(405, "Pull Request is not mergeable")
         # By default protection does not bind administrators [protected], nor does a queue. [queue]
-        if ROLES[user] != "admin" or pull.base in self.rulesets:
+        if ROLES.get(user) != "admin" or pull.base in self.rulesets:
             if self.has_queue(pull.base):
                 raise Refusal(405, "Changes must be made through the merge queue")
             if state in ("blocked", "behind"):

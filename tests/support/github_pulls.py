@@ -1,7 +1,7 @@
 """The stand-in's pull requests, with their reviews and comments. See `github_state` for sources."""
 
 from tests.support.github_loopback import Answer
-from tests.support.github_state import MOMENT, OWNER, PullRequest, State, found, invalid
+from tests.support.github_state import MOMENT, OWNER, ROLES, PullRequest, State, found, invalid
 
 
 class Pulls(State):
@@ -14,9 +14,30 @@ class Pulls(State):
         review = {"id": id, "state": verdict.upper(), "body": body, "submitted_at": self.now()}
         pull.reviews.append(common | review)
         for path, line, text in comments:
-            comment = {"pull_request_review_id": id, "path": path, "line": line, "body": text}
-            pull.comments.append(common | comment)
+            thread = {"id": f"T_{next(self.ids)}", "isResolved": False, "path": path, "line": line}
+            pull.threads.append(thread | {"comments": []})
+            self.add_reply(pull.threads[-1], text, by, id)
         return id
+
+    def add_reply(self, thread, body, by, review=None):
+        """In GraphQL an app is a Bot [schema], whose name lacks its suffix. [assumed]"""
+        author = {"__typename": "User" if by in ROLES else "Bot", "login": by.removesuffix("[bot]")}
+        of = {"fullDatabaseId": str(review or next(self.ids))}
+        comment = {"body": body, "state": "SUBMITTED", "author": author, "pullRequestReview": of}
+        thread["comments"].append(comment)
+
+    def issues_add_labels(self, call):
+        """Adds to those that it has. [rest]"""
+        (pull := found(self.pulls.get(call.issue_number))).labels += call.body["labels"]
+        return [{"name": name} for name in pull.labels]
+
+    def pulls_request_reviewers(self, call):
+        """Answers 422 for someone who is no collaborator. [rest]"""
+        pull, people = self.pull_of(call), call.body.get("reviewers", [])
+        if not all(name in ROLES for name in people):
+            return Answer(422)
+        pull.requested += [*people, *call.body.get("team_reviewers", [])]
+        return Answer(201, self._shown(pull))
 
     def dismiss(self, pull, id):
         """The review stays where it is, and its status changes. [dismissing]"""
@@ -68,6 +89,8 @@ class Pulls(State):
         if call.body.get("state") == "open" and pull.closed_at_head:
             pull.closed_at_head = None
             pull.timeline.append({"__typename": "ReopenedEvent"})
+        if call.body.get("state") == "closed":
+            self.close(pull)
         pull.base, pull.body = base, call.body.get("body", pull.body)
         return self._in_full(pull)
 
@@ -77,9 +100,6 @@ class Pulls(State):
 
     def pulls_list_reviews(self, call):
         return call.page_of(self.pull_of(call).reviews)
-
-    def pulls_list_review_comments(self, call):
-        return call.page_of(self.pull_of(call).comments)
 
     def pull_of(self, call):
         return found(self.pulls.get(call.pull_number))

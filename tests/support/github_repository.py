@@ -3,6 +3,7 @@
 To add a route, name it in `github_description.OPERATIONS`, and give one of the parts that method.
 """
 
+from tests.support.github_access import Access
 from tests.support.github_ci import Ci
 from tests.support.github_merging import Merging
 from tests.support.github_pulls import Pulls
@@ -10,11 +11,20 @@ from tests.support.github_rules import Protection
 from tests.support.github_state import NAME, OWNER, ROLES, found
 
 
-class Repository(Ci, Merging, Protection, Pulls):
+class Repository(Access, Ci, Merging, Protection, Pulls):
     def repos_get(self, call):
-        role = ROLES[call.user]
-        permissions = {"admin": role == "admin", "pull": True, "push": role != "read"}
-        return {"id": 1, "full_name": f"{OWNER}/{NAME}", "permissions": permissions}
+        """An app has no role. [assumed]"""
+        role = ROLES.get(call.user)
+        permissions = {"admin": role == "admin", "pull": bool(role)}
+        return {
+            "id": 1,
+            "full_name": f"{OWNER}/{NAME}",
+            "default_branch": "main",
+            "permissions": permissions | {"push": role in ("write", "admin")},
+            "allow_merge_commit": "merge" in self.merge_methods,
+            "allow_squash_merge": "squash" in self.merge_methods,
+            "allow_rebase_merge": "rebase" in self.merge_methods,
+        }
 
     def repos_get_collaborator_permission_level(self, call):
         """Knows no apps. [assumed]"""
@@ -22,6 +32,9 @@ class Repository(Ci, Merging, Protection, Pulls):
 
     def issues_get(self, call):
         return found(self.issues.get(call.issue_number))
+
+    def issues_list_for_repo(self, call):
+        return call.page_of(list(self.issues.values()))
 
     def repos_list_activities(self, call):
         """Lists a branch's pushes, newest first. [rest]"""

@@ -73,7 +73,7 @@ class Protection(State):
             "required_review_thread_resolution": False,
         }
         return [
-            {"type": "deletion"},
+            {"type": "required_linear_history" if rules.linear else "deletion"},
             {"type": "required_status_checks", "parameters": checks},
             {"type": "pull_request", "parameters": reviews},
         ]

@@ -12,6 +12,9 @@ Each rule in the `github_*` modules names its source in brackets:
     [practices]   github/docs, "Best practices for using the REST API"
     [tokens]      github/docs, "Managing your personal access tokens"
     [branches]    github/docs, "Managing branches within your repository"
+    [jwt]         github/docs, "Generating a JSON Web Token (JWT) for a GitHub App"
+    [apps]        github/docs, "Authenticating as a GitHub App installation"
+    [trouble]     github/docs, "Troubleshooting the REST API"
     [cli 14223]   a user's report, issue 14223 of cli/cli
     [assumed]     no document that was read says; github.com was not reached
 """
@@ -27,6 +30,7 @@ from tests.support.github_loopback import Answer
 OWNER, NAME = "acme", "widgets"
 ROLES = {"executor": "write", "writer": "write", "reader": "read", "outsider": "read"}
 ROLES |= {"second": "write", "admin": "admin"}
+APP_ID, APP = 7, "robot[bot]"
 MOMENT = "2020-01-01T00:00:00Z"
 
 
@@ -59,7 +63,9 @@ class PullRequest:
     merge_commit: str | None = None
     judged: tuple = ()  # The base and head for which `mergeable` has been worked out.
     reviews: list = field(default_factory=list)
-    comments: list = field(default_factory=list)  # Of its reviews.
+    threads: list = field(default_factory=list)  # As GraphQL shows them.
+    labels: list = field(default_factory=list)
+    requested: list = field(default_factory=list)  # Of whom a review was asked.
     conversation: list = field(default_factory=list)
     timeline: list = field(default_factory=list)  # As GraphQL shows it.
 
@@ -73,6 +79,7 @@ class Rules:
     approvals: int = 0
     code_owner: str | None = None
     queue: bool = False
+    linear: bool = False
 
 
 class State:
@@ -86,6 +93,9 @@ class State:
         self.protections, self.rulesets = {}, {}  # Each holds Rules, by branch.
         self.queue = []
         self.has_paid_plan = True
+        self.withheld = {}  # By permission, "read" or "none", for tokens that are not classic.
+        self.app_key, self.is_installed = None, True
+        self.app_tokens, self.token_lifetime = {}, 3600  # Each token has its expiry.
         self.merge_methods = {"merge", "squash", "rebase"}
         self.deletes_merged_branches = False
         self._seconds = itertools.count(1_700_000_000)

@@ -17,6 +17,14 @@ def git(folder, *args, check=True):
     return os.fsdecode(done.stdout).rstrip("\n")
 
 
+def filled_login(variables, url):
+    """Gives the login that git would use for a URL. It makes no request."""
+    env = {"PATH": os.environ["PATH"], "GIT_TERMINAL_PROMPT": "0", **variables}
+    argv, asked = ["git", "credential", "fill"], f"url={url}\n"
+    done = subprocess.run(argv, env=env, input=asked, capture_output=True, text=True)
+    return dict(line.split("=", 1) for line in done.stdout.splitlines())
+
+
 class Remote:
     """A bare repository, and a person's clone from which to push to it."""
 

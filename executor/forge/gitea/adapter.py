@@ -9,11 +9,13 @@ from urllib.parse import quote, urljoin, urlsplit
 
 from executor.config.home import Home
 from executor.config.settings import MergeMethod, RepoSettings
-from executor.forge.address import Address, locate
-from executor.forge.api import MAX_PAGES, Api, segment
-from executor.forge.protocol import Comment, Conflicts
+from executor.forge.access import Trial, missing_rights, opening_a_pull, switched_off
+from executor.forge.address import Address, locate, segment
+from executor.forge.api import MAX_PAGES, Api
+from executor.forge.gitea.threads import as_reply, as_threads
+from executor.forge.protocol import Comment, Conflicts, Gap
 from executor.forge.reply import Reply
-from executor.forge.rest import Json, RestForge
+from executor.forge.rest import Json, RestForge, moment
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.pull import (
     CiCheck,
@@ -21,8 +23,8 @@ from executor.model.pull import (
     Pull,
     PullState,
     Review,
-    ReviewComment,
     ReviewVerdict,
+    Thread,
 )
 from executor.model.records import replace
 from executor.process.clock import now
@@ -43,6 +45,13 @@ STATES = {"pending": CiState.PENDING, "success": CiState.PASSED, "skipped": CiSt
 CHECKING = "try again later"
 BEHIND = "behind the base"
 RULES_NOT_MET = re.compile("status checks|approvals|review|dependenc", re.IGNORECASE)
+CANCELLED = "Has been cancelled"
+RUN = re.compile(r"/actions/runs/\d+(?=/)")
+SWITCHES = {
+    "merge": "allow_merge_commits",
+    "squash": "allow_squash_merge",
+    "rebase": "allow_rebase",
+}
 ACTIONS_USER = -2  # The id under which workflows act.
 
 
@@ -59,6 +68,29 @@ class Gitea(RestForge):
     def __init__(self, api: Api, address: Address) -> None:
         super().__init__(api, address)
         self._unmergeable_since: dict[tuple[str, str], float] = {}
+
+    def gaps(self, repo: RepoSettings) -> list[Gap]:
+        repository = self.api.get("")
+        if not repository["has_pull_requests"]:
+            return [Gap("Pull requests are switched off. Switch them on in the forge's settings.")]
+        base = repository["default_branch"]
+        trials = [
+            opening_a_pull("write:repository", base),
+            Trial("read:issue", "read tickets and `/executor merge`", "/issues", {"limit": 1}),
+        ]
+        if repo.labels:
+            trials.append(Trial("write:issue", "add labels", "/issues/0/labels", body={}))
+        allowed = [method for method, switch in SWITCHES.items() if repository[switch]]
+        gaps = [*missing_rights(self.api, trials), *switched_off(repo.merge_method, allowed, base)]
+        if not self._protection(base).get("user_can_merge", True):
+            gaps.append(Gap(f"The token's user may not merge into {base}. Add it to that rule."))
+        if repo.labels:
+            labels = self.api.pages("/labels", {"limit": PAGE}, allow=[403])
+            gaps += (
+                Gap(f"The repository has no label {name}. Gitea does not make one.", False)
+                for name in sorted({*repo.labels} - {label["name"] for label in labels})
+            )
+        return gaps
 
     def read_pull(self, data: Json) -> Pull:
         pull = super().read_pull(data)
@@ -112,11 +144,29 @@ class Gitea(RestForge):
                 verdict=_verdict(entry),
                 head=entry["commit_id"] or None,
                 body=entry["body"],
-                comments=[] if entry["dismissed"] else _comments(self.api, path, entry),
                 by_app=entry["user"]["id"] == ACTIONS_USER,
             )
             for entry in given
         ]
+
+    def threads(self, number: int) -> list[Thread]:
+        path = f"/pulls/{number}/reviews"
+        reviews = _all_pages(self.api, path)
+        comments = [
+            comment
+            for review in reviews
+            if review["state"] in VERDICTS and review["comments_count"]
+            for comment in self.api.get(f"{path}/{review['id']}/comments")
+            if comment["user"]
+        ]
+        return as_threads(comments, _writers(self.api, set(map(_author, comments)), reviews))
+
+    def reply(self, number: int, thread: Thread, text: str) -> None:
+        self.api.send("POST", f"/pulls/{number}/reviews", as_reply(thread, text))
+
+    def resolve(self, number: int, thread: Thread) -> None:
+        """Resolves a thread where Gitea has a route for that. Version 1.25 has none."""
+        self.api.send("POST", f"/pulls/comments/{thread.id}/resolve", allow=(404, 405))
 
     def writers(self, number: int, people: set[str]) -> set[str]:
         return _writers(self.api, people, _all_pages(self.api, f"/pulls/{number}/reviews"))
@@ -137,7 +187,9 @@ class Gitea(RestForge):
         query = {"limit": str(PAGE), "sort": "leastindex"}
         history = self.api.pages(f"/commits/{segment(head)}/statuses", query)
         latest = {status["context"]: status for status in sorted(history, key=lambda s: s["id"])}
-        return [self._check(head, status) for status in latest.values()]
+        checks = [self._check(head, status) for status in latest.values()]
+        going = {check.run for check in checks if check.run and check.state is CiState.PENDING}
+        return [replace(check, run_is_going=check.run in going) for check in checks]
 
     def required_checks(self, base: str) -> list[str]:
         branch = self._protection(base)
@@ -198,6 +250,9 @@ class Gitea(RestForge):
             url=urljoin(self.address.site, url) if url.startswith("/") else url or None,
             description=status["description"],
             skipped=status["status"] == "skipped",
+            cancelled=status["description"] == CANCELLED,
+            ended_at=moment(status["created_at"]),
+            run=run[0] if (run := RUN.search(url)) else "",
         )
 
 
@@ -238,15 +293,6 @@ def _all_pages(api: Api, path: str) -> list[Json]:
         if not more or str(len(entries)) == reply.headers.get("x-total-count"):
             return entries
     raise AttemptError(ErrorKind.FORGE_UNAVAILABLE, f"The forge's list {path} has no end.")
-
-
-def _comments(api: Api, path: str, review: Json) -> list[ReviewComment]:
-    listed = api.get(f"{path}/{review['id']}/comments") if review["comments_count"] else []
-    return [
-        ReviewComment(path=comment["path"], line=comment["position"] or None, body=comment["body"])
-        for comment in listed
-        if not comment["resolver"]
-    ]
 
 
 def _writers(api: Api, authors: set[str], reviews: list[Json]) -> set[str]:

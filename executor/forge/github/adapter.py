@@ -5,15 +5,17 @@ from collections import defaultdict
 from collections.abc import Collection
 from functools import partial
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from executor.config.home import Home
 from executor.config.settings import MergeMethod, RepoSettings
-from executor.forge.address import Address, locate
-from executor.forge.api import LOG_TAIL, Api, refusal, segment
-from executor.forge.github import graphql
+from executor.forge.address import Address, locate, segment
+from executor.forge.api import LOG_TAIL, Api, refusal
+from executor.forge.github import access, graphql, threads
+from executor.forge.github.app import AppLogin
 from executor.forge.github.checks import CHECK_RUN, JOB, hides_check_runs, read_checks
-from executor.forge.protocol import Comment, Conflicts, QueuePlace
+from executor.forge.github.site import HEADERS, api_root
+from executor.forge.protocol import Comment, Conflicts, Gap, QueuePlace
 from executor.forge.rest import FULL_PAGES, Json, RestForge, moment
 from executor.model.errors import AttemptError, ErrorKind, bounded
 from executor.model.pull import (
@@ -23,12 +25,11 @@ from executor.model.pull import (
     Pull,
     PullState,
     Review,
-    ReviewComment,
     ReviewVerdict,
+    Thread,
 )
 from executor.model.records import replace
 
-HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 MAX_TITLE = 256
 VERDICTS = {verdict.upper(): verdict for verdict in ReviewVerdict}
 LASTING_REFUSALS = ("not allowed", "merge queue", "can't be rebased")
@@ -47,17 +48,9 @@ def connect(repo: RepoSettings, home: Home) -> "GitHub":
     """Returns the repository's forge, without making a request."""
     address = locate(repo)
     root = f"{api_root(address.site)}/repos/{address.path}"
-    return GitHub(Api(root, repo.forge_token_file or "", home, HEADERS), address)
-
-
-def api_root(site: str) -> str:
-    """Returns the URL of a site's API."""
-    host = urlsplit(site).netloc
-    if host == "github.com" or host.endswith(".github.com"):
-        return "https://api.github.com"
-    if host.endswith(".ghe.com"):
-        return f"https://api.{host.removeprefix('api.')}"
-    return f"{site}/api/v3"
+    app = repo.github_app
+    login = AppLogin(app.app_id, app.key_file, address, home) if app else repo.forge_token_file
+    return GitHub(Api(root, login or "", home, HEADERS), address)
 
 
 class GitHub(RestForge):
@@ -77,6 +70,25 @@ class GitHub(RestForge):
         """Also accepts an app's token, which has no role and is not even shown as able to read."""
         role = repository.get("permissions", {})
         return bool(role.get("push") or not role.get("pull"))
+
+    def gaps(self, repo: RepoSettings) -> list[Gap]:
+        reply = self.api.send("GET", "")
+        gaps = list(access.missing_permissions(self.api, reply, is_app=bool(repo.github_app)))
+        base = reply.json()["default_branch"]
+        try:
+            branch = (self._about(graphql.PROTECTION) or {}).get("defaultBranchRef") or {}
+            if not self.has_merge_queue(base):  # A queue merges by its own method.
+                rules, protection = partial(self._rules, base), branch.get("refUpdateRule") or {}
+                gaps += access.hindering_rules(repo, reply.json(), rules, protection)
+        except AttemptError as error:
+            if error.kind is not ErrorKind.FORGE_REFUSED:
+                raise
+            gaps.append(Gap(f"The login cannot read the rules of {base}. {error.message}"))
+        people = {name.removeprefix("@") for name in repo.reviewers if "/" not in name}
+        return gaps + [
+            Gap(f"The reviewer {name} cannot write, so their approval will not count.", False)
+            for name in sorted(people - self.writers(0, people))
+        ]
 
     def find_pull(self, branch: str) -> Pull | None:
         query = {"head": f"{self.address.owner}:{branch}", "state": "all", **FULL_PAGES}
@@ -108,7 +120,6 @@ class GitHub(RestForge):
         submitted = [review for review in listed if review["state"] in VERDICTS]
         # A review gets its id and its place in the list when it is begun.
         submitted.sort(key=lambda review: review["submitted_at"])
-        comments = self._comments(number) if submitted else {}
         authors = {review["user"]["login"] for review in submitted if review["user"]}
         writers = self.writers(number, authors)
         return [
@@ -119,19 +130,21 @@ class GitHub(RestForge):
                 verdict=VERDICTS[review["state"]],
                 head=review["commit_id"],
                 body=review["body"] or "",
-                comments=comments.get(review["id"], []),
                 by_app=bool(review["user"]) and _is_app(review["user"]["login"]),
             )
             for review in submitted
         ]
 
-    def _comments(self, number: int) -> dict[int, list[ReviewComment]]:
-        by_review = defaultdict(list)
-        for data in self.api.pages(f"/pulls/{number}/comments", FULL_PAGES):
-            line = data.get("line") or data.get("original_line")
-            comment = ReviewComment(path=data["path"], line=line, body=data["body"])
-            by_review[data["pull_request_review_id"]].append(comment)
-        return by_review
+    def threads(self, number: int) -> list[Thread]:
+        return threads.read_threads(
+            partial(self._about, number=number), partial(self.writers, number)
+        )
+
+    def reply(self, number: int, thread: Thread, text: str) -> None:
+        self._graphql(threads.REPLY, {"id": thread.id, "body": text}, f"Replying on #{number}")
+
+    def resolve(self, number: int, thread: Thread) -> None:
+        self._graphql(threads.RESOLVE, {"id": thread.id}, f"Resolving a thread of #{number}")
 
     def writers(self, number: int, people: set[str]) -> set[str]:
         return {login for login in people if not _is_app(login) and self._can_write(login)}
@@ -197,7 +210,7 @@ class GitHub(RestForge):
         if not self.api.remembered("has rulesets", SETTINGS_LAST, has_rulesets):
             return []
         rules = self.api.pages(path, FULL_PAGES, allow=refusals)
-        return [rule["parameters"] for rule in rules if rule["type"] == kind]
+        return [rule.get("parameters", {}) for rule in rules if rule["type"] == kind]
 
     def failure_log(self, check: CiCheck) -> str | None:
         if check.id.startswith(JOB):

@@ -7,9 +7,11 @@ has no result yet, and which results a newer run has replaced.
 from collections.abc import Iterator
 from operator import itemgetter
 
-from executor.forge.api import Api, segment
-from executor.forge.rest import FULL_PAGES, Json
+from executor.forge.address import segment
+from executor.forge.api import Api
+from executor.forge.rest import FULL_PAGES, Json, moment
 from executor.model.pull import CiCheck, CiState
+from executor.model.records import replace
 
 # How a check's id starts. A job of Actions has the same number as its check run.
 JOB, CHECK_RUN, STATUS, WORKFLOW_RUN = "job/", "check/", "status/", "run/"
@@ -32,7 +34,7 @@ def read_checks(api: Api, head: str) -> list[CiCheck]:
     checks += (check for results in (by_suite or {}).values() for check in results)
     statuses = api.pages(f"/commits/{segment(head)}/status", FULL_PAGES, key="statuses")
     checks += map(_from_status, statuses)
-    checks.sort(key=lambda check: (check.name, BEST_FIRST.index(check.state), not check.skipped))
+    checks.sort(key=lambda c: (c.name, BEST_FIRST.index(c.state), not c.skipped, not c.cancelled))
     return list({check.name: check for check in checks}.values())
 
 
@@ -76,7 +78,8 @@ def _with_run(run: Json, jobs: list[CiCheck]) -> Iterator[CiCheck]:
 
     A run that waits for another, or whose file is broken, has no jobs at all.
     """
-    yield from jobs
+    is_going = run["status"] != "completed"
+    yield from (replace(job, run=str(run["id"]), run_is_going=is_going) for job in jobs)
     whole = _from_result(run | {"name": run.get("name") or run["path"]}, WORKFLOW_RUN)
     if whole.state not in (CiState.PASSED, *(job.state for job in jobs)):
         yield whole
@@ -93,6 +96,8 @@ def _from_result(data: Json, prefix: str, title: str | None = None) -> CiCheck:
         url=data["html_url"],
         description=title or conclusion or "",
         skipped=conclusion in NOT_RUN,
+        cancelled=conclusion == "cancelled",
+        ended_at=moment(data["completed_at"]) if data.get("completed_at") else 0.0,
     )
 
 

@@ -24,6 +24,11 @@ QUEUE_PLACE = """query($owner: String!, $name: String!, $number: Int!) {
     }
   } }
 }"""
+PROTECTION = """query($owner: String!, $name: String!) {
+  repository(owner: $owner, name: $name) {
+    defaultBranchRef { refUpdateRule { requiresLinearHistory requiresSignatures } }
+  }
+}"""
 LAST_CLOSING = """query($owner: String!, $name: String!, $number: Int!) {
   repository(owner: $owner, name: $name) { pullRequest(number: $number) {
     timelineItems(last: 2, itemTypes: [BASE_REF_DELETED_EVENT, CLOSED_EVENT, REOPENED_EVENT]) {

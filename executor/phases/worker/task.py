@@ -17,7 +17,7 @@ from executor.config.agents import AgentSettings, kind_of
 from executor.config.kinds import agent_kinds
 from executor.config.policy import POLICY_FILE
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.pull_text import fenced
+from executor.model.markdown import fenced
 from executor.model.quantities import format_duration
 from executor.phases.repository import Branch
 from executor.process.clock import now
@@ -96,11 +96,6 @@ def keep_ends(text: str, limit: int) -> str:
     """Shortens text by cutting out its middle."""
     half = (limit - len(CUT)) // 2
     return text if len(text) <= limit else text[:half] + CUT + text[-half:]
-
-
-def keep_tail(text: str, limit: int) -> str:
-    """Shortens text by cutting off its start."""
-    return text if len(text) <= limit else CUT + text[len(CUT) - limit :]
 
 
 def quote_within(
