@@ -45,7 +45,8 @@ class Request(NamedTuple):
 class Api:
     """Makes calls with a deadline, retries and the rate limit.
 
-    Paths are relative to `root`, the repository's URL in the API. `login` may be a token's file.
+    A path is a whole URL, or relative to `root`, the repository's URL in the API. `login` may be a
+    token's file.
     """
 
     def __init__(
@@ -127,7 +128,8 @@ class Api:
 
     def _url(self, path: str, query: Query | None = None) -> str:
         encoded = urlencode(query or {}, errors="surrogateescape")
-        return self._root + path + (encoded and f"?{encoded}")
+        url = path if path.startswith(("http://", "https://")) else self._root + path
+        return url + (encoded and f"?{encoded}")
 
     def _call(self, request: Request, allow: Collection[int], deadline: float) -> Reply:
         """Sends a request and follows its redirects. Only a log's may lead to another server."""

@@ -13,6 +13,7 @@ from executor.forge.access import Trial, missing_rights, opening_a_pull, switche
 from executor.forge.address import Address, locate, segment
 from executor.forge.api import MAX_PAGES, Api
 from executor.forge.gitea.threads import as_reply, as_threads
+from executor.forge.gitea.writers import unseen_writers, writers_among
 from executor.forge.protocol import Comment, Conflicts, Gap
 from executor.forge.reply import Reply
 from executor.forge.rest import Json, RestForge, moment
@@ -90,7 +91,7 @@ class Gitea(RestForge):
                 Gap(f"The repository has no label {name}. Gitea does not make one.", False)
                 for name in sorted({*repo.labels} - {label["name"] for label in labels})
             )
-        return gaps
+        return gaps + unseen_writers(self.api, self.address, repository)
 
     def read_pull(self, data: Json) -> Pull:
         pull = super().read_pull(data)
@@ -135,7 +136,7 @@ class Gitea(RestForge):
         path = f"/pulls/{number}/reviews"
         entries = [entry for entry in _all_pages(self.api, path) if entry["user"]]
         given = [entry for entry in entries if entry["state"] in VERDICTS]
-        writers = _writers(self.api, set(map(_author, given)), entries)
+        writers = self._writers(set(map(_author, given)), entries)
         return [
             Review(
                 id=entry["id"],
@@ -159,7 +160,7 @@ class Gitea(RestForge):
             for comment in self.api.get(f"{path}/{review['id']}/comments")
             if comment["user"]
         ]
-        return as_threads(comments, _writers(self.api, set(map(_author, comments)), reviews))
+        return as_threads(comments, self._writers(set(map(_author, comments)), reviews))
 
     def reply(self, number: int, thread: Thread, text: str) -> None:
         self.api.send("POST", f"/pulls/{number}/reviews", as_reply(thread, text))
@@ -169,7 +170,11 @@ class Gitea(RestForge):
         self.api.send("POST", f"/pulls/comments/{thread.id}/resolve", allow=(404, 405))
 
     def writers(self, number: int, people: set[str]) -> set[str]:
-        return _writers(self.api, people, _all_pages(self.api, f"/pulls/{number}/reviews"))
+        return self._writers(people, _all_pages(self.api, f"/pulls/{number}/reviews"))
+
+    def _writers(self, people: set[str], reviews: list[Json]) -> set[str]:
+        official = {_author(entry) for entry in reviews if entry["user"] and entry["official"]}
+        return writers_among(self.api, self.address, people, official)
 
     def head_at(self, pull: Pull, comment: Comment) -> str | None:
         """Reads the timeline up to the comment. Each push is on it, with its newest commit last."""
@@ -293,27 +298,3 @@ def _all_pages(api: Api, path: str) -> list[Json]:
         if not more or str(len(entries)) == reply.headers.get("x-total-count"):
             return entries
     raise AttemptError(ErrorKind.FORGE_UNAVAILABLE, f"The forge's list {path} has no end.")
-
-
-def _writers(api: Api, authors: set[str], reviews: list[Json]) -> set[str]:
-    """Returns the authors who may write. Only an administrator may ask for another's permission."""
-    writers, unknown = set(), set()
-    for author in authors:
-        reply = api.send("GET", f"/collaborators/{segment(author)}/permission", allow=(403, 404))
-        if reply.status == 403:
-            unknown.add(author)
-        elif reply.ok and reply.json()["permission"] in ("write", "admin", "owner"):
-            writers.add(author)
-    official = {_author(entry) for entry in reviews if entry["user"] and entry["official"]}
-    return writers | (unknown and unknown & _evident_writers(api, official))
-
-
-def _evident_writers(api: Api, official: set[str]) -> set[str]:
-    """Returns those whom any token can see to be writers.
-
-    A person's repository can assign only its writers. An organisation's can also assign teams that
-    only read, so there a reviewer must also have a review that Gitea marks official.
-    """
-    assignable = {user["login"] for user in api.get("/assignees")}
-    owned_by_person = api.send("GET", "/teams", allow=(403, 404, 405)).status == 405
-    return assignable if owned_by_person else assignable & official
