@@ -52,6 +52,7 @@ class Facts(TypedDict, total=False):
     verification: Verification
     publication: Publication
     pull: PullSeen
+    enqueued: bool
     review: AgentReview | None
     sandboxed: bool
 

@@ -20,6 +20,7 @@ NAMES = (
     "ci_rerun",
     "gate_qualification",
     "follow",
+    "dequeue",
 )
 FOLLOWER = "follow"  # The type that is queued for a pull request whose job has `until`.
 

@@ -138,7 +138,7 @@ def _repair(now: Situation) -> Step | None:
 
     A conflict comes first, since CI may not run on one and its repair moves the head.
     """
-    if now.conflicts or (now.restack and not _unmerged_below(now)):
+    if now.conflicts or (now.restack and (now.overlap or not _unmerged_below(now))):
         return Submit("rebase")
     if now.ci.state is CiState.FAILED:
         return _repair_ci(now)

@@ -106,6 +106,7 @@ def _through_queue(branch: phases.Branch, base: str, place: phases.QueuePlace) -
         if place.is_queued and error.kind in OBJECTIONS:
             forge.dequeue(pull.number)
         raise
+    attempt.journal.saw(enqueued=True)  # First, since a cancel may interrupt the request.
     if not place.is_queued:
         attempt.link.confirm_lease()
         forge.enqueue(pull.number, pull.head)
@@ -122,6 +123,7 @@ def _require_cleared(branch: phases.Branch, base: str) -> Pull:
     if pull.head != branch.pushed_head:
         message = f"The forge shows #{pull.number} at {pull.head}, not {branch.pushed_head}."
         raise AttemptError(ErrorKind.MERGE_NOT_READY, message)
+    phases.refuse_former_forks(branch, ErrorKind.MERGE_REFUSED)
     standing = phases.read_standing(attempt, pull, phases.deferred_checks(branch))
     # An operator who submits a merge approves it by that.
     hindrance = standing.hindrance(branch.settings.approvals if _is_for_follow(attempt) else 0)
@@ -190,4 +192,5 @@ TYPE = JobType(
     proof=Proof.PULL_MERGED,
     needs_forge=True,
     fields=("checks",),
+    withdrawn_by="dequeue",
 )

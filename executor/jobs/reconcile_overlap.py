@@ -38,6 +38,7 @@ def _named_commit(branch: phases.Branch) -> str:
 
 def _merge(branch: phases.Branch, commit: str) -> phases.Verified:
     """Merges and verifies. Where a clean merge fails its checks, the worker gets one try at it."""
+    phases.refuse_former_forks(branch, ErrorKind.BROKEN_LINEAGE)
     integration = phases.Integration(branch)
     merge = integration.merge(commit)
     try:

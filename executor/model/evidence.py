@@ -232,6 +232,7 @@ class Evidence(Struct, kw_only=True):
     verification: Verification = field(default_factory=Verification)
     publication: Publication | None = None
     pull: PullSeen | None = None
+    enqueued: bool = False  # The pull request may be in the forge's merge queue.
     agent: AgentRun | None = None
     review: AgentReview | None = None
     sandboxed: bool = False

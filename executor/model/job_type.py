@@ -73,6 +73,7 @@ class JobType:
     required: tuple[str, ...] = ("repo",)
     verbatim_prompt: bool = False  # A command gets the job's `prompt` as it is, with no template.
     subject: str | None = None  # Of its commits, where that should not come from the prompt.
+    withdrawn_by: str | None = None  # The type to queue if it is cancelled after it has enqueued.
     load_error: str | None = None  # Set only where this stands in for a module that is broken.
 
     @cached_property

@@ -19,6 +19,7 @@ from .forge import read_standing as read_standing
 from .forge import require_forge as require_forge
 from .forge import unless_refused as unless_refused
 from .former_base import former_forks as former_forks
+from .former_base import refuse_former_forks as refuse_former_forks
 from .integrate import Integration as Integration
 from .integrate import integrated_earlier as integrated_earlier
 from .merged_tree import require_unmoved_base as require_unmoved_base

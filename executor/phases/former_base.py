@@ -1,5 +1,6 @@
 """This module finds the commits of a pushed branch that have since been pushed off its base."""
 
+from executor.model.errors import AttemptError, ErrorKind
 from executor.phases.repository import Branch
 
 
@@ -18,3 +19,13 @@ def former_forks(branch: Branch) -> list[str]:
     lost = (h for h in heads if mirror.has(h) and not mirror.descends(branch.base_head, h))
     forks = {mirror.merge_base(head, branch.pushed_head) for head in lost}
     return sorted(fork for fork in forks if fork and not mirror.descends(branch.base_head, fork))
+
+
+def refuse_former_forks(branch: Branch, kind: ErrorKind) -> None:
+    """Refuses a branch that holds a commit which its base has lost."""
+    if lost := former_forks(branch):
+        raise AttemptError(
+            kind,
+            f"{branch.job.branch} holds {lost[0][:12]}, which was pushed off {branch.base}, and "
+            "merging would bring it back. `--type rebase` takes it out.",
+        )

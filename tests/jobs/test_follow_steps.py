@@ -94,6 +94,7 @@ CLASHED = tried("merge", kind=ErrorKind.CHECKS_RED, clashes_with="c", **FAILED)
             Submit("merge", "m,2"),
         ),
         ({"pull": replace(PULL, draft=True)}, Wait("a person to mark the draft as ready")),
+        ({"restack": True, "overlap": "b1", "below": PULL}, Submit("rebase")),
         ({"ci": RED}, Submit("ci_rerun", "7")),
         ({"ci": RED, "tried": [tried("ci_rerun", about="7")]}, Wait("CI to run again")),
         ({"ci": RED, "tried": [tried("ci_rerun", about="6")]}, Submit("ci_fix")),

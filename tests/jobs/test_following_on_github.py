@@ -58,6 +58,22 @@ def test_a_merge_queue_is_joined_left_on_an_objection_and_followed_to_its_end(ho
     assert "pulls/merge" not in github.calls
 
 
+def test_a_cancelled_follow_leaves_the_merge_queue_and_a_retry_joins_it_again(host, github):
+    github.protect("main", queue=True)
+    host.configure(github.table(has_ci=False, approvals=0))
+    host.start()
+    follow, queue = follow_of(host, host.submit("touch a", **JOB)), github.repository.queue
+    until(lambda: queue == [1], 120)
+
+    host.ctl("cancel", follow)
+    until(lambda: queue == [], 60)
+    host.ctl("retry", follow)
+    until(lambda: queue == [1], 120)
+    await_waiting(host, host.show(follow)["children"][-1], "the merge queue")
+    host.ctl("cancel", host.show(follow)["children"][-1])
+    until(lambda: queue == [], 60)
+
+
 def test_a_stacked_pull_request_that_a_deletion_closed_is_reopened_and_merged(host, github):
     host.configure(github.table(has_ci=False, approvals=0))
     host.start()
@@ -99,6 +115,20 @@ def test_a_merge_does_not_bring_back_a_commit_that_was_pushed_off_the_base(host,
 
     assert host.wait(follow, 120)["error_message"] is None
     assert github.remote.files("main") == {"README", "a"}
+
+
+def test_jobs_submitted_by_hand_refuse_a_commit_that_was_pushed_off_the_base(host, github):
+    before, _ = github.head("main"), github.push("main", {"mistake": ""})
+    host.configure(github.table(has_ci=False))
+    host.start()
+    host.wait(host.submit("touch a", **JOB | {"until": None}), 120)
+    github.remote.git("update-ref", "refs/heads/main", before)
+    later = github.push("main", {"later": ""})
+
+    for job in ({"type": "merge"}, {"type": "reconcile_overlap", "merge_commit": later}):
+        ended = host.wait(host.submit(repo="app", pr=1, **job), 120)
+        assert "was pushed off main" in (ended["error_message"] or "")
+    assert github.head("main") == later
 
 
 @pytest.mark.timeout(3600)

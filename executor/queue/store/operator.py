@@ -21,6 +21,7 @@ HOST_MAY_CHOOSE = (
     *("expected_head", "merge_commit", "until", "stack"),
 )
 MOST_FOLLOW_UPS = 10
+URGENT = 1_000_000  # A priority.
 RETRIABLE = (JobState.FAILED, JobState.CANCELLED, JobState.PARKED)
 
 Batch = dict[int, Submission]  # The jobs that are new to the queue, by the ids that they get.
@@ -95,6 +96,26 @@ def cancel(tx: Transaction, job_ids: Sequence[int]) -> None:
     unfinished = [job_id for job_id, state in states.items() if state is not JobState.SUCCEEDED]
     if children := [child for (child,) in rows_among(tx, query, unfinished)]:
         cancel(tx, children)
+    query = "SELECT id FROM jobs WHERE id IN (...) AND last_attempt > 0 AND repo IS NOT NULL"
+    for (job_id,) in rows_among(tx, query, idle):
+        withdraw(tx, job_id, read.job(tx, job_id))
+
+
+def withdraw(tx: Transaction, job_id: int, job: Job) -> None:
+    """Queues a job that takes back what a cancelled one has left in a forge's merge queue.
+
+    It races the forge, so it goes first. It is nobody's child, so no second cancel stops it.
+    """
+    if not (type := job.traits.withdrawn_by):
+        return
+    seen = (each.outcome.evidence for each in read.get(tx, job_id).attempts if each.outcome)
+    if not (pull := next((each.pull for each in seen if each.enqueued), None)):
+        return
+    [(identity,)] = tx.rows("SELECT repo FROM jobs WHERE id = ?", job_id)
+    where = Job(type=type, repo=job.repo, pr=pull.number, branch=job.branch, requires=job.requires)
+    new = Submission(job=replace(where, priority=URGENT), repo_identity=identity)
+    submit(tx, [new], _submitters(tx, job_id))
+    tx.has_news = True
 
 
 def retry(

@@ -146,6 +146,8 @@ def _settle(
         )
         if outcome.evidence.checkpoint and outcome.error_kind not in (None, ErrorKind.SHUTDOWN):
             gates.keep_for_its_host(tx, attempt.job_id)
+        if decision.state is JobState.CANCELLED:
+            operator.withdraw(tx, attempt.job_id, job)
         if outcome.memory and decision.waits:
             gates.move_to_train(tx, attempt.job_id, attempt.lane, outcome.memory.train)
         if outcome.follow_ups and decision.error_kind is None and not attempt.retry_requested:
