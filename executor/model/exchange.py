@@ -112,8 +112,8 @@ class Claim(Struct, frozen=True, kw_only=True):
     spent: float = 0.0  # Dollars, by the attempts since the operator last retried the job.
     parent: int | None = None
     round: int = 0  # Rises with each `retry`.
-    # For jobs on a pull request: the latest publications on its branch, newest first, and the
-    # jobs that this one has queued.
+    # For jobs on a pull request or of a series: the latest publications on its branch, newest
+    # first, and the jobs that this one has queued.
     published: list[Evidence] = field(default_factory=list)
     children: list[JobRecord] = field(default_factory=list)
     note: str | None = None  # From the operator's `retry --note`.

@@ -60,7 +60,8 @@ def _with_reservations(branch: Branch, verified: Verified) -> Verified:
     A repair keeps the reservations of the head that it builds on, since it settles neither.
     """
     attempt, outcome = branch.attempt, branch.attempt.journal.outcome
-    found = set(verification_of(branch.pushed_head or "", attempt.claim.published).reservations)
+    built_on = [] if branch.job.recurring else attempt.claim.published  # A series starts afresh.
+    found = set(verification_of(branch.pushed_head or "", built_on).reservations)
     if outcome.account and outcome.account.status is Status.PARTIAL:
         found.add(Reservation.PARTIAL)
     if outcome.evidence.review and outcome.evidence.review.findings:

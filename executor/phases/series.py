@@ -6,6 +6,7 @@ pull request's body holds the last one, since its branch may be deleted and its 
 
 import hashlib
 import re
+from itertools import chain
 
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.outcome import Status
@@ -47,9 +48,9 @@ def may_replace(branch: Branch, commits: list[Commit]) -> bool:
     if pull and pull.state is PullState.MERGED and pull.head == head:
         return True
     pushed = [each.publication.head for each in branch.attempt.claim.published if each.publication]
-    earlier = [c for id in pushed[:1] if mirror.has(id) for c in list_commits(mirror, "-1", id)]
-    own = [commit for commit in (*earlier, *commits) if commit.is_made_for(name)]
-    known = {_digest(branch, commit.id) for commit in own[-1:]}
+    earlier = (c for id in pushed if mirror.has(id) for c in list_commits(mirror, "-1", id))
+    own = next((c for c in chain(reversed(commits), earlier) if c.is_made_for(name)), None)
+    known = {_digest(branch, own.id)} if own else set()
     return _digest(branch, head) in known.union(CHANGE.findall(pull.body) if pull else ())
 
 

@@ -75,6 +75,17 @@ def test_the_update_button_does_not_end_a_series_but_a_persons_commit_is_kept(ho
     assert app.head(BRANCH) == theirs
 
 
+def test_a_series_knows_its_rebased_change_though_the_body_was_rewritten(host, app):
+    night(host, "a")
+    app.api("PATCH", "/pulls/1", {"body": "My own words."})
+    app.commit({"other": ""})
+    app.api("POST", "/pulls/1/update", style="rebase", user=WRITER)
+
+    night(host, "b")
+
+    assert app.read(BRANCH, "versions").endswith("b")
+
+
 def test_a_series_goes_on_after_a_squash_and_leaves_a_retargeted_pull_request(host, app):
     night(host, "a")
     theirs = app.commit({"theirs": ""}, BRANCH)

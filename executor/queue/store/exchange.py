@@ -283,7 +283,7 @@ def _describe(tx: Transaction, lease: Lease) -> Claim:
         spent=_spent(tx, lease),
         parent=parent,
         round=retried_after,
-        published=_publications(tx, repo, job) if on_pull else [],
+        published=_publications(tx, repo, job) if on_pull or job.recurring else [],
         children=read.children(tx, lease.job_id) if follows else [],
         note=note,
         submitters=by.split(),
