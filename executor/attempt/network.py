@@ -14,8 +14,9 @@ from executor.gateway.mirrors import mirrors_in_variables, mirrors_of_user
 from executor.gateway.registries import OPENED, REGISTRIES
 from executor.gateway.rules import Reach, Rules, Target
 from executor.gateway.server import Refused
+from executor.model.records import replace
 from executor.process import environment
-from executor.sandbox.plan import Network, Place, Role
+from executor.sandbox.plan import Network, Place, Role, secrets_for
 
 
 def open_gateway(
@@ -26,7 +27,14 @@ def open_gateway(
     if network and network.use is not NetworkUse.HOST:
         urls = [*program.reaches, *_mcp_urls(attempt, program.role)]
         rules = _rules(attempt, place, network, urls)
-    gateway = Gateway(attempt.scope, rules, program.service, partial(_refused, attempt, program))
+    gateway = Gateway(
+        attempt.scope,
+        rules,
+        program.service,
+        partial(_refused, attempt, program),
+        secrets=secrets_for(program.role, program.code, attempt.repo),
+        given={*attempt.repo.env, *attempt.settings.pass_env, *attempt.job.env},
+    )
     if network and not rules and environment.proxy_has_login():
         gateway.stand_in_for_proxy()
     return gateway
@@ -36,12 +44,14 @@ def _rules(attempt: Attempt, place: Place, network: Network, urls: list[str]) ->
     tunnelled = [*map(HostPattern.parse, network.allow_hosts), *_patterns(urls)]
     named = list(tunnelled)
     listed: list[HostPattern] = []
+    users = [*_users_mirrors(), *mirrors_in_variables(attempt.repo.env)]
+    jobs = mirrors_in_variables(attempt.job.env)
     if network.use is not NetworkUse.NONE:
-        named += _patterns([*_users_mirrors(), *mirrors_in_variables(attempt.repo.env)])
+        named += _patterns(users)
         listed += REGISTRIES
         # Whoever holds a token to submit must not open the host's own ports by naming them.
         jobs_own = named if attempt.settings.trusts(attempt.claim.submitters) else listed
-        jobs_own += _patterns(mirrors_in_variables(attempt.job.env))
+        jobs_own += _patterns(jobs)
     forwarded = [Target(host, port) for port in network.ports for host in (LOOPBACK, "localhost")]
     abstract_sockets = []
     if database := _database(attempt, place):
@@ -49,7 +59,7 @@ def _rules(attempt: Attempt, place: Place, network: Network, urls: list[str]) ->
             abstract_sockets.append(f"{database.host[1:]}/.s.PGSQL.{database.port}")
         elif not database.host.startswith("/"):  # A socket's folder is mounted.
             forwarded.append(Target.of(*database))
-    return Rules(
+    rules = Rules(
         anyone=Reach.PUBLIC if network.use is NetworkUse.PUBLIC else Reach.NOWHERE,
         listed=listed,
         named=named,
@@ -58,6 +68,11 @@ def _rules(attempt: Attempt, place: Place, network: Network, urls: list[str]) ->
         opened=OPENED if network.use is NetworkUse.REGISTRIES else (),
         tunnelled=tunnelled,
     )
+    mirrors: dict[Target, list[str]] = {}
+    for url in dict.fromkeys([*users, *jobs]) if rules.opened else ():
+        if (target := Target.in_url(url)) and not rules.is_registry(target):
+            mirrors.setdefault(target, []).append(urlsplit(url).path.rstrip("/"))
+    return replace(rules, mirrors=mirrors)
 
 
 @cache

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from executor.gateway import listeners
+from executor.gateway.authority import authority_for
 from executor.gateway.listeners import GATEWAY_ADDRESS, LOOPBACK, PROXY_PORT, Listener, Purpose
 from executor.gateway.rules import Reach, Rules
 from executor.gateway.server import LAST_WORDS, Duties, Refused, Server
@@ -32,7 +33,10 @@ from executor.sandbox.child import MOST_SOCKETS
 
 
 class Gateway:
-    """Serves one program. With no `rules`, the program shares the host's network."""
+    """Serves one program. With no `rules`, the program shares the host's network.
+
+    `secrets` and `given` name the variables whose logins are meant for it, and pass to mirrors.
+    """
 
     def __init__(
         self,
@@ -40,7 +44,11 @@ class Gateway:
         rules: Rules | None,
         service: Service | None,
         on_refused: Callable[[Refused], object],
+        *,
+        secrets: Container[str] = (),
+        given: Container[str] = (),
     ) -> None:
+        self._secrets, self._given = secrets, given
         self.failure: AttemptError | None = None
         self._variables: dict[str, str] = {}  # For the program. They replace any of its own.
         self._files: dict[str, str] = {}  # The text of what stands in for the host's, by path.
@@ -68,8 +76,12 @@ class Gateway:
     ) -> tuple[Sandbox | None, dict[str, str]]:
         """Returns the program's sandbox and variables, with what leads it to the gateway."""
         if sandbox and self._duties.rules.opened:
-            sandbox, env, authorities = trust_gateway(sandbox, env, cwd)
-            self._duties = replace(self._duties, authorities=authorities)
+            authority = authority_for(frozenset(each.host for each in self._duties.rules.mirrors))
+            secrets = [value for name, value in env.items() if name in self._secrets]
+            given = {name: value for name, value in env.items() if name in self._given}
+            sandbox, env, authorities, access = trust_gateway(sandbox, env, cwd, authority)
+            access = replace(access, secrets=secrets, given=given)
+            self._duties = replace(self._duties, authorities=authorities, access=access)
         return sandbox and sandbox.with_files(self._files), {**env, **self._variables}
 
     def adopt(self, sockets: Sequence[socket.socket]) -> None:

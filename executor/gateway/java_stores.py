@@ -23,6 +23,7 @@ TRUSTED_ENTRY = 2
 PLAIN_BAG = re.compile(
     rb"(?s)\x06\x0a\x2a\x86\x48\x86\xf7\x0d\x01\x09\x16\x01\xa0\x82..\x04\x82(..)"
 )
+JKS_CERTIFICATE = re.compile(rb"(?s)\x00\x05X\.509(....)")
 OPTIONS = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "JAVA_OPTS", "MAVEN_OPTS", "GRADLE_OPTS")
 MANAGED = {
     "SDKMAN_DIR": "candidates/java",
@@ -64,9 +65,19 @@ def with_authority(store: bytes, password: str, authority: bytes) -> bytes | Non
     return body + hashlib.sha1(salted, usedforsecurity=False).digest()
 
 
+def authorities_in(store: bytes, password: str) -> list[bytes]:
+    """Returns a store's certificates in DER."""
+    if not store.startswith(JKS):
+        return _in_pkcs12(store, password)
+    return _following(JKS_CERTIFICATE, store)
+
+
+def _following(head: re.Pattern[bytes], store: bytes) -> list[bytes]:
+    return [store[at.end() : at.end() + int.from_bytes(at[1])] for at in head.finditer(store)]
+
+
 def _in_pkcs12(store: bytes, password: str) -> list[bytes]:
-    bags = PLAIN_BAG.finditer(store)
-    if found := [store[bag.end() : bag.end() + int.from_bytes(bag[1])] for bag in bags]:
+    if found := _following(PLAIN_BAG, store):
         return found
     with suppress(ValueError):
         others = pkcs12.load_key_and_certificates(store, password.encode())[2]

@@ -1,22 +1,24 @@
-"""This module passes reads on to the registries, whose TLS the gateway opens.
+"""This module passes reads on to registries and mirrors, whose TLS the gateway opens.
 
 A name alone does not say whether a job downloads from a host or uploads to it, nor which of a
 CDN's sites it asks for. `reads.py` judges each request, and this module carries it.
 """
 
 import re
+import socket
 import ssl
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import chain
 
 import h11
 
 from executor.gateway import reads
-from executor.gateway.authority import AUTHORITY
+from executor.gateway.authority import authority_for
 from executor.gateway.hop import Hop
 from executor.gateway.http import Peer
+from executor.gateway.mirror_access import MirrorAccess, can_stand_in, is_private
 from executor.gateway.reads import NotARead
 from executor.gateway.registries import GO_PROXY, UNWANTED
 from executor.gateway.rules import Rules, Target
@@ -24,6 +26,7 @@ from executor.gateway.tls import TlsSocket
 from executor.gateway.upstream import Forbidden, Route, route_to, tls_context
 
 HANDSHAKE_TIMEOUT = 60.0
+TLS_HANDSHAKE = b"\x16"
 MOST_LOGINS, LONGEST_LOGIN, MOST_REALMS = 1024, 8192, 64
 LARGEST_GRANT = 2**19  # Of an answer that is searched for logins.
 LONGEST_QUOTE = 100
@@ -39,8 +42,17 @@ class Registries:
     """
 
     def __init__(
-        self, rules: Rules, authorities: Sequence[str], on_refused: Callable[[Target, str], None]
+        self,
+        rules: Rules,
+        authorities: Sequence[str],
+        on_refused: Callable[[Target, str], None],
+        access: MirrorAccess | None = None,
     ) -> None:
+        self._access = access or MirrorAccess()
+        self._logins = self._access.logins()
+        self._authority = authority_for(frozenset(each.host for each in rules.mirrors))
+        self._of_mirrors: dict[Target, ssl.SSLContext] = {}
+        self._stands_in: dict[Target, bool] = {}
         self.opens = rules.opens
         self._rules, self._authorities, self._on_refused = rules, authorities, on_refused
         self._lock = threading.Lock()
@@ -49,10 +61,25 @@ class Registries:
         self._no_login: set[Target] = set()
         self._realms: set[str] = set()  # Where registries have said that tokens are to be had.
 
+    def speaks_tls(self, client: socket.socket, target: Target) -> bool:
+        """Says whether a client uses TLS. A mirror's port does not tell, so its first byte does."""
+        if target not in self._rules.mirrors:
+            return target.port != 80
+        client.settimeout(HANDSHAKE_TIMEOUT)
+        return client.recv(1, socket.MSG_PEEK) == TLS_HANDSHAKE
+
+    def needs_tunnel(self, route: Route) -> bool:
+        """Says whether a route leads to a private mirror whose TLS only the client can complete."""
+        if (target := route.target) not in self._rules.mirrors or not is_private(route):
+            return False
+        if target not in self._stands_in:
+            self._stands_in[target] = can_stand_in(route, self._context(target))
+        return not self._stands_in[target]
+
     def accept(self, client: Peer, target: Target) -> Peer:
         """Answers a client's TLS as the target. The caller closes the new peer's socket."""
         client.socket.settimeout(HANDSHAKE_TIMEOUT)
-        context = AUTHORITY.context_for(target.host)
+        context = self._authority.context_for(*self._rules.names_of(target))
         try:
             return Peer(TlsSocket.start(client.socket, context), h11.SERVER)
         except ssl.SSLError as error:
@@ -61,7 +88,7 @@ class Registries:
             raise
 
     def hop(self, route: Route, *, tls: bool) -> Hop:
-        return Hop(route, self._context() if tls else None)
+        return Hop(route, self._context(route.target) if tls else None)
 
     def pass_on(self, client: Peer, request: h11.Request, url: str, hop: Hop) -> None:
         """Carries one request and its answer. Raises `Forbidden` unless it only reads."""
@@ -69,7 +96,9 @@ class Registries:
         what = f"{request.method.decode()} {path}"[:LONGEST_QUOTE]
         try:
             self._require_own_name(request, target)
-            read = reads.judge(request, target.host, url, self._anonymous)
+            bases = self._rules.mirrors.get(target, ())
+            logins = self._logins if bases else ()
+            read = reads.judge(request, target.host, url, self._anonymous, bases, logins)
             if read.known_at_proxy and not self._is_cached(read.known_at_proxy):
                 raise NotARead("Go's proxy does not know that module")
             grants = read.is_batch or f"{target.host}{path}" in self._realms
@@ -116,7 +145,10 @@ class Registries:
     def _require_own_name(self, request: h11.Request, target: Target) -> None:
         """Refuses a request for another site, which a CDN would serve from the same address."""
         given = dict(request.headers).get(b"host", target.host.encode()).decode("latin-1")
-        if not (named := Target.in_url(f"http://{given}")) or named.host != target.host:
+        named = Target.in_url(f"http://{given}")
+        if not named or not (
+            named.host == target.host or (named.is_loopback and target.is_loopback)
+        ):
             raise NotARead(f"its Host header does not name {target.host}")
 
     def _is_cached(self, path: str) -> bool:
@@ -138,13 +170,14 @@ class Registries:
                 del self._anonymous[oldest]
         return chain([bytes(start)] if start else [], pieces)
 
-    def _context(self) -> ssl.SSLContext:
+    def _context(self, target: Target) -> ssl.SSLContext:
         with self._lock:
+            if target in self._rules.mirrors:
+                if target not in self._of_mirrors:
+                    self._of_mirrors[target] = self._access.context_for(target)
+                return self._of_mirrors[target]
             if not self._tls:
-                self._tls = tls_context()
-                for text in filter(None, self._authorities):
-                    with suppress(ssl.SSLError):
-                        self._tls.load_verify_locations(cadata=text)
+                self._tls = tls_context(self._authorities)
             return self._tls
 
 

@@ -51,9 +51,12 @@ def serve_proxy(
 
 
 def serve_registry(sock: socket.socket, route: Route, registries: Registries) -> None:
-    """Serves a client that takes us for a registry, by TLS unless the port is 80."""
-    client, tls = Peer(sock, h11.SERVER), route.target.port != 80
+    """Serves a client that takes us for a registry, with TLS or without."""
+    client, tls = Peer(sock, h11.SERVER), registries.speaks_tls(sock, route.target)
     with ExitStack() as stack:
+        if tls and registries.needs_tunnel(route):
+            relay(sock, stack.enter_context(route.open()), IDLE_TIMEOUT)
+            return
         if tls:
             client = registries.accept(client, route.target)
             stack.enter_context(client.socket)

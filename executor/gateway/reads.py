@@ -5,7 +5,7 @@ filtered but written anew, from the few parts that a download needs.
 """
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from typing import Annotated, Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote
@@ -24,6 +24,7 @@ PASSED = frozenset(
     b"accept accept-encoding cache-control pragma range if-range if-match if-none-match "
     b"if-modified-since if-unmodified-since git-protocol".split()
 )
+LOGIN_HEADERS = b"authorization private-token deploy-token job-token x-jfrog-art-api".split()
 OF_A_BODY = frozenset(b"content-type content-encoding".split())
 # PyPI publishes what clients say of themselves, so no more than a known name and version goes.
 CLIENT = re.compile(
@@ -65,10 +66,18 @@ class _Batch(msgspec.Struct):
     objects: list[_Object]
 
 
-def judge(request: h11.Request, host: str, url: str, anonymous: Container[bytes]) -> Read:
+def judge(
+    request: h11.Request,
+    host: str,
+    url: str,
+    anonymous: Container[bytes],
+    bases: Sequence[str] = (),
+    logins: Container[bytes] = (),
+) -> Read:
     """Returns what to ask of `host` for a request, whose path and query are `url`.
 
-    `anonymous` holds the logins that registries gave to requests which had none.
+    `anonymous` holds the logins that registries gave to requests which had none. For a mirror,
+    `bases` holds the paths of its URLs, and `logins` those that the program was given on purpose.
     """
     path, _, query = url.partition("?")
     _require_plain(url, path, query)
@@ -77,8 +86,12 @@ def judge(request: h11.Request, host: str, url: str, anonymous: Container[bytes]
     given, is_batch = dict(request.headers), False
     if request.method == b"POST" and not query:
         is_batch = bool(LFS_BATCH.fullmatch(path))
-        is_gits = host in registries.GIT_HOSTS and (is_batch or GIT_FETCH.fullmatch(path))
-        if not (is_gits or AUDIT.fullmatch(path)):
+        has_git = host in registries.GIT_HOSTS or (bases and ".git/" in path)
+        is_gits = has_git and (is_batch or GIT_FETCH.fullmatch(path))
+        below = [path.removeprefix(base) for base in bases if path.startswith(base)]
+        if not (
+            is_gits or "/git-upload-pack" in below or any(map(AUDIT.fullmatch, [path, *below]))
+        ):
             raise NotARead("it is not a download")
     elif "git-receive-pack" in unquote(query):
         raise NotARead("it begins a push")
@@ -94,7 +107,9 @@ def judge(request: h11.Request, host: str, url: str, anonymous: Container[bytes]
     headers.append((b"user-agent", client[0] if client else b"executor"))
     if (login := given.get(b"authorization", b"")) in anonymous:
         headers.append((b"authorization", login))
-    read = Read(headers, is_batch, lost_login=bool(login) and login not in anonymous)
+    else:
+        headers += [(name, given[name]) for name in LOGIN_HEADERS if given.get(name, b"") in logins]
+    read = Read(headers, is_batch, lost_login=bool(login) and b"authorization" not in dict(headers))
     return _for_go(read, host, url) if host in (registries.GO_PROXY, registries.GO_SUMS) else read
 
 

@@ -5,8 +5,8 @@ that reach, so a public name cannot lead into the host or the network around it.
 """
 
 import re
-from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import NamedTuple
@@ -96,6 +96,8 @@ class Rules:
     abstract_sockets: Sequence[str] = ()  # Of the host, which appear under the same names.
     opened: Sequence[HostPattern] = ()  # Where these are reached, on any port, it is only to read.
     tunnelled: Sequence[HostPattern] = ()  # The operator's exceptions to that.
+    # These are only read too. Each has the paths of its URLs, and none is among `opened`.
+    mirrors: Mapping[Target, Sequence[str]] = field(default_factory=dict)
 
     def reach(self, target: Target) -> Reach:
         """Returns how far a target's name may lead. Only an exact name leads to the host itself."""
@@ -110,7 +112,16 @@ class Rules:
         """Says whether the gateway reads each request to a target, and passes only reads."""
         if target in self.forwarded or any(_matches(each, target) for each in self.tunnelled):
             return False
+        return target in self.mirrors or self.is_registry(target)
+
+    def is_registry(self, target: Target) -> bool:
         return any(_matches(HostPattern(each.host, target.port), target) for each in self.opened)
+
+    def names_of(self, target: Target) -> list[str]:
+        """Returns the hosts by which a client may know a target. Loopback's share a listener."""
+        alike = (each for each in self.mirrors if each.port == target.port and each.is_loopback)
+        others = [each.host for each in alike if each != target] if target.is_loopback else []
+        return [target.host, *others]
 
     def lists(self, target: Target) -> bool:
         return any(_matches(pattern, target) for pattern in self.listed)

@@ -20,6 +20,7 @@ import h11
 from executor.gateway import upstream
 from executor.gateway.http import IDLE_TIMEOUT
 from executor.gateway.listeners import Listener, Purpose
+from executor.gateway.mirror_access import MirrorAccess
 from executor.gateway.names import Names
 from executor.gateway.opened import Registries
 from executor.gateway.proxy import serve_proxy, serve_registry
@@ -55,6 +56,7 @@ class Duties:
     service: Service | None = None
     login: bytes | None = None  # What a client of the proxy must show, on the host's network.
     authorities: Sequence[str] = ()  # In PEM. They may vouch for a registry, besides the host's.
+    access: MirrorAccess = field(default_factory=MirrorAccess)
 
 
 class Server:
@@ -65,7 +67,7 @@ class Server:
     def __init__(self, duties: Duties, channel: Channel) -> None:
         self._duties, self._channel, self._telling = duties, channel, threading.RLock()
         self._refused: dict[Target, set[str]] = {}
-        self._registries = Registries(duties.rules, duties.authorities, self._report)
+        self._registries = Registries(duties.rules, duties.authorities, self._report, duties.access)
         self._open: dict[Purpose, dict[socket.socket, threading.Thread]] = {p: {} for p in Purpose}
 
     def run(self, listeners: Mapping[socket.socket, Listener]) -> None:

@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from executor.gateway import java_stores
-from executor.gateway.authority import AUTHORITY
+from executor.gateway.authority import Authority
+from executor.gateway.mirror_access import CERTIFICATE, MirrorAccess
 from executor.model.records import replace
 from executor.process.environment import CA_FILES
 from executor.sandbox.bwrap import Sandbox
@@ -38,7 +39,7 @@ OTHERS = re.compile(
     r"|YARN_(HTTPS_)?CA_FILE_PATH|(CONDA|MAMBA)_SSL_VERIFY|BUNDLE_SSL_CA_CERT",
     re.IGNORECASE,
 )
-CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
+IDENTITY = re.compile(r"(?i)(CLIENT_(CERT|KEY)|(CERT|KEY)FILE|GIT_SSL_(CERT|KEY)|HTTPS_\w+_PATH)$")
 LARGEST_FILE = 2**22
 
 
@@ -48,24 +49,28 @@ class Trusting(NamedTuple):
     sandbox: Sandbox
     env: dict[str, str]
     authorities: list[str]  # In PEM. The user's own, by which a registry may be verified too.
+    access: MirrorAccess
 
 
-def trust_gateway(sandbox: Sandbox, env: Mapping[str, str], cwd: Path) -> Trusting:
+def trust_gateway(
+    sandbox: Sandbox, env: Mapping[str, str], cwd: Path, authority: Authority
+) -> Trusting:
     """Writes a program's bundles and stores, beside its `tmp`."""
     assert sandbox.tmp
     (folder := sandbox.tmp.with_suffix(".trust")).mkdir()
-    files, (in_settings, inline) = _Files(sandbox, cwd), _users_authorities()
+    files, (in_settings, inline, text) = _Files(sandbox, cwd), _users_authorities()
     named = {k: v for k, v in env.items() if k in (*ADDING, *REPLACING) or OTHERS.fullmatch(k)}
     system = [path for path in SYSTEM_BUNDLES if os.path.exists(path)]
     standing = [path for path in (*system, *in_settings) if files.certificates(path)]
-    own = AUTHORITY.pem.decode()
+    own = authority.pem.decode()
     every = dict.fromkeys(map(files.certificates, (*standing, *named.values())))
     extras = dict.fromkeys(files.certificates(named[name]) for name in ADDING if name in named)
     (folder / BUNDLE).write_text("".join([*every, inline, own]))
     (folder / EXTRAS).write_text("".join([*extras, own]))
 
     amended = {INSIDE: folder} | {at: folder / BUNDLE for p in standing for at in files.places(p)}
-    amended |= _java_stores(files, env, folder)
+    stand_ins, stores = _java_stores(files, env, folder, authority)
+    amended |= stand_ins
     variables = dict.fromkeys(REPLACING, f"{INSIDE}/{BUNDLE}")
     variables |= {k: f"{INSIDE}/{BUNDLE}" for k, path in named.items() if files.certificates(path)}
     variables |= dict.fromkeys(ADDING, f"{INSIDE}/{EXTRAS}")
@@ -76,7 +81,16 @@ def trust_gateway(sandbox: Sandbox, env: Mapping[str, str], cwd: Path) -> Trusti
     variables = {name: value for name, value in variables.items() if name not in awaited}
     of_host = (path for path in (*in_settings, *named.values()) if files.places(path))
     authorities = {*map(files.certificates, of_host), inline} - {*map(files.certificates, system)}
-    return Trusting(replace(sandbox, amended=amended), {**env, **variables}, [*authorities])
+    # Files are read now, since a running program could put a link in the place of one.
+    identity = (files.read(files.real(path)) for k, path in env.items() if IDENTITY.search(k))
+    access = MirrorAccess(
+        settings=text,
+        env=env,
+        authorities=[*every, inline],
+        stores=stores,
+        identity=[each.decode("ascii", "ignore") for each in identity],
+    )
+    return Trusting(replace(sandbox, amended=amended), {**env, **variables}, [*authorities], access)
 
 
 class _Files:
@@ -127,31 +141,38 @@ class _Files:
         return _certificates_in(self.read(real).decode("ascii", "ignore"))
 
 
-def _java_stores(files: _Files, env: Mapping[str, str], folder: Path) -> dict[str, Path]:
-    """Writes a stand-in for each of the JVM's stores. Returns them by their paths inside."""
+def _java_stores(
+    files: _Files, env: Mapping[str, str], folder: Path, authority: Authority
+) -> tuple[dict[str, Path], list[tuple[bytes, str]]]:
+    """Writes a stand-in for each of the JVM's stores.
+
+    Returns them by their paths inside, and what each store holds, with its password.
+    """
+    stores: list[tuple[bytes, str]] = []
     written: dict[str, Path | None] = {}
     found: dict[str, Path] = {}
     for path, password in java_stores.find_stores(env):
         if (real := files.real(path)) not in written:
             written[real] = None
-            if store := java_stores.with_authority(files.read(real), password, AUTHORITY.der):
+            stores.append((original := files.read(real), password))
+            if store := java_stores.with_authority(original, password, authority.der):
                 written[real] = copy = folder / f"java-{len(written)}"
                 copy.write_bytes(store)
         if stand_in := written[real]:
             found |= dict.fromkeys(files.places(path), stand_in)
-    return found
+    return found, stores
 
 
 @cache
-def _users_authorities() -> tuple[list[str], str]:
-    """Returns the paths that the user's settings name, and the certificates that they spell out."""
+def _users_authorities() -> tuple[list[str], str, str]:
+    """Returns the paths that the user's settings name, the certificates in them, and their text."""
     settings: RegistrySettings = read_registry_settings(os.environ, with_logins=False)
     if node := shutil.which("node"):  # A sandbox shows npm's global settings with its program.
         with suppress(OSError):
             npmrc = Path(node).resolve().parent.with_name("etc") / "npmrc"
             settings.in_system[str(npmrc)] = npmrc.read_text(errors="replace")
     text = "\n".join([*settings.in_home.values(), *settings.in_system.values()])
-    return paths_named(settings, {}), _certificates_in(text.replace("\\n", "\n"))
+    return paths_named(settings, {}), _certificates_in(text.replace("\\n", "\n")), text
 
 
 def _certificates_in(text: str) -> str:

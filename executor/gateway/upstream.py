@@ -6,7 +6,7 @@ import os
 import socket
 import ssl
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -182,8 +182,8 @@ def _secure(sock: socket.socket, host: str, context: ssl.SSLContext) -> socket.s
         return context.wrap_socket(sock, server_hostname=host)
 
 
-def tls_context() -> ssl.SSLContext:
-    """Trusts the system's authorities, and those that any of the usual variables names."""
+def tls_context(authorities: Iterable[str | bytes] = ()) -> ssl.SSLContext:
+    """Trusts the system's authorities, those that the usual variables name, and these."""
     context = ssl.create_default_context()
     # Python 3.13 would refuse many a company's authority that package managers accept.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -191,6 +191,9 @@ def tls_context() -> ssl.SSLContext:
     for file in named - {ssl.get_default_verify_paths().cafile}:
         with suppress(OSError):
             context.load_verify_locations(file)
+    for each in filter(None, authorities):
+        with suppress(ssl.SSLError):
+            context.load_verify_locations(cadata=each)
     return context
 
 

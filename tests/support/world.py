@@ -25,6 +25,8 @@ NAMES = {
     "127.0.0.1": ["localhost", "loop.test"],
 }
 PLAIN_PORTS = (80, 8081)
+# No variable names the third's authority, and the last asks for a client's certificate.
+TLS_PORTS = USUAL, OTHER, UNKNOWN, MUTUAL = 443, 8443, 8444, 8445
 
 
 class World:
@@ -38,8 +40,11 @@ class World:
         (self.folder / "hosts").write_text("".join(rows))
         authority, trusted = trustme.CA(), host.user_home / "company-ca.pem"
         authority.cert_pem.write_to_path(trusted)
-        certificate = authority.issue_cert(*(name for each in NAMES.values() for name in each))
-        certificate.private_key_and_cert_chain_pem.write_to_path(self.folder / "server.pem")
+        self.other_authority = other = trustme.CA()
+        other.cert_pem.write_to_path(self.folder / "other-ca.pem")
+        for signer, file in ((authority, "server.pem"), (other, "other.pem")):
+            issued = signer.issue_cert(*NAMES, *(name for each in NAMES.values() for name in each))
+            issued.private_key_and_cert_chain_pem.write_to_path(self.folder / file)
         names = "SSL_CERT_FILE NODE_EXTRA_CA_CERTS PIP_CERT GIT_SSL_CAINFO CARGO_HTTP_CAINFO"
         host.env |= dict.fromkeys(names.split(), str(trusted))
 
@@ -133,11 +138,14 @@ def set_up_addresses():
 def main(folder, *argv):
     set_up_addresses()
     subprocess.run(["mount", "--bind", folder / "hosts", "/etc/hosts"], check=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(folder / "server.pem")
-    for port in (*PLAIN_PORTS, 443):
+    for port in (*PLAIN_PORTS, *TLS_PORTS):
         server = ThreadingHTTPServer(("", port), partial(Files, directory=folder / "served"))
-        if port == 443:
+        if port in TLS_PORTS:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(folder / ("other.pem" if port == UNKNOWN else "server.pem"))
+            if port == MUTUAL:
+                tls.verify_mode = ssl.CERT_REQUIRED
+                tls.load_verify_locations(folder / "other-ca.pem")
             options = {"server_side": True, "do_handshake_on_connect": False}
             server.socket = tls.wrap_socket(server.socket, **options)
         threading.Thread(target=server.serve_forever, daemon=True).start()
