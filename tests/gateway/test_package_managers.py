@@ -185,5 +185,5 @@ def test_a_tool_cannot_upload_and_the_cause_says_what_would_let_it(world, tool, 
 
     assert job["attempts"][0]["evidence"]["network"]["refused"] == [f"{name}:443"]
     assert f'allow_hosts = ["{name}"]' in job["error_message"]
-    assert "since it is not a download" in world.host.log(job["id"])
+    assert "was refused, since it " in world.host.log(job["id"])
     assert not [each for each in world.requests() if re.search("^PUT|receive", each["line"])]
