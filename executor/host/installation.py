@@ -49,6 +49,7 @@ class Installation:
     def __init__(self, home: Home, command: list[str] | None = None) -> None:
         self.command = command or _own_command()
         self.build: Build | None = None
+        self.needs_restart = False  # A job has found the build gone, and a restart makes another.
         self._home, self._began, self._has_tried = home, now(), False
 
     def begin_move(self) -> Callable[[], None]:
@@ -58,6 +59,9 @@ class Installation:
 
     def secure(self) -> None:
         """Moves onto a build if that is still to do. Raises `ImportError` if it is too late."""
+        if self.build and not self.build.packages.exists():
+            self.needs_restart = True
+            raise ImportError(f"the build at {self.build.folder} was removed")
         self.require_intact()
         if not self._has_tried:
             self.begin_move()()
@@ -66,9 +70,7 @@ class Installation:
 
     def require_intact(self) -> None:
         """Raises `ImportError` unless what is imported from now on is of the version that runs."""
-        if self.build and not self.build.packages.exists():
-            raise ImportError(f"the build at {self.build.folder} was removed")
-        if not self.build:
+        if not (self.build and self.build.packages.exists()):
             # Counted back from now, so that a step of the wall clock makes no file look new.
             began = (until := time.time()) - (now() - self._began)
             times = [status.st_ctime for _, status in own_files()]
@@ -87,7 +89,7 @@ class Installation:
 
     def leave(self, attempts: Iterable[str]) -> None:
         """Notes that only these attempts go on using the build."""
-        if self.build:
+        if self.build and self.build.folder.exists():
             with (self.build.folder / ATTEMPTS).open("a") as listing:
                 listing.writelines(f"{name}\n" for name in attempts)
             (self.build.folder / WANTED).unlink(missing_ok=True)
@@ -103,8 +105,8 @@ class Installation:
 
 
 def own_files() -> Iterator[tuple[str, os.stat_result]]:
-    """Yields the path and status of each file of this package, apart from bytecode."""
-    for folder, below, names in os.walk(executor.__path__[0]):
+    """Yields the path and status of each installed file of this package, apart from bytecode."""
+    for folder, below, names in os.walk(executor.__path__[-1]):
         below[:] = [name for name in below if name != "__pycache__"]
         for path in (f"{folder}/{name}" for name in names):
             with suppress(FileNotFoundError):

@@ -4,6 +4,7 @@ That code would weigh on every fork. Where the supervisor has a build, it can be
 at any time. Where it has none, it must be imported before an upgrade replaces it.
 """
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -31,6 +32,8 @@ class Restarter:
         self._restart: Restart | None = None
         self._look_at = 0.0
         self._has_met_refusal = False
+        # After a restart, the build is the only place that the code can be imported from.
+        self._is_successor = installation.build and sys.prefix == str(installation.build.folder)
 
     @property
     def under_way(self) -> "Restart | None":
@@ -55,8 +58,15 @@ class Restarter:
             self.begin()
 
     def load_ahead(self, slots: Registry, *, is_service: bool) -> float:
-        """Imports the code now if it may be gone when it is needed. Returns when to call again."""
-        if self._installation.build or self._restart:
+        """Imports the code now if it may be gone when it is needed. Returns when to call again.
+
+        It also begins the restart that replaces a build which someone has deleted.
+        """
+        if self._installation.needs_restart:
+            self._installation.needs_restart = False
+            self.begin()
+            return now()
+        if self._restart or (self._installation.build and not self._is_successor):
             return NEVER
         if now() >= self._look_at:
             self._look_at = now() + BRIEF_JOB

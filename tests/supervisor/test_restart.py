@@ -334,3 +334,15 @@ def test_jobs_that_need_a_python_that_is_gone_wait_for_the_restart(host, install
     install.ctl("restart")
 
     assert host.wait(job)["state"] == "succeeded"
+
+
+def test_a_deleted_build_is_made_again_with_no_persons_help(host, install, remote):
+    supervisor = install.start()
+    for branch in ("before-any-restart", "after-one"):
+        until(lambda: not host.status()["blocked"])
+        shutil.rmtree(host.home.builds)
+
+        job = host.submit("touch new", repo=remote.url, branch=branch, max_attempts=1)
+
+        assert host.wait(job)["state"] == "succeeded"
+    assert supervisor.poll() is None
