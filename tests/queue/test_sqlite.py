@@ -150,4 +150,4 @@ def test_a_plain_file_in_the_doorbells_place_does_not_ring_for_ever(tmp_path):
 def test_importing_the_protocol_loads_no_database_or_validator():
     code = "import sys, executor.queue.protocol; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"sqlite3", "msgspec", "pydantic"} & set(loaded)
+    assert not {"sqlite3", "pydantic", "pydantic_core"} & set(loaded)
