@@ -31,7 +31,7 @@ from executor.queue.store.read import NoSuchJob
 from executor.queue.store.store import Store
 from executor.server.access import READERS, TokenChecker
 from executor.server.api import description, hosts, jobs, parts
-from executor.server.dashboard import actions, pages
+from executor.server.dashboard import actions, job_pages, pages
 from executor.server.dashboard.rendering import go_to, render
 from executor.server.long_poll import LongPolls
 from executor.server.routing import API_PATHS, Call, Services, route, routes_in
@@ -59,7 +59,7 @@ def health(call: Call) -> dict[str, str]:
     return {"status": "ok"}
 
 
-ROUTES = [*routes_in(hosts, jobs, parts, description, pages, actions), metrics, health]
+ROUTES = [*routes_in(hosts, jobs, parts, description, pages, job_pages, actions), metrics, health]
 
 
 def create_app(settings: Settings, store: Store) -> FastAPI:

@@ -12,7 +12,7 @@ from executor.model.judgement import Judgement, Ruling
 from executor.model.outcome import Outcome
 from executor.monitoring.events import of_ending
 from executor.queue.store.opening import open_store
-from executor.server.dashboard.pages import LOG_BYTES
+from executor.server.dashboard.job_pages import LOG_BYTES
 from executor.server.dashboard.rendering import linked
 from tests.dashboard.conftest import Visitor
 from tests.queue.cast import FakeHost, job, success
