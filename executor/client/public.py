@@ -1,4 +1,4 @@
-"""These are the names that `import executor` offers. `docs/python.rst` describes each."""
+"""These are the names that `import executor` offers. `docs/how-to/python.rst` describes each."""
 
 from executor.client.client import Client, connect
 from executor.client.job_fields import CheckFields, JobFields

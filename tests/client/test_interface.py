@@ -14,7 +14,7 @@ from executor.client import public
 from executor.model.job import Check, Job
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/python.rst").read_text()
+PAGE = (ROOT / "docs/how-to/python.rst").read_text()
 FOR_THE_COMMANDS = {"prepare", "with_reasons", "events", "saved_work", "retried_reads"}
 
 

@@ -33,7 +33,7 @@ def commands(page):
     ("page", "branches"),
     [
         ("README.rst", {"notes": "NOTES.md"}),
-        ("docs/quickstart.rst", {"notes": "NOTES.md", "todo": "TODO.md"}),
+        ("docs/tutorials/quickstart.rst", {"notes": "NOTES.md", "todo": "TODO.md"}),
     ],
 )
 def test_the_commands_of_a_page_work_as_written(host, page, branches):
@@ -71,7 +71,9 @@ def next_state(kind=None, *, survivors=0, wake_in=None, **standing):
 
 
 def test_the_lifecycle_diagram_shows_the_real_decisions():
-    drawn = re.findall(r"[├└]──> (\w+) +(.+)", (ROOT / "docs/architecture.rst").read_text())
+    drawn = re.findall(
+        r"[├└]──> (\w+) +(.+)", (ROOT / "docs/discussion/architecture.rst").read_text()
+    )
     leading_to = {kind.next: kind for kind in ErrorKind}
 
     assert {reason: state for state, reason in drawn} == {

@@ -1,4 +1,4 @@
-"""Following docs/extending.rst to the letter gives a working job type, agent and forge."""
+"""Following docs/how-to/extending.rst to the letter gives a working job type, agent and forge."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from executor.agents.guard import refusal
 from tests.support.remote import filled_login
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/extending.rst").read_text()
+PAGE = (ROOT / "docs/how-to/extending.rst").read_text()
 STEP = re.compile(r"(Create|Add this line to NAMES in) (\S+):")
 CALLS = [
     ("terminal", {"script": "git push"}),

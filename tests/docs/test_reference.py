@@ -47,6 +47,8 @@ def test_a_page_is_valid_and_its_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("page", ["architecture", "walkthrough"])
 def test_every_file_that_a_page_on_the_code_names_exists(page):
-    named = re.findall(r"``([\w/]+\.(?:py|md))``", (ROOT / f"docs/{page}.rst").read_text())
+    named = re.findall(
+        r"``([\w/]+\.(?:py|md))``", (ROOT / f"docs/discussion/{page}.rst").read_text()
+    )
     assert named
     assert [name for name in named if not (ROOT / "executor" / name).exists()] == []

@@ -26,7 +26,7 @@ class OpenCodeJobs(ClaudeJobs):
     def configure(self):
         if not (OPENCODE / "opencode").exists():
             unavailable("opencode, which scripts/test gets by npm")
-        manual = (ROOT / "docs/acp.rst").read_text()
+        manual = (ROOT / "docs/how-to/acp.rst").read_text()
         table = textwrap.dedent(re.search(r"(?s)code:: toml\n(.*?)\n\.\. ", manual)[1])
         self.host.env["PATH"] = f"{OPENCODE.resolve()}:{self.host.env['PATH']}"
         self.host.env |= {"ANTHROPIC_API_KEY": agents.KEY, "ANTHROPIC_BASE_URL": self.model.url}
