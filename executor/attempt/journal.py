@@ -20,6 +20,7 @@ from executor.model.errors import AttemptError, ErrorKind, bounded
 from executor.model.evidence import (
     AgentReview,
     AgentRun,
+    ChangeSize,
     Cleanup,
     LeftOut,
     Phase,
@@ -55,6 +56,8 @@ class Facts(TypedDict, total=False):
     enqueued: bool
     review: AgentReview | None
     sandboxed: bool
+    change: ChangeSize
+    ticket_title: str
 
 
 class Paths(TypedDict, total=False):

@@ -201,6 +201,14 @@ class Client:
         ):
             back_off.sleep()
 
+    def pause(self, host: str) -> None:
+        """Has a host, given by its name or id, claim no jobs until `unpause`. Its jobs go on."""
+        self.queue.pause(host, True)
+
+    def unpause(self, host: str) -> None:
+        """Has a paused host claim jobs again."""
+        self.queue.pause(host, False)
+
     def is_served(self) -> bool:
         """Returns whether a supervisor runs: on this home or, for a server's queue, on any host."""
         if self.settings.queue:

@@ -4,11 +4,13 @@ The queue knows why a job is not ready. Why a ready job is not claimed depends o
 `explained` works that out from what they last said.
 """
 
+from typing import NamedTuple
+
 from executor.model.errors import ErrorKind, Fault
 from executor.model.exchange import HostRecord
 from executor.model.job import CURRENT_HOST, JobState, lacking
 from executor.model.outcome import JobRecord, Work
-from executor.model.quantities import format_duration
+from executor.model.quantities import MAX_DURATION, format_duration
 from executor.model.records import replace
 
 # A retry would meet the same end, since the job itself or its branch is the cause.
@@ -28,47 +30,67 @@ PROBED = ("agent:", "sandbox")
 FIXED = ("repo:", "label:", "type:")
 
 
+class Step(NamedTuple):
+    """Holds what to do next about a job. A command line and a button are both made from it."""
+
+    verb: str  # A command of `executor-ctl`.
+    ids: tuple[int, ...]
+    timeout: float | None = None  # For a retry.
+    needs_words: bool = False  # An answer, or a note for the retry.
+
+    def __str__(self) -> str:
+        words = ["executor-ctl", self.verb, *map(str, self.ids)]
+        if self.verb == "checkout":
+            words.append(f"job-{self.ids[0]}")
+        if self.timeout:
+            words += ["--timeout", format_duration(self.timeout)]
+        if self.needs_words:
+            words += ["--note", "TEXT"] if self.verb == "retry" else ["TEXT"]
+        return " ".join(words)
+
+
 def next_command(record: JobRecord) -> str | None:
     """Returns the command line to run next, or None if there is nothing to do.
 
     It can be run as it stands, unless it ends in TEXT, which stands for the operator's words.
     """
-    words = _next_words(record)
-    return words and f"executor-ctl {words}"
+    step = next_step(record)
+    return str(step) if step else None
 
 
-def _next_words(record: JobRecord) -> str | None:
+def next_step(record: JobRecord) -> Step | None:
+    """Returns the one thing that helps most, or None if there is nothing to do."""
     match record.state:
         case JobState.RUNNING:
-            return f"watch {record.id}"
+            return Step("watch", (record.id,))
         case JobState.SUCCEEDED:
-            return f"diff {record.id}" if _has_work(record) else None
+            return Step("diff", (record.id,)) if _has_work(record) else None
         case JobState.FAILED | JobState.PARKED:
             return _remedy(record)
         case JobState.CANCELLED if _has_work(record):
-            return f"retry {record.id}"
+            return Step("retry", (record.id,))
     return None
 
 
-def _remedy(record: JobRecord) -> str | None:
-    kind, job = record.error_kind, record.job
+def _remedy(record: JobRecord) -> Step | None:
+    kind, job, itself = record.error_kind, record.job, (record.id,)
     if kind is ErrorKind.HELD:
-        return f"release {record.id}"
+        return Step("release", itself)
     if kind is ErrorKind.QUESTION:
-        return f"answer {record.id} TEXT"
+        return Step("answer", itself, needs_words=True)
     if kind is ErrorKind.NO_CHANGE and job.agent and record.worker_summary:
-        return f"retry {record.id} --note TEXT"  # Without one, it would only say the same again.
+        return Step("retry", itself, needs_words=True)  # Or it would only say the same again.
     if kind in (ErrorKind.TIMEOUT, ErrorKind.NO_TIME):
-        return f"retry {record.id} --timeout {format_duration(2 * job.timeout)}"
-    if record.retry_refused:
-        return f"show {record.failed_by}"
-    if kind is ErrorKind.DEPENDENCY_FAILED and record.failed_by:
-        return f"retry {record.failed_by} {record.id}"
+        return Step("retry", itself, timeout=min(2 * job.timeout, MAX_DURATION))
+    if record.retry_refused and record.failed_by:
+        return Step("show", (record.failed_by,))
+    if kind is ErrorKind.DEPENDENCY_FAILED and record.failed_by and not record.cause_is_over:
+        return Step("retry", (record.failed_by, record.id))
     if kind in FINAL or (kind and kind.fault is Fault.JOB and kind not in MENDABLE):
-        return f"checkout {record.id} job-{record.id}" if _has_work(record) else None
+        return Step("checkout", itself) if _has_work(record) else None
     if kind and kind.fault is Fault.WORKER and not job.agent:
-        return f"logs {record.id}"  # A program would only do the same again.
-    return f"retry {record.id}"
+        return Step("logs", itself)  # A program would only do the same again.
+    return Step("retry", itself)
 
 
 def _has_work(record: JobRecord) -> bool:

@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from executor.model.encoding import OpenEnum
+from executor.model.quantities import counted
 
 
 class Phase(OpenEnum):
@@ -225,6 +226,17 @@ class NetworkSeen(Struct, kw_only=True):
     refused: list[str] = field(default_factory=list)  # Each as "name:port", the earliest first.
 
 
+class ChangeSize(Struct, frozen=True):
+    """Counts the files and lines of a whole patch."""
+
+    files: int
+    added: int
+    removed: int
+
+    def __str__(self) -> str:
+        return f"{counted(self.files, 'file')} +{self.added:,} -{self.removed:,}"
+
+
 class Evidence(Struct, kw_only=True):
     """Holds all that was observed in one attempt."""
 
@@ -241,6 +253,8 @@ class Evidence(Struct, kw_only=True):
     start_head: str | None = None
     end_head: str | None = None
     checkpoint: str | None = None
+    change: ChangeSize | None = None  # Of what it published or, failing that, of its checkpoint.
+    ticket_title: str | None = None  # As read from the forge.
     left_out: list[LeftOut] = field(default_factory=list)
     edited_beyond_conflicts: list[str] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)

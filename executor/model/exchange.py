@@ -62,6 +62,7 @@ class Host(Struct, frozen=True, kw_only=True):
     version: str = ""
     slots: int = 0
     state: str = "running"  # Or paused, draining, stopping, stopped.
+    obeyed: int = 0  # The number of the last `PauseOrder` that this run has obeyed.
     blockers: tuple[Blocker, ...] = ()  # Why it claims less than it might.
     faults: tuple[str, ...] = ()  # Their texts. Version 0.1.0 sends and reads only these.
 
@@ -205,6 +206,13 @@ class Request(Struct, frozen=True, kw_only=True):
         )
 
 
+class PauseOrder(Struct, frozen=True):
+    """Asks a supervisor to pause or to resume. It is repeated until the host says it has obeyed."""
+
+    number: int
+    paused: bool
+
+
 class Reply(Struct, frozen=True, kw_only=True):
     """Holds the queue's answers to a request, and the host's new work."""
 
@@ -219,5 +227,6 @@ class Reply(Struct, frozen=True, kw_only=True):
     unmet: list[str] = field(default_factory=list)  # What ready jobs need that the host lacks.
     log_sizes: dict[str, int] = field(default_factory=dict)  # By token. A refused log has none.
     drain: bool = False
+    pause: PauseOrder | None = None
     new_host_id: str | None = None  # For a host whose id another live supervisor has.
     ready_in: float | None = None  # Seconds until the next delayed job is due.

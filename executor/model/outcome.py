@@ -187,6 +187,7 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     failed_by: int | None = None  # The job in `after` that it failed for.
     # That job did not approve, or failed for yet another, so a retry of the two is refused.
     retry_refused: bool = False
+    cause_is_over: bool = False  # That job has been retried since, so it needs no retry now.
     submitters: list[str] = field(default_factory=list)  # As in its claims.
     needs_current_host: bool = False  # No host of version 0.1.0 may claim it.
     children: list[int] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""This module reads and writes durations and sizes as people do."""
+"""This module reads and writes durations, sizes and counts as people do."""
 
 import re
 from typing import Annotated
@@ -46,6 +46,11 @@ def format_duration(seconds: float) -> str:
     hours, minutes = divmod(minutes, 60)
     parts = [(hours, "h"), (minutes, "m"), (rest, "s")]
     return "".join(f"{number}{unit}" for number, unit in parts if number)
+
+
+def counted(count: int, noun: str) -> str:
+    """Writes a number with its noun, as in "1 file" and "1,200 files"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def parse_size(value: object) -> int:

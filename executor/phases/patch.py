@@ -2,6 +2,7 @@
 
 from executor.model.errors import AttemptError
 from executor.model.outcome import LARGEST_PATCH, Outcome, Work, bounded_patch
+from executor.phases.change_size import ChangeCounter
 from executor.phases.repository import Branch
 
 PATCH_ALLOWANCE = 20.0  # Seconds for which it may go on after the attempt was told to stop.
@@ -12,9 +13,11 @@ def attach_patch(branch: Branch, outcome: Outcome) -> None:
     if not (work := Work.shown_by(outcome.evidence)):
         return
     attempt, patch = branch.attempt, bytearray()
+    counter = ChangeCounter()
     redacted = attempt.secrets.stream(patch.extend)
 
     def take(data: bytes) -> None:
+        counter.write(data)
         if len(patch) <= LARGEST_PATCH:
             redacted.write(data)
 
@@ -25,4 +28,5 @@ def attach_patch(branch: Branch, outcome: Outcome) -> None:
         attempt.log.note(f"the report carries no patch: {error}")
     else:
         redacted.finish()
+        attempt.journal.saw(change=counter.size)
         attempt.journal.set_patch(bounded_patch(bytes(patch)))

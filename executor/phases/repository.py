@@ -229,6 +229,7 @@ def _with_ticket(attempt: Attempt, job: Job) -> Job:
     if not job.issue or job.pr or job.traits.worker is not Worker.ANY:
         return job
     issue = require_forge(attempt, f"The ticket {job.ticket}").issue(job.issue)
+    attempt.journal.saw(ticket_title=attempt.secrets.redact(issue.title.replace("\0", "")))
     text = "\n\n".join(filter(None, [issue.title, issue.body.strip(), job.prompt]))
     return replace(job, prompt=text.replace("\0", ""))
 

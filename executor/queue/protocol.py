@@ -104,6 +104,9 @@ class Queue(Protocol):
     def drain(self, host: str) -> None:
         """Asks the supervisor of the host with this name or id to drain, as `stop` does there."""
 
+    def pause(self, host: str, paused: bool) -> None:
+        """Asks a host's supervisor to pause or to resume, as `pause` and `unpause` do there."""
+
     def expired(self, age: float, *, after: int, limit: int) -> list[int]:
         """Returns the next ids above `after` of jobs that ended at least `age` seconds ago.
 

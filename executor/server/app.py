@@ -86,7 +86,7 @@ async def _background_work(app: FastAPI) -> AsyncIterator[None]:
     # It starts first, so that no job that the first request ends is taken for history.
     notifier = Notifier(store, settings.notify) if settings.notify else None
     chores = [
-        services.long_polls.watch(store.doorbell()),
+        services.long_polls.watch(store.doorbell(for_server=True)),
         _repeat(app, partial(_apply_deadlines, store, settings), LEASES_EVERY),
         _repeat(app, partial(_apply_retention, store, settings), RETENTION_EVERY),
     ]

@@ -10,7 +10,7 @@ import os
 from executor.attempt.protocol import LeaseTerms
 from executor.config.settings import Settings
 from executor.model.errors import AttemptError, ErrorKind, InputError
-from executor.model.exchange import Answer, Blocker, Host, Lease, Reply, Report, Request
+from executor.model.exchange import Answer, Blocker, Host, Lease, PauseOrder, Reply, Report, Request
 from executor.model.records import replace
 from executor.process.clock import NEVER, lease_now, now
 from executor.queue.protocol import TokenRefused
@@ -38,6 +38,7 @@ class Dispatcher:
         # The answers to requests set these.
         self.blockers: tuple[Blocker, ...] = ()
         self.asked_to_drain = False
+        self.pause_order: PauseOrder | None = None  # The supervisor takes it.
         self.probing = False  # An agent is being probed for a job that is ready.
         self.outage: str | None = None
         self.barred = False  # The outage will not pass until a person mends it.
@@ -190,6 +191,7 @@ class Dispatcher:
         attempts = self._attempts
         self._pass_on_answers(request, reply)
         self.asked_to_drain |= reply.drain
+        self.pause_order = reply.pause
         if reply.new_host_id:
             self.host = replace(self.host, id=reply.new_host_id)
         for claim in reply.forgotten:

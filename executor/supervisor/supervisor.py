@@ -125,6 +125,10 @@ class Supervisor:
             self._terminate("The supervisor was stopped.")
         if self.dispatcher.asked_to_drain:
             self._drain(None)
+        if order := self.dispatcher.pause_order:
+            self.dispatcher.pause_order = None
+            self.dispatcher.host = replace(self.dispatcher.host, obeyed=order.number)
+            self._pause(order.paused)
         due = self._serve_clients() if self._mode is Mode.ON_DEMAND else NEVER
         self.dispatcher.state = self._state()
         return min(due, self._terminate_at)
@@ -225,6 +229,13 @@ class Supervisor:
         if timeout is not None:
             self._terminate_at = min(self._terminate_at, now() + timeout)
 
+    def _pause(self, paused: bool) -> None:
+        """Stops claiming for a while, or claims again, also for agents that were paused."""
+        self._paused = paused
+        if not paused:
+            self._end_agents_pauses()
+        self.dispatcher.look_for_work()
+
     def _terminate(self, why: str) -> None:
         """Stops claiming for good, and terminates every attempt."""
         self._draining, self._terminate_at = True, NEVER
@@ -263,12 +274,9 @@ class Supervisor:
             case "stop":
                 self._drain(0 if request.get("now") else request.get("timeout"))
             case "pause":
-                self._paused = True
-                self.dispatcher.look_for_work()
+                self._pause(True)
             case "unpause":
-                self._paused = False
-                self._end_agents_pauses()
-                self.dispatcher.look_for_work()
+                self._pause(False)
             case "reload":
                 self._awaiting_reload.append(line)
                 self._settings_reader.start()

@@ -26,6 +26,7 @@ ALLOWED = {
             "retry",
             "hold",
             "drain",
+            "pause",
             "say",
             "answer",
         )

@@ -116,23 +116,31 @@ def _progress(supervisor: dict[str, Any]) -> list[str]:
 
 
 @click.command()
+@click.argument("host", required=False)
 @pass_app
-def pause(app: App) -> None:
+def pause(app: App, host: str | None) -> None:
     """Claim no jobs until `unpause`, or a stop and a start. Running jobs go on.
 
-    Exits 3 where no supervisor runs.
+    HOST is the name or id of any host of the queue. Without it, exits 3 where no supervisor runs.
     """
-    _say_state(_command(app, "pause"))
+    if host is None:
+        _say_state(_command(app, "pause"))
+    else:
+        app.client.pause(host)
 
 
 @click.command()
+@click.argument("host", required=False)
 @pass_app
-def unpause(app: App) -> None:
+def unpause(app: App, host: str | None) -> None:
     """Claim jobs again.
 
-    Exits 3 where no supervisor runs.
+    HOST is the name or id of any host of the queue. Without it, exits 3 where no supervisor runs.
     """
-    _say_state(_command(app, "unpause"))
+    if host is None:
+        _say_state(_command(app, "unpause"))
+    else:
+        app.client.unpause(host)
 
 
 @click.command()

@@ -225,7 +225,7 @@ class PostgreSQL:
             if table != "log_pieces" and tx.has_table(table):
                 tx.change(f"CREATE TABLE schema_{schema}_{table} AS TABLE {table}")
 
-    def listen(self) -> int:
+    def listen(self, *, for_server: bool = False) -> int:
         with self._as_queue_errors():
             return self._listener.listen()
 

@@ -25,7 +25,7 @@ Row = tuple[Any, ...]
 # Each table comes after those that it refers to.
 TABLES = (
     *("job_counter", "jobs", "specs", "dependencies", "attempts", "publications", "log_pieces"),
-    *("diffs", "messages", "troubled_checks", "tallies", "hosts", "tokens"),
+    *("diffs", "messages", "troubled_checks", "tallies", "hosts", "tokens", "sessions"),
     *("meters", "notice_targets", "noticed_pauses", "notices"),
     *("clocks", "clock_steps", "upload_parts", "receipts"),
 )
@@ -78,8 +78,11 @@ class Database(Protocol):
     def back_up(self, tx: Transaction, schema: int) -> None:
         """Keeps a copy of what is committed, before the migration that `tx` is to make."""
 
-    def listen(self) -> int:
-        """Returns a descriptor that turns readable when a transaction with news commits."""
+    def listen(self, *, for_server: bool = False) -> int:
+        """Returns a descriptor that turns readable when a transaction with news commits.
+
+        A server says that it is one, so that it takes no news from the supervisor beside it.
+        """
 
     def close(self) -> None: ...
 

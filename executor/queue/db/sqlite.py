@@ -1,6 +1,7 @@
 """The embedded database is one file in the home, shared by every process on the host.
 
 SQLite cannot announce a commit, so a FIFO beside the file wakes the process that waits for jobs.
+Only one reader of a FIFO gets each ring, so the supervisor and the server have one each.
 """
 
 import fcntl
@@ -72,6 +73,7 @@ class SQLite:
             cause = f"SQLite cannot open a path of over {LONGEST_PATH} bytes"
             raise InputError(f"home: {cause}: {path}")
         self._doorbell = Doorbell(path.with_suffix(".bell"))
+        self._server_bell = Doorbell(path.with_suffix(".server.bell"))
         self._one_thread = threading.Lock()
         self._home = Home(path.parent)
         self._is_tight = False  # The last transaction found no room.
@@ -112,12 +114,13 @@ class SQLite:
             message = f"The queue was not upgraded, since its backup to {backup} failed: {error}"
             raise QueueError(message) from error
 
-    def listen(self) -> int:
+    def listen(self, *, for_server: bool = False) -> int:
         with self._as_queue_errors():
-            return self._doorbell.listen()
+            return (self._server_bell if for_server else self._doorbell).listen()
 
     def close(self) -> None:
         self._doorbell.close()
+        self._server_bell.close()
         self._connection.close()
 
     @contextmanager
@@ -137,6 +140,7 @@ class SQLite:
                 self._connection.rollback()
         if tx.has_news:  # After the commit, so that whoever wakes finds the change.
             self._doorbell.ring()
+            self._server_bell.ring()
 
     def _connect(self, path: Path, busy_timeout: float) -> sqlite3.Connection:
         """Connects, even on a full disk: SQLite needs room for its side files just to read."""

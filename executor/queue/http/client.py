@@ -125,6 +125,9 @@ class HttpQueue:
     def drain(self, host: str) -> None:
         self._post("/drain", messages.Drain(host))
 
+    def pause(self, host: str, paused: bool) -> None:
+        self._post("/pause", messages.Pause(host, paused))
+
     def expired(self, age: float, *, after: int, limit: int) -> list[int]:
         return self._get("/expired", list[int], age=age, after=after, limit=limit)
 

@@ -46,6 +46,10 @@ class Drain(Message):
     host: Name
 
 
+class Pause(Drain):
+    paused: bool = True
+
+
 class Stamps(Message):
     stamps: list[tuple[int, int]]
 

@@ -25,6 +25,7 @@ _MOVES = (
     "UPDATE notices SET claimed_until = claimed_until + ? WHERE claimed_until > 0",
     "UPDATE upload_parts SET stored_at = stored_at + ?",
     "UPDATE receipts SET stored_at = stored_at + ?",
+    "UPDATE sessions SET expires_at = expires_at + ?",
     "UPDATE clock_steps SET taken_at = taken_at + ?",
 )
 

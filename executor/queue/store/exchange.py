@@ -36,20 +36,21 @@ def exchange(tx: Transaction, request: Request, *, isolated: bool = False) -> Re
     more statements, but a value that the database refuses then spoils nothing else.
     """
     given_id = request.host.id
-    request, drain = hosts.note_host(tx, request)
+    request, orders = hosts.note_host(tx, request)
     sizes = _take_logs(tx, request, isolated)
     answers = _answer(tx, request, isolated)
     ready_in = _apply_deadlines(tx, request)
     running = _running(tx, request)
     answers |= {lease.token: Answer.STOP for lease, told in running.items() if told.stop}
     forgotten = [describe(tx, lease) for lease in _forgotten(request, running)]
-    claims, unmet = ([], []) if drain else claim(tx, request)
+    claims, unmet = claim(tx, request) if orders.allow_claims else ([], [])
     if tx.has_news and ready_in is None:  # This host may itself have taken all that it freed.
         tx.has_news = gates.any_open(tx)
     return Reply(
         answers=answers,
         log_sizes=sizes,
-        drain=drain,
+        drain=orders.drain,
+        pause=orders.pause,
         new_host_id=None if request.host.id == given_id else request.host.id,
         held=[lease.token for lease, told in running.items() if told.hold],
         messages={

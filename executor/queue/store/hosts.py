@@ -1,17 +1,18 @@
-"""This module stores what each host last said of itself, and the operator's wish that it drain.
+"""This module stores what each host last said of itself, and the operator's orders to it.
 
 A host's row is written only when something in it changes or it has grown old, so the heartbeats of
 an idle host cost no writes.
 """
 
 import math
+from typing import NamedTuple
 
 import msgspec
 
 from executor.model.encoding import encode, storable
 from executor.model.errors import InputError
-from executor.model.exchange import Blocker, HostRecord, Request
-from executor.model.job import REVIEWS, Job
+from executor.model.exchange import Blocker, HostRecord, PauseOrder, Request
+from executor.model.job import CURRENT_HOST, REVIEWS, Job
 from executor.model.records import replace
 from executor.queue.db.protocol import Transaction
 from executor.queue.store import twins
@@ -20,31 +21,45 @@ from executor.queue.store.columns import decode_needs
 SEEN_WITHIN = 30.0  # How old `seen_at` may grow while a host is heard from.
 LONGEST_REPRIEVE = 60.0
 
+UNOBEYED = "(coalesce(ordered_run, '') = run AND last_order > last_obeyed)"
 
-def note_host(tx: Transaction, request: Request) -> tuple[Request, bool]:
+
+class Orders(NamedTuple):
+    """Holds what the operator asks of this run of a host's supervisor."""
+
+    drain: bool = False
+    pause: PauseOrder | None = None
+
+    @property
+    def allow_claims(self) -> bool:
+        """Says whether the host may get jobs. So one of 0.1.0, which obeys no pause, gets none."""
+        return not (self.drain or (self.pause and self.pause.paused))
+
+
+def note_host(tx: Transaction, request: Request) -> tuple[Request, Orders]:
     """Stores what a host says of itself.
 
     Returns its request as it is to be applied, which differs if it has or may have a twin, and
-    whether this run of its supervisor is to drain.
+    its orders.
     """
     host = request.host
     lists = (sorted(host.offers), sorted(host.faults), host.blockers)
     facts = (
-        *(storable(host.name), host.run, host.version, host.slots, host.state),
+        *(storable(host.name), host.run, host.version, host.slots, host.state, host.obeyed),
         *(encode(each).decode() for each in lists),
     )
     rows = tx.rows(
-        """SELECT name, run, version, slots, state, offers, faults, blockers,
-                  seen_at, draining_run, seats, unsure_until
+        """SELECT name, run, version, slots, state, last_obeyed, offers, faults, blockers,
+                  seen_at, draining_run, seats, unsure_until, ordered_run, last_order, ordered_pause
            FROM hosts WHERE id = ?""",
         host.id,
     )
-    *known, seen_at, draining_run, seats, unsure_until = (
-        rows[0] if rows else (-math.inf, None, "", 0)
+    *known, seen_at, draining_run, seats, unsure_until, ordered_run, number, paused = (
+        rows[0] if rows else (-math.inf, None, "", 0, None, 0, 0)
     )
     if rows and host.seat and seats.rpartition(" ")[2] != host.seat:
         if host.state == "stopped":  # A last word shows no life, and is not the present seat's.
-            return request, False
+            return request, Orders()
         return note_host(tx, replace(request, host=twins.take_seat(tx, request)))
     if request.reports and host.seat and tx.now < unsure_until:
         request = replace(request, reports=twins.own_reports(tx, request))
@@ -53,14 +68,14 @@ def note_host(tx: Transaction, request: Request) -> tuple[Request, bool]:
         reprieve_after_outage(tx, request.lease_seconds, host.id)
     if silence > min(SEEN_WITHIN, request.lease_seconds / 4) or tuple(known) != facts:
         tx.change(
-            """INSERT INTO hosts
-                   (id, name, run, version, slots, state, offers, faults, blockers, seen_at, seats)
-               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+            """INSERT INTO hosts (id, name, run, version, slots, state, last_obeyed,
+                                  offers, faults, blockers, seen_at, seats)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
                ON CONFLICT (id) DO UPDATE SET
                    name = excluded.name, run = excluded.run, version = excluded.version,
                    slots = excluded.slots, state = excluded.state, offers = excluded.offers,
                    faults = excluded.faults, blockers = excluded.blockers,
-                   seen_at = excluded.seen_at""",
+                   last_obeyed = excluded.last_obeyed, seen_at = excluded.seen_at""",
             *(host.id, *facts, tx.now, host.seat),
         )
         if host.state != "running" and rows and rows[0][4] == "running":
@@ -68,7 +83,9 @@ def note_host(tx: Transaction, request: Request) -> tuple[Request, bool]:
             tx.change(
                 "UPDATE jobs SET kept_until = 0 WHERE state = 'queued' AND kept_for = ?", host.id
             )
-    return request, draining_run == host.run
+    is_news = ordered_run == host.run and number > host.obeyed
+    pause = PauseOrder(number, bool(paused)) if is_news else None
+    return request, Orders(draining_run == host.run, pause)
 
 
 def reprieve_after_outage(tx: Transaction, lease_seconds: float, but_for: str = "") -> None:
@@ -95,9 +112,9 @@ def hosts(tx: Transaction) -> list[HostRecord]:
     for host_id, job_id in tx.rows("SELECT host_id, job_id FROM attempts WHERE status = 'running'"):
         running.setdefault(host_id, []).append(job_id)
     rows = tx.rows(
-        """SELECT id, name, version, slots, state, offers, faults, blockers, seen_at,
-                  draining_run = run
-           FROM hosts ORDER BY name, id"""
+        f"""SELECT id, name, version, slots, state, offers, faults, blockers, seen_at,
+                   draining_run = run, {UNOBEYED} AND ordered_pause = 1
+            FROM hosts ORDER BY name, id"""
     )
     return [
         HostRecord(
@@ -105,19 +122,39 @@ def hosts(tx: Transaction) -> list[HostRecord]:
             name=name,
             version=version,
             slots=slots,
-            state=_state(state, tx.now - seen_at, bool(asked)),
+            state=_state(state, tx.now - seen_at, *asked),
             offers=sorted(decode_needs(offers)),
             faults=sorted(decode_needs(faults)),
             blockers=msgspec.json.decode(blockers, type=list[Blocker]),
             seen_at=seen_at,
             running=sorted(running.get(id, [])),
         )
-        for id, name, version, slots, state, offers, faults, blockers, seen_at, asked in rows
+        for id, name, version, slots, state, offers, faults, blockers, seen_at, *asked in rows
     ]
 
 
 def drain(tx: Transaction, name: str) -> None:
-    """Asks the host with this name or id to drain. Refuses an ambiguous name."""
+    """Asks the host with this name or id to drain."""
+    tx.change("UPDATE hosts SET draining_run = run WHERE id = ?", _named(tx, name).id)
+
+
+def pause(tx: Transaction, name: str, paused: bool) -> None:
+    """Asks the host with this name or id to claim no jobs, or to claim them again."""
+    host = _named(tx, name)
+    if host.state not in ("running", "paused"):
+        raise InputError(f"{host.name} is {host.state}: only `executor run` there brings it back")
+    [(said,)] = tx.rows("SELECT state FROM hosts WHERE id = ?", host.id)
+    if not paused and said == "paused" and CURRENT_HOST not in host.offers:
+        raise InputError(f"{host.name} runs version 0.1.0: run `executor-ctl unpause` there")
+    tx.change(
+        """UPDATE hosts SET ordered_run = run, ordered_pause = ?, last_order = last_order + 1
+           WHERE id = ?""",
+        *(int(paused), host.id),
+    )
+
+
+def _named(tx: Transaction, name: str) -> HostRecord:
+    """Returns the host with this name or id. Refuses an ambiguous name."""
     named = [host for host in hosts(tx) if name in (host.id, host.name)]
     present = [host for host in named if host.is_present] or named[:1]
     if not present:
@@ -126,13 +163,15 @@ def drain(tx: Transaction, name: str) -> None:
         raise InputError(
             f"several hosts are named {name}: give one of the ids {[h.id for h in present]}"
         )
-    tx.change("UPDATE hosts SET draining_run = run WHERE id = ?", present[0].id)
+    return present[0]
 
 
-def _state(said: str, silence: float, asked_to_drain: bool) -> str:
+def _state(said: str, silence: float, asked_to_drain: bool, asked_to_pause: bool) -> str:
     if said != "stopped" and silence > 4 * SEEN_WITHIN:
         return "silent"
-    return "draining" if asked_to_drain and said in ("running", "paused") else said
+    if said not in ("running", "paused"):
+        return said
+    return "draining" if asked_to_drain else "paused" if asked_to_pause else said
 
 
 def would_review(tx: Transaction, job: Job) -> bool:

@@ -23,6 +23,7 @@ from executor.queue.store.columns import (
     possible_ids,
 )
 from executor.queue.store.gates import HAS_TURN, open_needs
+from executor.queue.store.hosts import UNOBEYED
 
 SEARCH_BATCH = 200
 MOST_READY = 100  # For each set of needs.
@@ -37,7 +38,7 @@ class NoSuchJob(InputError):
 class Pending:
     """Holds all that a server needs to decide which of the waiting hosts to wake."""
 
-    orders: dict[str, str]  # By host, a digest of any cancels, holds, messages and drain.
+    orders: dict[str, str]  # By host, a digest of any cancels, holds, messages, pause, drain.
     ready: list[tuple[frozenset[str], list[int]]]  # Needs, and the first jobs that have them.
     with_room: dict[str, frozenset[str]]  # The offers of hosts with a free slot.
 
@@ -61,6 +62,7 @@ class _JobRow(NamedTuple):
     last_message: int
     needs: str
     retry_refused: int | None
+    cause_is_over: int | None
     blocker: int | None
 
 
@@ -70,6 +72,7 @@ JOBS = f"""
            j.stop_requested, j.gate, j.not_before, j.held, j.parent, j.waiting_for, j.failed_by,
            j.last_message,
            j.needs, (SELECT coalesce(c.failed_by, c.objects) FROM jobs c WHERE c.id = j.failed_by),
+           (SELECT c.state NOT IN ('failed', 'cancelled') FROM jobs c WHERE c.id = j.failed_by),
            CASE j.gate
                WHEN 'after' THEN (
                    SELECT min(d.after_id) FROM dependencies d JOIN jobs b ON b.id = d.after_id
@@ -231,6 +234,7 @@ def _record(
         parent=row.parent,
         failed_by=row.failed_by,
         retry_refused=bool(row.retry_refused),
+        cause_is_over=bool(row.cause_is_over),
         submitters=row.submitters.split(),
         needs_current_host=CURRENT_HOST in decode_needs(row.needs),
         children=children,
@@ -262,7 +266,7 @@ def _orders(tx: Transaction) -> dict[str, str]:
            WHERE a.status = 'running'
              AND (j.stop_requested = 1 OR j.held = 1 OR j.last_message > j.last_heard)
            ORDER BY a.job_id"""
-    ) + tx.rows("SELECT id, run FROM hosts WHERE draining_run = run"):
+    ) + tx.rows(f"SELECT id, run, last_order FROM hosts WHERE draining_run = run OR {UNOBEYED}"):
         orders[host_id].append(order)
     return {host_id: str(zlib.crc32(repr(given).encode())) for host_id, given in orders.items()}
 
@@ -270,8 +274,9 @@ def _orders(tx: Transaction) -> dict[str, str]:
 def _with_room(tx: Transaction) -> dict[str, frozenset[str]]:
     """Returns the offers of hosts with a free slot. One that states no slots may have room."""
     rows = tx.rows(
-        """SELECT id, offers FROM hosts h
+        f"""SELECT id, offers FROM hosts h
            WHERE state = 'running' AND (draining_run IS NULL OR draining_run <> run)
+           AND NOT ({UNOBEYED} AND ordered_pause = 1)
            AND (slots = 0 OR slots > (
                SELECT count(*) FROM attempts WHERE host_id = h.id AND status = 'running'))"""
     )

@@ -55,9 +55,11 @@ class Store:
         self, submissions: Sequence[Submission], by: Sequence[str], upload: uploads.Upload
     ) -> list[int]:
         """Queues the jobs of an upload, however often it is asked to."""
-        return self._announce(
-            lambda tx: uploads.once(tx, upload, lambda: operator.submit(tx, submissions, by))
-        )
+        return self.once(upload, lambda tx: operator.submit(tx, submissions, by))
+
+    def once(self, name: uploads.Upload, change: Callable[[Transaction], list[int]]) -> list[int]:
+        """Makes a change once, however often it is asked for by this name. Returns its jobs."""
+        return self._announce(lambda tx: uploads.once(tx, name, lambda: change(tx)))
 
     def exchange(self, request: Request) -> Reply:
         alone = bool(request.reports)
@@ -124,6 +126,9 @@ class Store:
     def drain(self, host: str) -> None:
         self._announce(lambda tx: hosts.drain(tx, host))
 
+    def pause(self, host: str, paused: bool) -> None:
+        self._announce(lambda tx: hosts.pause(tx, host, paused))
+
     def expired(self, age: float, *, after: int, limit: int) -> list[int]:
         return self.read(retention.expired, age, after, limit)
 
@@ -139,8 +144,8 @@ class Store:
     def discard(self, job_ids: Sequence[int]) -> None:
         self._write(lambda tx: retention.discard(tx, job_ids))
 
-    def doorbell(self) -> int:
-        return self._database.listen()
+    def doorbell(self, *, for_server: bool = False) -> int:
+        return self._database.listen(for_server=for_server)
 
     def close(self) -> None:
         self._database.close()

@@ -64,6 +64,14 @@ def find(tx: Transaction, digest: str) -> Token | None:
     return next((Token(name, Role(role), at) for name, role, at in tx.rows(query, digest)), None)
 
 
+def digest_for_links(tx: Transaction, name: str, role: Role) -> str:
+    """Returns the digest of the token with this name. If need be it makes one that nobody holds."""
+    rows = tx.rows("SELECT digest, role FROM tokens WHERE name = ? AND revoked_at IS NULL", name)
+    if rows and rows[0][1] != role:
+        raise InputError(f"the token {name} has the role {rows[0][1]}, not {role}: revoke it first")
+    return str(rows[0][0]) if rows else digest_of(create(tx, name, role))
+
+
 def digest_by_name(tx: Transaction, name: str) -> str | None:
     """Returns the stored digest of the token with this name, even of one that is revoked."""
     rows = tx.rows("SELECT digest FROM tokens WHERE name = ?", name)

@@ -11,8 +11,9 @@ from executor.model.exchange import PROTOCOL, HostRecord, Reply, Request
 from executor.model.fields import MAX_INTEGER
 from executor.model.job import SUBMITTER
 from executor.model.records import replace
-from executor.queue.http.messages import Drain, News, Poll
+from executor.queue.http.messages import Drain, News, Pause, Poll
 from executor.server.access import ANYONE, HOSTS, SUBMITTERS
+from executor.server.presence import hosts_of
 from executor.server.routing import LARGE_BODY, Call, route
 
 LONGEST_TEXT = 1024
@@ -52,14 +53,25 @@ async def news(call: Call, body: Poll) -> News:
 @route("GET /v1/hosts", ANYONE)
 def hosts(call: Call) -> list[HostRecord]:
     """Returns the hosts that have been heard from."""
-    return [replace(host, id=_own_id(host.id)) for host in call.store.hosts()]
+    return [replace(host, id=_own_id(host.id)) for host in hosts_of(call.services)]
 
 
 @route("POST /v1/drain", SUBMITTERS)
 def drain(call: Call, body: Drain) -> None:
     """Asks the host with this name or id to drain."""
-    by_id = [host for host in call.store.hosts() if _own_id(host.id) == body.host]
-    call.store.drain(max(by_id, key=lambda host: host.seen_at).id if by_id else body.host)
+    call.store.drain(_as_stored(call, body.host))
+
+
+@route("POST /v1/pause", SUBMITTERS)
+def pause(call: Call, body: Pause) -> None:
+    """Asks the host with this name or id to claim no jobs or, with `paused` false, to resume."""
+    call.store.pause(_as_stored(call, body.host), body.paused)
+
+
+def _as_stored(call: Call, name: str) -> str:
+    """Turns a host's own id into its id in the queue. A name stays as it is."""
+    by_id = [host for host in call.store.hosts() if _own_id(host.id) == name]
+    return max(by_id, key=lambda host: host.seen_at).id if by_id else name
 
 
 def _bound_id(call: Call, host_id: str) -> str:
@@ -82,9 +94,9 @@ def _faults(request: Request) -> Iterator[str]:
         yield f"names, ids and tokens must have at most {LONGEST_TEXT} characters, and no NUL"
     if host.seat and host.seat.split() != [host.seat]:
         yield "seat must have no white space"
-    counts = [host.slots, request.wanted, *(lease.number for lease in leases)]
+    counts = [host.slots, host.obeyed, request.wanted, *(lease.number for lease in leases)]
     if not all(0 <= count <= MAX_INTEGER for count in counts + [b.pid or 0 for b in beats]):
-        yield f"slots, wanted, number and pid must be from 0 to {MAX_INTEGER}"
+        yield f"slots, obeyed, wanted, number and pid must be from 0 to {MAX_INTEGER}"
     times = (request.lease_seconds, request.retry_delay, request.heartbeat_seconds)
     if not all(abs(time) <= LONGEST_TIME for time in times):
         yield f"heartbeat_seconds, lease_seconds and retry_delay must be at most {LONGEST_TIME:g}"

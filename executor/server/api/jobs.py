@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from executor.config.submissions import received, revalidated
-from executor.model.advice import explained
 from executor.model.exchange import PROTOCOL
 from executor.model.job import JobState, Submission
 from executor.model.json_view import job_view
@@ -17,6 +16,7 @@ from executor.queue.http import messages
 from executor.queue.http.messages import Count, Jobs, Message, Seconds
 from executor.queue.protocol import Fate
 from executor.server.access import ANYONE, HOSTS, HOUSEKEEPERS, READERS, SUBMITTERS
+from executor.server.presence import with_reasons
 from executor.server.routing import LARGE_BODY, LARGEST_SUBMISSION, Call, route
 
 Document = dict[str, Any]
@@ -212,5 +212,4 @@ def _allowed_age(call: Call, age: float) -> float:
 
 
 def _views(call: Call, found: list[JobRecord]) -> list[Document]:
-    hosts = call.store.hosts() if any(each.ready for each in found) else []
-    return [job_view(explained(each, hosts)) for each in found]
+    return [job_view(each) for each in with_reasons(call.services, found)]
