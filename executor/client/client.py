@@ -23,13 +23,15 @@ from executor.host.control import supervisor_pid
 from executor.model.advice import explained
 from executor.model.errors import InputError
 from executor.model.exchange import HostRecord
-from executor.model.fields import MAX_PROMPT, MAX_SAID, filled, integer
-from executor.model.job import JobState, Submission
+from executor.model.fields import MAX_LOCATION, MAX_PROMPT, MAX_SAID, filled, integer, trimmed
+from executor.model.job import JobState, Submission, in_one_batch
 from executor.model.outcome import JobRecord
 from executor.model.quantities import parse_delay, parse_duration
+from executor.model.selection import BatchRecord, JobFilter, ScheduleRecord
 from executor.queue.protocol import Queue, QueueError
 
 if TYPE_CHECKING:
+    from executor.client.batches import BatchRow
     from executor.client.job_fields import Duration, JobFields, Location
     from executor.client.logs import Event
     from executor.client.patch import Patch
@@ -71,29 +73,66 @@ class Client:
 
     def submit(self, /, **fields: Unpack[JobFields]) -> int:
         """Queues a job and returns its id. A `key` that is already known gives that job's id."""
-        return self.queue.submit(self.prepare([("", _as_in_a_file(fields))]))[0]
+        return self.queue.submit(self.prepare([("", _job_as_in_a_file(fields))]))[0]
 
     def submit_many(self, jobs: Iterable[JobFields]) -> builtins.list[int]:
-        """Queues all of the jobs or none, and returns their ids in the same order."""
-        placed = ((f"job {number}", _as_in_a_file(job)) for number, job in enumerate(jobs, 1))
-        return self.queue.submit(self.prepare(placed))
+        """Queues all of the jobs, as one batch, or none. Returns their ids in the same order."""
+        placed = ((f"job {number}", _job_as_in_a_file(job)) for number, job in enumerate(jobs, 1))
+        return self.queue.submit(in_one_batch(self.prepare(placed)))
 
     def submit_file(self, path: Location) -> builtins.list[int]:
         """Queues all the jobs of a JSON, JSON Lines or TOML file or none, and returns their ids."""
         from executor.config.job_file import read_jobs
 
-        return self.queue.submit(self.prepare(read_jobs(os.fspath(path))))
+        return self.queue.submit(in_one_batch(self.prepare(read_jobs(os.fspath(path)))))
+
+    def submit_batch(
+        self,
+        /,
+        *,
+        repos: Sequence[Location] = (),
+        tickets: Sequence[str] = (),
+        all_repos: bool = False,
+        **fields: Unpack[JobFields],
+    ) -> str:
+        """Queues a job for each repository and ticket, or none, and returns their batch's name."""
+        repos, tickets = _checked("repos", _listed, repos), _checked("tickets", _listed, tickets)
+        job = cast(dict[str, Any], _job_as_in_a_file(fields))
+        job_ids = self.queue.submit(self.prepare_batch(job, repos, tickets, all_repos))
+        if not (name := self.queue.get(max(job_ids)).job.batch):
+            raise InputError("the jobs are queued, but the server is too old to keep batches")
+        return name
 
     def get(self, job_id: int) -> JobRecord:
         """Returns a job as it stands, with its attempts and their evidence."""
         return self.with_reasons([self.queue.get(_job_id(job_id))])[0]
 
     def list(
-        self, *, state: JobState | str | None = None, limit: int | None = None
+        self,
+        *,
+        state: JobState | str | None = None,
+        limit: int | None = None,
+        repo: Location | None = None,
+        batch: str | None = None,
     ) -> builtins.list[JobRecord]:
-        """Returns all the jobs, or the newest `limit`, oldest first."""
+        """Returns all the jobs that match, or the newest `limit`, oldest first."""
         state, limit = _optional("state", JobState, state), _optional("limit", _positive, limit)
-        return self.with_reasons(self.queue.jobs(state=state, limit=limit))
+        among = self.job_filter(repo, batch)
+        return self.with_reasons(self.queue.jobs(state=state, limit=limit, among=among))
+
+    def batch(self, name: str) -> builtins.list[BatchRow]:
+        """Returns a batch's table: a row for each job that was submitted, with its result."""
+        from executor.client.batches import batch_rows
+
+        return batch_rows(self.list(batch=_batch(name)))
+
+    def batches(self, *, limit: int | None = None) -> builtins.list[BatchRecord]:
+        """Returns all the batches, or the newest `limit`, oldest first."""
+        return self.queue.batches(_optional("limit", _positive, limit))
+
+    def schedules(self) -> builtins.list[ScheduleRecord]:
+        """Returns the schedules of the settings, or the server's, with their last and next runs."""
+        return self.queue.schedules(self.settings.schedules)
 
     def counts(self) -> dict[JobState, int]:
         """Returns how many jobs are in each state."""
@@ -125,6 +164,14 @@ class Client:
                 return records
             awaited = last
 
+    def wait_batch(self, name: str, *, timeout: Duration | None = None) -> builtins.list[BatchRow]:
+        """Waits as `wait` does for all of a batch, and returns its table."""
+        seconds = _optional("timeout", parse_delay, timeout)
+        queue, deadline = self.retried_reads(seconds), waiting.deadline_in(seconds)
+        if pending := waiting.await_batch(queue, _batch(name), deadline):
+            raise waiting.WaitTimeout(pending)
+        return self.batch(name)
+
     def cancel(self, *job_ids: int) -> dict[int, JobState]:
         """Cancels jobs, and returns their states. One that still runs has been told to stop."""
         self.queue.cancel(_job_ids(job_ids))
@@ -138,11 +185,20 @@ class Client:
         The worker is told the `note`. `timeout` replaces that of each attempt. A job that was
         cancelled and is still stopping is queued once it has stopped.
         """
-        self.queue.retry(
-            _job_ids(job_ids),
-            note=_optional("note", lambda text: filled(text, MAX_PROMPT), note),
-            timeout=_optional("timeout", parse_duration, timeout),
-        )
+        self.queue.retry(_job_ids(job_ids), **_amendments(note, timeout))
+
+    def cancel_batch(self, name: str) -> builtins.list[int]:
+        """Cancels a batch's queued, running and parked jobs, and returns their ids."""
+        return self.queue.cancel_batch(_batch(name))
+
+    def retry_batch(
+        self, name: str, *, note: str | None = None, timeout: Duration | None = None
+    ) -> builtins.list[int]:
+        """Retries a batch's failed, cancelled and parked jobs, and returns their ids.
+
+        It leaves those that wait for an answer or a release, or for a job that is not retried.
+        """
+        return self.queue.retry_batch(_batch(name), **_amendments(note, timeout))
 
     def say(self, job_id: int, text: str) -> None:
         """Tells the agent of a running or queued job something. It is delivered once."""
@@ -231,6 +287,35 @@ class Client:
 
         return [with_pull(submission, self.settings) for submission in submissions]
 
+    def prepare_batch(
+        self,
+        job: dict[str, Any],
+        repos: Sequence[object],
+        tickets: Sequence[object],
+        all_repos: bool,
+    ) -> builtins.list[Submission]:
+        """Prepares a job for each repository and ticket."""
+        from executor.config import campaigns
+
+        if all_repos and repos:
+            raise InputError("name the repositories or ask for all of them, not both")
+        repos = campaigns.every_repo(self.settings) if all_repos else repos
+        submissions = self.prepare(campaigns.spread(job, repos, tickets, sweep=all_repos))
+        campaigns.refuse_twins(submissions)
+        return in_one_batch(submissions)
+
+    def job_filter(self, repo: Location | None = None, batch: str | None = None) -> JobFilter:
+        """Returns the filter that the queue's readings take. Refuses an unknown batch."""
+        batch = None if batch is None else _batch(batch)
+        if batch and not self.queue.jobs(limit=1, among=JobFilter(batch=batch)):
+            self.queue.batch_states(batch)  # It raises the error.
+        if repo is None:
+            return JobFilter(batch=batch)
+        from executor.config.submissions import job_filter
+
+        repo = _checked("repo", lambda text: trimmed(text, MAX_LOCATION), repo)
+        return job_filter(self.settings, repo, batch)
+
     def with_reasons(self, records: builtins.list[JobRecord]) -> builtins.list[JobRecord]:
         """Fills in what the jobs that are ready to run wait for, which only the hosts can tell."""
         if not any(record.ready for record in records):
@@ -276,6 +361,13 @@ def _as_in_a_file(value: object) -> object:
     return value
 
 
+def _job_as_in_a_file(job: object) -> object:
+    """Converts as `_as_in_a_file` does, but for `not_before`, where seconds would be ambiguous."""
+    if isinstance(job, Mapping) and "not_before" in job:
+        return cast(dict[str, object], _as_in_a_file(job)) | {"not_before": job["not_before"]}
+    return _as_in_a_file(job)
+
+
 def _checked(name: str, read: Callable[[Any], T], value: object) -> T:
     """Reads an argument by the rule that the commands apply to it, and names it in a refusal."""
     try:
@@ -286,6 +378,23 @@ def _checked(name: str, read: Callable[[Any], T], value: object) -> T:
 
 def _optional(name: str, read: Callable[[Any], T], value: object) -> T | None:
     return None if value is None else _checked(name, read, value)
+
+
+def _amendments(note: object, timeout: object) -> dict[str, Any]:
+    return {
+        "note": _optional("note", lambda text: filled(text, MAX_PROMPT), note),
+        "timeout": _optional("timeout", parse_duration, timeout),
+    }
+
+
+def _batch(name: object) -> str:
+    return _checked("batch", trimmed, name)
+
+
+def _listed(value: object) -> list[Any]:
+    if not isinstance(value, list):
+        raise ValueError("must be a list")
+    return value
 
 
 def _said(value: object) -> str:

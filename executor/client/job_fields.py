@@ -5,7 +5,7 @@ are, and None stands for a field that was left out. A test keeps the names in st
 """
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from os import PathLike
 from typing import Required, TypedDict
 
@@ -57,3 +57,5 @@ class JobFields(TypedDict, total=False):
     allowed_paths: Sequence[str]
     policy: str
     reviewer: str | None
+    batch: str | None
+    not_before: datetime | timedelta | str | None

@@ -1,5 +1,6 @@
 """These are the names that `import executor` offers. `docs/how-to/python.rst` describes each."""
 
+from executor.client.batches import BatchRow
 from executor.client.client import Client, connect
 from executor.client.job_fields import CheckFields, JobFields
 from executor.client.patch import Patch
@@ -9,9 +10,12 @@ from executor.model.exchange import HostRecord
 from executor.model.job import JobState
 from executor.model.json_view import job_view
 from executor.model.outcome import JobRecord
+from executor.model.selection import BatchRecord, ScheduleRecord
 from executor.queue.protocol import QueueError, TokenRefused
 
 __all__ = [
+    "BatchRecord",
+    "BatchRow",
     "CheckFields",
     "Client",
     "ErrorKind",
@@ -22,6 +26,7 @@ __all__ = [
     "JobState",
     "Patch",
     "QueueError",
+    "ScheduleRecord",
     "TokenRefused",
     "WaitTimeout",
     "connect",

@@ -54,11 +54,11 @@ class RetriedReads:
     def __getattr__(self, name: str) -> Any:
         return partial(self._retry, getattr(self._queue, name))
 
-    def _retry(self, read: Callable[..., object], *args: object) -> object:
+    def _retry(self, read: Callable[..., object], *args: object, **named: object) -> object:
         give_up, tell = min(self._deadline, time.monotonic() + LONGEST_OUTAGE), self._on_outage
         while True:
             try:
-                return read(*args)
+                return read(*args, **named)
             except QueueError as error:
                 if isinstance(error, QueueRefused) or time.monotonic() >= give_up:
                     raise
@@ -86,6 +86,13 @@ def await_ends(queue: Queue, job_ids: Sequence[int], deadline: float) -> dict[in
     if pending:
         states |= queue.states(pending)
     return states
+
+
+def await_batch(queue: Queue, name: str, deadline: float) -> list[int]:
+    """Waits for a batch's jobs and the follow-ups that they queue, and returns any unfinished."""
+    while (pending := unfinished(queue.batch_states(name))) and time.monotonic() < deadline:
+        await_ends(queue, pending, deadline)
+    return pending
 
 
 def unfinished(states: dict[int, JobState]) -> list[int]:

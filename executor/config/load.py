@@ -10,6 +10,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 import platformdirs
 
 from executor.config.agents import AgentSettings
+from executor.config.schedules import ScheduleSettings
 from executor.config.settings import NotifySettings, RepoSettings, Settings
 from executor.config.text_files import parse_toml, read_text
 from executor.model.errors import InputError
@@ -52,6 +53,10 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
             f"{file or 'settings'}: heartbeat: {settings.heartbeat:g}s must be shorter than "
             f"the lease of {settings.lease:g}s, which it renews"
         )
+    if settings.schedules:
+        from executor.config.submissions import check_schedules
+
+        check_schedules(settings)
     return settings
 
 
@@ -129,6 +134,8 @@ def _from_file(file: Path) -> dict[str, Any]:
     if entries := values.get("notify"):
         values["notify"] = [_anchored_notify(entry, file.parent) for entry in entries]
     repos = values.get("repos", {})
+    if entries := values.get("schedules"):
+        values["schedules"] = [_anchored_schedule(entry, repos, file.parent) for entry in entries]
     return values | {"repos": {name: _anchored(repo, file.parent) for name, repo in repos.items()}}
 
 
@@ -152,6 +159,19 @@ def _anchored_notify(entry: NotifySettings, folder: Path) -> NotifySettings:
         command=_anchored_argv(entry.command, folder),
         url_file=entry.url_file and str(absolute(entry.url_file, folder)),
         secret_file=entry.secret_file and str(absolute(entry.secret_file, folder)),
+    )
+
+
+def _anchored_schedule(
+    entry: ScheduleSettings, repos: dict[str, RepoSettings], folder: Path
+) -> ScheduleSettings:
+    """Makes the path of a job's repository absolute. Any other word may be a name on a host."""
+    repo = entry.job.get("repo")
+    if not isinstance(repo, str) or not (repo := repo.strip()) or repo in repos or is_url(repo):
+        return entry
+    is_path = repo.startswith((".", "~")) or os.path.exists(folder / repo)
+    return (
+        replace(entry, job=entry.job | {"repo": str(absolute(repo, folder))}) if is_path else entry
     )
 
 

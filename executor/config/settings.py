@@ -12,6 +12,7 @@ from typing import Annotated
 from executor.config.agents import AgentSettings, built_in_agents
 from executor.config.kinds import NO_FORGE, ForgeKindName, forge_at, names_in
 from executor.config.network import AllowedHost, NetworkUse, Port
+from executor.config.schedules import ScheduleSettings
 from executor.config.services import ServiceSettings, refuse_twins
 from executor.model.fields import (
     MAX_LOCATION,
@@ -85,6 +86,7 @@ class NotifySettings:
 
 DAY = 86400.0
 UNKNOWN_SUBMITTER = "(unknown)"  # Of the jobs that version 0.1.0 queued on a server.
+SCHEDULE_SUBMITTER = "(schedule)"  # Of the jobs that a server's schedules queue.
 TOKEN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
 
 
@@ -125,7 +127,8 @@ def _token(value: object) -> str:
 
 
 def _submitter(value: object) -> str:
-    if isinstance(value, str) and (TOKEN_NAME.fullmatch(value) or value == UNKNOWN_SUBMITTER):
+    tokenless = (UNKNOWN_SUBMITTER, SCHEDULE_SUBMITTER)
+    if isinstance(value, str) and (TOKEN_NAME.fullmatch(value) or value in tokenless):
         return value
     raise ValueError("must be a token's name as `executor token list` shows it")
 
@@ -297,6 +300,7 @@ class Settings:
     keep_worktrees: Duration = 7 * DAY
     metrics: Address | None = None
     notify: list[NotifySettings] = field(default_factory=list)
+    schedules: list[ScheduleSettings] = field(default_factory=list)
     agents: dict[Line, AgentSettings] = field(default_factory=dict)
     repos: dict[Line, RepoSettings] = field(default_factory=dict)
 

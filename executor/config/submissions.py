@@ -20,6 +20,7 @@ from executor.model.fields import is_url, shown
 from executor.model.job import Job, Submission
 from executor.model.job_type import Worker, declared, registry
 from executor.model.records import replace
+from executor.model.selection import JobFilter
 
 MAX_JOB = 16 * 2**20
 MAX_SLUG = 50
@@ -60,9 +61,45 @@ def revalidated(sent: Sequence[Submission], settings: Settings) -> list[Submissi
         for new in sent
     )
     return [
-        replace(checked, repo_identity=_agreed_identity(new, checked, settings))
+        replace(
+            checked,
+            repo_identity=_agreed_identity(new, checked, settings),
+            wants_batch=new.wants_batch,
+        )
         for new, checked in zip(sent, received(raw_jobs, settings), strict=True)
     ]
+
+
+def check_schedules(settings: Settings) -> None:
+    """Refuses a schedule whose name is taken, or whose job would be valid on no host."""
+    names = [schedule.name for schedule in settings.schedules]
+    for number, schedule in enumerate(settings.schedules):
+        place = f"{settings.file or 'settings'}: schedules[{number}]"
+        if names.index(schedule.name) != number:
+            raise refusal(f"{place}.name", "", f"another schedule is named {shown(schedule.name)}")
+        received([(f"{place}.job", schedule.job)], settings)
+
+
+def job_filter(
+    settings: Settings,
+    repo: str | None = None,
+    batch: str | None = None,
+    *,
+    on_server: bool = False,
+) -> JobFilter:
+    """Returns the filter for a batch, and for a repository however its jobs have spelled it."""
+    if not repo:
+        return JobFilter(batch=batch)
+    find = _find_on_server if on_server else _find_for_server if settings.queue else _find_known
+    try:
+        return JobFilter(repo=repo, repo_identity=find(settings, repo).identity, batch=batch)
+    except _FieldError as error:
+        raise refusal("", *map(str, error.args)) from None
+
+
+def _find_known(settings: Settings, reference: str) -> _Repo:
+    """Finds a repository that has had jobs, even if its folder has gone since."""
+    return (_find_for_server if _is_path(reference) else _find_repo)(settings, reference)
 
 
 def _agreed_identity(sent: Submission, checked: Submission, settings: Settings) -> str | None:

@@ -27,5 +27,5 @@ FOLLOWER = "follow"  # The type that is queued for a pull request whose job has 
 
 def implied_type(fields: Collection[str]) -> str:
     """Returns the type of a job that names none, given which fields it has."""
-    implies_branch = any(name in fields for name in ("branch", "ticket", "prompt", "recurring"))
-    return "implement" if implies_branch else "command"
+    signs = ("branch", "ticket", "prompt", "recurring", "allow_no_change")
+    return "implement" if any(name in fields for name in signs) else "command"

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, fields
+from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
@@ -24,7 +25,9 @@ from executor.model.fields import (
     shown,
 )
 from executor.model.job_type import JobType, NoPush, declared, registry
+from executor.model.moments import Moment
 from executor.model.quantities import Duration
+from executor.model.records import replace
 
 # Hosts of version 0.1.0 do not offer this need, so they never claim a job that has it.
 CURRENT_HOST = "protocol:2"
@@ -130,6 +133,8 @@ class Job:
     allowed_paths: list[PathPattern] = field(default_factory=list)
     policy: Prompt | None = None  # The text of a policy to try in place of the base's.
     reviewer: Line | None = None  # An agent that reads the change before it is published.
+    batch: Line | None = None  # Its follow-ups share it.
+    not_before: Moment | None = None
 
     @property
     def traits(self) -> JobType:
@@ -147,6 +152,11 @@ class Job:
     def restarts(self) -> bool:
         """Says whether a retry starts where the job started. A codemod must not apply twice."""
         return self.argv is not None and not self.resumable
+
+    @property
+    def earliest_start(self) -> float:
+        """Returns `not_before` in seconds since the epoch, or 0 where there is none."""
+        return datetime.fromisoformat(self.not_before).timestamp() if self.not_before else 0.0
 
     @property
     def issue(self) -> int | None:
@@ -188,13 +198,15 @@ class Job:
             needs |= {"git", f"repo:{self.repo}"}
         if self.is_untrusted:
             needs.add("sandbox")
-        if self.newer_fields not in ([], ["resumable"]):  # Version 0.1.0 always resumes.
+        if not _SUIT_ANY_HOST.issuperset(self.newer_fields):
             needs.add(CURRENT_HOST)
         return frozenset(needs)
 
 
 _FIELDS = [each.name for each in fields(Job)]
 _NEWER_FIELDS = _FIELDS[_FIELDS.index("stack") + 1 :]
+# Version 0.1.0 always resumes, and only the queue acts on the other two.
+_SUIT_ANY_HOST = frozenset({"resumable", "batch", "not_before"})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,12 +214,19 @@ class Submission:
     """Holds a job on its way into the queue, with what only its submitter knows."""
 
     job: Job
-    # Jobs to wait for, by key: of the same batch, or queued earlier. They join `job.after`.
+    # Jobs to wait for, by key: of the same submit, or queued earlier. They join `job.after`.
     after_keys: list[str] = field(default_factory=list)
     # One spelling for each repository, so that its name, path and URL take turns on a branch.
     repo_identity: str | None = None
     # Where the user wrote it, such as "jobs.jsonl, line 7", for the queue's own refusals.
     place: str = ""
+    # If the job names no batch, the queue makes one for all of the submit's jobs that ask for it.
+    wants_batch: bool = False
+
+
+def in_one_batch(submissions: Iterable[Submission]) -> list[Submission]:
+    """Has those of the jobs that name no batch share a new one."""
+    return [replace(new, wants_batch=True) for new in submissions]
 
 
 def lacking(needs: Iterable[str], offers: Container[str]) -> set[str]:

@@ -73,6 +73,7 @@ def follow_up(job: Job, type: str, pull: Pull, key: str) -> Job:
         stack=job.stack and is_follow,
         recurring=None,
         allow_no_change=False,
+        not_before=None,
         after=[],
     )
 

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Protocol
 
+from executor.config.schedules import ScheduleSettings
 from executor.model.errors import InputError
 from executor.model.exchange import HostRecord, Reply, Request
 from executor.model.job import JobState, Submission
 from executor.model.outcome import JobRecord, Totals
+from executor.model.selection import EVERY_JOB, BatchRecord, JobFilter, ScheduleRecord
 
 JobStamp = tuple[int, int]  # A job's id and the second of its submission. Ids alone recur.
 
@@ -58,6 +60,7 @@ class Queue(Protocol):
         limit: int | None = None,
         since: float | None = None,
         before_id: int | None = None,
+        among: JobFilter = EVERY_JOB,
     ) -> list[JobRecord]:
         """Returns the newest `limit` jobs, oldest first.
 
@@ -65,10 +68,10 @@ class Queue(Protocol):
         been cancelled. `before_id` gives the next page.
         """
 
-    def totals(self, since: float) -> Totals:
+    def totals(self, since: float, among: JobFilter = EVERY_JOB) -> Totals:
         """Counts the jobs that `jobs` would return for this `since`, and sums the cost since."""
 
-    def flagged(self, since: float) -> list[int]:
+    def flagged(self, since: float, among: JobFilter = EVERY_JOB) -> list[int]:
         """Returns the jobs that have succeeded since then and yet need a person, newest first."""
 
     def diff(self, job_id: int) -> str | None:
@@ -86,6 +89,23 @@ class Queue(Protocol):
 
         A job that was cancelled and is still stopping is queued once it has stopped.
         """
+
+    def batches(self, limit: int | None) -> list[BatchRecord]:
+        """Returns the `limit` batches that were last added to, oldest first."""
+
+    def batch_states(self, name: str) -> dict[int, JobState]:
+        """Returns the states of a batch's jobs and their follow-ups. Refuses an unknown name."""
+
+    def cancel_batch(self, name: str) -> list[int]:
+        """Cancels a batch's queued, running and parked jobs, and returns their ids."""
+
+    def retry_batch(
+        self, name: str, *, note: str | None = None, timeout: float | None = None
+    ) -> list[int]:
+        """Retries those of a batch's jobs that another try could help, and returns their ids."""
+
+    def schedules(self, declared: Sequence[ScheduleSettings]) -> list[ScheduleRecord]:
+        """Returns these schedules with their last and next runs. A server returns its own."""
 
     def say(self, job_id: int, text: str) -> None:
         """Leaves a message for the agent of a running or queued job."""

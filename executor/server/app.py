@@ -28,9 +28,10 @@ from executor.queue.protocol import QueueError
 from executor.queue.store import clock, gates, logs, report, uploads
 from executor.queue.store.hosts import reprieve_after_outage
 from executor.queue.store.read import NoSuchJob
+from executor.queue.store.scheduler import Scheduler
 from executor.queue.store.store import Store
 from executor.server.access import READERS, TokenChecker
-from executor.server.api import description, hosts, jobs, parts
+from executor.server.api import batches, description, hosts, jobs, parts
 from executor.server.dashboard import actions, job_pages, pages
 from executor.server.dashboard.rendering import go_to, render
 from executor.server.long_poll import LongPolls
@@ -41,6 +42,7 @@ log = logging.getLogger("executor.server")
 
 BATCH = 500
 LEASES_EVERY = 2.0
+SCHEDULES_EVERY = 1.0
 RETENTION_EVERY = 3600.0
 TIME_TO_NOTIFY = 3.0  # At exit.
 
@@ -59,7 +61,11 @@ def health(call: Call) -> dict[str, str]:
     return {"status": "ok"}
 
 
-ROUTES = [*routes_in(hosts, jobs, parts, description, pages, job_pages, actions), metrics, health]
+ROUTES = [
+    *routes_in(hosts, jobs, batches, parts, description, pages, job_pages, actions),
+    metrics,
+    health,
+]
 
 
 def create_app(settings: Settings, store: Store) -> FastAPI:
@@ -90,6 +96,9 @@ async def _background_work(app: FastAPI) -> AsyncIterator[None]:
         _repeat(app, partial(_apply_deadlines, store, settings), LEASES_EVERY),
         _repeat(app, partial(_apply_retention, store, settings), RETENTION_EVERY),
     ]
+    if settings.schedules:
+        scheduler = Scheduler(store, settings, on_server=True)
+        chores.append(_repeat(app, scheduler.attend, SCHEDULES_EVERY))
     tasks = [asyncio.create_task(chore) for chore in chores]
     yield
     for task in tasks:
@@ -99,7 +108,7 @@ async def _background_work(app: FastAPI) -> AsyncIterator[None]:
         await run_in_threadpool(notifier.close, now() + TIME_TO_NOTIFY)
 
 
-async def _repeat(app: FastAPI, chore: Callable[[], None], pause: float) -> None:
+async def _repeat(app: FastAPI, chore: Callable[[], object], pause: float) -> None:
     """Runs a chore again and again, with a pause between. A lasting failure is logged once."""
     failing = False
     while True:

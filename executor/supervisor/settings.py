@@ -98,6 +98,10 @@ def fit_to_host(settings: Settings, cgroups: Path | None) -> Settings:
         )
     if settings.queue and (settings.notify or settings.metrics):
         log.warning("notify and metrics do nothing on a host with a queue: its server has both")
+    if settings.queue and settings.schedules:
+        log.warning(
+            "schedules do nothing on a host with a queue: put them in its server's settings"
+        )
     # Every job inherits the limit, so it is raised no further than is needed.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = DESCRIPTORS_PER_SLOT * settings.slots + OTHER_DESCRIPTORS

@@ -15,7 +15,10 @@ from executor.model.job import Check, Job
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/how-to/python.rst").read_text()
-FOR_THE_COMMANDS = {"prepare", "with_reasons", "events", "saved_work", "retried_reads"}
+FOR_THE_COMMANDS = {
+    *("prepare", "prepare_batch", "job_filter"),
+    *("with_reasons", "events", "saved_work", "retried_reads"),
+}
 
 
 def examples():

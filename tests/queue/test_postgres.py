@@ -126,7 +126,7 @@ def test_the_loser_of_a_deadlock_is_run_again(queue):
                 both_hold_one.wait()
             tx.change("UPDATE jobs SET priority = priority + 1 WHERE id = ?", job_ids[1])
 
-        return lambda: queue._write(change, alone=False)
+        return lambda: queue.write(change, alone=False)
 
     together(lock(1, 2), lock(2, 1))
     with queue.transaction(write=False) as tx:

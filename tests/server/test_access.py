@@ -29,18 +29,22 @@ ALLOWED = {
             "pause",
             "say",
             "answer",
+            "batches",
+            "batch/cancel",
+            "batch/retry",
         )
     ],
     "host submit": ["POST /v1/forget", "POST /v1/discard"],
     "submit read": [
         "GET /metrics",
+        "GET /v1/schedules",
         "GET /v1/jobs/{id}/attempts/{attempt}/log",
         "GET /v1/jobs/{id}/diff",
     ],
     "host submit read": [
         *(f"GET /v1/{p}" for p in ("jobs", "jobs/{id}", "records", "records/{id}", "counts")),
         *(f"GET /v1/{p}" for p in ("hosts", "expired", "unpublished", "totals", "openapi.json")),
-        "GET /v1/flagged",
+        *(f"GET /v1/{p}" for p in ("flagged", "batches", "batch", "batch/states")),
         *(f"POST /v1/{p}" for p in ("states", "fates", "news", "parts")),
     ],
 }

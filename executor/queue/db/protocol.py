@@ -27,7 +27,7 @@ TABLES = (
     *("job_counter", "jobs", "specs", "dependencies", "attempts", "publications", "log_pieces"),
     *("diffs", "messages", "troubled_checks", "tallies", "hosts", "tokens", "sessions"),
     *("meters", "notice_targets", "noticed_pauses", "notices"),
-    *("clocks", "clock_steps", "upload_parts", "receipts"),
+    *("clocks", "clock_steps", "upload_parts", "receipts", "schedules"),
 )
 
 

@@ -11,13 +11,16 @@ from typing import TypeVar
 from urllib.parse import urlencode
 
 import msgspec
+from msgspec.structs import asdict
 
+from executor.config.schedules import ScheduleSettings
 from executor.config.settings import Settings
 from executor.model.encoding import encode, storable
 from executor.model.errors import InputError
 from executor.model.exchange import PROTOCOL, HostRecord, Reply, Request
 from executor.model.job import JobState, Submission
 from executor.model.outcome import JobRecord, Totals
+from executor.model.selection import EVERY_JOB, BatchRecord, JobFilter, ScheduleRecord
 from executor.queue.http import messages
 from executor.queue.http.line import Line, ServerTooOld
 from executor.queue.http.messages import LONGEST_POLL, Jobs, News, Poll
@@ -81,15 +84,15 @@ class HttpQueue:
     def states(self, job_ids: Sequence[int]) -> dict[int, JobState]:
         return self._decode(self._post("/states", Jobs(list(job_ids))), dict[int, JobState])
 
-    def jobs(self, **selection: object) -> list[JobRecord]:
-        return self._get("/records", list[JobRecord], **selection)
+    def jobs(self, *, among: JobFilter = EVERY_JOB, **selection: object) -> list[JobRecord]:
+        return self._get("/records", list[JobRecord], **selection, **asdict(among))
 
-    def totals(self, since: float) -> Totals:
-        return self._get("/totals", Totals, since=since)
+    def totals(self, since: float, among: JobFilter = EVERY_JOB) -> Totals:
+        return self._get("/totals", Totals, since=since, **asdict(among))
 
-    def flagged(self, since: float) -> list[int]:
+    def flagged(self, since: float, among: JobFilter = EVERY_JOB) -> list[int]:
         try:
-            return self._get("/flagged", list[int], since=since)
+            return self._get("/flagged", list[int], since=since, **asdict(among))
         except ServerTooOld:  # It flags nothing.
             return []
 
@@ -106,6 +109,24 @@ class HttpQueue:
         self, job_ids: Sequence[int], *, note: str | None = None, timeout: float | None = None
     ) -> None:
         self._post("/retry", messages.Retry(list(job_ids), note and storable(note), timeout))
+
+    def batches(self, limit: int | None) -> list[BatchRecord]:
+        return self._get("/batches", list[BatchRecord], limit=limit or 0)
+
+    def batch_states(self, name: str) -> dict[int, JobState]:
+        return self._get("/batch/states", dict[int, JobState], name=name)
+
+    def cancel_batch(self, name: str) -> list[int]:
+        return self._decode(self._post("/batch/cancel", messages.Batch(name)), list[int])
+
+    def retry_batch(
+        self, name: str, *, note: str | None = None, timeout: float | None = None
+    ) -> list[int]:
+        message = messages.RetryBatch(name, note and storable(note), timeout)
+        return self._decode(self._post("/batch/retry", message), list[int])
+
+    def schedules(self, declared: Sequence[ScheduleSettings]) -> list[ScheduleRecord]:
+        return self._get("/schedules", list[ScheduleRecord])
 
     def say(self, job_id: int, text: str) -> None:
         self._post("/say", messages.Words(job_id, text))

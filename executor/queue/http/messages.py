@@ -14,6 +14,8 @@ NO_NUL = r"^[^\x00]*$"
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 Name = Annotated[str, Meta(max_length=1024, pattern=NO_NUL)]
+Note = Annotated[str, Meta(max_length=MAX_PROMPT, pattern=NO_NUL)]
+Timeout = Annotated[float, Meta(gt=0, le=1e12)]
 
 
 class Message(Struct, forbid_unknown_fields=True):
@@ -25,8 +27,17 @@ class Jobs(Message):
 
 
 class Retry(Jobs):
-    note: Annotated[str, Meta(max_length=MAX_PROMPT, pattern=NO_NUL)] | None = None
-    timeout: Annotated[float, Meta(gt=0, le=1e12)] | None = None
+    note: Note | None = None
+    timeout: Timeout | None = None
+
+
+class Batch(Message):
+    name: Name
+
+
+class RetryBatch(Batch):
+    note: Note | None = None
+    timeout: Timeout | None = None
 
 
 class Words(Message):

@@ -4,7 +4,7 @@ A job passes its gates in this order:
 
     after   until every job in its `after` has succeeded, and every review among them has approved
     lane    until it has the turn on its repository and branch, which it keeps until it ends
-    time    until its retry is due
+    time    until its `not_before` has come, or its retry is due
     open    until a host claims it
 
 A lane is the line of jobs for one branch of one repository. A train is the lane of the jobs that
@@ -35,6 +35,15 @@ FIRST_GATE = "CASE WHEN unmet > 0 THEN 'after' WHEN lane IS NOT NULL THEN 'lane'
 def first_gate(unmet: int, lane: str | None) -> str:
     """Returns the gate at which a new job starts. `FIRST_GATE` says the same in SQL."""
     return "after" if unmet else "lane" if lane else "open"
+
+
+def delay(tx: Transaction, starts: Iterable[tuple[int, float]]) -> None:
+    """Keeps each of these jobs, which are at their first gates, from starting before its time."""
+    query = """UPDATE jobs SET not_before = ?,
+                               gate = CASE gate WHEN 'open' THEN 'time' ELSE gate END
+               WHERE id = ? AND state = 'queued'"""
+    if rows := [(start, job_id) for job_id, start in starts if start > tx.now]:
+        tx.change_each(query, rows)
 
 
 def pass_turns(tx: Transaction, lanes: Iterable[str | None]) -> None:
@@ -118,7 +127,8 @@ def release_dependents(tx: Transaction, succeeded: int) -> list[str | None]:
         return []
     freed = f"{dependents} AND gate = 'after' AND unmet = 0"
     lanes = [lane for (lane,) in tx.rows(f"SELECT lane FROM jobs WHERE {freed}", succeeded)]
-    tx.change(f"UPDATE jobs SET gate = {FIRST_GATE} WHERE {freed}", succeeded)
+    gate = f"CASE WHEN lane IS NULL AND not_before > ? THEN 'time' ELSE {FIRST_GATE} END"
+    tx.change(f"UPDATE jobs SET gate = {gate} WHERE {freed}", tx.now, succeeded)
     tx.has_news |= bool(lanes)
     return lanes
 

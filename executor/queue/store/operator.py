@@ -24,7 +24,7 @@ MOST_FOLLOW_UPS = 10
 URGENT = 1_000_000  # A priority.
 RETRIABLE = (JobState.FAILED, JobState.CANCELLED, JobState.PARKED)
 
-Batch = dict[int, Submission]  # The jobs that are new to the queue, by the ids that they get.
+NewJobs = dict[int, Submission]  # The jobs that are new to the queue, by the ids that they get.
 
 
 def submit(
@@ -37,13 +37,14 @@ def submit(
     # The counter's lock also keeps two submitters from both finding a key unknown.
     [(last_id,)] = tx.rows("SELECT last_id FROM job_counter {for_update}")
     by_key = _known_keys(tx, submissions)
-    job_ids, batch = _assign_ids(submissions, by_key, last_id)
-    if batch:
-        earlier = _earlier_states(tx, batch, by_key)
-        batch = {id: _resolve(id, new, by_key, earlier) for id, new in batch.items()}
-        _refuse_cycles(batch)
-        _stack(tx, batch)
-        _insert(tx, batch, earlier, by, parent)
+    job_ids, added = _assign_ids(submissions, by_key, last_id)
+    if added:
+        earlier = _earlier_states(tx, added, by_key)
+        name = f"batch-{last_id + 1}"
+        added = {id: _resolve(id, new, by_key, earlier, name) for id, new in added.items()}
+        _refuse_cycles(added)
+        _stack(tx, added)
+        _insert(tx, added, earlier, by, parent)
     return job_ids
 
 
@@ -60,6 +61,7 @@ def queue_follow_ups(tx: Transaction, parent_id: int, parent: Job, follow_ups: l
             after=[],
             recurring=None,
             allow_no_change=False,
+            not_before=None,
             **{name: getattr(job, name) for name in HOST_MAY_CHOOSE},
         )
         for job in follow_ups[:MOST_FOLLOW_UPS]
@@ -113,7 +115,7 @@ def withdraw(tx: Transaction, job_id: int, job: Job) -> None:
         return
     [(identity,)] = tx.rows("SELECT repo FROM jobs WHERE id = ?", job_id)
     where = Job(type=type, repo=job.repo, pr=pull.number, branch=job.branch, requires=job.requires)
-    new = Submission(job=replace(where, priority=URGENT), repo_identity=identity)
+    new = Submission(job=replace(where, priority=URGENT, batch=job.batch), repo_identity=identity)
     submit(tx, [new], _submitters(tx, job_id))
     tx.has_news = True
 
@@ -143,6 +145,7 @@ def retry(
             WHERE id = ? AND state IN ('failed', 'cancelled', 'parked')""",
         ((job_id,) for job_id in states),
     )
+    gates.delay(tx, ((job_id, read.job(tx, job_id).earliest_start) for job_id in states))
     for job_id in states:
         _amend(tx, job_id, note, timeout)
         if note and by:  # A note is part of the worker's input.
@@ -181,35 +184,39 @@ def _known_keys(tx: Transaction, submissions: Sequence[Submission]) -> dict[str,
 
 def _assign_ids(
     submissions: Sequence[Submission], by_key: dict[str, int], last_id: int
-) -> tuple[list[int], Batch]:
+) -> tuple[list[int], NewJobs]:
     """Returns each submission's id and the new jobs, whose keys it adds to `by_key`."""
     job_ids = []
-    batch: Batch = {}
+    added: NewJobs = {}
     for submission in submissions:
-        key, next_id = submission.job.key, last_id + len(batch) + 1
+        key, next_id = submission.job.key, last_id + len(added) + 1
         job_id = next_id if key is None else by_key.setdefault(key, next_id)
         if job_id == next_id:
-            batch[job_id] = submission
+            added[job_id] = submission
         job_ids.append(job_id)
-    return job_ids, batch
+    return job_ids, added
 
 
-def _earlier_states(tx: Transaction, batch: Batch, by_key: dict[str, int]) -> dict[int, JobState]:
-    """Returns the states of earlier jobs that the batch waits for.
+def _earlier_states(tx: Transaction, added: NewJobs, by_key: dict[str, int]) -> dict[int, JobState]:
+    """Returns the states of earlier jobs that the new ones wait for.
 
     Their rows are locked, so that none ends unnoticed.
     """
-    named = {job_id for new in batch.values() for job_id in new.job.after}
-    named |= {by_key[key] for new in batch.values() for key in new.after_keys if key in by_key}
+    named = {job_id for new in added.values() for job_id in new.job.after}
+    named |= {by_key[key] for new in added.values() for key in new.after_keys if key in by_key}
     query = f"SELECT id, {gates.STATE_FOR_DEPENDENTS} FROM jobs WHERE id IN (...) {{for_update}}"
     rows = rows_among(tx, query, possible_ids(sorted(named)))
     return {job_id: JobState(state) for job_id, state in rows}
 
 
 def _resolve(
-    job_id: int, new: Submission, by_key: dict[str, int], earlier: dict[int, JobState]
+    job_id: int,
+    new: Submission,
+    by_key: dict[str, int],
+    earlier: dict[int, JobState],
+    batch_name: str,
 ) -> Submission:
-    """Fills in what depends on ids: the jobs to wait for, and the branch."""
+    """Fills in what depends on ids: the jobs to wait for, the branch and the batch's name."""
     job = new.job
     if unknown := [str(after) for after in job.after if after not in earlier]:
         raise _refusal(new, f"after: there is no job {some_of(unknown)}")
@@ -220,60 +227,63 @@ def _resolve(
         job = replace(job, after=list(dict.fromkeys(after)))
     if job.traits.publishes and job.branch is None and not job.pr:
         job = replace(job, branch=f"executor/job-{job_id}")
+    if new.wants_batch and not job.batch:
+        job = replace(job, batch=batch_name)
     return new if job is new.job else replace(new, job=job)
 
 
-def _refuse_cycles(batch: Batch) -> None:
-    graph = {job_id: new.job.after for job_id, new in batch.items() if new.after_keys}
+def _refuse_cycles(added: NewJobs) -> None:
+    graph = {job_id: new.job.after for job_id, new in added.items() if new.after_keys}
     try:
         TopologicalSorter(graph).prepare()
     except CycleError as error:
         cycle = sorted(set(error.args[1]))
-        keys = some_of([repr(batch[job_id].job.key) for job_id in cycle])
-        raise _refusal(batch[cycle[0]], f"after: a cycle of waiting runs through {keys}") from None
+        keys = some_of([repr(added[job_id].job.key) for job_id in cycle])
+        raise _refusal(added[cycle[0]], f"after: a cycle of waiting runs through {keys}") from None
 
 
-def _stack(tx: Transaction, batch: Batch) -> None:
+def _stack(tx: Transaction, added: NewJobs) -> None:
     """Sets each stacked job's base to the branch of the job that it runs after."""
-    for job_id, new in batch.items():
+    for job_id, new in added.items():
         if not new.job.stack or new.job.traits.follows:
             continue
         if len(new.job.after) != 1:
             raise _refusal(new, "stack: needs exactly one job in after")
         [after] = new.job.after
-        below = batch[after].job if after in batch else read.job(tx, after)
+        below = added[after].job if after in added else read.job(tx, after)
         if below.repo != new.job.repo or not below.branch or below.branch == new.job.branch:
             raise _refusal(new, f"stack: job {after} has no other branch in this repository")
-        batch[job_id] = replace(new, job=replace(new.job, base=below.branch))
+        added[job_id] = replace(new, job=replace(new.job, base=below.branch))
 
 
 def _insert(
     tx: Transaction,
-    batch: Batch,
+    added: NewJobs,
     earlier: dict[int, JobState],
     by: Sequence[str],
     parent: int | None,
 ) -> None:
-    lanes = {job_id: _lane(new) for job_id, new in batch.items()}
+    lanes = {job_id: _lane(new) for job_id, new in added.items()}
     tx.change(
         "UPDATE job_counter SET last_id = ?, first_submitted_at = coalesce(first_submitted_at, ?)",
-        max(batch),
+        max(added),
         tx.now,
     )
     tx.change_each(
         """INSERT INTO jobs (state, submitted_at, parent, id, repo, key, gate, priority, needs,
-                             lane, unmet)
-           VALUES ('queued', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-        ((tx.now, parent, id, *_columns(new, lanes[id], earlier, by)) for id, new in batch.items()),
+                             lane, unmet, batch)
+           VALUES ('queued', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        ((tx.now, parent, id, *_columns(new, lanes[id], earlier, by)) for id, new in added.items()),
     )
     tx.change_each(
         "INSERT INTO specs (job_id, spec, submitters) VALUES (?, ?, ?)",
-        ((job_id, encode_job(new.job), " ".join(by)) for job_id, new in batch.items()),
+        ((job_id, encode_job(new.job), " ".join(by)) for job_id, new in added.items()),
     )
     tx.change_each(
         "INSERT INTO dependencies (job_id, after_id) VALUES (?, ?)",
-        ((job_id, after) for job_id, new in batch.items() for after in new.job.after),
+        ((job_id, after) for job_id, new in added.items() for after in new.job.after),
     )
+    gates.delay(tx, ((job_id, new.job.earliest_start) for job_id, new in added.items()))
     gates.pass_turns(tx, lanes.values())
     for job_id, state in earlier.items():
         if state in gates.DEAD_ENDS:
@@ -286,7 +296,8 @@ def _columns(
     job = new.job
     unmet = sum(earlier.get(after) is not JobState.SUCCEEDED for after in job.after)
     repo, gate = new.repo_identity or job.repo, gates.first_gate(unmet, lane)
-    return repo, job.key, gate, job.priority, encode_needs(job, *job.needs_from(by)), lane, unmet
+    needs = encode_needs(job, *job.needs_from(by))
+    return repo, job.key, gate, job.priority, needs, lane, unmet, job.batch
 
 
 def _lane(new: Submission) -> str | None:

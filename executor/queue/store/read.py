@@ -13,6 +13,8 @@ from executor.model.advice import FREE_SLOT
 from executor.model.errors import ErrorKind, InputError, some_of
 from executor.model.job import CURRENT_HOST, Job, JobState
 from executor.model.outcome import AttemptRecord, JobRecord, Totals
+from executor.model.quantities import format_duration
+from executor.model.selection import EVERY_JOB, JobFilter
 from executor.queue.db.protocol import Transaction, rows_among
 from executor.queue.store import messages
 from executor.queue.store.columns import (
@@ -31,7 +33,7 @@ OVER = (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
 
 
 class NoSuchJob(InputError):
-    """The queue has no job with this id."""
+    """The queue has no job with this id, or none in this batch."""
 
 
 @dataclass(frozen=True)
@@ -106,23 +108,35 @@ def jobs(
     limit: int | None,
     since: float | None = None,
     before_id: int | None = None,
+    among: JobFilter = EVERY_JOB,
 ) -> list[JobRecord]:
     """Returns the newest `limit` jobs that match, oldest first."""
-    below = _upper_bound(before_id)
+    below = upper_bound(before_id)
     if since is not None:
-        recent, values = _recent("id", [state] if state else list(JobState), since)
+        recent, values = _recent("id", [state] if state else list(JobState), since, among)
         # `+ 0` keeps the planner from walking all of history in the order of its ids.
         ids = f"SELECT id FROM ({recent}) r WHERE id + 0 < ? ORDER BY id + 0 DESC LIMIT ?"
-        return _records(tx, f"j.id IN ({ids})", [*values, below, _upper_bound(limit)], limit)
+        return _records(tx, f"j.id IN ({ids})", [*values, below, upper_bound(limit)], limit)
+    narrowed, values = _narrowed(among)
     if state is None:
-        return _records(tx, "j.id < ?", [below], limit)
-    return _records(tx, "j.state = ? AND j.id < ?", [state.value, below], limit)
+        return _records(tx, f"j.id < ? {narrowed}", [below, *values], limit)
+    return _records(
+        tx, f"j.state = ? AND j.id < ? {narrowed}", [state.value, below, *values], limit
+    )
 
 
-def flagged(tx: Transaction, since: float) -> list[int]:
+def _narrowed(among: JobFilter) -> tuple[str, list[object]]:
+    """Returns the further conditions on `jobs` that a filter stands for, and their values."""
+    wanted = {"repo": among.repo_identity, "batch": among.batch}
+    given = {column: value for column, value in wanted.items() if value is not None}
+    return "".join(f" AND {column} = ?" for column in given), list(given.values())
+
+
+def flagged(tx: Transaction, since: float, among: JobFilter = EVERY_JOB) -> list[int]:
     """Returns the jobs that have succeeded since that time and yet need a person, newest first."""
     query = "SELECT id FROM jobs WHERE state = 'succeeded' AND finished_at >= ? AND flagged = 1"
-    return sorted((job_id for (job_id,) in tx.rows(query, since)), reverse=True)
+    narrowed, values = _narrowed(among)
+    return sorted((id for (id,) in tx.rows(query + narrowed, since, *values)), reverse=True)
 
 
 def search(
@@ -151,26 +165,33 @@ def pending(tx: Transaction) -> Pending:
     return Pending(_orders(tx), ready, _with_room(tx) if ready else {})
 
 
-def totals(tx: Transaction, since: float) -> Totals:
+def totals(tx: Transaction, since: float, among: JobFilter = EVERY_JOB) -> Totals:
     """Counts the jobs that were not yet over at that time, and sums the cost since."""
 
     def count(state: JobState) -> int:
-        query, values = _recent("count(*)", [state], since)
+        query, values = _recent("count(*)", [state], since, among)
         return int(tx.rows(query, *values)[0][0])
 
     query = "SELECT coalesce(sum(cost), 0) FROM attempts WHERE cost > 0 AND finished_at >= ?"
-    cost = round(float(tx.rows(query, since)[0][0]), 6)
+    narrowed, values = _narrowed(among)
+    if narrowed:
+        query += f" AND EXISTS (SELECT 1 FROM jobs WHERE id = job_id {narrowed})"
+    cost = round(float(tx.rows(query, since, *values)[0][0]), 6)
     return Totals({state: count(state) for state in JobState}, cost)
 
 
-def _recent(column: str, wanted: list[JobState], since: float) -> tuple[str, list[object]]:
+def _recent(
+    column: str, wanted: list[JobState], since: float, among: JobFilter
+) -> tuple[str, list[object]]:
     """Returns a query for the jobs that were not yet over at that time, and its values."""
+    narrowed, values = _narrowed(among)
     parts = (
-        f"SELECT {column} FROM jobs WHERE state = '{state}'"
+        f"SELECT {column} FROM jobs WHERE state = '{state}' {narrowed}"
         + (" AND finished_at >= ?" if state in OVER else "")
         for state in wanted
     )
-    return " UNION ALL ".join(parts), [since for state in wanted if state in OVER]
+    each = ([*values, since] if state in OVER else values for state in wanted)
+    return " UNION ALL ".join(parts), [value for some in each for value in some]
 
 
 def children(tx: Transaction, job_id: int) -> list[JobRecord]:
@@ -187,7 +208,7 @@ def states(tx: Transaction, job_ids: Sequence[int], *, lock: bool = False) -> di
     return {job_id: JobState(found[job_id]) for job_id in job_ids}
 
 
-def _upper_bound(limit: int | None) -> int:
+def upper_bound(limit: int | None) -> int:
     """Returns a bound that a 64-bit column can be compared with. None means no bound."""
     return 2**62 if limit is None else min(max(limit, 0), 2**62)
 
@@ -196,7 +217,7 @@ def _records(
     tx: Transaction, condition: str, values: list[object], limit: int | None
 ) -> list[JobRecord]:
     newest = tx.rows(
-        f"{JOBS} WHERE {condition} ORDER BY j.id DESC LIMIT ?", *values, _upper_bound(limit)
+        f"{JOBS} WHERE {condition} ORDER BY j.id DESC LIMIT ?", *values, upper_bound(limit)
     )
     rows = [_JobRow._make(row) for row in reversed(newest)]
     attempts = _attempts(tx, [row.id for row in rows])
@@ -246,6 +267,8 @@ def _record(
 def _waiting_for(row: _JobRow, job: Job, now: float) -> str:
     if row.gate == "after":
         return f"job {row.blocker} to succeed"
+    if job.earliest_start > now:
+        return f"its time, {job.not_before} (in {format_duration(job.earliest_start - now)})"
     if row.gate == "lane":
         own_words = job.traits.forge_only and row.waiting_for  # As in a merge train.
         return own_words or f"job {row.blocker}, on the same branch"

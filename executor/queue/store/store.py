@@ -5,15 +5,18 @@ from contextlib import contextmanager, suppress
 from typing import Concatenate, ParamSpec, TypeVar
 
 from executor.config.home import Home
+from executor.config.schedules import ScheduleSettings
 from executor.model.errors import InputError
 from executor.model.exchange import HostRecord, Reply, Request
 from executor.model.job import JobState, Submission
 from executor.model.outcome import JobRecord, Totals
+from executor.model.selection import EVERY_JOB, BatchRecord, JobFilter, ScheduleRecord
 from executor.process.clock import lease_now
 from executor.queue.db.migrate import migrate, refuse_outdated
 from executor.queue.db.protocol import Conflict, Database, Transaction, refused_value
 from executor.queue.protocol import Fate, JobStamp
 from executor.queue.store import (
+    batches,
     counters,
     exchange,
     hosts,
@@ -21,6 +24,7 @@ from executor.queue.store import (
     operator,
     read,
     retention,
+    schedules,
     steering,
     uploads,
 )
@@ -80,14 +84,15 @@ class Store:
         limit: int | None = None,
         since: float | None = None,
         before_id: int | None = None,
+        among: JobFilter = EVERY_JOB,
     ) -> list[JobRecord]:
-        return self.read(read.jobs, state, limit, since, before_id)
+        return self.read(read.jobs, state, limit, since, before_id, among)
 
-    def totals(self, since: float) -> Totals:
-        return self.read(read.totals, since)
+    def totals(self, since: float, among: JobFilter = EVERY_JOB) -> Totals:
+        return self.read(read.totals, since, among)
 
-    def flagged(self, since: float) -> list[int]:
-        return self.read(read.flagged, since)
+    def flagged(self, since: float, among: JobFilter = EVERY_JOB) -> list[int]:
+        return self.read(read.flagged, since, among)
 
     def diff(self, job_id: int) -> str | None:
         return self.read(read.patch, job_id)
@@ -107,6 +112,28 @@ class Store:
         by: Sequence[str] = (),
     ) -> None:
         self._announce(lambda tx: operator.retry(tx, job_ids, note, timeout, by))
+
+    def batches(self, limit: int | None) -> list[BatchRecord]:
+        return self.read(batches.newest, limit)
+
+    def batch_states(self, name: str) -> dict[int, JobState]:
+        return self.read(batches.states, name)
+
+    def cancel_batch(self, name: str) -> list[int]:
+        return self._announce(lambda tx: batches.cancel(tx, name))
+
+    def retry_batch(
+        self,
+        name: str,
+        *,
+        note: str | None = None,
+        timeout: float | None = None,
+        by: Sequence[str] = (),
+    ) -> list[int]:
+        return self._announce(lambda tx: batches.retry(tx, name, note, timeout, by))
+
+    def schedules(self, declared: Sequence[ScheduleSettings]) -> list[ScheduleRecord]:
+        return self.read(schedules.records, declared)
 
     def say(self, job_id: int, text: str, by: Sequence[str] = ()) -> None:
         self._announce(lambda tx: steering.say(tx, job_id, text, by))
@@ -133,7 +160,7 @@ class Store:
         return self.read(retention.expired, age, after, limit)
 
     def forget(self, job_ids: Sequence[int], age: float) -> list[int]:
-        return self._write(lambda tx: retention.forget(tx, job_ids, age))
+        return self.write(lambda tx: retention.forget(tx, job_ids, age))
 
     def fates(self, stamps: Sequence[JobStamp]) -> list[Fate]:
         return self.read(retention.fates, stamps)
@@ -142,7 +169,7 @@ class Store:
         return self.read(retention.unpublished)
 
     def discard(self, job_ids: Sequence[int]) -> None:
-        self._write(lambda tx: retention.discard(tx, job_ids))
+        self.write(lambda tx: retention.discard(tx, job_ids))
 
     def doorbell(self, *, for_server: bool = False) -> int:
         return self._database.listen(for_server=for_server)
@@ -181,9 +208,9 @@ class Store:
             self.steps.follow(tx, asked_at)
             return change(tx)
 
-        return self._write(in_time, alone)
+        return self.write(in_time, alone)
 
-    def _write(self, change: Callable[[Transaction], T], alone: bool = True) -> T:
+    def write(self, change: Callable[[Transaction], T], alone: bool = True) -> T:
         """Runs a change, and runs it again if it loses a deadlock."""
 
         def attempt() -> T:
@@ -204,4 +231,4 @@ class Store:
             counters.fold(tx)
             return result
 
-        return self._write(announced)
+        return self.write(announced)

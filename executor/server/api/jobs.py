@@ -7,13 +7,14 @@ from typing import Any
 
 import msgspec
 
-from executor.config.submissions import received, revalidated
+from executor.config.submissions import job_filter, received, revalidated
 from executor.model.exchange import PROTOCOL
-from executor.model.job import JobState, Submission
+from executor.model.job import JobState, Submission, in_one_batch
 from executor.model.json_view import job_view
 from executor.model.outcome import JobRecord, Totals
+from executor.model.selection import JobFilter
 from executor.queue.http import messages
-from executor.queue.http.messages import Count, Jobs, Message, Seconds
+from executor.queue.http.messages import Count, Jobs, Message, Name, Seconds
 from executor.queue.protocol import Fate
 from executor.server.access import ANYONE, HOSTS, HOUSEKEEPERS, READERS, SUBMITTERS
 from executor.server.presence import with_reasons
@@ -26,18 +27,30 @@ class OneJob(Message):
     id: int
 
 
-class Selection(Message):
+class Filtered(Message, kw_only=True):
+    repo: str | None = None
+    repo_identity: str | None = None  # The caller's, for a name that this server does not know.
+    batch: Name | None = None
+
+    def among(self, call: Call) -> JobFilter:
+        settings = call.services.settings
+        if self.repo_identity and self.repo not in settings.repos:
+            return JobFilter(repo_identity=self.repo_identity, batch=self.batch)
+        return job_filter(settings, self.repo, self.batch, on_server=True)
+
+
+class Selection(Filtered):
     state: JobState | None = None
     limit: Count | None = None
     since: float | None = None
     before_id: Count | None = None
 
 
-class Span(Message):
+class Span(Filtered):
     since: float
 
 
-class Page(Message):
+class Page(Filtered):
     state: JobState | None = None
     limit: Count = 50
     before_id: Count | None = None
@@ -61,12 +74,13 @@ class Queued(msgspec.Struct):
 
 @route("POST /v1/jobs", SUBMITTERS, LARGE_BODY)
 def submit(call: Call, body: Document | list[Document]) -> Queued | list[Queued]:
-    """Queues a job as written in a job file, or a list of them: all or none."""
+    """Queues a job as written in a job file, or a list of them as one batch: all or none."""
     settings = call.services.settings
     if isinstance(body, dict):
         return Queued(*call.store.submit(received([("", body)], settings), call.by))
     placed = [(f"job {number}", raw) for number, raw in enumerate(body, 1)]
-    return [Queued(job_id) for job_id in call.store.submit(received(placed, settings), call.by)]
+    jobs = in_one_batch(received(placed, settings))
+    return [Queued(job_id) for job_id in call.store.submit(jobs, call.by)]
 
 
 @route("POST /v1/submissions", SUBMITTERS, LARGEST_SUBMISSION)
@@ -88,7 +102,12 @@ def submit_prepared_2(call: Call, body: list[Submission]) -> list[int]:
 @route("GET /v1/jobs", ANYONE)
 def list_jobs(call: Call, query: Page) -> list[Document]:
     """Returns the newest jobs, as `list --json` prints them. A limit of 0 is all."""
-    found = call.store.jobs(state=query.state, limit=query.limit or None, before_id=query.before_id)
+    found = call.store.jobs(
+        state=query.state,
+        limit=query.limit or None,
+        before_id=query.before_id,
+        among=query.among(call),
+    )
     return _views(call, found)
 
 
@@ -113,19 +132,25 @@ def diff(call: Call, query: OneJob) -> messages.Patch:
 @route("GET /v1/totals", ANYONE)
 def totals(call: Call, query: Span) -> Totals:
     """Returns the jobs in each state and the dollars spent, since this second of the epoch."""
-    return call.store.totals(query.since)
+    return call.store.totals(query.since, query.among(call))
 
 
 @route("GET /v1/flagged", ANYONE)
 def flagged(call: Call, query: Span) -> list[int]:
     """Returns the jobs that have succeeded since this second of the epoch, yet need a person."""
-    return call.store.flagged(query.since)
+    return call.store.flagged(query.since, query.among(call))
 
 
 @route("GET /v1/records", ANYONE)
 def records(call: Call, query: Selection) -> list[JobRecord]:
     """Returns the newest jobs, as the queue records them."""
-    return call.store.jobs(**msgspec.structs.asdict(query))
+    return call.store.jobs(
+        state=query.state,
+        limit=query.limit,
+        since=query.since,
+        before_id=query.before_id,
+        among=query.among(call),
+    )
 
 
 @route("GET /v1/records/{id}", ANYONE)

@@ -10,7 +10,7 @@ import select
 import signal
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from executor.attempt.record import record_path, retire
 from executor.config.home import Home
@@ -30,6 +30,8 @@ from executor.supervisor.courier.messages import Delivered, Refused, Undelivered
 from executor.supervisor.courier.outbox import Outbox
 
 if TYPE_CHECKING:
+    from executor.queue.store.scheduler import Scheduler
+    from executor.queue.store.store import Store
     from executor.supervisor.courier.monitoring import Monitor
 
 log = logging.getLogger(__name__)
@@ -46,6 +48,7 @@ class Courier:
         self._queue: Queue | None = None
         self._housekeeper = Housekeeper()
         self._monitor: Monitor | None = None
+        self._scheduler: Scheduler | None = None
         self._short_of_space = False
         self._outbox = _outbox_for(settings, self._ring)
         # The last request, emptied, for saying goodbye. It is None during an outage.
@@ -132,7 +135,25 @@ class Courier:
             self._poller.register(self._queue.doorbell(), select.POLLIN)
         self._attend_monitor()
         self._empty_request = request.emptied()
-        return self._outbox.exchange(self._queue, request)
+        due_in = self._attend_schedules(request) if self._settings.schedules else None
+        reply, delivered = self._outbox.exchange(self._queue, request)
+        if due_in is not None and (reply.ready_in is None or due_in < reply.ready_in):
+            reply = replace(reply, ready_in=due_in)
+        return reply, delivered
+
+    def _attend_schedules(self, request: Request) -> float | None:
+        """Queues what is due, ahead of the claims, and returns the seconds until more may be.
+
+        A supervisor that is paused, is leaving or serves only `exec` leaves the times owed.
+        """
+        settings = self._settings
+        if settings.queue or request.host.state != "running" or request.only is not None:
+            return None
+        if not self._scheduler or self._scheduler.settings is not settings:
+            from executor.queue.store.scheduler import Scheduler
+
+            self._scheduler = Scheduler(cast("Store", self._queue), settings)
+        return self._scheduler.attend()
 
     def _take_id(self, host_id: str) -> None:
         """Keeps the id that the queue gave this host. Failing that, it is given at each start."""

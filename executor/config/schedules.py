@@ -1,0 +1,112 @@
+"""This module holds a `[[schedules]]` entry, and works out when it is due.
+
+cronsim reads the expression. Like Debian's cron, it runs a fixed time of day once on the days when
+the clocks change, and has an expression whose minute or hour starts with `*` follow the clock.
+"""
+
+import time
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from typing import Annotated, Any
+
+from executor.model.fields import MAX_LINE, Rule, filled, shown, trimmed
+
+MAX_NAME = 200
+NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+# A schedule's job may not have these fields, for these reasons.
+UNSUITED = {
+    "key": "would make every run the same job",
+    "batch": "is the schedule's own",
+    "not_before": "is for a single job: `cron` says when this one runs",
+    "after": "is for a single job: `cron` says when this one runs",
+    "stack": "is for a single job, which has an `after`",
+}
+
+
+def next_due(cron: str, timezone: str, after: float) -> float:
+    """Returns the first due time that is later than `after`, both in seconds of the epoch."""
+    from cronsim import CronSim
+
+    times = CronSim(NICKNAMES.get(cron, cron), datetime.fromtimestamp(after, _zone(timezone)))
+    # From within an hour that the clocks repeat, cronsim may first give a time of its first pass.
+    return next(due for due in map(datetime.timestamp, times) if due > after)
+
+
+def _zone(name: str) -> tzinfo:
+    from zoneinfo import ZoneInfo
+
+    return ZoneInfo(name)
+
+
+def _cron(value: object) -> str:
+    from cronsim import CronSimError
+
+    cron = " ".join(filled(value, MAX_LINE).lower().split())
+    if cron not in NICKNAMES and cron.count(" ") != 4:
+        order = "minute, hour, day of the month, month and day of the week"
+        raise ValueError(f'{shown(value)} needs five fields, as in "30 2 * * mon-fri": {order}')
+    try:
+        next_due(cron, "UTC", time.time())
+    except CronSimError as error:
+        raise ValueError(f"{shown(value)} is not a cron expression: {str(error).lower()}") from None
+    except StopIteration:
+        raise ValueError(f"{shown(value)} would never be due") from None
+    return cron
+
+
+def _timezone(value: object) -> str:
+    name = trimmed(value)
+    try:
+        _zone(name)
+    except (KeyError, ValueError, OSError):
+        from difflib import get_close_matches
+        from zoneinfo import available_timezones
+
+        known = {zone.lower(): zone for zone in available_timezones()}
+        if name.lower() in known:
+            return known[name.lower()]
+        close = get_close_matches(name[:60].lower(), known, n=1)
+        advice = f"did you mean '{known[close[0]]}'?" if close else "write one like Europe/Berlin"
+        raise ValueError(f"{shown(name)} is no time zone; {advice}") from None
+    return name
+
+
+def _job(value: object) -> dict[str, Any]:
+    """Accepts a job's table. Its fields are validated later, against the rest of the settings."""
+    if not isinstance(value, dict):
+        raise ValueError(f"must be a table of a job's fields, not {shown(value)}")
+    for name in UNSUITED:
+        if name in value:
+            raise ValueError(f"{name} {UNSUITED[name]}")
+    return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduleSettings:
+    """Holds one `[[schedules]]` entry."""
+
+    name: Annotated[str, Rule(lambda value: trimmed(value, MAX_NAME))]
+    cron: Annotated[str, Rule(_cron)]
+    timezone: Annotated[str, Rule(_timezone)] = "UTC"  # Not the host's, since hosts must agree.
+    job: Annotated[dict[str, Any], Rule(_job)]
+
+    @property
+    def batch(self) -> str:
+        """Names the batch that holds all of its runs."""
+        return f"schedule:{self.name}"
+
+    @property
+    def timing(self) -> str:
+        """Returns a text that changes whenever its due times do."""
+        return f"{self.cron} {self.timezone}"
+
+    def next_due(self, after: float) -> float:
+        return next_due(self.cron, self.timezone, after)

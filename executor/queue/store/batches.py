@@ -1,0 +1,71 @@
+"""This module reads and steers a batch: the jobs of one submit, and their follow-ups."""
+
+from collections.abc import Sequence
+
+from executor.model.errors import ErrorKind
+from executor.model.fields import shown
+from executor.model.job import JobState
+from executor.model.selection import BatchRecord
+from executor.queue.db.protocol import Transaction
+from executor.queue.store import gates, operator, read
+
+# A job that is parked for one of these waits for `answer` or `release`, not for another try.
+AWAITS_A_WORD = (ErrorKind.QUESTION, ErrorKind.HELD)
+
+
+def newest(tx: Transaction, limit: int | None) -> list[BatchRecord]:
+    """Returns the batches that were last added to, oldest first."""
+    rows = tx.rows(
+        """SELECT b.batch, j.submitted_at FROM jobs j JOIN (
+               SELECT batch, max(id) AS last FROM jobs WHERE batch IS NOT NULL
+               GROUP BY batch ORDER BY last DESC LIMIT ?) b ON j.id = b.last
+           ORDER BY j.id""",
+        read.upper_bound(limit),
+    )
+    return [BatchRecord(name=name, submitted_at=at, jobs=_counts(tx, name)) for name, at in rows]
+
+
+def states(tx: Transaction, name: str) -> dict[int, JobState]:
+    """Returns the state of each of a batch's jobs, or raises `NoSuchJob` if it has none."""
+    if not (rows := tx.rows("SELECT id, state FROM jobs WHERE batch = ? ORDER BY id", name)):
+        raise read.NoSuchJob(f"there is no batch {shown(name)}: see `executor-ctl batch`")
+    return {job_id: JobState(state) for job_id, state in rows}
+
+
+def cancel(tx: Transaction, name: str) -> list[int]:
+    """Cancels a batch's queued, running and parked jobs, and returns their ids."""
+    job_ids = [id for id, state in states(tx, name).items() if state not in read.OVER]
+    operator.cancel(tx, job_ids)
+    return job_ids
+
+
+def retry(
+    tx: Transaction, name: str, note: str | None, timeout: float | None, by: Sequence[str]
+) -> list[int]:
+    """Retries those of a batch's jobs that another try could help, and returns their ids.
+
+    A repair or a merge is left to its `follow`, which queues what the pull request needs by then.
+    """
+    states(tx, name)
+    rows = tx.rows(
+        """SELECT id, parent, error_kind FROM jobs WHERE batch = ?
+           AND (state IN ('failed', 'cancelled', 'parked')
+                OR state = 'running' AND stop_requested = 1)""",
+        name,
+    )
+    wanted = {
+        job_id
+        for job_id, parent, kind in rows
+        if kind not in AWAITS_A_WORD and (not parent or read.job(tx, job_id).traits.follows)
+    }
+    dead = {id: {after for after, _ in gates.dead_dependencies(tx, id)} for id in wanted}
+    while stuck := {job_id for job_id in wanted if not dead[job_id] <= wanted}:
+        wanted -= stuck
+    operator.retry(tx, job_ids := sorted(wanted), note, timeout, by)
+    return job_ids
+
+
+def _counts(tx: Transaction, name: str) -> dict[JobState, int]:
+    query = "SELECT state, count(*) FROM jobs WHERE batch = ? GROUP BY state"
+    found: dict[str, int] = dict(tx.rows(query, name))
+    return {state: found.get(state, 0) for state in JobState}
