@@ -8,7 +8,7 @@ import os
 import pkgutil
 import signal
 import sys
-from collections import UserDict
+from collections import Counter, UserDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -98,9 +98,36 @@ class _Commands(UserDict[str, Any]):
 
 
 class _Group(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:
+            _refuse_repeats(ctx, args)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         with exiting_on_errors():
             return super().invoke(ctx)
+
+
+def _refuse_repeats(context: click.Context, args: list[str]) -> None:
+    """Refuses a one-value option that is given twice, of which click would keep only the last."""
+    command = context.command
+    try:
+        _, rest, given = command.make_parser(context).parse_args(list(args))
+    except click.UsageError:  # The true parse comes next, and reports it.
+        return
+    for option, count in Counter(given).items():
+        if (
+            count > 1
+            and isinstance(option, click.Option)
+            and not (option.multiple or option.is_flag)
+        ):
+            context.fail(f"{option.opts[-1]} takes one value, and is given {count} times.")
+    if (
+        isinstance(command, click.Group)
+        and rest
+        and (inner := command.get_command(context, rest[0]))
+    ):
+        _refuse_repeats(click.Context(inner, context, rest[0], **inner.context_settings), rest[1:])
 
 
 @contextmanager

@@ -55,6 +55,15 @@ def job_ids(context: click.Context, _: click.Parameter, typed: str) -> list["Com
     return []
 
 
+def batches(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    """Offers the names of the newest batches."""
+    with suppress(InputError, QueueError, OSError):
+        with closing(open_queue(_app(context).settings)) as queue:
+            found = queue.batches(NEWEST)
+        return [each.name for each in reversed(found) if each.name.startswith(typed)]
+    return []
+
+
 def repositories(context: click.Context, _: click.Parameter, typed: str) -> list["CompletionItem"]:
     """Offers the names in the settings, or folders where none of them fits."""
     from click.shell_completion import CompletionItem

@@ -156,6 +156,8 @@ def _message(message: JobMessage) -> Pairs:
 def _request(job: Job) -> Pairs:
     for name in ("type", "repo", "branch", "base", "ticket", "expected_head", "recurring", "key"):
         yield name.replace("_", " "), getattr(job, name)
+    yield "batch", job.batch
+    yield "not before", job.not_before and local_time(job.earliest_start)
     yield "worker", _worker(job)
     yield "model", job.model
     yield "reviewer", job.reviewer

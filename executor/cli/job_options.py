@@ -1,12 +1,13 @@
 """These options describe one job. `submit` and `exec` share them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
 
 from executor import jobs
-from executor.cli.completion import job_ids, repositories
+from executor.cli.completion import batches, job_ids, repositories
 from executor.cli.params import number_or_text
 from executor.config.text_files import read_text
 from executor.model.errors import InputError
@@ -21,15 +22,8 @@ _OPTIONS = [
         help=f"One of {', '.join(jobs.NAMES)}. By default "
         "implement where there is a branch, ticket or prompt, else command.",
     ),
-    click.option(
-        "--repo",
-        metavar="REPO",
-        shell_complete=repositories,
-        help="A name from the settings, a path or a URL.",
-    ),
     click.option("--branch", metavar="NAME", help="By default made from the ticket or the id."),
     click.option("--base", metavar="NAME", help="By default the remote's default branch."),
-    click.option("--ticket", help="The ticket that the work is for, such as ABC-1."),
     click.option("--prompt", help="What the worker is to do. It gets this on stdin."),
     click.option("--prompt-file", metavar="FILE", help="Read the prompt from a file; - is stdin."),
     click.option("--agent", metavar="NAME", help="The worker, where no ARGV is given."),
@@ -58,6 +52,8 @@ _OPTIONS = [
         multiple=True,
         help="Must succeed first. Repeats.",
     ),
+    click.option("--not-before", metavar="TIME", help="As in 22:00, 2h or 2030-01-31T22:00Z."),
+    click.option("--batch", metavar="NAME", shell_complete=batches, help="The batch to join."),
     click.option("--env", metavar="NAME=VALUE", multiple=True, help="For the worker. Repeats."),
     click.option("--requires", metavar="LABEL", multiple=True, help="A host's label. Repeats."),
     click.option("--expected-head", metavar="SHA", help="Where the branch must be on the remote."),
@@ -77,7 +73,9 @@ _OPTIONS = [
         help="A change to any other path is refused. Repeats.",
     ),
     click.option(
-        "--allow-no-change", is_flag=True, default=None, help="Succeed if nothing needs changing."
+        "--allow-no-change/--require-change",
+        default=None,
+        help="Whether it succeeds if nothing needs changing. Over several repositories it does.",
     ),
     click.option(
         "--resumable", is_flag=True, default=None, help="A retry runs ARGV on its earlier output."
@@ -98,11 +96,25 @@ class JobCommand(click.Command):
         return rest
 
 
-def job_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the options of a job to a command."""
-    for option in reversed(_OPTIONS):
+def job_options(command: Callable[..., None], *, many: bool = False) -> Callable[..., None]:
+    """Adds the options of a job to a command. With `many`, `--repo` and `--ticket` repeat."""
+    repeats = " Repeats." if many else ""
+    repo = click.option(
+        "--repo",
+        metavar="REPO",
+        multiple=many,
+        shell_complete=repositories,
+        help=f"A name from the settings, a path or a URL.{repeats}",
+    )
+    ticket = click.option(
+        "--ticket", multiple=many, help=f"The ticket that the work is for, such as ABC-1.{repeats}"
+    )
+    for option in reversed([repo, ticket, *_OPTIONS]):
         command = option(command)
     return command
+
+
+batch_options = partial(job_options, many=True)
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

@@ -302,7 +302,7 @@ class Client:
         repos = campaigns.every_repo(self.settings) if all_repos else repos
         submissions = self.prepare(campaigns.spread(job, repos, tickets, sweep=all_repos))
         campaigns.refuse_twins(submissions)
-        return in_one_batch(submissions)
+        return in_one_batch(submissions, least=1)
 
     def job_filter(self, repo: Location | None = None, batch: str | None = None) -> JobFilter:
         """Returns the filter that the queue's readings take. Refuses an unknown batch."""

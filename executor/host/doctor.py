@@ -13,7 +13,9 @@ from pathlib import Path
 from executor.agents.installed import Agent
 from executor.config.home import Home, above_dot_folder
 from executor.config.kinds import forge_at
+from executor.config.schedules import ScheduleSettings
 from executor.config.settings import RepoSettings, SandboxUse, Settings
+from executor.config.submissions import to_submissions
 from executor.forge.logins import git_credentials
 from executor.gateway.trial import sandbox_fault
 from executor.host.forge_doctor import forge_gaps
@@ -89,6 +91,8 @@ def examine(settings: Settings, expected_agents: Collection[str] = ()) -> Iterat
     for name in dict.fromkeys([*settings.all_agents, *filter(None, wanted)]):
         yield _agent(name, settings, name in wanted)
     yield from _programs_and_ports(settings)
+    for schedule in settings.schedules:
+        yield _schedule(schedule, settings)
     for name, repo in settings.repos.items():
         if not no_git:
             yield _remote(f"remote {name}", repo)
@@ -108,6 +112,19 @@ def _queue(settings: Settings) -> Finding:
             return Finding("queue", Health.OK, f"{sum(queue.counts().values())} jobs")
     except (InputError, QueueError, OSError) as error:
         return Finding("queue", Health.FAULT, f"{error}. Check `home` and `queue` in the settings.")
+
+
+def _schedule(schedule: ScheduleSettings, settings: Settings) -> Finding:
+    subject = f"schedule {schedule.name}"
+    if settings.queue:
+        return Finding(
+            subject, Health.FAULT, "It never runs here. Put it in the server's settings."
+        )
+    try:
+        to_submissions([("", schedule.job)], settings)
+    except InputError as error:
+        return Finding(subject, Health.FAULT, str(error))
+    return Finding(subject, Health.OK, schedule.timing)
 
 
 def _work_folder(home: Home) -> Iterator[Finding]:

@@ -224,8 +224,10 @@ class Submission:
     wants_batch: bool = False
 
 
-def in_one_batch(submissions: Iterable[Submission]) -> list[Submission]:
-    """Has those of the jobs that name no batch share a new one."""
+def in_one_batch(submissions: list[Submission], *, least: int = 2) -> list[Submission]:
+    """Has those of the jobs that name no batch share a new one, if there are `least` in all."""
+    if len(submissions) < least:
+        return submissions
     return [replace(new, wants_batch=True) for new in submissions]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from executor.model.advice import next_command
 from executor.model.attention import Attention
 from executor.model.outcome import AttemptRecord, JobRecord, Outcome
+from executor.model.selection import ScheduleRecord
 
 INTERNAL = ("diff", "no_push", "waiting_for", "memory", "judgement", "heard", "version")
 OUTCOME_FIELDS = [name for name in Outcome.__struct_fields__ if name not in INTERNAL]
@@ -34,6 +35,13 @@ def job_view(record: JobRecord) -> dict[str, Any]:
         "messages": [_plain(each) | {"sent_at": rfc3339(each.sent_at)} for each in record.messages],
         "attempts": [_attempt_view(attempt) for attempt in record.attempts],
     }
+
+
+def schedule_view(schedule: ScheduleRecord) -> dict[str, Any]:
+    """Returns a schedule as `schedules --json` prints it."""
+    last_run = schedule.last_run and job_view(schedule.last_run)
+    fields: dict[str, Any] = _plain(schedule)
+    return fields | {"next_run": rfc3339(schedule.next_run), "last_run": last_run}
 
 
 def attention_view(attention: list[Attention]) -> list[dict[str, str]]:

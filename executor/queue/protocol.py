@@ -46,6 +46,9 @@ class Queue(Protocol):
     def submit(self, submissions: Sequence[Submission]) -> list[int]:
         """Queues all the jobs or none, and returns their ids. A known key gives that job's id."""
 
+    def rehearse(self, submissions: Sequence[Submission]) -> list[int | None]:
+        """Refuses what `submit` would, and queues nothing. A known key gives that job's id."""
+
     def exchange(self, request: Request) -> Reply:
         """Takes a host's logs, reports and heartbeats, and gives it claims."""
 

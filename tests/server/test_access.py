@@ -29,6 +29,7 @@ ALLOWED = {
             "pause",
             "say",
             "answer",
+            "rehearsals",
             "batches",
             "batch/cancel",
             "batch/retry",
@@ -38,6 +39,7 @@ ALLOWED = {
     "submit read": [
         "GET /metrics",
         "GET /v1/schedules",
+        "GET /v1/schedule-records",
         "GET /v1/jobs/{id}/attempts/{attempt}/log",
         "GET /v1/jobs/{id}/diff",
     ],

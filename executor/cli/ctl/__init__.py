@@ -10,6 +10,8 @@ COMMANDS = {
     "list": "ctl.jobs:list_jobs",
     "show": "ctl.jobs:show",
     "summary": "ctl.summary:summary",
+    "batch": "ctl.batch:batch",
+    "schedules": "ctl.schedules:schedules",
     "diff": "ctl.work:diff",
     "checkout": "ctl.work:checkout",
     "logs": "ctl.jobs:logs",

@@ -13,24 +13,32 @@ from executor.cli.params import (
     LIMIT,
     NOTE,
     POSITIVE,
+    batch_option,
     job_argument,
     jobs_argument,
+    jobs_or_batch,
     json_option,
+    repo_option,
 )
 from executor.cli.wait import await_jobs, warn_if_unserved
 from executor.client.logs import find_attempt
 from executor.model.job import JobState
 from executor.model.json_view import job_view
+from executor.model.quantities import counted
 
 
 @click.command("list")
 @click.option("--state", type=click.Choice([state.value for state in JobState]))
+@repo_option
+@batch_option
 @click.option("--limit", type=LIMIT, default=50, metavar="N", help="The newest N (50); 0 is all.")
 @json_option
 @pass_app
-def list_jobs(app: App, state: str | None, limit: int, as_json: bool) -> None:
+def list_jobs(
+    app: App, state: str | None, repo: str | None, batch: str | None, limit: int, as_json: bool
+) -> None:
     """List jobs, the newest last."""
-    records = app.client.list(state=state, limit=limit or None)
+    records = app.client.list(state=state, limit=limit or None, repo=repo, batch=batch)
     if as_json:
         print_json([job_view(record) for record in records])
     elif records:
@@ -76,17 +84,26 @@ def logs(app: App, job_id: int, attempt: int | None, follow: bool, as_json: bool
 
 
 @click.command()
-@jobs_argument
+@jobs_or_batch
 @click.option("--timeout", type=DELAY, help="Give up after this long. The jobs go on.")
 @json_option
 @pass_app
-def wait(app: App, job_ids: tuple[int, ...], timeout: float | None, as_json: bool) -> None:
+def wait(
+    app: App, job_ids: tuple[int, ...], batch: str | None, timeout: float | None, as_json: bool
+) -> None:
     """Wait for jobs to end.
 
-    Exits 0 if all succeeded, 1 if one ended otherwise, 124 on timeout.
+    Exits 0 if all succeeded, 1 if one ended otherwise, 124 on timeout. With --batch it also waits
+    for their pull requests to get as far as --until, and prints the batch's table.
     """
-    if not all(state.ended for state in app.client.queue.states(job_ids).values()):
+    queue = app.client.queue
+    states = queue.batch_states(batch) if batch else queue.states(job_ids)
+    if not all(state.ended for state in states.values()):
         warn_if_unserved(app)
+    if batch:
+        from executor.cli.ctl.batch import await_batch
+
+        sys.exit(await_batch(app, batch, timeout, as_json=as_json))
     code = await_jobs(app, job_ids, timeout)
     if as_json:
         records = app.client.with_reasons(list(map(app.client.queue.get, job_ids)))
@@ -95,10 +112,13 @@ def wait(app: App, job_ids: tuple[int, ...], timeout: float | None, as_json: boo
 
 
 @click.command()
-@jobs_argument
+@jobs_or_batch
 @pass_app
-def cancel(app: App, job_ids: tuple[int, ...]) -> None:
+def cancel(app: App, job_ids: tuple[int, ...], batch: str | None) -> None:
     """Cancel jobs. One that runs is stopped, and its work is checkpointed."""
+    if batch:
+        say(f"Cancelled {counted(len(app.client.cancel_batch(batch)), 'job')} of {batch}.")
+        return
     for job_id, state in app.client.cancel(*job_ids).items():
         if state is JobState.RUNNING:
             say(f"Job {job_id} is stopping.")
@@ -107,14 +127,24 @@ def cancel(app: App, job_ids: tuple[int, ...]) -> None:
 
 
 @click.command()
-@jobs_argument
+@jobs_or_batch
 @click.option("--note", type=NOTE, help="Told to the worker along with the prompt.")
 @click.option("--timeout", type=DURATION, help="A new timeout for each attempt.")
 @pass_app
-def retry(app: App, job_ids: tuple[int, ...], note: str | None, timeout: float | None) -> None:
-    """Queue failed, cancelled or parked jobs again, from their checkpoints."""
-    app.client.retry(*job_ids, note=note, timeout=timeout)
-    warn_if_unserved(app)
+def retry(
+    app: App, job_ids: tuple[int, ...], batch: str | None, note: str | None, timeout: float | None
+) -> None:
+    """Queue failed, cancelled or parked jobs again, from their checkpoints.
+
+    With --batch, those that wait for an answer or a release are left as they are.
+    """
+    if batch:
+        job_ids = tuple(app.client.retry_batch(batch, note=note, timeout=timeout))
+        say(f"Queued {counted(len(job_ids), 'job')} of {batch} again.")
+    else:
+        app.client.retry(*job_ids, note=note, timeout=timeout)
+    if job_ids:
+        warn_if_unserved(app)
 
 
 @click.command()

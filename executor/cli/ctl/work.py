@@ -1,7 +1,7 @@
 """`executor-ctl diff` and `checkout` give a job's work, published or not."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import click
@@ -11,11 +11,14 @@ from executor.cli.output import (
     colour_patch_line,
     print_bytes,
     print_json,
+    print_lines,
     print_text,
     say,
     uses_colour,
 )
 from executor.cli.params import POSITIVE, job_argument, json_option
+from executor.client.diff_stat import FileStat, file_stats
+from executor.model.evidence import ChangeSize
 from executor.model.outcome import legible
 
 attempt_option = click.option("--attempt", type=POSITIVE, help="The work as this attempt left it.")
@@ -24,22 +27,41 @@ attempt_option = click.option("--attempt", type=POSITIVE, help="The work as this
 @click.command()
 @job_argument
 @attempt_option
+@click.option("--stat", is_flag=True, help="Only count the changed lines of each file.")
 @json_option
 @pass_app
-def diff(app: App, job_id: int, attempt: int | None, as_json: bool) -> None:
+def diff(app: App, job_id: int, attempt: int | None, stat: bool, as_json: bool) -> None:
     """Print a job's latest work as a patch, against where it left the base.
 
     For a job that is running on this host, that is the work as it lies now.
     """
     work, on_terminal = app.client.saved_work(job_id, attempt, "--attempt"), sys.stdout.isatty()
-    lines, cut = work.patch(binary=not on_terminal)
-    if as_json:
+    lines, cut = work.patch(binary=not (on_terminal or stat))
+    if stat:
+        stats = file_stats(b"".join(lines), cut)
+        if as_json:
+            files = [each._asdict() for each in stats]
+            print_json({"id": job_id, "commit": work.commit, "files": files, "cut": cut})
+        elif stats:
+            print_lines(_stat_lines(stats))
+        elif not cut:
+            say(f"Job {job_id} changed nothing.")
+    elif as_json:
         text = b"".join(lines).decode(errors="replace")
         print_json({"id": job_id, "commit": work.commit, "diff": text, "cut": cut})
     elif not _print_patch(lines, on_terminal):
         say(f"Job {job_id} changed nothing.")
     if cut:
         say(f"The patch is cut. `executor-ctl checkout {job_id} DIR` gives all of the work.")
+
+
+def _stat_lines(stats: list[FileStat]) -> Iterator[str]:
+    """Yields a line for each file, and one for their sum."""
+    counts = ["binary" if s.added is None else f"+{s.added:,} -{s.removed:,}" for s in stats]
+    width = max(map(len, counts))
+    yield from (f"{count:<{width}}  {each.path}" for count, each in zip(counts, stats, strict=True))
+    added, removed = sum(s.added or 0 for s in stats), sum(s.removed or 0 for s in stats)
+    yield str(ChangeSize(len(stats), added, removed))
 
 
 def _print_patch(lines: Iterable[bytes], on_terminal: bool) -> bool:

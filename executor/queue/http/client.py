@@ -59,6 +59,10 @@ class HttpQueue:
         except ServerTooOld as error:
             raise InputError(f"{', '.join(newer)}: {error}") from None
 
+    def rehearse(self, submissions: Sequence[Submission]) -> list[int | None]:
+        answer = self._line.call("/rehearsals", _encode(list(submissions)), SUBMIT_DEADLINE)
+        return self._decode(answer, list[int | None])
+
     def exchange(self, request: Request, within: float = LONGEST_EXCHANGE) -> Reply:
         self._host_id = request.host.id
         if self._doorbell:
@@ -126,7 +130,7 @@ class HttpQueue:
         return self._decode(self._post("/batch/retry", message), list[int])
 
     def schedules(self, declared: Sequence[ScheduleSettings]) -> list[ScheduleRecord]:
-        return self._get("/schedules", list[ScheduleRecord])
+        return self._get("/schedule-records", list[ScheduleRecord])
 
     def say(self, job_id: int, text: str) -> None:
         self._post("/say", messages.Words(job_id, text))

@@ -34,18 +34,31 @@ def submit(
     parent: int | None = None,
 ) -> list[int]:
     """Queues all the jobs or none, and returns their ids. A known key gives that job's id."""
+    job_ids, added, earlier = _plan(tx, submissions)
+    if added:
+        _insert(tx, added, earlier, by, parent)
+    return job_ids
+
+
+def rehearse(tx: Transaction, submissions: Sequence[Submission]) -> list[int | None]:
+    """Refuses what `submit` would, and returns the ids of the jobs that are already queued."""
+    job_ids, added, _ = _plan(tx, submissions)
+    return [None if job_id in added else job_id for job_id in job_ids]
+
+
+def _plan(
+    tx: Transaction, submissions: Sequence[Submission]
+) -> tuple[list[int], NewJobs, dict[int, JobState]]:
+    """Returns each submission's id, the new jobs, and the states of those that they wait for."""
     # The counter's lock also keeps two submitters from both finding a key unknown.
     [(last_id,)] = tx.rows("SELECT last_id FROM job_counter {for_update}")
     by_key = _known_keys(tx, submissions)
     job_ids, added = _assign_ids(submissions, by_key, last_id)
-    if added:
-        earlier = _earlier_states(tx, added, by_key)
-        name = f"batch-{last_id + 1}"
-        added = {id: _resolve(id, new, by_key, earlier, name) for id, new in added.items()}
-        _refuse_cycles(added)
-        _stack(tx, added)
-        _insert(tx, added, earlier, by, parent)
-    return job_ids
+    earlier, name = _earlier_states(tx, added, by_key), f"batch-{last_id + 1}"
+    added = {id: _resolve(id, new, by_key, earlier, name) for id, new in added.items()}
+    _refuse_cycles(added)
+    _stack(tx, added)
+    return job_ids, added, earlier
 
 
 def queue_follow_ups(tx: Transaction, parent_id: int, parent: Job, follow_ups: list[Job]) -> None:

@@ -55,6 +55,9 @@ class Store:
         """Queues jobs. A server names the token that they came with in `by`."""
         return self._announce(lambda tx: operator.submit(tx, submissions, by))
 
+    def rehearse(self, submissions: Sequence[Submission]) -> list[int | None]:
+        return self.write(lambda tx: operator.rehearse(tx, submissions))
+
     def submit_once(
         self, submissions: Sequence[Submission], by: Sequence[str], upload: uploads.Upload
     ) -> list[int]:

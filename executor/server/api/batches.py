@@ -9,10 +9,11 @@ from msgspec import Meta, Struct, field
 
 from executor.client.batches import batch_rows, row_view
 from executor.config.campaigns import every_repo, refuse_twins, spread
-from executor.config.submissions import received
+from executor.config.submissions import received, revalidated
 from executor.model.advice import explained
 from executor.model.errors import InputError
-from executor.model.job import JobState, in_one_batch
+from executor.model.job import JobState, Submission, in_one_batch
+from executor.model.json_view import schedule_view
 from executor.model.selection import BatchRecord, JobFilter, ScheduleRecord
 from executor.queue.http import messages
 from executor.queue.http.messages import Count, Message
@@ -48,8 +49,14 @@ def submit_batch(call: Call, body: Campaign) -> QueuedBatch:
     repos = every_repo(settings) if body.all_repos else body.repos
     jobs = received(spread(body.job, repos, body.tickets, sweep=body.all_repos), settings)
     refuse_twins(jobs)
-    job_ids = call.store.submit(in_one_batch(jobs), call.by)
+    job_ids = call.store.submit(in_one_batch(jobs, least=1), call.by)
     return QueuedBatch(call.store.get(max(job_ids)).job.batch, job_ids)
+
+
+@route("POST /v1/rehearsals", SUBMITTERS, LARGE_BODY)
+def rehearse(call: Call, body: list[Submission]) -> list[int | None]:
+    """Judges prepared jobs and queues none. It gives the id of each whose key is known."""
+    return call.store.rehearse(revalidated(body, call.services.settings))
 
 
 @route("GET /v1/batches", ANYONE)
@@ -85,6 +92,12 @@ def retry_batch(call: Call, body: messages.RetryBatch) -> list[int]:
 
 
 @route("GET /v1/schedules", READERS)
-def schedules(call: Call) -> list[ScheduleRecord]:
-    """Returns the schedules of the server's settings, each with its last and next run."""
+def schedules(call: Call) -> list[Document]:
+    """Returns the schedules of the server's settings, as `schedules --json` prints them."""
+    return list(map(schedule_view, call.store.schedules(call.services.settings.schedules)))
+
+
+@route("GET /v1/schedule-records", READERS)
+def schedule_records(call: Call) -> list[ScheduleRecord]:
+    """Returns the server's schedules, as the queue records them."""
     return call.store.schedules(call.services.settings.schedules)
