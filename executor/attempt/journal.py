@@ -145,6 +145,11 @@ class Journal:
         with suppress(OSError):
             self.save()
 
+    def saw_cost(self) -> None:
+        """Saves what the agents have spent so far, and tells the supervisor."""
+        self.saw_processes()
+        self._report_progress()
+
     def set_result(self, result: dict[str, Any]) -> None:
         """Sets what users see as the job's `result`, which then stands even if the job fails."""
         self._outcome.result = result
@@ -231,7 +236,8 @@ class Journal:
 
     def _report_progress(self) -> None:
         head = self._evidence.end_head or self._evidence.start_head
-        self._link.report_progress(Progress(self._phase, head, self._outcome.heard))
+        progress = Progress(self._phase, head, self._outcome.heard, self._evidence.cost)
+        self._link.report_progress(progress)
 
     def _time_phase(self) -> None:
         phases = self._evidence.phases

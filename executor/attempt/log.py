@@ -58,6 +58,7 @@ class AttemptLog:
         self._room = max(0, max_size - tail_size - LONGEST_GAP_NOTE)
         self._at_line_start = True
         self._held = b""
+        self._size = 0  # Of the file.
         self._path = path
         self._fd: int | None = None
         with suppress(OSError):
@@ -106,6 +107,18 @@ class AttemptLog:
         for stream in self._streams:
             stream.finish()
 
+    @property
+    def offset(self) -> int | None:
+        """Returns where in the file the next output will lie, or None if it is past the cap."""
+        return self._size if self._room and self._fd is not None else None
+
+    def read_back(self, start: int, most: int) -> tuple[int, bytes]:
+        """Returns the last `most` bytes in the file that lie after `start`, and their offset."""
+        start = max(start, self._size - most)
+        with suppress(OSError):
+            return start, b"" if self._fd is None else os.pread(self._fd, most, start)
+        return start, b""
+
     def note(self, text: str) -> None:
         """Adds a line of the executor's own among the output."""
         start = "" if self._at_line_start else "\n"
@@ -140,7 +153,8 @@ class AttemptLog:
     def _append(self, data: bytes) -> None:
         with suppress(OSError):
             while data and self._fd is not None:
-                data = data[os.write(self._fd, data) :]
+                written = os.write(self._fd, data)
+                data, self._size = data[written:], self._size + written
 
 
 def _restore_if_deleted(fd: int, path: Path) -> None:

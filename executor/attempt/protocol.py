@@ -68,6 +68,7 @@ class Progress(Message):
     phase: Phase
     head: str | None
     heard: int = 0  # The number of the last message that was delivered.
+    cost: float | None = None
 
 
 class ConfirmLease(Message):

@@ -66,6 +66,10 @@ class Home:
     def log(self, job_id: int, attempt: int) -> Path:
         return self.logs / f"{job_id}.{attempt}.log"
 
+    def patch(self, job_id: int, attempt: int) -> Path:
+        """Returns where an attempt keeps a patch that is too large for its report."""
+        return self.logs / f"{job_id}.{attempt}.patch"
+
     def free_bytes(self) -> int:
         disk = os.statvfs(self.path)
         return disk.f_bavail * disk.f_frsize

@@ -106,6 +106,8 @@ class CheckResult(Struct, kw_only=True):
     timed_out: bool = False
     seconds: float | None = None
     output_tail: str | None = None  # Kept only where it failed.
+    output_at_failure: str | None = None  # Only where the failure came before that tail.
+    log_offset: int | None = None  # Of its failure in the log, or else of its start.
     flaky: bool = False  # It passed, and had failed on the same files in the attempt before.
     passed_on_base: bool | None = None  # Tried only where an agent failed it.
 

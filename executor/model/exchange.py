@@ -151,6 +151,7 @@ class Heartbeat(Struct, frozen=True, kw_only=True):
     head: str | None = None
     pid: int | None = None  # Of the attempt, which owns every process of the job.
     heard: int = 0  # The number of the last message that it has delivered.
+    cost: float | None = None  # The dollars that its agents have spent so far.
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -166,6 +167,10 @@ class LogPiece(Struct, frozen=True, kw_only=True):
     lease: Lease
     offset: int
     data: bytes
+
+
+class ParcelPiece(LogPiece, frozen=True, kw_only=True):
+    """Carries the bytes of an attempt's parcel from `offset` on. See `queue/parcel.py`."""
 
 
 class Answer(StrEnum):
@@ -190,6 +195,7 @@ class Request(Struct, frozen=True, kw_only=True):
     # A list names every attempt that the host still holds. None means that no round is due.
     heartbeats: list[Heartbeat] | None = None
     logs: list[LogPiece] = field(default_factory=list)  # Stored before the reports.
+    parcels: list[ParcelPiece] = field(default_factory=list)  # So are these.
     wanted: int = 0
     quotas: dict[str, int] = field(default_factory=dict)  # At most so many claims with this need.
     # For the need of each paused agent, that of its fallback, whose offer and quota count instead.
@@ -226,6 +232,7 @@ class Reply(Struct, frozen=True, kw_only=True):
     forgotten: list[Claim] = field(default_factory=list)
     unmet: list[str] = field(default_factory=list)  # What ready jobs need that the host lacks.
     log_sizes: dict[str, int] = field(default_factory=dict)  # By token. A refused log has none.
+    parcel_sizes: dict[str, int] = field(default_factory=dict)  # Likewise.
     drain: bool = False
     pause: PauseOrder | None = None
     new_host_id: str | None = None  # For a host whose id another live supervisor has.

@@ -19,7 +19,8 @@ from executor.model.job_type import NoPush
 from executor.model.judgement import Judgement, Ruling
 from executor.model.records import replace
 
-LARGEST_PATCH = 256 * 2**10
+LARGEST_PATCH = 256 * 2**10  # In a report.
+LARGEST_WHOLE_PATCH = 16 * 2**20  # In a file beside the log.
 CUT = "\\ The patch is cut here.\n"  # No line of a patch reads like this.
 CODE = r"(?s)```.*?```|`[^`\n]*`"
 COURTESY = r"(?i)\b(anything else|any (other|further|more) questions)\b[^.?!\n]{0,80}\?"
@@ -167,6 +168,12 @@ class AttemptRecord(Struct, frozen=True, kw_only=True):
     phase: Phase | None = None  # As of the last heartbeat.
     charged: bool = False
     outcome: Outcome | None = None
+    cost_so_far: float | None = None  # Dollars, as of the last heartbeat of one that runs.
+
+    @property
+    def cost(self) -> float | None:
+        """Returns the dollars that it has spent, or None where no agent reported any."""
+        return self.outcome.evidence.cost if self.outcome else self.cost_so_far
 
 
 class JobRecord(Struct, frozen=True, kw_only=True):
@@ -247,8 +254,7 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     @property
     def cost(self) -> float | None:
         """Returns the dollars spent by all attempts, or None where no agent reported any."""
-        spent = (attempt.outcome.evidence.cost for attempt in self.attempts if attempt.outcome)
-        costs = [cost for cost in spent if cost is not None]
+        costs = [attempt.cost for attempt in self.attempts if attempt.cost is not None]
         return round(sum(costs), 6) if costs else None
 
 
@@ -295,10 +301,15 @@ class Work(Struct, frozen=True):
 
 
 def bounded_patch(patch: bytes) -> str:
-    """Cuts a patch at a line's end if it is too large to store, and marks the cut."""
-    if len(patch) > LARGEST_PATCH:
-        patch = patch[: patch.rfind(b"\n", 0, LARGEST_PATCH - len(CUT)) + 1] + CUT.encode()
-    return patch.decode(errors="replace")
+    """Returns as much of a patch as a report carries."""
+    return cut_patch(patch, LARGEST_PATCH).decode(errors="replace")
+
+
+def cut_patch(patch: bytes, limit: int) -> bytes:
+    """Cuts a patch at a line's end if it is over the limit, and marks the cut."""
+    if len(patch) <= limit:
+        return patch
+    return patch[: patch.rfind(b"\n", 0, limit - len(CUT)) + 1] + CUT.encode()
 
 
 def is_cut(patch: str) -> bool:

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from executor.attempt.attempt import Attempt
-from executor.attempt.programs import Ended, run_shell
+from executor.attempt.programs import OUTPUT_TAIL, Ended, run_shell
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CheckResult, Phase, Verdict, Verification
+from executor.model.failure_signs import find_failure, lead_in
 from executor.model.job import Check
 from executor.process.clock import now
 from executor.sandbox.plan import Place, Role
 
+SEARCHED = 8 * 2**20  # Of a failed check's output, from its end.
 LAST_SHARE = 0.01  # Of the job's time: the most that is kept back for ending a check.
 
 # Names what may not move during the checks, each with a value that changes if it does.
@@ -86,6 +88,7 @@ def _run(attempt: Attempt, place: Place, check: Check, result: CheckResult) -> s
     until = scope.deadline - min(scope.grace + 1, attempt.job.timeout * LAST_SHARE)
     if began >= until:
         until = scope.deadline
+    result.log_offset = attempt.log.offset
     try:
         ended = run_shell(attempt, place, Role.CHECK, check.run, timeout=check.timeout, until=until)
     except AttemptError as error:
@@ -97,6 +100,7 @@ def _run(attempt: Attempt, place: Place, check: Check, result: CheckResult) -> s
     if ended.ok:
         return None
     result.output_tail = ended.output_tail
+    _locate_failure(attempt, result)
     if ended.timed_out and now() >= until:
         raise _OutOfTime(
             f"The check `{check.name}` ran out of time: it was still running after "
@@ -104,3 +108,17 @@ def _run(attempt: Attempt, place: Place, check: Check, result: CheckResult) -> s
             "hangs, give it a `timeout`. If it is slow, retry with a longer --timeout."
         )
     return f"The check `{check.name}` {ended}."
+
+
+def _locate_failure(attempt: Attempt, result: CheckResult) -> None:
+    """Notes where the log shows a check's failure, and keeps that place if the tail lacks it."""
+    if result.log_offset is None:
+        return
+    heading = len(f"[executor] check: {result.run}".encode(errors="replace"))
+    start, output = attempt.log.read_back(result.log_offset + heading, SEARCHED)
+    at = find_failure(output)
+    result.log_offset = start + (lead_in(output, len(output)) if at is None else at)
+    if at is not None and len(output) - at > OUTPUT_TAIL:
+        part = output[lead_in(output, at) :][:OUTPUT_TAIL]
+        whole_lines = part[: part.rfind(b"\n") + 1] or part
+        result.output_at_failure = whole_lines.decode(errors="replace").replace("\0", "")

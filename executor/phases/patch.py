@@ -1,9 +1,18 @@
 """This module adds a patch to a report, so that the work can be read away from this host."""
 
+from executor.attempt.attempt import Attempt
 from executor.model.errors import AttemptError
-from executor.model.outcome import LARGEST_PATCH, Outcome, Work, bounded_patch
+from executor.model.outcome import (
+    LARGEST_PATCH,
+    LARGEST_WHOLE_PATCH,
+    Outcome,
+    Work,
+    bounded_patch,
+    cut_patch,
+)
 from executor.phases.change_size import ChangeCounter
 from executor.phases.repository import Branch
+from executor.process import files
 
 PATCH_ALLOWANCE = 20.0  # Seconds for which it may go on after the attempt was told to stop.
 
@@ -18,7 +27,7 @@ def attach_patch(branch: Branch, outcome: Outcome) -> None:
 
     def take(data: bytes) -> None:
         counter.write(data)
-        if len(patch) <= LARGEST_PATCH:
+        if len(patch) <= LARGEST_WHOLE_PATCH:
             redacted.write(data)
 
     try:
@@ -30,3 +39,16 @@ def attach_patch(branch: Branch, outcome: Outcome) -> None:
         redacted.finish()
         attempt.journal.saw(change=counter.size)
         attempt.journal.set_patch(bounded_patch(bytes(patch)))
+        _keep_whole(attempt, bytes(patch))
+
+
+def _keep_whole(attempt: Attempt, patch: bytes) -> None:
+    """Writes a patch that the report cannot hold to a file, which is kept as the log is."""
+    lease = attempt.claim.lease
+    path = attempt.home.patch(lease.job_id, lease.number)
+    try:
+        path.unlink(missing_ok=True)  # An earlier queue in this home may have left one.
+        if len(patch) > LARGEST_PATCH:
+            files.write_durably(path, cut_patch(patch, LARGEST_WHOLE_PATCH))
+    except OSError as error:
+        attempt.log.note(f"only the start of the patch is kept: {error}")

@@ -158,8 +158,8 @@ class Attempts:
 
     def _hear(self, slot: Slot, message: object) -> None:
         match message:
-            case Progress(phase, head, heard):
-                slot.phase, slot.head, slot.heard = phase, head, heard
+            case Progress(phase, head, heard, cost):
+                slot.phase, slot.head, slot.heard, slot.cost = phase, head, heard, cost
             case Finished(outcome):
                 slot.outcome = outcome
                 # It holds nothing by now, and its exit takes a tenth of a short job's time.

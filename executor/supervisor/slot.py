@@ -80,6 +80,7 @@ class Slot:
         self.pid: int | None = None
         self.phase = Phase.ADMIT
         self.head: str | None = None
+        self.cost: float | None = None
         self.heard = self._passed_on = 0  # Numbers of messages for the worker.
         self.outcome: Outcome | None = None
         self.reason: AttemptError | None = None  # The first that was given for ending it.
@@ -136,7 +137,12 @@ class Slot:
 
     def heartbeat(self) -> Heartbeat:
         return Heartbeat(
-            lease=self.lease, phase=self.phase, head=self.head, pid=self.pid, heard=self.heard
+            lease=self.lease,
+            phase=self.phase,
+            head=self.head,
+            pid=self.pid,
+            heard=self.heard,
+            cost=self.cost,
         )
 
     def step(self, now: Instant) -> tuple[list[Action], float]:

@@ -254,7 +254,8 @@ IN_EACH_MIRROR = (
 
 def _of_ended_attempts(round: Round, folder: Path) -> list[Path]:
     paths, running = list(folder.iterdir()), round.running()
-    return [path for path in paths if path.name.removesuffix(".log") not in running]
+    attempts = (path.name.removesuffix(".log").removesuffix(".patch") for path in paths)
+    return [path for path, attempt in zip(paths, attempts, strict=True) if attempt not in running]
 
 
 def _drop_databases(round: Round, admin_url_file: str) -> None:

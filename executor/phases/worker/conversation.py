@@ -105,7 +105,7 @@ class Conversation:
             case events.TurnEnded():
                 self._turn_ended_at = self._idle_since = now()
                 self._called_at = {}
-                self._attempt.journal.saw_processes()  # This saves the cost so far.
+                self._attempt.journal.saw_cost()
             case events.LimitNews(False):
                 self._advise_of_limit()
             case events.Trouble(_, AttemptError() as hopeless):

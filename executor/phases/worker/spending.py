@@ -179,7 +179,7 @@ class Spending:
                 self._ledger.note_count(input_tokens, output_tokens, cost)
                 if is_final or now() >= self._saved_at + SAVE_EVERY:
                     self._saved_at = now()
-                    attempt.journal.saw_processes()  # This saves the cost so far.
+                    attempt.journal.saw_cost()
             case Unpriced(model, guessed):
                 rates = f"${STAND_IN.input:g} and ${STAND_IN.output:g} for a million tokens"
                 effect = f"it counts as {rates} in and out" if guessed else "it adds no cost"

@@ -25,7 +25,8 @@ Row = tuple[Any, ...]
 # Each table comes after those that it refers to.
 TABLES = (
     *("job_counter", "jobs", "specs", "dependencies", "attempts", "publications", "log_pieces"),
-    *("diffs", "messages", "troubled_checks", "tallies", "hosts", "tokens", "sessions"),
+    *("parcel_pieces", "patches", "messages", "troubled_checks", "tallies", "hosts", "tokens"),
+    "sessions",
     *("meters", "notice_targets", "noticed_pauses", "notices"),
     *("clocks", "clock_steps", "upload_parts", "receipts", "schedules"),
 )

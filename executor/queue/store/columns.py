@@ -12,7 +12,8 @@ from executor.model.outcome import AttemptRecord, Outcome
 from executor.queue.db.protocol import Row, refused_value
 
 ATTEMPT = (
-    "a.job_id, a.number, a.host_name, a.started_at, a.finished_at, a.phase, a.charged, a.outcome"
+    "a.job_id, a.number, a.host_name, a.started_at, a.finished_at, a.phase, a.charged, a.outcome, "
+    "a.cost"
 )
 
 decode_job = msgspec.json.Decoder(Job).decode
@@ -52,7 +53,7 @@ def possible_ids(job_ids: Iterable[int]) -> list[int]:
 
 def attempt_record(row: Row) -> AttemptRecord:
     """Builds an attempt from the columns that `ATTEMPT` selects."""
-    job_id, number, host, started_at, finished_at, phase, charged, outcome = row
+    job_id, number, host, started_at, finished_at, phase, charged, outcome, cost = row
     return AttemptRecord(
         job_id=job_id,
         number=number,
@@ -62,4 +63,5 @@ def attempt_record(row: Row) -> AttemptRecord:
         phase=Phase(phase) if phase else None,
         charged=bool(charged),
         outcome=_decode_outcome(outcome) if outcome else None,
+        cost_so_far=None if outcome else cost or None,
     )

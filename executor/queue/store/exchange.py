@@ -3,7 +3,7 @@
 All of that is one transaction, and its cost does not grow with the queue.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -11,12 +11,13 @@ from executor.model.errors import InputError
 from executor.model.exchange import Answer, Heartbeat, Lease, LogPiece, Reply, Request
 from executor.model.records import replace
 from executor.queue.db.protocol import Transaction
-from executor.queue.store import gates, hosts, logs, messages
+from executor.queue.store import gates, hosts, logs, messages, parcels
 from executor.queue.store.claims import claim
 from executor.queue.store.history import describe
 from executor.queue.store.report import expire_leases, take_report
 
 T = TypeVar("T")
+Piece = TypeVar("Piece", bound=LogPiece)
 
 
 class _Orders(NamedTuple):
@@ -37,7 +38,8 @@ def exchange(tx: Transaction, request: Request, *, isolated: bool = False) -> Re
     """
     given_id = request.host.id
     request, orders = hosts.note_host(tx, request)
-    sizes = _take_logs(tx, request, isolated)
+    sizes = _take(tx, request.host.id, request.logs, logs.append, isolated)
+    parcel_sizes = _take(tx, request.host.id, request.parcels, parcels.append, isolated)
     answers = _answer(tx, request, isolated)
     ready_in = _apply_deadlines(tx, request)
     running = _running(tx, request)
@@ -49,6 +51,7 @@ def exchange(tx: Transaction, request: Request, *, isolated: bool = False) -> Re
     return Reply(
         answers=answers,
         log_sizes=sizes,
+        parcel_sizes=parcel_sizes,
         drain=orders.drain,
         pause=orders.pause,
         new_host_id=None if request.host.id == given_id else request.host.id,
@@ -65,12 +68,17 @@ def exchange(tx: Transaction, request: Request, *, isolated: bool = False) -> Re
     )
 
 
-def _take_logs(tx: Transaction, request: Request, isolated: bool) -> dict[str, int]:
+def _take(
+    tx: Transaction,
+    host_id: str,
+    pieces: Sequence[Piece],
+    append: Callable[[Transaction, str, Piece], int | None],
+    isolated: bool,
+) -> dict[str, int]:
+    """Stores pieces of logs or of parcels, and returns how much there now is of each."""
     sizes = {}
-    for piece in sorted(request.logs, key=_row_order):
-        if (
-            size := _first_storable(tx, isolated, partial(logs.append, tx, request.host.id, piece))
-        ) is not None:
+    for piece in sorted(pieces, key=_row_order):
+        if (size := _first_storable(tx, isolated, partial(append, tx, host_id, piece))) is not None:
             sizes[piece.lease.token] = size
     return sizes
 
@@ -115,10 +123,11 @@ def _first_storable(tx: Transaction, isolated: bool, *ways: Callable[[], T]) -> 
 def _renew(tx: Transaction, request: Request, heartbeat: Heartbeat) -> Answer:
     lease = heartbeat.lease
     renewed = tx.change(
-        """UPDATE attempts SET expires_at = ?, reprieved = 0, phase = ?, head = ?, pid = ?
+        """UPDATE attempts SET expires_at = ?, reprieved = 0, phase = ?, head = ?, pid = ?,
+                               cost = coalesce(?, cost)
            WHERE job_id = ? AND number = ? AND token = ? AND host_id = ? AND status = 'running'""",
         *(tx.now + request.lease_seconds, heartbeat.phase.value, heartbeat.head, heartbeat.pid),
-        *(lease.job_id, lease.number, lease.token, request.host.id),
+        *(heartbeat.cost, lease.job_id, lease.number, lease.token, request.host.id),
     )
     if renewed and heartbeat.heard:
         messages.note_heard(tx, lease.job_id, lease.number, heartbeat.heard)

@@ -45,7 +45,7 @@ def read(tx: Transaction, home: Home | None, job_id: int, attempt: int, offset: 
     if not (possible_ids([job_id]) and possible_ids([attempt]) and 0 <= offset < 2**62):
         return b""
     if _size_sent(tx, job_id, attempt):
-        return _read_rows(tx, job_id, attempt, offset)
+        return read_pieces(tx, "log_pieces", job_id, attempt, offset, LARGEST_READ)
     return read_file(home.log(job_id, attempt), offset) if home else b""
 
 
@@ -61,14 +61,27 @@ def _size_sent(tx: Transaction, job_id: int, attempt: int) -> int:
     return sum(size for (size,) in tx.rows(query, job_id, attempt))
 
 
-def _read_rows(tx: Transaction, job_id: int, attempt: int, offset: int) -> bytes:
+def is_gone(tx: Transaction, home: Home, job_id: int, attempt: int) -> bool:
+    """Says whether an ended attempt's log has been deleted, as opposed to being empty."""
+    query = "SELECT log_size, host_id FROM attempts WHERE job_id = ? AND number = ?"
+    [(size, host_id)] = tx.rows(query, job_id, attempt)
+    if size:
+        return not read_pieces(tx, "log_pieces", job_id, attempt, size - 1, 1)
+    came_by_server = "/" in host_id  # The server puts a token's name before such an id.
+    return not (came_by_server or home.log(job_id, attempt).exists())
+
+
+def read_pieces(
+    tx: Transaction, table: str, job_id: int, attempt: int, offset: int, about: int
+) -> bytes:
+    """Returns about so many bytes from a table of pieces. It reads whole pieces, at least one."""
     rows = tx.rows(
-        """SELECT ends_at, data FROM log_pieces
+        f"""SELECT ends_at, data FROM {table}
            WHERE job_id = ? AND number = ? AND ends_at > ? AND ends_at <= (
-               SELECT min(ends_at) + ? FROM log_pieces
+               SELECT min(ends_at) + ? FROM {table}
                WHERE job_id = ? AND number = ? AND ends_at > ?)
            ORDER BY ends_at""",
-        *(job_id, attempt, offset, LARGEST_READ, job_id, attempt, offset),
+        *(job_id, attempt, offset, about, job_id, attempt, offset),
     )
     data = b"".join(piece for _, piece in rows)
     return data[len(data) - (rows[-1][0] - offset) :] if rows else b""
@@ -83,10 +96,14 @@ def read_file(path: Path, offset: int) -> bytes:
 
 
 def expire(tx: Transaction, age: float) -> int:
-    """Deletes the stored logs of attempts that ended over `age` seconds ago."""
-    return tx.change(
-        """DELETE FROM log_pieces WHERE EXISTS (
-               SELECT 1 FROM attempts a WHERE a.job_id = log_pieces.job_id
-               AND a.number = log_pieces.number AND a.finished_at < ?)""",
-        clock.ago(tx, age),
+    """Deletes the stored logs and parcels of attempts that ended over `age` seconds ago."""
+    then = clock.ago(tx, age)
+    return sum(
+        tx.change(
+            f"""DELETE FROM {table} WHERE EXISTS (
+                    SELECT 1 FROM attempts a WHERE a.job_id = {table}.job_id
+                    AND a.number = {table}.number AND a.finished_at < ?)""",
+            then,
+        )
+        for table in ("log_pieces", "parcel_pieces")
     )

@@ -7,7 +7,9 @@ from executor.model.errors import InputError
 from executor.queue.db.migrate import migrate
 from executor.queue.db.protocol import TABLES, Database, Transaction
 from executor.queue.db.sqlite import SQLite
-from executor.queue.store import logs
+from executor.queue.parcel import Parcel
+from executor.queue.store import logs, parcels
+from executor.queue.store.columns import ATTEMPT, attempt_record
 
 ROWS_AT_ONCE = 200
 
@@ -30,6 +32,7 @@ def move(home: Home, target: Database) -> int:
                 _copy_table(old, new, table)
             new.change("UPDATE job_counter SET moved_to = NULL")
             _copy_logs(home, old, new)
+            _copy_parcels(home, old, new)
             old.change("UPDATE job_counter SET moved_to = ?", target.name)
             new.has_news = True
             return int(new.rows("SELECT count(*) FROM jobs")[0][0])
@@ -60,3 +63,15 @@ def _copy_logs(home: Home, old: Transaction, new: Transaction) -> None:
     for job_id, number, size in old.rows("SELECT job_id, number, log_size FROM attempts"):
         while data := logs.read_file(home.log(job_id, number), size):
             size = logs.add_piece(new, job_id, number, size, data)
+
+
+def _copy_parcels(home: Home, old: Transaction, new: Transaction) -> None:
+    """Stores the parcels that lie in the home, as if its host had sent them."""
+    query = f"""SELECT {ATTEMPT} FROM attempts a WHERE outcome IS NOT NULL AND NOT EXISTS (
+                    SELECT 1 FROM parcel_pieces WHERE job_id = a.job_id AND number = a.number)"""
+    for attempt in map(attempt_record, old.rows(query)):
+        assert attempt.outcome
+        job_id, number, size = attempt.job_id, attempt.number, 0
+        parcel = Parcel(home, job_id, number, attempt.outcome.evidence.artifacts)
+        while data := parcel.read(size, logs.LARGEST_READ):
+            size = parcels.add_piece(new, job_id, number, size, data)

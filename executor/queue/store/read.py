@@ -16,7 +16,7 @@ from executor.model.outcome import AttemptRecord, JobRecord, Totals
 from executor.model.quantities import format_duration
 from executor.model.selection import EVERY_JOB, JobFilter
 from executor.queue.db.protocol import Transaction, rows_among
-from executor.queue.store import messages
+from executor.queue.store import messages, patches
 from executor.queue.store.columns import (
     ATTEMPT,
     attempt_record,
@@ -98,8 +98,7 @@ def job(tx: Transaction, job_id: int) -> Job:
 def patch(tx: Transaction, job_id: int) -> str | None:
     """Returns the patch of a job's latest work, if the queue has one."""
     states(tx, [job_id])
-    rows = tx.rows("SELECT patch FROM diffs WHERE job_id = ?", job_id)
-    return str(rows[0][0]) if rows else None
+    return patches.latest(tx, job_id)
 
 
 def jobs(

@@ -11,10 +11,18 @@ from executor.model.evidence import Cleanup, CleanupVerdict, Evidence
 from executor.model.exchange import Answer, Report, Request
 from executor.model.job import Job, JobState
 from executor.model.lifecycle import AttemptCounts, Decision, audit, decide
-from executor.model.outcome import Classification, MessageKind, Outcome, bounded_patch
+from executor.model.outcome import Classification, MessageKind, Outcome
 from executor.model.records import replace
 from executor.queue.db.protocol import Transaction
-from executor.queue.store import counters, gates, messages, operator, retention, troubled_checks
+from executor.queue.store import (
+    counters,
+    gates,
+    messages,
+    operator,
+    patches,
+    retention,
+    troubled_checks,
+)
 from executor.queue.store.columns import (
     as_stored,
     decode_job,
@@ -83,7 +91,7 @@ def take_report(tx: Transaction, request: Request, report: Report, *, bare: bool
     if job.repo:
         troubled_checks.note(tx, attempt.job_id, outcome.evidence.verification.checks)
     _settle(tx, attempt, job, "reported", audit(job, outcome), request.retry_delay)
-    _keep_patch(tx, attempt.job_id, outcome)
+    patches.keep(tx, attempt.job_id, attempt.number, outcome)
     if attempt.job_id % counters.FOLD_EVERY == 0:
         counters.fold(tx)
     return Answer.ACCEPTED
@@ -261,20 +269,3 @@ def _move_others(tx: Transaction, attempt: _Attempt, state: JobState) -> None:
     if state.ended and attempt.parent:
         gates.wake_parent(tx, attempt.job_id)
     gates.pass_turns(tx, lanes)
-
-
-def _keep_patch(tx: Transaction, job_id: int, outcome: Outcome) -> None:
-    """Stores the outcome's patch.
-
-    Newer work that comes with no patch, as from a dead attempt, makes the stored one untrue, so
-    that is deleted.
-    """
-    checkpoint = outcome.evidence.checkpoint
-    if outcome.diff is not None:
-        tx.change(
-            """INSERT INTO diffs VALUES (?, ?, ?) ON CONFLICT (job_id)
-               DO UPDATE SET checkpoint = excluded.checkpoint, patch = excluded.patch""",
-            *(job_id, checkpoint or "", bounded_patch(storable(outcome.diff).encode())),
-        )
-    elif checkpoint:
-        tx.change("DELETE FROM diffs WHERE job_id = ? AND checkpoint <> ?", job_id, checkpoint)

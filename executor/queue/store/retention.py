@@ -34,8 +34,8 @@ def forget(tx: Transaction, job_ids: Sequence[int], age: float) -> list[int]:
     then = clock.ago(tx, age)
     rows = [row for id in possible_ids(job_ids) for row in tx.rows(query, then, id)]
     tx.change_each("DELETE FROM dependencies WHERE after_id = ?", rows)
-    own = ("dependencies", "publications", "log_pieces", "diffs", "messages", "troubled_checks")
-    for table in (*own, "attempts", "specs"):
+    own = ("dependencies", "publications", "patches", "messages", "troubled_checks")
+    for table in (*own, "log_pieces", "parcel_pieces", "attempts", "specs"):
         tx.change_each(f"DELETE FROM {table} WHERE job_id = ?", rows)
     counters.subtract(tx, forgotten := list(dict.fromkeys(job_id for (job_id,) in rows)))
     tx.change_each("DELETE FROM jobs WHERE id = ?", rows)
@@ -68,8 +68,8 @@ def discard(tx: Transaction, job_ids: Sequence[int]) -> None:
             raise InputError(f"job {job_id} is {state}: cancel it before discarding its work")
         _pass_over_earlier_work(tx, job_id)
         tx.change(
-            """DELETE FROM diffs WHERE job_id = ? AND EXISTS (
-                   SELECT 1 FROM attempts WHERE job_id = diffs.job_id AND unpublished = 1)""",
+            """DELETE FROM patches WHERE job_id = ? AND EXISTS (
+                   SELECT 1 FROM attempts WHERE job_id = patches.job_id AND unpublished = 1)""",
             job_id,
         )
         tx.change(

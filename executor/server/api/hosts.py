@@ -87,7 +87,8 @@ def _own_id(bound_id: str) -> str:
 def _faults(request: Request) -> Iterator[str]:
     """Yields a complaint for values of the right type that a column cannot hold."""
     host, beats = request.host, request.heartbeats or []
-    leases = [each.lease for part in (request.reports, beats, request.logs) for each in part]
+    parts = (request.reports, beats, request.logs, request.parcels)
+    leases = [each.lease for part in parts for each in part]
     texts = [host.id, host.name, host.boot_id, host.run, host.seat, host.version, host.state]
     texts += [lease.token for lease in leases] + [beat.head or "" for beat in beats]
     if any(len(text) > LONGEST_TEXT or "\0" in text for text in texts):

@@ -35,7 +35,10 @@ def _without_bulk(outcome: Outcome) -> Outcome:
     evidence, verification = outcome.evidence, outcome.evidence.verification
     verification = replace(
         verification,
-        checks=[replace(check, run=None, output_tail=None) for check in verification.checks],
+        checks=[
+            replace(check, run=None, output_tail=None, output_at_failure=None)
+            for check in verification.checks
+        ],
         changed_check_files=verification.changed_check_files[:LONGEST_LIST],
         base_tests_output=None,
     )

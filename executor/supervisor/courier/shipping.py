@@ -2,10 +2,11 @@
 
 A small report rides in the supervisor's exchange, with the end of its log. Everything else goes
 from a thread with a connection of its own: logs as they grow, large reports, and whatever was in an
-exchange that failed. The lease of a report that waits is renewed meanwhile.
+exchange that failed. An attempt's parcel of artifacts follows its log, in pieces of the same size.
+The lease of a report that waits is renewed meanwhile.
 
-Whoever follows a log stops at the report, so no report overtakes its log. The server says in each
-reply how much it has of a log, so nothing here needs to outlive the courier.
+Whoever follows a job stops at the report, so no report overtakes its log or its parcel. The server
+says in each reply how much it has of both, so nothing here needs to outlive the courier.
 """
 
 import logging
@@ -22,11 +23,21 @@ from executor.config.settings import Settings
 from executor.model.encoding import encode
 from executor.model.errors import InputError
 from executor.model.evidence import Phase
-from executor.model.exchange import Answer, Heartbeat, Lease, LogPiece, Reply, Report, Request
+from executor.model.exchange import (
+    Answer,
+    Heartbeat,
+    Lease,
+    LogPiece,
+    ParcelPiece,
+    Reply,
+    Report,
+    Request,
+)
 from executor.model.records import replace
 from executor.process.clock import now
 from executor.queue.http.client import LONGEST_EXCHANGE, HttpQueue
 from executor.queue.http.line import RequestFailed
+from executor.queue.parcel import Parcel
 from executor.queue.protocol import Queue, QueueError, QueueRefused
 from executor.supervisor.courier.outbox import Outbox
 from executor.supervisor.courier.refused_reports import set_aside, smaller_forms
@@ -48,6 +59,8 @@ class _Shipment:
 
     lease: Lease
     sent: int | None = 0  # Of its log. None once the server takes no more.
+    parcel: Parcel | None = None  # Known once the attempt has ended, and None if refused.
+    parcel_sent: int = 0
     report: Report | None = None
     size: int = 0  # Of the report as it was handed over.
     forms: list[Report] | None = None  # What is left to try, once it has been refused.
@@ -56,6 +69,15 @@ class _Shipment:
     failures: int = 0  # After one, it travels alone.
     crashes: int = 0
     not_before: float = 0.0
+
+    def note_sent(self, piece: LogPiece, size: int | None) -> None:
+        """Notes how much the server has of this piece's stream. With None, it takes no more."""
+        if not isinstance(piece, ParcelPiece):
+            self.sent = size
+        elif size is None:
+            self.parcel = None
+        else:
+            self.parcel_sent = size
 
 
 class Shipper(Outbox):
@@ -77,9 +99,14 @@ class Shipper(Outbox):
         return HttpQueue(self._settings)
 
     def add(self, reports: Iterable[Report]) -> None:
-        with self._changed:
-            for report in reports:
-                shipment = self._follow(report.lease)
+        for report in reports:
+            lease, names = report.lease, report.outcome.evidence.artifacts
+            has_parcel = names or report.outcome.diff
+            parcel = Parcel(self._home, lease.job_id, lease.number, names) if has_parcel else None
+            with self._changed:
+                shipment = self._follow(lease)
+                if not shipment.report:
+                    shipment.parcel = parcel
                 shipment.report, shipment.size = report, len(encode(report))
 
     def exchange(self, queue: Queue, request: Request) -> tuple[Reply, list[Lease]]:
@@ -143,6 +170,8 @@ class Shipper(Outbox):
         for each in self._shipments.values():
             if not each.report or each.answer or each.under_way or each.failures:
                 continue
+            if each.parcel and each.parcel_sent < each.parcel.size:
+                continue
             if (left := room - each.size - PIECE_OVERHEAD) <= 0:
                 continue
             piece = self._next_piece(each, left)
@@ -153,13 +182,18 @@ class Shipper(Outbox):
         return riders, logs
 
     def _next_piece(self, shipment: _Shipment, most: int) -> LogPiece | None:
-        """Returns more of a log. One that cannot be read has no more, so its report goes on."""
+        """Returns more of a log, and then of a parcel.
+
+        One that cannot be read has no more, so its report goes on.
+        """
         lease, offset = shipment.lease, shipment.sent
         if offset is not None:
             with suppress(OSError), self._home.log(lease.job_id, lease.number).open("rb") as file:
                 file.seek(offset)
                 if data := file.read(most):
                     return LogPiece(lease=lease, offset=offset, data=data)
+        if shipment.parcel and (data := shipment.parcel.read(shipment.parcel_sent, most)):
+            return ParcelPiece(lease=lease, offset=shipment.parcel_sent, data=data)
         return None
 
     def _send(
@@ -167,22 +201,28 @@ class Shipper(Outbox):
         queue: HttpQueue,
         request: Request,
         shipments: list[_Shipment],
-        logs: list[LogPiece],
+        pieces: list[LogPiece],
         *,
         reporting: bool,
         within: float = LONGEST_EXCHANGE,
     ) -> Reply:
-        """Sends a request with these shipments' logs or reports added, and notes what it did."""
+        """Sends a request with these shipments' pieces or reports added, and notes what it did."""
         reports = [each.report for each in shipments if reporting and each.report]
+        parcels = [piece for piece in pieces if isinstance(piece, ParcelPiece)]
+        logs = [piece for piece in pieces if not isinstance(piece, ParcelPiece)]
         reply = None
         try:
-            reply = queue.exchange(replace(request, reports=reports, logs=logs), within)
+            loaded = replace(request, reports=reports, logs=logs, parcels=parcels)
+            reply = queue.exchange(loaded, within)
             return reply
         finally:
             with self._changed:
-                for piece in logs if reply else ():
+                for piece in pieces if reply else ():
                     assert reply
-                    self._shipments[piece.lease].sent = reply.log_sizes.get(piece.lease.token)
+                    sizes = (
+                        reply.parcel_sizes if isinstance(piece, ParcelPiece) else reply.log_sizes
+                    )
+                    self._shipments[piece.lease].note_sent(piece, sizes.get(piece.lease.token))
                 for each in shipments:
                     each.under_way = False
                     if reply and reporting:
@@ -219,7 +259,7 @@ class Shipper(Outbox):
         return [each for each in self._shipments.values() if each.report]
 
     def _choose_load(self) -> tuple[list[_Shipment], list[LogPiece], bool]:
-        """Takes one report whose log is whole, or else pieces of logs. Says if that leaves none."""
+        """Takes one report that has nothing ahead of it, or else pieces. Says if none are left."""
         due = [each for each in self._shipments.values() if _is_due(each)]
         whole = [each for each in due if each.report and not self._next_piece(each, 1)]
         if whole:
@@ -229,7 +269,7 @@ class Shipper(Outbox):
         shipments: list[_Shipment] = []
         logs, room = [], self._queue.room
         # The least served first, so that one huge log does not starve the others.
-        for each in sorted(due, key=lambda each: (not each.failures, each.sent or 0)):
+        for each in sorted(due, key=_turn):
             if piece := self._next_piece(each, room):
                 each.under_way, room = True, room - len(piece.data) - PIECE_OVERHEAD
                 shipments.append(each)
@@ -246,7 +286,7 @@ class Shipper(Outbox):
             first.crashes += isinstance(error, RequestFailed)
             is_final = first.crashes >= MOST_CRASHES or not isinstance(error, RequestFailed)
             if is_final and len(shipments) == 1 and self._passes(empty):
-                self._give_way(first, bool(logs), str(error))
+                self._give_way(first, logs[0] if logs else None, str(error))
         except (QueueError, OSError):
             pass  # It is tried again. The supervisor's own exchange tells of an outage.
         if first.answer:
@@ -258,13 +298,16 @@ class Shipper(Outbox):
             return bool(self._queue.exchange(empty))
         return False
 
-    def _give_way(self, shipment: _Shipment, for_log: bool, cause: str) -> None:
-        """Gives up the rest of a log that is refused, or tries a smaller form of a report."""
+    def _give_way(self, shipment: _Shipment, piece: LogPiece | None, cause: str) -> None:
+        """Gives up the rest of a refused log or parcel, or tries a smaller form of a report."""
         lease, report = shipment.lease, shipment.report
         shipment.failures, shipment.crashes, shipment.not_before = 1, 0, 0.0
-        if for_log:
-            log.warning("the rest of the log of attempt %s stays on this host: %s", lease, cause)
-            shipment.sent = None
+        if piece:
+            what = "artifacts" if isinstance(piece, ParcelPiece) else "log"
+            log.warning(
+                "the rest of the %s of attempt %s stays on this host: %s", what, lease, cause
+            )
+            shipment.note_sent(piece, None)
             return
         assert report
         if shipment.forms is None:
@@ -284,6 +327,10 @@ class Shipper(Outbox):
             else:
                 self._set_aside.add(lease)
                 shipment.answer = Answer.STALE
+
+
+def _turn(shipment: _Shipment) -> tuple[bool, int]:
+    return not shipment.failures, (shipment.sent or 0) + shipment.parcel_sent
 
 
 def _is_due(shipment: _Shipment) -> bool:
