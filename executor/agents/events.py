@@ -55,6 +55,7 @@ class ToolReturned(Event, frozen=True):
     id: str
     failed: bool
     output: str
+    refused: bool = False  # It did not run: the guard or the agent's permissions forbade it.
 
 
 class TasksChanged(Event, frozen=True):

@@ -7,6 +7,7 @@ from typing import Any
 from executor.agents import events
 from executor.agents.events import Event
 from executor.model.errors import AttemptError, ErrorKind
+from executor.model.records import replace
 
 API_ERRORS = {
     "authentication_failed": ErrorKind.NOT_LOGGED_IN,
@@ -50,6 +51,8 @@ class ClaudeStream:
                 for event in filter(None, (_block(role, block, nested) for block in blocks)):
                     if isinstance(event, events.ToolCalled):
                         self._tasks.remember(event.id, event.summary)
+                    elif isinstance(event, events.ToolReturned) and _is_refused(message, event.id):
+                        event = replace(event, refused=True)
                     yield event
             case {"type": "result"}:
                 yield self._turn_ended(message)
@@ -116,6 +119,15 @@ def _retrying(message: dict[str, Any]) -> events.Trouble:
     refused = message.get("error") == "authentication_failed" and message.get("attempt", 0) > 1
     hopeless = AttemptError(ErrorKind.NOT_LOGGED_IN, "The model's service refuses its credentials.")
     return events.Trouble(text, hopeless if refused else None)
+
+
+def _is_refused(message: dict[str, Any], call: str) -> bool:
+    notes = message.get("tool_result_meta")
+    for note in notes if isinstance(notes, list) else ():
+        match note:
+            case {"id": id, "permission_decision": {"decision": "reject"}} if id == call:
+                return True
+    return False
 
 
 def _block(role: str, block: dict[str, Any], by_subagent: bool) -> Event | None:

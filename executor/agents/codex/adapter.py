@@ -143,7 +143,8 @@ class Codex(Adapter):
                 yield events.ToolCalled(item["id"], kind, _summary(item))
             case {"type": "item.completed", "item": {"type": kind} as item} if kind in TOOL_ITEMS:
                 failed = item.get("status") in ("failed", "declined")
-                yield events.ToolReturned(item["id"], failed, item.get("aggregated_output") or "")
+                output, refused = item.get("aggregated_output"), item.get("status") == "declined"
+                yield events.ToolReturned(item["id"], failed, output or "", refused)
             case {"type": "error", "message": str(text)}:
                 failure = failure_in(text)
                 is_refused = failure.kind is ErrorKind.NOT_LOGGED_IN

@@ -9,10 +9,11 @@ import click
 
 from executor.cli.app import App, pass_app
 from executor.cli.completion import job_ids
-from executor.cli.describe import attempt_ending, job_ending
+from executor.cli.describe import attempt_ending, dollars, job_ending
 from executor.cli.output import print_lines, print_text
 from executor.cli.params import POSITIVE
 from executor.model.fields import printable
+from executor.model.job import JobState
 from executor.model.outcome import AttemptRecord
 
 STYLES = {"call": "cyan", "problem": "red", "status": "yellow", "result": "bright_black"}
@@ -43,6 +44,7 @@ def _narrate(app: App, job_id: int) -> None:
     def show(data: bytes) -> None:
         print_text("".join(_styled(told.kind, told.text) for told in narrator.feed(data)))
 
+    spent = None
     for event in app.client.events(app.client.queue.get(job_id)):
         if isinstance(event, bytes):
             show(event)
@@ -52,6 +54,9 @@ def _narrate(app: App, job_id: int) -> None:
             narrator = Narrator()
         elif event.state.ended:
             print_lines([job_ending(event)])
+        elif event.state is JobState.RUNNING and event.cost != spent:
+            spent = event.cost
+            print_text(_styled("status", f"the job has spent {dollars(spent)}") if spent else "")
 
 
 def _styled(kind: str, text: str) -> str:
