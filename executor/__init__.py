@@ -9,6 +9,7 @@ __version__ = "0.2.0.dev0"
 __all__ = [
     *("connect", "Client", "JobFields", "CheckFields", "job_view"),
     *("JobRecord", "JobState", "ErrorKind", "HostRecord", "Patch"),
+    *("BatchRow", "BatchRecord", "ScheduleRecord"),
     *("InputError", "TokenRefused", "QueueError", "WaitTimeout"),
 ]
 

@@ -2,7 +2,7 @@
 
 The queue has the primitive operations. The client adds what every user of them would otherwise
 repeat: validation, the true reason why a job waits, waiting, and following logs. The methods that
-`docs/how-to/python.rst` lists are public. The rest serve the commands, and may change.
+`docs/reference/python.rst` lists are public. The rest serve the commands, and may change.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""These are the names that `import executor` offers. `docs/how-to/python.rst` describes each."""
+"""These are the names that `import executor` offers. `docs/reference/python.rst` describes each."""
 
 from executor.client.batches import BatchRow
 from executor.client.client import Client, connect

@@ -14,7 +14,8 @@ from executor.client import public
 from executor.model.job import Check, Job
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/how-to/python.rst").read_text()
+GUIDE = (ROOT / "docs/how-to/python.rst").read_text()
+PAGE = (ROOT / "docs/reference/python.rst").read_text()
 FOR_THE_COMMANDS = {
     *("prepare", "prepare_batch", "job_filter"),
     *("with_reasons", "events", "saved_work", "retried_reads"),
@@ -22,7 +23,7 @@ FOR_THE_COMMANDS = {
 
 
 def examples():
-    tree = publish_doctree(PAGE)
+    tree = publish_doctree(GUIDE)
     return [node.astext() for node in tree.findall(lambda node: node.tagname == "literal_block")]
 
 

@@ -25,7 +25,9 @@ def blocks(page):
 
 
 def commands(page):
-    lines = [line for block in blocks(page) for line in block.astext().splitlines()]
+    """Returns the lines of a page's shell blocks. A `console` block needs an agent and a forge."""
+    scripts = [block.astext() for block in blocks(page) if "sh" in block["classes"]]
+    lines = [line for script in scripts for line in script.splitlines()]
     return [line for line in lines if line.partition("#")[0].strip() not in TESTED_ELSEWHERE]
 
 
