@@ -42,13 +42,13 @@ def job_ids(context: click.Context, _: click.Parameter, typed: str) -> list["Com
     """Offers the ids of the newest jobs, each with its state and subject."""
     from click.shell_completion import CompletionItem
 
-    from executor.cli.describe import subject
+    from executor.model.headlines import title_of
 
     with suppress(InputError, QueueError, OSError):
         with closing(open_queue(_app(context).settings)) as queue:
             records = queue.jobs(limit=NEWEST)
         return [
-            CompletionItem(str(each.id), help=f"{each.state} {brief(subject(each.job), 50)}")
+            CompletionItem(str(each.id), help=f"{each.state} {brief(title_of(each), 50)}")
             for each in reversed(records)
             if str(each.id).startswith(typed)
         ]

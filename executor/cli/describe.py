@@ -9,8 +9,17 @@ from executor.cli.output import brief, labelled, table
 from executor.model.advice import next_command
 from executor.model.errors import bounded, some_of
 from executor.model.evidence import AgentRun, CheckResult, Evidence, Trial, Verification
-from executor.model.job import Job, JobState
-from executor.model.outcome import AttemptRecord, JobMessage, JobRecord, Outcome
+from executor.model.headlines import (
+    cause_of,
+    change_of,
+    detail_of,
+    dollars,
+    publication_of,
+    repo_name,
+    title_of,
+)
+from executor.model.job import Job
+from executor.model.outcome import AttemptRecord, JobMessage, JobRecord
 from executor.model.quantities import format_duration
 
 Pairs = Iterator[tuple[str, object]]
@@ -18,87 +27,40 @@ Pairs = Iterator[tuple[str, object]]
 
 def job_table(records: list[JobRecord]) -> list[str]:
     """Returns the lines of `list`."""
-    header = ("ID", "STATE", "TYPE", "ATTEMPTS", "SUBMITTED", "WHAT", "DETAIL")
+    header = ("ID", "STATE", "TYPE", "ATTEMPTS", "SUBMITTED", "REPO", "WHAT", "CHANGE", "DETAIL")
     return table(header, map(_job_row, records))
 
 
 def _job_row(record: JobRecord) -> tuple[object, ...]:
     job, submitted = record.job, local_time(record.submitted_at)
-    what = brief(subject(job), 40)
-    said = reason(detail(record)) if record.ready else brief(detail(record), 60)
+    what = (brief(repo_name(job), 30) or "-", brief(title_of(record), 40), change_of(record) or "-")
+    said = reason(detail_of(record)) if record.ready else brief(detail_of(record), 60)
     if kinds := dict.fromkeys(each.kind for each in record.attention):
         said = f"[{', '.join(kinds)}] {said}"
-    return record.id, record.state, job.type, len(record.attempts), submitted, what, said
+    return record.id, record.state, job.type, len(record.attempts), submitted, *what, said
 
 
 def job_ending(record: JobRecord) -> str:
     """Returns a sentence on how a job ended."""
-    said = detail(record)
+    said = detail_of(record)
     return f"Job {record.id} {record.state}" + (f": {said}" if said else "")
 
 
 def attempt_ending(attempt: AttemptRecord) -> str:
     """Returns a sentence on how an attempt ended."""
     outcome = attempt.outcome
-    cause = _cause(outcome) if outcome else None
+    cause = cause_of(outcome) if outcome else None
     ending = f"ended with {cause}" if cause else "succeeded"
     return f"Attempt {attempt.number} of job {attempt.job_id} {ending}"
-
-
-def detail(record: JobRecord) -> str:
-    """Returns what a job waits for, which phase it is in, why it failed or what it published."""
-    latest = record.attempts[-1] if record.attempts else None
-    if record.state is JobState.QUEUED:
-        return f"waits for {record.waiting_for}" if record.waiting_for else ""
-    if record.state is JobState.RUNNING:
-        return "stopping" if record.stop_requested else (latest and latest.phase) or ""
-    if record.judgement:
-        return f"verdict {record.judgement}"
-    published = _published(latest.outcome.evidence) if latest and latest.outcome else None
-    return _cause(record) or published or ""
-
-
-def _cause(ended: JobRecord | Outcome) -> str | None:
-    if ended.error_kind is None:
-        return None
-    return f"{ended.error_kind}: {ended.error_message or ended.error_kind.meaning}"
-
-
-def _published(evidence: Evidence) -> str | None:
-    publication = evidence.publication
-    if publication is None:
-        return f"{evidence.pull.url} is {evidence.pull.state}" if evidence.pull else None
-    return publication.pr_url or f"{publication.branch} at {publication.head}"
 
 
 def _worker(job: Job) -> str | None:
     return shlex.join(job.argv) if job.argv else job.agent
 
 
-def subject(job: Job) -> str:
-    """Returns a few words by which a job's owner would recognise it.
-
-    A branch that the queue named after the job's id says nothing, so it comes almost last.
-    """
-    named = None if (job.branch or "").startswith("executor/job-") else job.branch
-    return named or (job.prompt or "")[:200] or _worker(job) or job.key or job.branch or job.type
-
-
 def reason(text: str) -> str:
     """Returns a reason on one short line. Both ends are kept, since a remedy comes last."""
     return bounded(" ".join(text.split()), 200)
-
-
-def tally(counts: dict[JobState, int]) -> str:
-    """Returns counts as in "2 queued, 1 failed"."""
-    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
-
-
-def dollars(cost: float | None) -> str | None:
-    """Formats a cost, with more digits where it is below a cent."""
-    if cost is None:
-        return None
-    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:,.2f}"
 
 
 def size(count: int) -> str:
@@ -137,7 +99,7 @@ def _ending(record: JobRecord) -> Pairs:
     """Yields the outcome and the next step. They are printed last, to stay on the screen."""
     yield "waiting for", record.waiting_for
     yield "worker says", None if record.worker_summary == record.question else record.worker_summary
-    yield "cause", record.error_kind if record.question else _cause(record)
+    yield "cause", record.error_kind if record.question else cause_of(record)
     yield "worker asks", record.question
     yield "verdict", record.judgement
     yield "pull request", record.pr_url
@@ -188,7 +150,7 @@ def _attempt(attempt: AttemptRecord) -> Pairs:
     yield "worker", f"{outcome.classification}{code}"
     yield "result", json.dumps(outcome.result, ensure_ascii=False) if outcome.result else None
     yield from _evidence(outcome.evidence)
-    yield "ended with", _cause(outcome)
+    yield "ended with", cause_of(outcome)
 
 
 def _phases(evidence: Evidence) -> str:
@@ -219,8 +181,9 @@ def _evidence(evidence: Evidence) -> Pairs:
         yield "review", ", ".join(filter(None, [*said, dollars(review.agent.cost_usd)]))
     yield "left out", "\n".join(f"{each.path} ({each.why})" for each in evidence.left_out)
     yield "also edited", some_of(evidence.edited_beyond_conflicts)
+    yield "change", evidence.change
     yield "checkpoint", evidence.checkpoint
-    yield "published", _published(evidence)
+    yield "published", publication_of(evidence)
     yield "artifacts", "\n".join(evidence.artifacts)
 
 

@@ -14,7 +14,12 @@ import click
 
 from executor.model.fields import printable
 
-STATE_COLOURS = {"succeeded": "green", "failed": "red", "parked": "yellow", "running": "cyan"}
+STATE_COLOURS = {
+    **dict.fromkeys(["succeeded", "approved", "merged"], "green"),
+    **dict.fromkeys(["failed", "rejected"], "red"),
+    **dict.fromkeys(["parked", "question", "held", "flagged", "to revise"], "yellow"),
+    "running": "cyan",
+}
 STATE = rf"(?m)^(\d+ +|state +)({'|'.join(STATE_COLOURS)})\b"
 PATCH_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 

@@ -1,22 +1,43 @@
-"""What happened since some time, with each job's follow-ups gathered under it."""
+"""A summary says what happened since some time, with the jobs that need a person first.
 
+`executor-ctl summary` and the dashboard's first page both show one, and only lay it out.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from enum import StrEnum
+from functools import cache, cached_property
+from itertools import groupby
 
-from executor.client.client import Client
-from executor.model.advice import next_command
-from executor.model.attention import CHECKS_CHANGED, Attention
-from executor.model.errors import InputError
+from executor.model.advice import Step, next_step
+from executor.model.attention import CHECKS_CHANGED, PARTIAL, Attention
+from executor.model.errors import ErrorKind, InputError, bounded
 from executor.model.evidence import Reservation
+from executor.model.headlines import Result, Tone, detail_of, is_merged, result_of
 from executor.model.job import JobState
 from executor.model.outcome import JobRecord, Totals
-from executor.model.pull import PullState
+from executor.model.selection import EVERY_JOB, JobFilter
 from executor.queue.protocol import Queue
 
 BY_URGENCY = (
     *(JobState.PARKED, JobState.FAILED, JobState.RUNNING),
     *(JobState.QUEUED, JobState.SUCCEEDED, JobState.CANCELLED),
 )
+DEFAULT_HOURS = 12
+DEFAULT_LIMIT = 50
+LONGEST_ACCOUNT = 600  # `show` has all of it.
+
+Explain = Callable[[list[JobRecord]], list[JobRecord]]  # Fills in what ready jobs wait for.
+
+
+class Section(StrEnum):
+    """Names a part of a summary. They come in this order."""
+
+    NEEDS_YOU = "Needs you"
+    TO_REVIEW = "Ready to review"
+    UNDER_WAY = "Under way"
+    DONE = "Done"
+    CANCELLED = "Cancelled"
 
 
 @dataclass(frozen=True)
@@ -37,6 +58,11 @@ class Family:
         return [self.root, *self.follow_ups]
 
     @property
+    def repairs(self) -> list[JobRecord]:
+        """Lists the follow-ups besides the lead."""
+        return [each for each in self.follow_ups if each is not self.lead]
+
+    @cached_property
     def attention(self) -> list[Attention]:
         """Lists what its jobs call attention to, less the flags on heads since replaced."""
         publishers = [each for each in self.members if _has_published(each)]
@@ -55,10 +81,37 @@ class Family:
         """Says whether it is stuck, or has work that a person must look at before it is merged."""
         if self.lead.state in (JobState.PARKED, JobState.FAILED):
             return True
-        outcome = self.lead.attempts[-1].outcome if self.lead.attempts else None
-        pull = outcome and outcome.evidence.pull
-        is_merged = pull and pull.state == PullState.MERGED
-        return not is_merged and any(each.needs_person for each in self.attention)
+        return not is_merged(self.lead) and any(each.needs_person for each in self.attention)
+
+    @property
+    def section(self) -> Section:
+        state = self.lead.state
+        if self.needs_person:
+            return Section.NEEDS_YOU
+        if not state.ended:
+            return Section.UNDER_WAY
+        if state is JobState.CANCELLED:
+            return Section.CANCELLED
+        is_open = any(map(_has_published, self.members)) and not is_merged(self.lead)
+        return Section.TO_REVIEW if is_open else Section.DONE
+
+    @property
+    def result(self) -> Result:
+        """Returns what came of it. A flag on any of its jobs takes away a good result."""
+        own = result_of(self.lead)
+        return Result("flagged", Tone.WARY) if own.tone is Tone.GOOD and self.needs_person else own
+
+    @property
+    def flags(self) -> list[str]:
+        """Lists its attention in words. What a worker says of partial work is in its account."""
+        partial = "The work is only partly done."
+        return [partial if each.kind == PARTIAL else each.text for each in self.attention]
+
+    @property
+    def standing(self) -> str:
+        """Says why it failed, what it waits for or where its work went, unless a flag has."""
+        said = "" if self.lead.judgement and self.needs_person else detail_of(self.lead)
+        return f"phase: {said}" if said and self.lead.state is JobState.RUNNING else said
 
     @property
     def cost(self) -> float | None:
@@ -70,16 +123,49 @@ class Family:
         return next(filter(None, (each.pr_url for each in self.members)), None)
 
     @property
+    def step(self) -> Step | None:
+        """Returns the one thing that helps most."""
+        return next_step(self.root if self.lead.state is JobState.SUCCEEDED else self.lead)
+
+    @property
     def next_command(self) -> str | None:
-        return next_command(self.root if self.lead.state is JobState.SUCCEEDED else self.lead)
+        return str(self.step) if self.step else None
 
 
-def summarize(client: Client, start: float, limit: int | None) -> tuple[Totals, list[Family], int]:
-    """Returns the totals since `start`, the most urgent families, and how many jobs they omit."""
-    totals = client.queue.totals(start)
-    families = _with_reasons(client, _families(client.queue, totals, start, limit))
+@dataclass(frozen=True)
+class Summary:
+    totals: Totals
+    families: list[Family]  # In the order of their sections.
+    left_out: int  # Jobs that the totals count and no family holds.
+
+    @property
+    def sections(self) -> dict[Section, list[Family]]:
+        """Returns the sections that are not empty."""
+        return {name: list(each) for name, each in groupby(self.families, lambda f: f.section)}
+
+
+def summarize(
+    queue: Queue,
+    explain: Explain,
+    start: float,
+    limit: int | None,
+    among: JobFilter = EVERY_JOB,
+) -> Summary:
+    """Describes the `limit` most urgent of the jobs that were not yet over at `start`."""
+    totals = queue.totals(start, among)
+    chosen = _most_urgent(queue, totals, start, limit, among)
+    families = _explained(_families(queue, chosen), explain)
+    families.sort(key=_place)
     shown = sum(_is_recent(each, start) for family in families for each in family.members)
-    return totals, families, max(0, sum(totals.jobs.values()) - shown)
+    return Summary(totals, families, max(0, sum(totals.jobs.values()) - shown))
+
+
+def account_of(record: JobRecord) -> str | None:
+    """Returns the worker's summary on one line, unless the job's cause already quotes it."""
+    words = record.worker_summary
+    if not words or words == record.question or record.error_kind is ErrorKind.NO_CHANGE:
+        return None
+    return bounded(" ".join(words.split()), LONGEST_ACCOUNT)
 
 
 def _has_published(record: JobRecord) -> bool:
@@ -90,16 +176,39 @@ def _is_recent(record: JobRecord, start: float) -> bool:
     return record.state is JobState.PARKED or (record.finished_at or start) >= start
 
 
-def _families(queue: Queue, totals: Totals, start: float, limit: int | None) -> list[Family]:
-    """Returns the families of the `limit` most urgent jobs, the most urgent first."""
-    known: dict[int, JobRecord] = {}
-    for state in BY_URGENCY:
-        if state is JobState.RUNNING:  # These come next, however many have succeeded after them.
-            flagged = queue.flagged(start)[: limit and limit - len(known)]
-            known |= {job_id: queue.get(job_id) for job_id in flagged}
-        room = limit and limit - len(known)
-        if totals.jobs[state] and room != 0:
-            known |= {each.id: each for each in queue.jobs(state=state, since=start, limit=room)}
+def _place(family: Family) -> tuple[int, int, int]:
+    return list(Section).index(family.section), BY_URGENCY.index(family.lead.state), family.root.id
+
+
+def _most_urgent(
+    queue: Queue, totals: Totals, start: float, limit: int | None, among: JobFilter
+) -> list[JobRecord]:
+    """Returns up to `limit` jobs. Flagged ones come after the failed, however old they are."""
+    flagged = queue.flagged(start, among)
+    sizes = [totals.jobs[state] for state in BY_URGENCY]
+    sizes.insert(place := BY_URGENCY.index(JobState.RUNNING), len(flagged))
+    shares = list(_shares(sizes, limit or sum(sizes)))
+    chosen = [queue.get(job_id) for job_id in flagged[: shares.pop(place)]]
+    for state, share in zip(BY_URGENCY, shares, strict=True):
+        chosen += queue.jobs(state=state, since=start, limit=share, among=among) if share else []
+    return chosen
+
+
+def _shares(sizes: list[int], room: int) -> Iterator[int]:
+    """Divides the room among groups, the first served first.
+
+    Each keeps a tenth of it, so that a night of failures does not hide the work that was done.
+    """
+    kept = [min(size, room // 10) for size in sizes]
+    room -= sum(kept)
+    for size, own in zip(sizes, kept, strict=True):
+        more = min(size - own, room)
+        room -= more
+        yield own + more
+
+
+def _families(queue: Queue, chosen: list[JobRecord]) -> list[Family]:
+    known = {each.id: each for each in chosen}
 
     @cache
     def get(job_id: int) -> JobRecord | None:
@@ -115,14 +224,11 @@ def _families(queue: Queue, totals: Totals, start: float, limit: int | None) -> 
         children = filter(None, map(get, record.children))
         return [each for child in children for each in (child, *follow_ups(child))]
 
-    roots = {each.id: each for each in map(root, known.values())}
-    families = [Family(each, follow_ups(each)) for each in roots.values()]
-    return sorted(
-        families, key=lambda f: (not f.needs_person, BY_URGENCY.index(f.lead.state), f.root.id)
-    )
+    roots = {each.id: each for each in map(root, chosen)}
+    return [Family(each, follow_ups(each)) for each in roots.values()]
 
 
-def _with_reasons(client: Client, families: list[Family]) -> list[Family]:
-    records = client.with_reasons([each for family in families for each in family.members])
+def _explained(families: list[Family], explain: Explain) -> list[Family]:
+    records = explain([each for family in families for each in family.members])
     by_id = {record.id: record for record in records}
     return [Family(by_id[f.root.id], [by_id[each.id] for each in f.follow_ups]) for f in families]

@@ -156,6 +156,18 @@ def publication_of(evidence: Evidence) -> str | None:
     return publication.pr_url or f"{publication.branch} at {publication.head}"
 
 
+def tally(counts: dict[JobState, int]) -> str:
+    """Returns counts as in "2 queued, 1 failed"."""
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+
+
+def dollars(cost: float | None) -> str | None:
+    """Formats a cost, with more digits where it is below a cent."""
+    if cost is None:
+        return None
+    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:,.2f}"
+
+
 def _first_line(prompt: str) -> str:
     line = prompt.lstrip()[: 4 * LONGEST_TITLE].partition("\n")[0]
     return " ".join(re.sub(r"^#+ ", "", line).split())

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -29,13 +30,14 @@ from executor.queue.store import clock, gates, logs, report, uploads
 from executor.queue.store.hosts import reprieve_after_outage
 from executor.queue.store.read import NoSuchJob
 from executor.queue.store.scheduler import Scheduler
+from executor.queue.store.search import SearchIndex
 from executor.queue.store.store import Store
 from executor.server.access import READERS, TokenChecker
 from executor.server.api import batches, description, hosts, jobs, parts
-from executor.server.dashboard import actions, job_pages, pages
+from executor.server.dashboard import actions, batch_pages, job_pages, pages, signing_in, submitting
 from executor.server.dashboard.rendering import go_to, render
 from executor.server.long_poll import LongPolls
-from executor.server.routing import API_PATHS, Call, Services, route, routes_in
+from executor.server.routing import API_PATHS, NO_PAGE, Call, Services, route, routes_in
 from executor.server.uploads import Uploads
 
 log = logging.getLogger("executor.server")
@@ -44,6 +46,8 @@ BATCH = 500
 LEASES_EVERY = 2.0
 SCHEDULES_EVERY = 1.0
 RETENTION_EVERY = 3600.0
+INDEX_EVERY = 10.0
+INDEX_PAUSE = 0.01  # Between batches, for requests.
 TIME_TO_NOTIFY = 3.0  # At exit.
 
 
@@ -62,7 +66,8 @@ def health(call: Call) -> dict[str, str]:
 
 
 ROUTES = [
-    *routes_in(hosts, jobs, batches, parts, description, pages, job_pages, actions),
+    *routes_in(hosts, jobs, batches, parts, description),
+    *routes_in(pages, job_pages, batch_pages, actions, signing_in, submitting),
     metrics,
     health,
 ]
@@ -73,7 +78,7 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
     # FastAPI's own description and its pages would be served without a token.
     app = FastAPI(openapi_url=None, redirect_slashes=False, lifespan=_background_work)
     app.state.services = Services(
-        settings, store, TokenChecker(store), LongPolls(store), Uploads(store)
+        settings, store, TokenChecker(store), LongPolls(store), Uploads(store), SearchIndex(store)
     )
     app.state.lost = None  # The error that says so, once the queue's file is gone.
     for each in ROUTES:
@@ -95,6 +100,7 @@ async def _background_work(app: FastAPI) -> AsyncIterator[None]:
         services.long_polls.watch(store.doorbell(for_server=True)),
         _repeat(app, partial(_apply_deadlines, store, settings), LEASES_EVERY),
         _repeat(app, partial(_apply_retention, store, settings), RETENTION_EVERY),
+        _index_ahead(app),
     ]
     if settings.schedules:
         scheduler = Scheduler(store, settings, on_server=True)
@@ -122,6 +128,15 @@ async def _repeat(app: FastAPI, chore: Callable[[], object], pause: float) -> No
                 log.warning("%s", error)
             failing = True
         await asyncio.sleep(pause)
+
+
+async def _index_ahead(app: FastAPI) -> None:
+    """Keeps the search index nearly up to date, so that no search has long to wait for it."""
+    while True:
+        with suppress(QueueError, InputError):  # The other chores report an outage.
+            while await run_in_threadpool(app.state.services.search.take_in_more):
+                await asyncio.sleep(INDEX_PAUSE)
+        await asyncio.sleep(INDEX_EVERY)
 
 
 def _apply_deadlines(store: Store, settings: Settings) -> None:
@@ -164,7 +179,8 @@ async def _answer_error(request: Request, error: Exception) -> Response:
     if request.scope["path"].startswith(API_PATHS):
         return JSONResponse({"error": cause}, status, headers)
     if status != 401:
-        return render("problem.html", status, cause=cause)
+        cause = NO_PAGE if cause == HTTPStatus.NOT_FOUND.phrase else cause
+        return render("problem.html", status, cause=cause, back="/", typed="")
     wanted = f"{request.url.path}?{request.url.query}".rstrip("?")
     is_worth_returning = request.method == "GET" and wanted != "/"
     return go_to(f"/sign-in?{urlencode({'next': wanted})}" if is_worth_returning else "/sign-in")

@@ -5,6 +5,7 @@ import resource
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from executor.config.settings import Settings
 from executor.host.logging import start_logging
 from executor.model.errors import InputError
 from executor.queue.store.opening import open_store
+from executor.queue.store.store import Store
 from executor.server.app import create_app
 
 log = logging.getLogger("executor.server")
@@ -40,8 +42,15 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve(settings: Settings, host: str, port: int, cert: Path | None, key: Path | None) -> None:
-    """Serves the queue until the process is told to stop."""
+def serve(
+    settings: Settings,
+    host: str,
+    port: int,
+    cert: Path | None,
+    key: Path | None,
+    announce: Callable[[Store, str], None] | None = None,
+) -> None:
+    """Serves the queue until the process is told to stop. `announce` is given its address."""
     start_logging(settings.log_format, only_problems=False)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Two for each host.
@@ -70,7 +79,10 @@ def serve(settings: Settings, host: str, port: int, cert: Path | None, key: Path
         except OSError as error:
             raise InputError(f"--tls-cert and --tls-key cannot be used: {error}") from None
         shown = f"[{host}]" if ":" in host else host
-        log.info("serving on http%s://%s:%d", "s" if cert else "", shown, listener.getsockname()[1])
+        address = f"http{'s' if cert else ''}://{shown}:{listener.getsockname()[1]}"
+        if announce:
+            announce(store, address)
+        log.info("serving on %s", address)
         _Server(config, app).run([listener])
         if app.state.lost:
             raise app.state.lost

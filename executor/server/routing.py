@@ -14,14 +14,16 @@ from typing import Any, get_type_hints
 from urllib.parse import parse_qsl
 
 import msgspec
-from fastapi import Request, Response
+from fastapi import HTTPException, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from executor.config.settings import Settings
 from executor.model.encoding import encode
 from executor.model.errors import InputError
 from executor.model.exchange import PROTOCOL, PROTOCOL_HEADER
+from executor.model.fields import shown
 from executor.queue.http.messages import UPLOAD_HEADER
+from executor.queue.store.search import SearchIndex
 from executor.queue.store.store import Store
 from executor.queue.store.tokens import Role, Token
 from executor.queue.store.uploads import Upload
@@ -35,6 +37,7 @@ SMALL_BODY = 2**20
 LARGE_BODY = 64 * 2**20
 LARGEST_SUBMISSION = 2 * 2**30  # Holds the largest job file, with each job's defaults written out.
 API_PATHS = ("/v1/", "/metrics", "/healthz")  # Every other path belongs to the dashboard.
+NO_PAGE = "there is no page at this address"
 
 Handler = Callable[..., Any]
 
@@ -48,6 +51,7 @@ class Services:
     tokens: TokenChecker
     long_polls: LongPolls
     uploads: Uploads
+    search: SearchIndex
 
 
 @dataclass(frozen=True)
@@ -135,8 +139,10 @@ class Route:
             if self.method == "POST":
                 given = dict(parse_qsl(body.decode(errors="replace")))
                 sessions.refuse_forgery(request, given.get("form_key", "") if self.roles else None)
-            # A browser also sends the fields that were left blank.
-            given = {name: value.strip() for name, value in given.items() if value.strip()}
+            # A browser also sends the fields that were left blank, and ends lines with CR LF.
+            typed = {name: value.replace("\r\n", "\n").strip() for name, value in given.items()}
+            given = {name: value for name, value in typed.items() if value}
+            return {"query": self._page_query(request, given)} if "query" in self.shapes else {}
         try:
             if shape := self.shapes.get("body"):
                 return {"body": msgspec.json.decode(body, type=shape)}
@@ -145,6 +151,18 @@ class Route:
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise InputError(f"the request cannot be read: {error}") from None
         return {}
+
+    def _page_query(self, request: Request, given: dict[str, str]) -> Any:
+        """Reads a browser's query or form. A refusal is in a person's words, not the decoder's."""
+        try:
+            return msgspec.convert(given | request.path_params, self.shapes["query"], strict=False)
+        except msgspec.ValidationError as error:
+            name = str(error).rpartition(" - at `$.")[2].removesuffix("`")
+        if name in request.path_params:
+            raise HTTPException(404, NO_PAGE)
+        if name in given:
+            raise InputError(f"{shown(given[name])} will not do for `{name}`")
+        raise InputError("a part of the form is missing: load its page again")
 
 
 def route(

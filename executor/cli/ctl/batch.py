@@ -8,11 +8,12 @@ import click
 
 from executor.cli import completion
 from executor.cli.app import EXIT_FAILED, EXIT_TIMEOUT, App, pass_app
-from executor.cli.describe import dollars, local_time, reason, tally
+from executor.cli.describe import local_time, reason
 from executor.cli.output import brief, print_json, print_lines, say, table
 from executor.cli.params import LIMIT, json_option
 from executor.client import waiting
 from executor.client.batches import BatchRow, row_view
+from executor.model.headlines import dollars, tally
 from executor.model.job import JobState
 from executor.model.json_view import rfc3339
 from executor.model.quantities import counted

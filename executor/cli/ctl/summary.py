@@ -4,58 +4,78 @@ import time
 from collections.abc import Iterator
 
 import click
+from msgspec import to_builtins
 
 from executor.cli.app import App, pass_app
-from executor.cli.describe import detail, dollars, local_time, reason, subject, tally
+from executor.cli.describe import local_time, reason
 from executor.cli.output import brief, print_json, print_lines
-from executor.cli.params import DURATION, LIMIT, json_option
-from executor.client.summary import Family, summarize
-from executor.model.attention import PARTIAL
-from executor.model.errors import ErrorKind, bounded
-from executor.model.job import JobState
+from executor.cli.params import DURATION, LIMIT, batch_option, json_option, repo_option
+from executor.client.summary import (
+    DEFAULT_HOURS,
+    DEFAULT_LIMIT,
+    Family,
+    Summary,
+    account_of,
+    summarize,
+)
+from executor.model.headlines import change_of, dollars, proof_of, repo_name, tally, title_of
 from executor.model.json_view import attention_view, rfc3339
 from executor.model.outcome import JobRecord
 
-HEADINGS = {
-    JobState.RUNNING: "Under way",
-    JobState.QUEUED: "Under way",
-    JobState.SUCCEEDED: "Done",
-    JobState.CANCELLED: "Cancelled",
-}
-LONGEST_ACCOUNT = 600  # `show` has all of it.
 MOST_FOLLOW_UPS = 5  # Of each job. Earlier ones are only counted.
 
 
 @click.command()
-@click.option("--since", type=DURATION, default="12h", help="How far back to look (12h).")
-@click.option("--limit", type=LIMIT, default=50, metavar="N", help="Describe N (50); 0 is all.")
+@click.option("--since", type=DURATION, help=f"How far back to look ({DEFAULT_HOURS}h).")
+@click.option(
+    "--limit",
+    type=LIMIT,
+    default=DEFAULT_LIMIT,
+    metavar="N",
+    help=f"Describe N ({DEFAULT_LIMIT}); 0 is all.",
+)
+@repo_option
+@batch_option
 @json_option
 @pass_app
-def summary(app: App, since: float, limit: int, as_json: bool) -> None:
+def summary(
+    app: App, since: float | None, limit: int, repo: str | None, batch: str | None, as_json: bool
+) -> None:
     """Say what happened, what it cost and what to do next.
 
-    Jobs that need a person come first. Unfinished and parked jobs are shown however old.
+    Jobs that need a person come first. Unfinished and parked jobs are shown however old, and so
+    is all of a batch, unless --since is given.
     """
-    start = max(0.0, time.time() - since)
-    totals, families, left_out = summarize(app.client, start, limit or None)
+    client, among = app.client, app.client.job_filter(repo, batch)
+    start = 0.0 if batch and not since else max(0.0, time.time() - (since or DEFAULT_HOURS * 3600))
+    found = summarize(client.queue, client.with_reasons, start, limit or None, among)
+    totals, left_out = found.totals, found.left_out
     if as_json:
         head = {"since": rfc3339(start), "counts": totals.jobs, "cost_usd": totals.cost_usd}
-        print_json(head | {"jobs": list(map(_document, families)), "left_out": left_out})
+        print_json(head | {"jobs": list(map(_document, found.families)), "left_out": left_out})
         return
     cost = f" Cost {dollars(totals.cost_usd)}." if totals.cost_usd else ""
-    print_lines([f"Since {local_time(start)}: {tally(totals.jobs) or 'no jobs'}.{cost}"])
-    print_lines(_sections(families))
+    span = f"Since {local_time(start)}" if start else "In all"
+    print_lines([f"{span}: {tally(totals.jobs) or 'no jobs'}.{cost}"])
+    print_lines(_sections(found))
     print_lines(["", f"And {left_out:,} more: `--limit 0` shows all."] if left_out else [])
 
 
 def _document(family: Family) -> dict[str, object]:
+    root = family.root
     return _brief_document(family.lead) | {
-        "id": family.root.id,
-        "type": family.root.job.type,
-        "what": subject(family.root.job),
+        "id": root.id,
+        "type": root.job.type,
+        "what": title_of(root),
+        "repo": root.job.repo,
+        "ticket": root.job.ticket,
+        "section": family.section.name.lower(),
+        "result": family.result.word,
         "needs_you": family.needs_person,
         "attention": attention_view(family.attention),
-        "worker_summary": family.root.worker_summary,
+        "worker_summary": root.worker_summary,
+        "change": to_builtins(change_of(root)),
+        "proof": proof_of(root),
         "pr_url": family.pr_url,
         "cost_usd": family.cost,
         "next_command": family.next_command,
@@ -69,40 +89,35 @@ def _brief_document(record: JobRecord) -> dict[str, object]:
     return own | {"type": record.job.type, "cost_usd": record.cost}
 
 
-def _sections(families: list[Family]) -> Iterator[str]:
-    width = max((len(str(family.root.id)) for family in families), default=0)
-    heading = None
-    for family in families:
-        section = "Needs you" if family.needs_person else HEADINGS[family.lead.state]
-        if heading != section:
-            heading = section
-            yield from ("", heading)
-        what = [brief(subject(family.root.job), 60), dollars(family.cost)]
-        yield f"{family.root.id:<{width}}  {family.lead.state:<9}  {'  '.join(filter(None, what))}"
-        yield from (f"{'':{width}}  {line}" for line in _details(family) if line)
+def _sections(found: Summary) -> Iterator[str]:
+    width = max((len(str(family.root.id)) for family in found.families), default=0)
+    for heading, families in found.sections.items():
+        yield from ("", heading)
+        for family in families:
+            yield f"{family.root.id:<{width}}  {family.result.word:<9}  {_what(family)}"
+            yield from (f"{'':{width}}  {line}" for line in _details(family) if line)
+
+
+def _what(family: Family) -> str:
+    root = family.root
+    facts = [repo_name(root.job), brief(title_of(root), 60), change_of(root), dollars(family.cost)]
+    return "  ".join(str(each) for each in facts if each)
 
 
 def _details(family: Family) -> Iterator[str | None]:
     """Yields the lines under a job's own. The caller drops the empty ones."""
-    for item in family.attention:  # The account of partial work follows, at greater length.
-        yield "The work is only partly done." if item.kind == PARTIAL else reason(item.text)
-    # A verdict that does not approve has just been given.
-    said = "" if family.lead.judgement and family.needs_person else detail(family.lead)
-    yield None if family.pr_url and family.pr_url in said else family.pr_url
-    yield f"phase: {said}" if said and family.lead.state is JobState.RUNNING else reason(said)
+    yield from map(reason, family.flags)
+    yield None if family.pr_url and family.pr_url in family.standing else family.pr_url
+    yield reason(family.standing)
+    yield proof_of(family.root)
     yield _account(family.root)
-    others = [each for each in family.follow_ups if each is not family.lead]
-    if len(others) > MOST_FOLLOW_UPS:
-        yield f"+ {len(others) - MOST_FOLLOW_UPS} earlier jobs"
-    for each in others[-MOST_FOLLOW_UPS:]:
+    if len(family.repairs) > MOST_FOLLOW_UPS:
+        yield f"+ {len(family.repairs) - MOST_FOLLOW_UPS} earlier jobs"
+    for each in family.repairs[-MOST_FOLLOW_UPS:]:
         yield f"+ job {each.id}, {each.job.type}: {each.error_kind or each.state}"
         yield (account := _account(each)) and f"  {account}"
     yield family.next_command and f"$ {family.next_command}"
 
 
 def _account(record: JobRecord) -> str | None:
-    """Returns the worker's summary on one line, unless the job's cause already quotes it."""
-    words = record.worker_summary
-    if not words or words == record.question or record.error_kind is ErrorKind.NO_CHANGE:
-        return None
-    return f"The worker says: {bounded(' '.join(words.split()), LONGEST_ACCOUNT)}"
+    return (words := account_of(record)) and f"The worker says: {words}"

@@ -9,12 +9,13 @@ import click
 from msgspec import to_builtins
 
 from executor.cli.app import EXIT_NO_SUPERVISOR, App, pass_app
-from executor.cli.describe import local_time, tally
+from executor.cli.describe import local_time
 from executor.cli.output import brief, labelled, print_json, print_lines, say, table
 from executor.cli.params import DELAY, json_option
 from executor.host.control import ask, await_exit
 from executor.model.errors import InputError
 from executor.model.exchange import HostRecord
+from executor.model.headlines import tally
 from executor.model.json_view import rfc3339
 from executor.model.quantities import format_duration
 

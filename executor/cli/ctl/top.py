@@ -11,10 +11,11 @@ from typing import Any
 import click
 
 from executor.cli.app import App, pass_app
-from executor.cli.describe import dollars, reason, size, subject, tally
+from executor.cli.describe import reason, size
 from executor.cli.output import brief, labelled, print_json, print_lines, table
 from executor.cli.params import DURATION, json_option
 from executor.host.control import ask
+from executor.model.headlines import dollars, repo_name, tally, title_of
 from executor.model.job import JobState
 from executor.model.outcome import JobRecord
 from executor.model.quantities import format_duration
@@ -52,11 +53,12 @@ def _frame(app: App) -> Frame:
         "hosts": _hosts(app, supervisor),
         "queue": app.client.queue.counts(),
         "running": [_running(app, record, here.get(record.id)) for record in running],
-        "queued": [
-            {"job_id": each.id, "what": subject(each.job), "waiting_for": each.waiting_for}
-            for each in queued
-        ],
+        "queued": [_job(each) | {"waiting_for": each.waiting_for} for each in queued],
     }
+
+
+def _job(record: JobRecord) -> Frame:
+    return {"job_id": record.id, "repo": repo_name(record.job) or None, "what": title_of(record)}
 
 
 def _hosts(app: App, supervisor: Frame | None) -> list[Frame]:
@@ -76,11 +78,9 @@ def _running(app: App, record: JobRecord, slot: Frame | None) -> Frame:
     attempt = record.attempts[-1]
     so_far = _cost_so_far(app, record.id, attempt.number) if slot else None
     costs = [cost for cost in (record.cost, so_far) if cost is not None]
-    return {
-        "job_id": record.id,
+    return _job(record) | {
         "attempt": attempt.number,
         "host": attempt.host,
-        "what": subject(record.job),
         "phase": slot["phase"] if slot else attempt.phase,
         "seconds": slot["seconds"] if slot else max(0, round(time.time() - attempt.started_at)),
         "memory": _memory(slot["pid"]) if slot and slot["pid"] else None,
@@ -118,11 +118,11 @@ def _lines(frame: Frame) -> list[str]:
     lines = labelled([("supervisor", "\n".join(uses) or "none runs"), ("queue", queue)])
     lines += labelled([("blocked", "\n".join(blocked))])
     if running:
-        header = ("JOB", "HOST", "PHASE", "FOR", "MEMORY", "COST", "WHAT")
+        header = ("JOB", "HOST", "PHASE", "FOR", "MEMORY", "COST", "REPO", "WHAT")
         lines += ["", *table(header, map(_running_row, running))]
     if queued:
-        rows = ((q["job_id"], brief(q["what"], 30), reason(q["waiting_for"])) for q in queued)
-        lines += ["", *table(("QUEUED", "WHAT", "WAITS FOR"), rows)]
+        rows = ((q["job_id"], *_what(q, 30), reason(q["waiting_for"])) for q in queued)
+        lines += ["", *table(("QUEUED", "REPO", "WHAT", "WAITS FOR"), rows)]
         if (earlier := frame["queue"][JobState.QUEUED] - len(queued)) > 0:
             lines.append(f"And {earlier:,} queued before these.")
     return lines
@@ -132,5 +132,9 @@ def _running_row(row: Frame) -> tuple[object, ...]:
     return (
         *(f"{row['job_id']}.{row['attempt']}", row["host"], row["phase"] or "-"),
         *(format_duration(round(row["seconds"])), size(row["memory"] or 0)),
-        *(dollars(row["cost_usd"]) or "-", brief(row["what"], 60)),
+        *(dollars(row["cost_usd"]) or "-", *_what(row, 60)),
     )
+
+
+def _what(row: Frame, width: int) -> tuple[str, str]:
+    return brief(row["repo"] or "-", 30), brief(row["what"], width)

@@ -9,10 +9,11 @@ import click
 
 from executor.cli.app import App, pass_app
 from executor.cli.completion import job_ids
-from executor.cli.describe import attempt_ending, dollars, job_ending
+from executor.cli.describe import attempt_ending, job_ending
 from executor.cli.output import print_lines, print_text
 from executor.cli.params import POSITIVE
 from executor.model.fields import printable
+from executor.model.headlines import dollars
 from executor.model.job import JobState
 from executor.model.outcome import AttemptRecord
 

@@ -12,6 +12,7 @@ COMMANDS = {
     "doctor": "host.doctor:doctor",
     "move-queue": "host.queue_admin:move_queue",
     "install-service": "host.install_service:install_service",
+    "dashboard": "host.dashboard:dashboard",
     "serve": "host.serve:serve",
     "token": "host.queue_admin:token",
 }

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from types import ModuleType
 
 import click
 
@@ -26,6 +27,11 @@ key_option = click.option("--tls-key", type=PEM, help="Its key, unless that file
 def serve(app: App, bind: str | None, tls_cert: Path | None, tls_key: Path | None) -> None:
     """Serve the queue over HTTP, to hosts and submitters."""
     host, port = checked_address(bind, tls_cert, tls_key)
+    load_server().serve(app.settings, host, port, tls_cert, tls_key)
+
+
+def load_server() -> ModuleType:
+    """Imports the server, or says how to install what it needs."""
     try:
         from executor.server import main
     except ModuleNotFoundError as error:
@@ -33,7 +39,7 @@ def serve(app: App, bind: str | None, tls_cert: Path | None, tls_key: Path | Non
 
         advice = install_command("server")
         raise InputError(f"the server needs {error.name}. Run: {advice}") from None
-    main.serve(app.settings, host, port, tls_cert, tls_key)
+    return main
 
 
 def checked_address(bind: str | None, cert: Path | None, key: Path | None) -> tuple[str, int]:

@@ -160,9 +160,7 @@ def retry(
     )
     gates.delay(tx, ((job_id, read.job(tx, job_id).earliest_start) for job_id in states))
     for job_id in states:
-        _amend(tx, job_id, note, timeout)
-        if note and by:  # A note is part of the worker's input.
-            add_submitters(tx, job_id, by)
+        amend(tx, job_id, note, timeout, by)
         gates.keep_for_its_host(tx, job_id)
     pass_turns_of(tx, list(states))
 
@@ -355,11 +353,16 @@ def _refuse_pointless_retry(tx: Transaction, job_id: int, retried: dict[int, Job
             )
 
 
-def _amend(tx: Transaction, job_id: int, note: str | None, timeout: float | None) -> None:
+def amend(
+    tx: Transaction, job_id: int, note: str | None, timeout: float | None, by: Sequence[str]
+) -> None:
+    """Gives a job that is being retried its note and, where one is given, a new timeout."""
     tx.change("UPDATE specs SET note = ? WHERE job_id = ?", note and storable(note), job_id)
     if timeout is not None:
         spec = encode_job(replace(read.job(tx, job_id), timeout=timeout))
         tx.change("UPDATE specs SET spec = ? WHERE job_id = ?", spec, job_id)
+    if note and by:  # A note is part of the worker's input.
+        add_submitters(tx, job_id, by)
 
 
 def _submitters(tx: Transaction, job_id: int) -> list[str]:

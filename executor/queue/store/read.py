@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,7 +27,6 @@ from executor.queue.store.columns import (
 from executor.queue.store.gates import HAS_TURN, open_needs
 from executor.queue.store.hosts import UNOBEYED
 
-SEARCH_BATCH = 200
 MOST_READY = 100  # For each set of needs.
 OVER = (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
 
@@ -90,6 +89,13 @@ def get(tx: Transaction, job_id: int) -> JobRecord:
     return _records(tx, "j.id = ?", [job_id], 1)[0]
 
 
+def those(tx: Transaction, job_ids: Sequence[int]) -> list[JobRecord]:
+    """Returns a page's worth of jobs in the order given, less any that have been forgotten."""
+    marks = ", ".join("?" * len(job_ids))
+    found = _records(tx, f"j.id IN ({marks})", list(job_ids), None) if job_ids else []
+    return sorted(found, key=lambda record: job_ids.index(record.id))
+
+
 def job(tx: Transaction, job_id: int) -> Job:
     """Returns a job as it was submitted. The caller knows that it exists."""
     return decode_job(tx.rows("SELECT spec FROM specs WHERE job_id = ?", job_id)[0][0])
@@ -136,21 +142,6 @@ def flagged(tx: Transaction, since: float, among: JobFilter = EVERY_JOB) -> list
     query = "SELECT id FROM jobs WHERE state = 'succeeded' AND finished_at >= ? AND flagged = 1"
     narrowed, values = _narrowed(among)
     return sorted((id for (id,) in tx.rows(query + narrowed, since, *values)), reverse=True)
-
-
-def search(
-    tx: Transaction, state: JobState | None, before_id: int | None
-) -> Iterator[tuple[int, Job, str | None]]:
-    """Yields each job with its id and error message, newest first, for the caller to match.
-
-    SQL cannot do the matching, since the two databases agree neither on JSON nor on letter case.
-    """
-    in_state, values = ("AND j.state = ?", [state.value]) if state else ("", [])
-    query = f"""SELECT j.id, s.spec, j.error_message FROM jobs j JOIN specs s ON s.job_id = j.id
-                WHERE j.id < ? {in_state} ORDER BY j.id DESC LIMIT {SEARCH_BATCH}"""
-    while rows := tx.rows(query, before_id or 2**62, *values):
-        yield from ((job_id, decode_job(spec), message) for job_id, spec, message in rows)
-        before_id = rows[-1][0]
 
 
 def pending(tx: Transaction) -> Pending:

@@ -72,12 +72,6 @@ def digest_for_links(tx: Transaction, name: str, role: Role) -> str:
     return str(rows[0][0]) if rows else digest_of(create(tx, name, role))
 
 
-def digest_by_name(tx: Transaction, name: str) -> str | None:
-    """Returns the stored digest of the token with this name, even of one that is revoked."""
-    rows = tx.rows("SELECT digest FROM tokens WHERE name = ?", name)
-    return rows[0][0] if rows else None
-
-
 def _checked(name: str) -> str:
     if not TOKEN_NAME.fullmatch(name):
         raise InputError(f"{shown(name)} cannot name a token: use up to 64 letters, digits or _.@-")

@@ -1,80 +1,144 @@
-"""These routes sign a browser in and out, and make the changes that its buttons ask for."""
+"""These routes make the changes that the dashboard's buttons ask for.
 
-import re
-import time
+Each page gives its forms a random `once`. The store keeps a receipt for that and the form's
+content, in the transaction of the change. So a form that is sent twice, to any servers, acts once.
+"""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import msgspec
-from fastapi import HTTPException, Response
+from fastapi import Response
 
-from executor.queue.store import tokens
-from executor.server.access import READERS, SUBMITTERS
-from executor.server.dashboard import sessions
-from executor.server.dashboard.rendering import go_to, show
+from executor.model.errors import InputError, some_of
+from executor.model.fields import MAX_PROMPT, MAX_SAID, filled
+from executor.model.quantities import parse_duration
+from executor.queue.db.protocol import Transaction
+from executor.queue.store import batches, hosts, operator, remedies, steering
+from executor.queue.store.uploads import Upload
+from executor.server.access import SUBMITTERS
+from executor.server.dashboard.rendering import go_to, own_address, show, with_notice
 from executor.server.routing import Call, route
 
-SIGN_IN_BODY = 16 * 2**10  # Anyone may send this form, so it is kept small.
-OWN_ADDRESS = re.compile(r"/(?!/)[\w/?&=%+.*~-]*", re.ASCII)
+T = TypeVar("T")
+Change = Callable[[Transaction], list[int] | None]  # It may return the jobs that it concerned.
 
 
-class Order(msgspec.Struct):
+class Form(msgspec.Struct, kw_only=True):
+    once: str
+    back: str = "/"  # The page that the form was on.
+
+
+class OnJob(Form, kw_only=True):
     id: int
-    note: str | None = None
+    text: str = ""  # An answer, a message or a note.
+    timeout: str = ""
 
 
-class SignIn(msgspec.Struct):
-    token: str = ""
-    next: str = "/"
+class OnBatch(Form, kw_only=True):
+    name: str
+    text: str = ""  # A note.
 
 
-class Drain(msgspec.Struct):
-    host: str = ""
-
-
-@route("GET /sign-in", None)
-def sign_in_form(call: Call, query: SignIn) -> Response:
-    return show(call, "sign_in.html", next=query.next, cause=None)
-
-
-@route("POST /sign-in", None, SIGN_IN_BODY)
-def sign_in(call: Call, query: SignIn) -> Response:
-    """Begins a session, and returns to the page that was wanted if that is one of ours."""
-    try:
-        token = call.services.tokens.admit(tokens.digest_of(query.token), READERS)
-    except HTTPException as refusal:
-        return show(call, "sign_in.html", 403, next=query.next, cause=refusal.detail)
-    response = go_to(query.next if OWN_ADDRESS.fullmatch(query.next) else "/")
-    response.set_cookie(
-        sessions.COOKIE,
-        sessions.begin(token.name, query.token, time.time()),
-        max_age=sessions.LIFETIME,
-        secure=sessions.is_under_tls(call.request),
-        httponly=True,
-        samesite="lax",  # So that a link in a chat opens its job.
-    )
-    return response
-
-
-@route("POST /sign-out", READERS)
-def sign_out(call: Call) -> Response:
-    response = go_to("/sign-in")
-    response.delete_cookie(sessions.COOKIE)
-    return response
+class OnHost(Form, kw_only=True):
+    host: str
 
 
 @route("POST /jobs/{id}/cancel", SUBMITTERS)
-def cancel(call: Call, query: Order) -> Response:
-    call.store.cancel([query.id])
-    return go_to(f"/jobs/{query.id}")
+def cancel(call: Call, query: OnJob) -> Response:
+    return act(call, query, lambda tx: operator.cancel(tx, [query.id]), f"Cancelled #{query.id}.")
 
 
 @route("POST /jobs/{id}/retry", SUBMITTERS)
-def retry(call: Call, query: Order) -> Response:
-    note = query.note and query.note.replace("\r\n", "\n")
-    call.store.retry([query.id], note=note, by=call.by)
-    return go_to(f"/jobs/{query.id}")
+def retry(call: Call, query: OnJob) -> Response:
+    def change(tx: Transaction) -> list[int]:
+        timeout = _read("timeout", parse_duration, query.timeout) if query.timeout else None
+        return remedies.retry(tx, [query.id], _note(query.text), timeout, call.by)
+
+    return act(call, query, change, "Queued {jobs} again.", query.text)
+
+
+@route("POST /jobs/{id}/answer", SUBMITTERS)
+def answer(call: Call, query: OnJob) -> Response:
+    def change(tx: Transaction) -> None:
+        steering.answer(tx, query.id, _read("answer", filled, query.text, MAX_SAID), call.by)
+
+    return act(call, query, change, f"Answered #{query.id}. It goes on with that.", query.text)
+
+
+@route("POST /jobs/{id}/say", SUBMITTERS)
+def say(call: Call, query: OnJob) -> Response:
+    def change(tx: Transaction) -> None:
+        steering.say(tx, query.id, _read("message", filled, query.text, MAX_SAID), call.by)
+
+    return act(call, query, change, f"The agent of #{query.id} will be told.", query.text)
+
+
+@route("POST /jobs/{id}/release", SUBMITTERS)
+def release(call: Call, query: OnJob) -> Response:
+    notice = f"Released #{query.id}. It will open its pull request."
+    return act(call, query, lambda tx: operator.hold(tx, [query.id], False), notice)
+
+
+@route("POST /batch/cancel", SUBMITTERS)
+def cancel_batch(call: Call, query: OnBatch) -> Response:
+    return act(call, query, lambda tx: batches.cancel(tx, query.name), "Cancelled {jobs}.")
+
+
+@route("POST /batch/retry", SUBMITTERS)
+def retry_batch(call: Call, query: OnBatch) -> Response:
+    def change(tx: Transaction) -> list[int]:
+        return remedies.retry_batch(tx, query.name, _note(query.text), call.by)
+
+    return act(call, query, change, "Queued {jobs} again.", query.text)
+
+
+@route("POST /hosts/pause", SUBMITTERS)
+def pause(call: Call, query: OnHost) -> Response:
+    notice = "Paused. Its running jobs go on, and it takes no new ones."
+    return act(call, query, lambda tx: hosts.pause(tx, query.host, True), notice)
+
+
+@route("POST /hosts/resume", SUBMITTERS)
+def resume(call: Call, query: OnHost) -> Response:
+    notice = "Resumed. It takes jobs again."
+    return act(call, query, lambda tx: hosts.pause(tx, query.host, False), notice)
 
 
 @route("POST /hosts/drain", SUBMITTERS)
-def drain(call: Call, query: Drain) -> Response:
-    call.store.drain(query.host)
-    return go_to("/hosts")
+def drain(call: Call, query: OnHost) -> Response:
+    notice = "Draining. Its supervisor exits once its jobs have ended."
+    return act(call, query, lambda tx: hosts.drain(tx, query.host), notice)
+
+
+def act(call: Call, form: Form, change: Change, notice: str, typed: str = "") -> Response:
+    """Makes a change, and returns to the form's page with a notice that may name its `{jobs}`.
+
+    A refusal shows what was `typed`, so that it is not lost.
+    """
+    back = own_address(form.back)
+    try:
+        job_ids = perform_once(call, form, change)
+    except InputError as refusal:
+        return show(call, "problem.html", 400, cause=str(refusal), back=back, typed=typed)
+    jobs = some_of([f"#{job_id}" for job_id in job_ids]) or "no job"
+    return with_notice(call, go_to(back), notice.format(jobs=jobs))
+
+
+def perform_once(call: Call, form: Form, change: Change) -> list[int]:
+    """Makes a change unless this very form has made it before, and returns its jobs."""
+    content = msgspec.json.encode([call.request.scope["path"], form])
+    receipt = Upload(call.by[0], f"form {hashlib.sha256(content).hexdigest()}")
+    return call.store.once(receipt, lambda tx: change(tx) or [])
+
+
+def _note(text: str) -> str | None:
+    return _read("note", filled, text, MAX_PROMPT) if text else None
+
+
+def _read(name: str, rule: Callable[..., T], *arguments: Any) -> T:
+    try:
+        return rule(*arguments)
+    except ValueError as error:
+        raise InputError(f"the {name}: {error}") from None

@@ -1,10 +1,12 @@
 """This module renders the dashboard's templates, and gives them their filters and headers."""
 
 import re
+import secrets
 import shlex
 import time
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import quote, unquote
 
 import jinja2
 from fastapi import Response
@@ -12,10 +14,13 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import Markup
 
 from executor import __version__
+from executor.client.summary import account_of
+from executor.model import headlines
+from executor.model.advice import next_step
 from executor.model.encoding import storable
-from executor.model.job import Job
+from executor.model.job_type import Worker
 from executor.model.outcome import legible
-from executor.model.quantities import format_duration
+from executor.model.quantities import counted, format_duration
 from executor.server.access import SUBMITTERS
 from executor.server.dashboard import sessions
 from executor.server.routing import Call
@@ -29,7 +34,10 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+NOTICE_COOKIE = "executor_notice"
+NOTICE_LIFETIME = 60
 
+_OWN_ADDRESS = re.compile(r"/(?!/)[\w/?&=%+.*~:@,-]*", re.ASCII)
 _CODES = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]?"  # Colours and cursor moves.
     r"|\x1b[\]PX^_][^\x07\x1b\n]*"  # Titles and terminal links, up to their terminator.
@@ -42,19 +50,48 @@ _DIFF_LINES = {"diff ": "file", "+++ ": "", "--- ": "", "@@": "hunk", "+": "adde
 
 def render(template: str, status: int = 200, **values: Any) -> Response:
     """Renders a page. Names that are not UTF-8 are shown with `?`."""
-    page = _templates.get_template(template).render({"token": None, "now": time.time()} | values)
+    common = {"token": None, "notice": "", "now": time.time()}
+    page = templates.get_template(template).render(common | values)
     return HTMLResponse(storable(page), status, HEADERS)
 
 
 def show(call: Call, template: str, status: int = 200, **values: Any) -> Response:
     """Renders a page for this caller, with the buttons that its role may press."""
-    caller = {"token": call.token, "may_act": call.has_role(SUBMITTERS)}
-    return render(template, status, form_key=sessions.form_key(call.request), **caller, **values)
+    request, notice = call.request, call.request.cookies.get(NOTICE_COOKIE)
+    common = {
+        "token": call.token,
+        "may_act": call.has_role(SUBMITTERS),
+        "form_key": sessions.form_key(request),
+        "once": secrets.token_hex(16),
+        "here": f"{request.url.path}?{request.url.query}".rstrip("?"),
+        "notice": unquote(notice or ""),
+    }
+    response = render(template, status, **common | values)
+    if notice:
+        response.delete_cookie(NOTICE_COOKIE)
+    return response
 
 
 def go_to(address: str) -> Response:
     """Redirects the browser."""
     return RedirectResponse(address, 303, HEADERS)
+
+
+def own_address(address: str) -> str:
+    """Returns an address that a browser sent if it is on this site, and else the first page's."""
+    return address if _OWN_ADDRESS.fullmatch(address) else "/"
+
+
+def with_notice(call: Call, response: Response, notice: str) -> Response:
+    """Has the next page that this browser opens say what was done."""
+    set_cookie(call, response, NOTICE_COOKIE, quote(notice), NOTICE_LIFETIME)
+    return response
+
+
+def set_cookie(call: Call, response: Response, name: str, value: str, seconds: int) -> None:
+    """Sets a cookie that no script can read. With `lax`, a link in a chat opens its job."""
+    secure = sessions.is_under_tls(call.request)
+    response.set_cookie(name, value, seconds, secure=secure, httponly=True, samesite="lax")
 
 
 def plain(text: str) -> str:
@@ -69,12 +106,6 @@ def linked(text: str) -> Markup:
     return Markup().join(link.format(part) if place % 2 else part for place, part in parts)
 
 
-def headline(job: Job) -> str:
-    """Returns one short line by which a person would recognise the job."""
-    words = job.prompt or job.ticket or shlex.join(job.argv or []) or job.branch or ""
-    return plain(words.strip()[:160]).partition("\n")[0] or job.type
-
-
 def diff_class(line: str) -> str:
     """Returns the CSS class for a line of a patch."""
     return next((name for start, name in _DIFF_LINES.items() if line.startswith(start)), "")
@@ -84,7 +115,15 @@ def utc(moment: float, form: str = "%b %d, %H:%M:%S UTC") -> str:
     return datetime.fromtimestamp(moment, UTC).strftime(form)
 
 
-_templates = jinja2.Environment(
+def roughly(seconds: float) -> str:
+    """Writes a span of time in its largest unit."""
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= length:
+            return f"{seconds // length:.0f}{unit}"
+    return "under a minute"
+
+
+templates = jinja2.Environment(
     loader=jinja2.PackageLoader("executor.server.dashboard"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
@@ -92,11 +131,18 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals["version"] = __version__
-_templates.filters |= {f.__name__: f for f in (plain, legible, linked, headline, diff_class, utc)}
-_templates.filters |= {
+templates.globals |= {"version": __version__, "Worker": Worker}
+templates.filters |= {
+    each.__name__: each
+    for each in (
+        *(plain, legible, linked, diff_class, utc, roughly, counted, next_step, account_of),
+        *(headlines.title_of, headlines.repo_name, headlines.result_of, headlines.detail_of),
+        *(headlines.change_of, headlines.proof_of, headlines.tally, headlines.dollars),
+    )
+}
+templates.filters |= {
     "duration": lambda seconds: format_duration(seconds) if seconds >= 0.1 else "<0.1s",
-    "dollars": "${:,.2f}".format,
+    "headline": lambda job: plain(job.prompt or job.type).partition("\n")[0],
     "number": "{:,}".format,
     "command": shlex.join,
 }

@@ -1,49 +1,35 @@
-"""A browser's session is only a cookie. Nothing is stored for it, so every server knows it.
+"""This module knows a browser by its session's cookie, and refuses forms from elsewhere.
 
-The cookie holds the token under a mask that is drawn from the token's stored digest. So the
-cookie alone does not yield the token, and the database alone cannot make a cookie.
+The cookie holds only a random id. What it stands for is in the store, so every server knows it, and
+signing out ends it everywhere.
 """
 
-import hashlib
 import hmac
-import re
-import secrets
 
 from fastapi import HTTPException, Request
 
-from executor.config.settings import TOKEN_NAME
 from executor.queue.db.protocol import Transaction
-from executor.queue.store import tokens
+from executor.queue.store import sessions
+from executor.queue.store.sessions import Kind
 
 COOKIE = "executor_session"
-LIFETIME = 7 * 86400
-
-_SESSION = re.compile(
-    rf"(?P<head>(?P<name>{TOKEN_NAME.pattern}):(?P<ends>[0-9]{{1,12}}):[0-9a-f]{{32}})"
-    r":(?P<masked>(?:[0-9a-f]{2})+)"
-)
 
 
-def begin(name: str, secret: str, now: float) -> str:
-    """Returns the cookie of a new session for this token."""
-    head = f"{name}:{int(now) + LIFETIME}:{secrets.token_hex(16)}"
-    return f"{head}:{_mask(secret.encode(), tokens.digest_of(secret), head).hex()}"
+def id_of(request: Request) -> str:
+    """Returns the id that the browser has sent, which is empty if it sent none."""
+    return request.cookies.get(COOKIE, "")
 
 
 def digest_of(tx: Transaction, request: Request) -> str:
     """Returns the digest of the session's token, or refuses a request that has no session."""
-    session = _SESSION.fullmatch(request.cookies.get(COOKIE, ""))
-    if session and (digest := tokens.digest_by_name(tx, session["name"])):
-        secret = _mask(bytes.fromhex(session["masked"]), digest, session["head"])
-        shown = tokens.digest_of(secret.decode(errors="replace"))
-        if hmac.compare_digest(shown, digest) and tx.now < int(session["ends"]):
-            return shown
+    if digest := sessions.token_digest(tx, Kind.COOKIE, id_of(request)):
+        return digest
     raise HTTPException(401, "you are not signed in")
 
 
 def form_key(request: Request) -> str:
     """Returns what a form carries to show that it comes from a page of this session."""
-    return hmac.new(request.cookies.get(COOKIE, "").encode(), b"form", "sha256").hexdigest()
+    return hmac.new(id_of(request).encode(), b"form", "sha256").hexdigest()
 
 
 def refuse_forgery(request: Request, key: str | None) -> None:
@@ -63,8 +49,3 @@ def refuse_forgery(request: Request, key: str | None) -> None:
 def is_under_tls(request: Request) -> bool:
     """Says whether the browser uses TLS. The origin shows that even where a proxy has ended it."""
     return request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
-
-
-def _mask(data: bytes, digest: str, head: str) -> bytes:
-    pad = hashlib.shake_256(f"{digest}:{head}".encode()).digest(len(data))
-    return bytes(a ^ b for a, b in zip(data, pad, strict=True))

@@ -1,0 +1,49 @@
+"""This module retries jobs together with what would otherwise make them fail the same way again."""
+
+from collections.abc import Iterable, Sequence
+
+from executor.model.advice import next_step
+from executor.model.job import JobState
+from executor.queue.db.protocol import Transaction
+from executor.queue.store import batches, gates, operator, read
+
+
+def retry(
+    tx: Transaction,
+    job_ids: Sequence[int],
+    note: str | None = None,
+    timeout: float | None = None,
+    by: Sequence[str] = (),
+) -> list[int]:
+    """Retries jobs, and the failed ones that they run after. Returns the ids of them all.
+
+    A job that ran out of time gets the timeout that its advice names, unless one is given. The
+    note and the timeout are only for the jobs that are named.
+    """
+    everyone, unseen = set(job_ids), list(job_ids)
+    while unseen:
+        causes = {after for after, _ in gates.dead_dependencies(tx, unseen.pop())}
+        unseen += causes - everyone
+        everyone |= causes
+    advised = _advised_timeouts(tx, everyone)
+    operator.retry(tx, retried := sorted(everyone), None, None)
+    for job_id in job_ids:
+        operator.amend(tx, job_id, note, timeout or advised.get(job_id), by)
+    for job_id in advised.keys() - set(job_ids):
+        operator.amend(tx, job_id, None, advised[job_id], by)
+    return retried
+
+
+def retry_batch(tx: Transaction, name: str, note: str | None, by: Sequence[str]) -> list[int]:
+    """Retries a batch as `batches.retry` does, giving more time to each job that ran out of it."""
+    failed = (id for id, state in batches.states(tx, name).items() if state is JobState.FAILED)
+    advised = _advised_timeouts(tx, failed)
+    retried = batches.retry(tx, name, note, None, by)
+    for job_id in advised.keys() & retried:
+        operator.amend(tx, job_id, note, advised[job_id], by)
+    return retried
+
+
+def _advised_timeouts(tx: Transaction, job_ids: Iterable[int]) -> dict[int, float]:
+    steps = {job_id: next_step(read.get(tx, job_id)) for job_id in job_ids}
+    return {job_id: step.timeout for job_id, step in steps.items() if step and step.timeout}
