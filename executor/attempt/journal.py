@@ -22,6 +22,7 @@ from executor.model.evidence import (
     AgentRun,
     ChangeSize,
     Cleanup,
+    IssueSeen,
     LeftOut,
     Phase,
     Publication,
@@ -53,6 +54,7 @@ class Facts(TypedDict, total=False):
     verification: Verification
     publication: Publication
     pull: PullSeen
+    issue: IssueSeen
     enqueued: bool
     review: AgentReview | None
     sandboxed: bool

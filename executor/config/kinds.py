@@ -99,6 +99,7 @@ class ForgeKind(NamedTuple):
     connect: str  # "module:name" of a function that takes (repo, home) and returns a `Forge`.
     hosts: tuple[str, ...] = ()  # A repository on one of these needs no `forge` setting.
     git_user: str = DEFAULT_GIT_USER  # Git logs in with this name, and the token as its password.
+    tracker: str | None = None  # Like `connect`, but it returns a `Tracker`. Intake needs one.
 
 
 @cache

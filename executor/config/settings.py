@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated
 
 from executor.config.agents import AgentSettings, built_in_agents
+from executor.config.intake import IntakeSettings
 from executor.config.kinds import NO_FORGE, ForgeKindName, forge_at, names_in
 from executor.config.network import AllowedHost, NetworkUse, Port
 from executor.config.schedules import ScheduleSettings
@@ -210,6 +211,8 @@ class RepoSettings:
     forge_url: Line | None = None
     forge_token_file: Line | None = None
     github_app: GitHubApp | None = None
+    intake: IntakeSettings | None = None
+    max_open_pulls: Positive | None = None
     sign_off: Flag = False
     labels: list[Line] = field(default_factory=list)  # Both are for new pull requests.
     reviewers: list[Line] = field(default_factory=list)
@@ -247,6 +250,9 @@ class RepoSettings:
         if self.forge_token_file and not self.forge and not self.forge_kind:
             choices = " or ".join(f'"{name}"' for name in names_in("forge"))
             raise ValueError(f"with a forge_token_file, say which it is: forge = {choices}")
+        for name in ("intake", "max_open_pulls"):
+            if getattr(self, name) and not self.forge_kind:
+                raise ValueError(f"{name} needs a forge: give it a forge_token_file or github_app")
 
     @property
     def forge_kind(self) -> str | None:

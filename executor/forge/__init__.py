@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from executor.config.home import Home
     from executor.config.settings import RepoSettings
     from executor.forge.protocol import Forge
+    from executor.forge.tracker import Tracker
 
 NAMES = (
     "github",
@@ -36,10 +37,17 @@ def open_forge(repo: RepoSettings, home: Home) -> Forge | None:
     return cast("Forge", _Checked(load(kind)(repo, home)))
 
 
+def open_tracker(repo: RepoSettings, home: Home) -> Tracker:
+    """Returns the tracker of a repository that has a forge. It makes no request."""
+    if not (connect := declared_forge(repo.forge_kind or "").tracker):
+        raise AttemptError(ErrorKind.NO_FORGE, f"{repo.forge_kind} has no tracker for intake.")
+    return cast("Tracker", _Checked(resolve(connect)(repo, home)))
+
+
 class _Checked:
     """Blames the forge for a reply of the wrong shape, so that no adapter has to check for one."""
 
-    def __init__(self, forge: Forge) -> None:
+    def __init__(self, forge: Forge | Tracker) -> None:
         self._forge = forge
 
     def __getattr__(self, name: str) -> Callable[..., object]:

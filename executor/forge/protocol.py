@@ -64,6 +64,9 @@ class Forge(Protocol):
     def pull(self, number: int) -> Pull:
         """Returns the pull request with this number."""
 
+    def open_pulls(self) -> list[Pull]:
+        """Returns all open pull requests. Whether each is mergeable may be unknown."""
+
     def find_pull(self, branch: str) -> Pull | None:
         """Returns the open pull request of this repository's branch, else its latest closed one."""
 
@@ -102,7 +105,7 @@ class Forge(Protocol):
         """Returns the comments of the conversation, oldest first."""
 
     def writers(self, number: int, people: set[str]) -> set[str]:
-        """Returns those who may write to the repository, among people who act on a pull request."""
+        """Returns those who may write to the repository, among people who act on this number."""
 
     def head_at(self, pull: Pull, comment: Comment) -> str | None:
         """Returns the head that a comment was made on. In doubt it is an earlier one, or None."""

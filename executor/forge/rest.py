@@ -48,8 +48,16 @@ class RestForge(Forge):
 
     def issue(self, number: int) -> Issue:
         data = self.api.get(f"/issues/{number}")
-        body = data.get("body") or ""
-        return Issue(number=data["number"], url=data["html_url"], title=data["title"], body=body)
+        return Issue(
+            number=data["number"],
+            url=data["html_url"],
+            title=data["title"],
+            body=data.get("body") or "",
+            is_open=data["state"] == "open",
+        )
+
+    def open_pulls(self) -> list[Pull]:
+        return list(map(self.read_pull, self.api.pages("/pulls", {"state": "open", **FULL_PAGES})))
 
     def pull(self, number: int) -> Pull:
         return self.read_pull(self.api.get(f"/pulls/{number}"))

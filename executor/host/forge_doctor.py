@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from executor.config.home import Home
 from executor.config.kinds import forge_at
 from executor.config.settings import RepoSettings
-from executor.forge import open_forge
+from executor.forge import open_forge, open_tracker
 from executor.forge.address import locate
 from executor.forge.protocol import Gap
 
@@ -36,6 +36,8 @@ def forge_gaps(repo: RepoSettings) -> Iterator[Gap]:
         if forge := open_forge(repo, Home(Path(folder))):
             forge.check_access()
             yield from forge.gaps(repo)
+            if repo.intake:
+                yield from open_tracker(repo, Home(Path(folder))).gaps(repo.intake.label)
 
 
 def _ssh_alias(repo: RepoSettings) -> tuple[str, str] | None:

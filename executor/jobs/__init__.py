@@ -21,6 +21,7 @@ NAMES = (
     "gate_qualification",
     "follow",
     "dequeue",
+    "revise",
 )
 FOLLOWER = "follow"  # The type that is queued for a pull request whose job has `until`.
 

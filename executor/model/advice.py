@@ -18,7 +18,7 @@ FINAL = (ErrorKind.HEAD_MOVED, ErrorKind.BROKEN_LINEAGE, ErrorKind.PULL_CLOSED)
 # The job is sound once the operator has mended what the message names.
 MENDABLE = (
     *(ErrorKind.SPENDING_CAP, ErrorKind.NO_FORGE, ErrorKind.BASE_MISSING),
-    *(ErrorKind.LAUNCH_FAILED, ErrorKind.DEPENDENCY_FAILED),
+    *(ErrorKind.LAUNCH_FAILED, ErrorKind.DEPENDENCY_FAILED, ErrorKind.ISSUE_CLOSED),
 )
 
 FREE_SLOT = "a free slot"
@@ -27,7 +27,7 @@ NO_SUPERVISOR = "a supervisor: start one with `executor run`"
 # A host looks into these only once it has a slot for a job that needs them.
 PROBED = ("agent:", "sandbox")
 # Only a change of settings or of version can make a host offer these.
-FIXED = ("repo:", "label:", "type:")
+FIXED = ("repo:", "label:", "type:", "intake:")
 
 
 class Step(NamedTuple):

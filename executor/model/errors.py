@@ -86,6 +86,9 @@ class ErrorKind(OpenEnum):
     NOT_FOUND = (
         "not_found", Fault.JOB, Next.END,
         "The forge knows no such pull request or issue.")
+    ISSUE_CLOSED = (
+        "issue_closed", Fault.JOB, Next.END,
+        "The issue that the ticket names is closed.")
     BAD_PAYLOAD = (
         "bad_payload", Fault.JOB, Next.END,
         "The job names a commit that the remote does not have on its base.")

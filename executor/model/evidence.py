@@ -183,6 +183,14 @@ class PullSeen(Struct, kw_only=True):
     merge_commit: str | None = None
 
 
+class IssueSeen(Struct, kw_only=True):
+    """Names the issue that was read into the prompt."""
+
+    number: int
+    title: str
+    url: str
+
+
 class Usage(Struct, kw_only=True):
     """Holds what all the attempt's processes used together."""
 
@@ -246,6 +254,7 @@ class Evidence(Struct, kw_only=True):
     verification: Verification = field(default_factory=Verification)
     publication: Publication | None = None
     pull: PullSeen | None = None
+    issue: IssueSeen | None = None
     enqueued: bool = False  # The pull request may be in the forge's merge queue.
     agent: AgentRun | None = None
     review: AgentReview | None = None

@@ -200,6 +200,7 @@ class Request(Struct, frozen=True, kw_only=True):
     quotas: dict[str, int] = field(default_factory=dict)  # At most so many claims with this need.
     # For the need of each paused agent, that of its fallback, whose offer and quota count instead.
     fallbacks: dict[str, str] = field(default_factory=dict)
+    pull_limits: dict[str, int] = field(default_factory=dict)  # `max_open_pulls`, by identity.
     only: list[int] | None = None  # Claim no other jobs than these.
 
     def emptied(self) -> "Request":

@@ -35,6 +35,8 @@ CURRENT_HOST = "protocol:2"
 SUBMITTER = "submitter:"
 # Begins an offer by which a host says that its settings give a repository a reviewer.
 REVIEWS = "reviews:"
+# Begins a need that a host meets if its own settings give the repository an intake.
+INTAKE = "intake:"
 
 
 def _type_name(value: object) -> str:
@@ -97,6 +99,16 @@ Checks = list[Annotated[Check, Shorthand(_named_check)]]
 
 
 @dataclass(frozen=True, kw_only=True)
+class Origin:
+    """Names the issue or pull request on which a job was ordered, and the writer who did."""
+
+    number: Positive
+    title: Line
+    url: Location
+    author: Line
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job:
     """Holds a job as it is queued: validated whole, with its defaults filled in."""
 
@@ -135,6 +147,7 @@ class Job:
     reviewer: Line | None = None  # An agent that reads the change before it is published.
     batch: Line | None = None  # Its follow-ups share it.
     not_before: Moment | None = None
+    origin: Origin | None = None  # Set by intake. Then `prompt` holds the issue as it was labelled.
 
     @property
     def traits(self) -> JobType:
@@ -196,6 +209,8 @@ class Job:
             needs.add(f"agent:{self.reviewer}")
         if self.repo:
             needs |= {"git", f"repo:{self.repo}"}
+        if self.origin:
+            needs.add(f"{INTAKE}{self.repo}")
         if self.is_untrusted:
             needs.add("sandbox")
         if not _SUIT_ANY_HOST.issuperset(self.newer_fields):

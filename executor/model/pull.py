@@ -84,6 +84,7 @@ class Issue:
     url: str
     title: str
     body: str
+    is_open: bool = True
 
 
 class CiState(StrEnum):

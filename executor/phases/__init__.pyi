@@ -41,6 +41,7 @@ from .stack import reopen_if_orphaned as reopen_if_orphaned
 from .stack import squashed_below as squashed_below
 from .threads import draft_answers as draft_answers
 from .threads import post_answers as post_answers
+from .ticket import describe_pull as describe_pull
 from .verify import Verified as Verified
 from .verify import verified_earlier as verified_earlier
 from .verify import verify as verify

@@ -17,11 +17,11 @@ from executor.forge.logins import git_credentials
 from executor.model.errors import AttemptError, ErrorKind, InputError
 from executor.model.evidence import Evidence, Phase
 from executor.model.job import Check, Job
-from executor.model.job_type import Start, Worker
+from executor.model.job_type import Start
 from executor.model.outcome import Outcome
-from executor.model.records import replace
 from executor.phases.forge import require_forge
 from executor.phases.stack import surviving_base
+from executor.phases.ticket import with_ticket
 from executor.phases.trust import untrusted_commit
 from executor.phases.worker.agent import admit_agent, as_reviewer, reviewer_of
 from executor.phases.worker.launch import worker_deadline
@@ -172,7 +172,7 @@ def fetch_branch(attempt: Attempt, job: Job) -> Branch:
     learn_agent_secrets(attempt.secrets, attempt.settings)
     if job.until:
         require_forge(attempt, f"until = {job.until}")
-    job = _with_ticket(attempt, job)
+    job = with_ticket(attempt, job)
     if job.agent and not job.traits.forge_only:
         admit_agent(attempt)
     if reviewer := reviewer_of(attempt):
@@ -222,16 +222,6 @@ def require_expected_head(job: Job, name: str | None, head: str | None) -> None:
         found = f"is at {head}" if head else "does not exist"
         message = f"{name} {found}; the job expects {job.expected_head}."
         raise AttemptError(ErrorKind.HEAD_MOVED, message)
-
-
-def _with_ticket(attempt: Attempt, job: Job) -> Job:
-    """Puts the text of the job's issue at the start of its prompt."""
-    if not job.issue or job.pr or job.traits.worker is not Worker.ANY:
-        return job
-    issue = require_forge(attempt, f"The ticket {job.ticket}").issue(job.issue)
-    attempt.journal.saw(ticket_title=attempt.secrets.redact(issue.title.replace("\0", "")))
-    text = "\n\n".join(filter(None, [issue.title, issue.body.strip(), job.prompt]))
-    return replace(job, prompt=text.replace("\0", ""))
 
 
 def _find_base(named: str | None, remote: RemoteRefs) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from executor.config.schedules import ScheduleSettings
 from executor.model.errors import InputError
@@ -10,6 +10,9 @@ from executor.model.exchange import HostRecord, Reply, Request
 from executor.model.job import JobState, Submission
 from executor.model.outcome import JobRecord, Totals
 from executor.model.selection import EVERY_JOB, BatchRecord, JobFilter, ScheduleRecord
+
+if TYPE_CHECKING:
+    from executor.model.intake import IntakeReply, IntakeRequest
 
 JobStamp = tuple[int, int]  # A job's id and the second of its submission. Ids alone recur.
 
@@ -51,6 +54,9 @@ class Queue(Protocol):
 
     def exchange(self, request: Request) -> Reply:
         """Takes a host's logs, reports and heartbeats, and gives it claims."""
+
+    def intake(self, request: "IntakeRequest") -> "IntakeReply":
+        """Takes the orders that a host has found on a tracker, each once, and tells of the rest."""
 
     def get(self, job_id: int) -> JobRecord: ...
 

@@ -33,7 +33,7 @@ from executor.queue.store.scheduler import Scheduler
 from executor.queue.store.search import SearchIndex
 from executor.queue.store.store import Store
 from executor.server.access import READERS, TokenChecker
-from executor.server.api import batches, description, hosts, jobs, parts
+from executor.server.api import batches, description, hosts, intake, jobs, parts
 from executor.server.dashboard import actions, batch_pages, job_pages, pages, signing_in, submitting
 from executor.server.dashboard.rendering import go_to, render
 from executor.server.long_poll import LongPolls
@@ -66,7 +66,7 @@ def health(call: Call) -> dict[str, str]:
 
 
 ROUTES = [
-    *routes_in(hosts, jobs, batches, parts, description),
+    *routes_in(hosts, intake, jobs, batches, parts, description),
     *routes_in(pages, job_pages, batch_pages, actions, signing_in, submitting),
     metrics,
     health,

@@ -134,5 +134,6 @@ def _load_forges(repo: str, settings: Settings) -> None:
     for each in [settings.repos[repo]] if repo in settings.repos else settings.repos.values():
         if each.forge_kind:
             forge.load(each.forge_kind)
+            _import("executor.forge.visible_text")
         if each.github_app:
             _import("executor.forge.github.minting")

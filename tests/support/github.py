@@ -136,18 +136,13 @@ class GitHubWorld:
         self.act("dismiss", self.repository.pulls[number], review)
 
     def comment(self, number, body, *, by="writer"):
-        self.act("add_comment", self.repository.pulls[number], body, by)
+        self.act("add_comment", self.repository.issue_or_pull(number), body, by)
 
     def protect(self, branch, checks=(), **rules):
         self.repository.protections[branch] = Rules(list(checks), **rules)
 
-    def open_issue(self, title, body):
-        number = next(self.repository.numbers)
-        issue = {"number": number, "title": title, "body": body or None}
-        self.repository.issues[number] = issue | {
-            "html_url": f"{self.repository.url}/issues/{number}"
-        }
-        return number
+    def open_issue(self, title, body, *, by="writer"):
+        return self.act("add_issue", title, body, by)
 
     def close_pull(self, number):
         self.act("close", self.repository.pulls[number])

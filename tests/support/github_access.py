@@ -21,6 +21,7 @@ PERMISSIONS = {
     "actions/": "actions",
     "checks/": "checks",
     "git/": "contents",
+    "issues/create-comment": "issues",
     "issues/get": "issues",
     "issues/list-for-repo": "issues",
     "pulls/": "pull_requests",

@@ -27,16 +27,25 @@ OPERATIONS = (
     "git/create-ref",
     "git/delete-ref",
     "issues/add-labels",
+    "issues/create-comment",
+    "issues/delete-comment",
     "issues/get",
     "issues/list-comments",
+    "issues/list-events",
     "issues/list-for-repo",
+    "issues/list-labels-for-repo",
+    "issues/update-comment",
     "pulls/create",
+    "pulls/create-reply-for-review-comment",
+    "pulls/delete-review-comment",
     "pulls/get",
     "pulls/list",
+    "pulls/list-review-comments",
     "pulls/list-reviews",
     "pulls/merge",
     "pulls/request-reviewers",
     "pulls/update",
+    "pulls/update-review-comment",
     "repos/get",
     "repos/get-branch",
     "repos/get-branch-rules",
@@ -105,6 +114,9 @@ def complete(schema, value):
     """Adds the required fields that no test cares about, and refuses those that GitHub lacks."""
     if isinstance(value, list):
         return [complete(schema["items"], item) for item in value]
+    if isinstance(value, dict) and "event" in value:  # Each kind of an issue's event has a schema.
+        title = f"{value['event'].title()} Issue Event"
+        schema = next((each for each in schema.get("anyOf", ()) if each["title"] == title), schema)
     if not isinstance(value, dict) or "properties" not in (schema or {}):
         return value
     fields = schema["properties"]

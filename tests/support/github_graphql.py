@@ -49,6 +49,7 @@ class Root:
         return {
             "defaultBranchRef": {"refUpdateRule": rule},
             "pullRequest": lambda _, number: self._pull(self.state.pulls[number]),
+            "issue": lambda _, number: self._issue(self.state.issues[number]),
             "mergeQueue": lambda _, branch: {"id": "Q"} if self.state.has_queue(branch) else None,
         }
 
@@ -83,6 +84,10 @@ class Root:
     def resolveReviewThread(self, _, input):
         self._thread(input["threadId"])["isResolved"] = True
         return {}
+
+    def _issue(self, issue):
+        last = issue.edits[0]["editedAt"] if issue.edits else None
+        return {"lastEditedAt": last, "userContentEdits": connection(issue.edits)}
 
     def _thread(self, id):
         return next(t for pull in self.state.pulls.values() for t in pull.threads if t["id"] == id)

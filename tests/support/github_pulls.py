@@ -4,6 +4,22 @@ from tests.support.github_loopback import Answer
 from tests.support.github_state import MOMENT, OWNER, ROLES, PullRequest, State, found, invalid
 
 
+def _as_review_comment(thread, comment):
+    """Shows a comment of a thread as REST does."""
+    first, author = thread["comments"][0], comment["author"]
+    return {
+        "id": comment["databaseId"],
+        "pull_request_review_id": int(comment["pullRequestReview"]["fullDatabaseId"]),
+        "user": {"login": author["login"] + ("[bot]" if author["__typename"] == "Bot" else "")},
+        "body": comment["body"],
+        "path": thread["path"],
+        "created_at": comment["createdAt"],
+        "updated_at": comment["updatedAt"],
+        **({"line": thread["line"]} if thread["line"] else {}),
+        **({} if comment is first else {"in_reply_to_id": first["databaseId"]}),
+    }
+
+
 class Pulls(State):
     def add_review(self, pull, verdict, body, by, comments):
         # An author cannot approve their own pull request. [approving]
@@ -24,7 +40,8 @@ class Pulls(State):
         author = {"__typename": "User" if by in ROLES else "Bot", "login": by.removesuffix("[bot]")}
         of = {"fullDatabaseId": str(review or next(self.ids))}
         comment = {"body": body, "state": "SUBMITTED", "author": author, "pullRequestReview": of}
-        thread["comments"].append(comment)
+        comment |= dict.fromkeys(["createdAt", "updatedAt"], self.now())
+        thread["comments"].append(comment | {"databaseId": next(self.ids)})
 
     def issues_add_labels(self, call):
         """Adds to those that it has. [rest]"""
@@ -44,17 +61,36 @@ class Pulls(State):
         (review,) = (each for each in pull.reviews if each["id"] == id)
         review["state"] = "DISMISSED"
 
-    def add_comment(self, pull, body, by):
-        self.notice_push(pull.branch)
-        comment = {"id": next(self.ids), "user": {"login": by}, "body": body}
-        pull.conversation.append(comment | {"created_at": self.now()})
+    def pulls_list_review_comments(self, call):
+        """They come by ascending id, and a reply names the first of its thread. [rest]"""
+        threads = self.pull_of(call).threads
+        shown = [_as_review_comment(t, each) for t in threads for each in t["comments"]]
+        return call.page_of(sorted(shown, key=lambda each: each["id"]))
 
-    def issues_list_comments(self, call):
-        """Every pull request is an issue, and comments come by ascending id. [rest]"""
-        return call.page_of(found(self.pulls.get(call.issue_number)).conversation)
+    def pulls_create_reply_for_review_comment(self, call):
+        """Only the first comment of a thread can be replied to. [rest]"""
+        firsts = {t["comments"][0]["databaseId"]: t for t in self.pull_of(call).threads}
+        self.add_reply(thread := found(firsts.get(call.comment_id)), call.body["body"], call.user)
+        return Answer(201, _as_review_comment(thread, thread["comments"][-1]))
+
+    def pulls_update_review_comment(self, call):
+        thread, comment = self._review_comment(call.comment_id)
+        comment |= {"body": call.body["body"], "updatedAt": self.now()}
+        return _as_review_comment(thread, comment)
+
+    def pulls_delete_review_comment(self, call):
+        thread, comment = self._review_comment(call.comment_id)
+        thread["comments"].remove(comment)
+        return Answer(204)
+
+    def _review_comment(self, id):
+        threads = (thread for pull in self.pulls.values() for thread in pull.threads)
+        pairs = ((t, c) for t in threads for c in t["comments"] if c["databaseId"] == id)
+        return found(next(pairs, None))
 
     def pulls_list(self, call):
-        pulls = [p for p in reversed(self.pulls.values()) if call.head == f"{OWNER}:{p.branch}"]
+        head = vars(call).get("head")
+        pulls = [p for p in reversed(self.pulls.values()) if head in (None, f"{OWNER}:{p.branch}")]
         shown = [self._shown(pull) for pull in pulls]
         return call.page_of([pull for pull in shown if call.state in ("all", pull["state"])])
 

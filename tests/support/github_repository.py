@@ -5,13 +5,14 @@ To add a route, name it in `github_description.OPERATIONS`, and give one of the 
 
 from tests.support.github_access import Access
 from tests.support.github_ci import Ci
+from tests.support.github_issues import Issues
 from tests.support.github_merging import Merging
 from tests.support.github_pulls import Pulls
 from tests.support.github_rules import Protection
 from tests.support.github_state import NAME, OWNER, ROLES, found
 
 
-class Repository(Access, Ci, Merging, Protection, Pulls):
+class Repository(Access, Ci, Issues, Merging, Protection, Pulls):
     def repos_get(self, call):
         """An app has no role. [assumed]"""
         role = ROLES.get(call.user)
@@ -20,6 +21,7 @@ class Repository(Access, Ci, Merging, Protection, Pulls):
             "id": 1,
             "full_name": f"{OWNER}/{NAME}",
             "default_branch": "main",
+            "has_issues": True,
             "permissions": permissions | {"push": role in ("write", "admin")},
             "allow_merge_commit": "merge" in self.merge_methods,
             "allow_squash_merge": "squash" in self.merge_methods,
@@ -29,12 +31,6 @@ class Repository(Access, Ci, Merging, Protection, Pulls):
     def repos_get_collaborator_permission_level(self, call):
         """Knows no apps. [assumed]"""
         return {"permission": found(ROLES.get(call.username))}
-
-    def issues_get(self, call):
-        return found(self.issues.get(call.issue_number))
-
-    def issues_list_for_repo(self, call):
-        return call.page_of(list(self.issues.values()))
 
     def repos_list_activities(self, call):
         """Lists a branch's pushes, newest first. [rest]"""

@@ -15,6 +15,9 @@ Each rule in the `github_*` modules names its source in brackets:
     [jwt]         github/docs, "Generating a JSON Web Token (JWT) for a GitHub App"
     [apps]        github/docs, "Authenticating as a GitHub App installation"
     [trouble]     github/docs, "Troubleshooting the REST API"
+    [events]      the schemas `labeled-issue-event` and `renamed-issue-event` in @octokit/openapi
+    [edits]       `UserContentEdit` in the schema; that `diff` is the whole text after the edit is a
+                  user's report, issue 3126 of kurone-kito/idd-skill
     [cli 14223]   a user's report, issue 14223 of cli/cli
     [assumed]     no document that was read says; github.com was not reached
 """
@@ -87,7 +90,7 @@ class State:
         self.remote, self.storage = remote, storage
         self.url = f"{site}/{OWNER}/{NAME}"
         self.numbers, self.ids = itertools.count(1), itertools.count(1000)
-        self.issues, self.pulls = {}, {}
+        self.issues, self.pulls, self.labels = {}, {}, set()
         self.check_runs, self.workflow_runs, self.jobs, self.logs = {}, {}, {}, {}
         self.statuses, self.pushes = defaultdict(dict), defaultdict(list)
         self.protections, self.rulesets = {}, {}  # Each holds Rules, by branch.

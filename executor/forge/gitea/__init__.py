@@ -2,4 +2,4 @@
 
 from executor.config.kinds import ForgeKind
 
-KIND = ForgeKind(connect=f"{__name__}.adapter:connect")
+KIND = ForgeKind(connect=f"{__name__}.adapter:connect", tracker=f"{__name__}.tracker:connect")

@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from urllib.parse import quote, urljoin, urlsplit
 
 from executor.config.home import Home
@@ -151,6 +151,11 @@ class Gitea(RestForge):
         ]
 
     def threads(self, number: int) -> list[Thread]:
+        reviews, comments = self.reviews_and_comments(number)
+        return as_threads(comments, self._writers(set(map(_author, comments)), reviews))
+
+    def reviews_and_comments(self, number: int) -> tuple[list[Json], list[Json]]:
+        """Returns a pull request's reviews, and the comments on lines of the submitted ones."""
         path = f"/pulls/{number}/reviews"
         reviews = _all_pages(self.api, path)
         comments = [
@@ -160,7 +165,7 @@ class Gitea(RestForge):
             for comment in self.api.get(f"{path}/{review['id']}/comments")
             if comment["user"]
         ]
-        return as_threads(comments, self._writers(set(map(_author, comments)), reviews))
+        return reviews, comments
 
     def reply(self, number: int, thread: Thread, text: str) -> None:
         self.api.send("POST", f"/pulls/{number}/reviews", as_reply(thread, text))
@@ -170,7 +175,8 @@ class Gitea(RestForge):
         self.api.send("POST", f"/pulls/comments/{thread.id}/resolve", allow=(404, 405))
 
     def writers(self, number: int, people: set[str]) -> set[str]:
-        return self._writers(people, _all_pages(self.api, f"/pulls/{number}/reviews"))
+        """Counts official reviews too. An issue has none, and is answered with 404."""
+        return self._writers(people, _all_pages(self.api, f"/pulls/{number}/reviews", [404]))
 
     def _writers(self, people: set[str], reviews: list[Json]) -> set[str]:
         official = {_author(entry) for entry in reviews if entry["user"] and entry["official"]}
@@ -288,12 +294,12 @@ def _author(entry: Json) -> str:
     return str(entry["user"]["login"])
 
 
-def _all_pages(api: Api, path: str) -> list[Json]:
+def _all_pages(api: Api, path: str, allow: Collection[int] = ()) -> list[Json]:
     """Reads all reviews. The list has no links, and its total counts hidden, unsubmitted ones."""
     entries: list[Json] = []
     for page in range(1, MAX_PAGES):
-        reply = api.send("GET", path, query={"page": page, "limit": PAGE})
-        more = reply.json() or []
+        reply = api.send("GET", path, query={"page": page, "limit": PAGE}, allow=allow)
+        more = (reply.ok and reply.json()) or []
         entries += more
         if not more or str(len(entries)) == reply.headers.get("x-total-count"):
             return entries

@@ -2,4 +2,8 @@
 
 from executor.config.kinds import ForgeKind
 
-KIND = ForgeKind(connect=f"{__name__}.adapter:connect", hosts=("github.com",))
+KIND = ForgeKind(
+    connect=f"{__name__}.adapter:connect",
+    tracker=f"{__name__}.tracker:connect",
+    hosts=("github.com",),
+)

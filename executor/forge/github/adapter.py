@@ -76,7 +76,7 @@ class GitHub(RestForge):
         gaps = list(access.missing_permissions(self.api, reply, is_app=bool(repo.github_app)))
         base = reply.json()["default_branch"]
         try:
-            branch = (self._about(graphql.PROTECTION) or {}).get("defaultBranchRef") or {}
+            branch = (self.about(graphql.PROTECTION) or {}).get("defaultBranchRef") or {}
             if not self.has_merge_queue(base):  # A queue merges by its own method.
                 rules, protection = partial(self._rules, base), branch.get("refUpdateRule") or {}
                 gaps += access.hindering_rules(repo, reply.json(), rules, protection)
@@ -137,7 +137,7 @@ class GitHub(RestForge):
 
     def threads(self, number: int) -> list[Thread]:
         return threads.read_threads(
-            partial(self._about, number=number), partial(self.writers, number)
+            partial(self.about, number=number), partial(self.writers, number)
         )
 
     def reply(self, number: int, thread: Thread, text: str) -> None:
@@ -279,7 +279,7 @@ class GitHub(RestForge):
         Only its web page and its automatic deletion move pull requests on. Any other way of
         deleting their base closes them.
         """
-        found = self._about(graphql.LAST_CLOSING, number=pull.number)
+        found = self.about(graphql.LAST_CLOSING, number=pull.number)
         events = [node["__typename"] for node in found["pullRequest"]["timelineItems"]["nodes"]]
         if events != ["BaseRefDeletedEvent", "ClosedEvent"]:
             return False
@@ -293,13 +293,13 @@ class GitHub(RestForge):
 
     def has_merge_queue(self, base: str) -> bool:
         def ask() -> bool:
-            found = self._about(graphql.MERGE_QUEUE, base=base)
+            found = self.about(graphql.MERGE_QUEUE, base=base)
             return bool(found and found["mergeQueue"])
 
         return self.api.remembered(f"merge queue of {base}", SETTINGS_LAST, ask)
 
     def queue_place(self, number: int) -> QueuePlace | None:
-        found = self._about(graphql.QUEUE_PLACE, number=number)
+        found = self.about(graphql.QUEUE_PLACE, number=number)
         if not found or not (pull := found["pullRequest"])["isMergeQueueEnabled"]:
             return None
         reasons = (removal["reason"] for removal in pull["timelineItems"]["nodes"])
@@ -315,7 +315,7 @@ class GitHub(RestForge):
     def _node(self, number: int) -> str:
         return str(self.api.get(f"/pulls/{number}")["node_id"])
 
-    def _about(self, query: str, **variables: object) -> Any:
+    def about(self, query: str, **variables: object) -> Any:
         """Returns what a query finds under the repository, or None if the server is too old."""
         variables |= {"owner": self.address.owner, "name": self.address.name}
         data = self._graphql(query, variables, f"Reading {self.address.full_name}")

@@ -5,19 +5,15 @@ A stamp file in the home records the last round, so the schedule holds across re
 
 import logging
 import os
-import pickle
-import signal
-import subprocess
-import sys
 import time
 from contextlib import suppress
 
 from executor.config.home import Home
 from executor.config.settings import Settings
 from executor.host.control import await_exit
+from executor.host.errand import Errand, end_errand, start_errand
 from executor.host.gc.steps import forward_steps
 from executor.process.clock import now
-from executor.process.tree import become_subreaper
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +27,7 @@ class Housekeeper:
     """Runs one round of housekeeping at a time, each in a process of its own."""
 
     def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Errand | None = None
         self._next_look = 0.0
 
     def attend(self, settings: Settings, *, short_of_space: bool) -> None:
@@ -45,7 +41,7 @@ class Housekeeper:
         forward_steps(settings.home)
         try:
             if _take_turn(settings, URGENT_INTERVAL if short_of_space else USUAL_INTERVAL):
-                self._start(settings)
+                self._process = start_errand("executor.host.gc", settings)
         except OSError as error:
             log.warning("housekeeping could not start: %s", error)
 
@@ -57,23 +53,10 @@ class Housekeeper:
                 os.utime(settings.home / STAMP, (soon_due, soon_due))
         self._end()
 
-    def _start(self, settings: Settings) -> None:
-        """Starts a new program, since a fork must not open a database that its parent has open."""
-        become_subreaper()
-        argv = [sys.executable, "-P", "-m", "executor.host.gc"]
-        self._process = subprocess.Popen(argv, bufsize=0, stdin=subprocess.PIPE, process_group=0)
-        assert self._process.stdin
-        self._process.stdin.write(pickle.dumps(settings))
-
     def _end(self) -> None:
-        """Kills the round's process group, and only then reaps, so the id is still its own."""
         process, self._process = self._process, None
         if process:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.communicate()
-            with suppress(ChildProcessError):
-                while True:
-                    os.waitpid(-process.pid, 0)
+            end_errand(process)
 
 
 def _take_turn(settings: Settings, interval: float) -> bool:

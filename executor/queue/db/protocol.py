@@ -29,6 +29,7 @@ TABLES = (
     "sessions",
     *("meters", "notice_targets", "noticed_pauses", "notices"),
     *("clocks", "clock_steps", "upload_parts", "receipts", "schedules"),
+    *("polls", "orders"),
 )
 
 

@@ -18,6 +18,7 @@ from executor.config.settings import Settings
 from executor.model.encoding import encode, storable
 from executor.model.errors import InputError
 from executor.model.exchange import PROTOCOL, HostRecord, Reply, Request
+from executor.model.intake import IntakeReply, IntakeRequest
 from executor.model.job import JobState, Submission
 from executor.model.outcome import JobRecord, Totals
 from executor.model.selection import EVERY_JOB, BatchRecord, JobFilter, ScheduleRecord
@@ -81,6 +82,9 @@ class HttpQueue:
             raise
         except (InputError, QueueError):  # It refuses an empty request, and an outage may pass.
             return
+
+    def intake(self, request: IntakeRequest) -> IntakeReply:
+        return self._decode(self._line.call("/intake", encode(request)), IntakeReply)
 
     def get(self, job_id: int) -> JobRecord:
         return self._get(f"/records/{job_id}", JobRecord)

@@ -23,6 +23,7 @@ _MOVES = (
     "UPDATE notices SET queued_at = queued_at + ?",
     "UPDATE notices SET due_at = due_at + ? WHERE due_at > 0",
     "UPDATE notices SET claimed_until = claimed_until + ? WHERE claimed_until > 0",
+    "UPDATE polls SET held_until = held_until + ? WHERE held_until > 0",
     "UPDATE upload_parts SET stored_at = stored_at + ?",
     "UPDATE receipts SET stored_at = stored_at + ?",
     "UPDATE sessions SET expires_at = expires_at + ?",

@@ -45,6 +45,10 @@ def exchange(tx: Transaction, request: Request, *, isolated: bool = False) -> Re
     running = _running(tx, request)
     answers |= {lease.token: Answer.STOP for lease, told in running.items() if told.stop}
     forgotten = [describe(tx, lease) for lease in _forgotten(request, running)]
+    if request.pull_limits and request.wanted:
+        from executor.queue.store.pull_limit import hold_back  # Few hosts have a limit.
+
+        hold_back(tx, request.pull_limits)
     claims, unmet = claim(tx, request) if orders.allow_claims else ([], [])
     if tx.has_news and ready_in is None:  # This host may itself have taken all that it freed.
         tx.has_news = gates.any_open(tx)

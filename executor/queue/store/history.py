@@ -4,7 +4,7 @@ from executor.model.evidence import Evidence
 from executor.model.exchange import Claim, Lease
 from executor.model.job import Job
 from executor.model.job_type import Start
-from executor.model.outcome import AttemptRecord
+from executor.model.outcome import AttemptRecord, JobRecord
 from executor.queue.db.protocol import Transaction
 from executor.queue.store import messages, read, troubled_checks
 from executor.queue.store.columns import (
@@ -43,7 +43,7 @@ def describe(tx: Transaction, lease: Lease) -> Claim:
         parent=parent,
         round=retried_after,
         published=publications(tx, repo, job) if on_pull or job.recurring else [],
-        children=read.children(tx, lease.job_id) if follows else [],
+        children=_awaited(tx, lease, repo, job) if follows else [],
         note=note,
         submitters=by.split(),
         sandboxed_heads=sandboxed_heads(tx, repo, job.base, continued),
@@ -52,6 +52,13 @@ def describe(tx: Transaction, lease: Lease) -> Claim:
         if job.agent and not follows
         else (),
     )
+
+
+def _awaited(tx: Transaction, lease: Lease, repo: str | None, job: Job) -> list[JobRecord]:
+    """Returns a `follow`'s children, and the ordered changes that it must wait for like them."""
+    from executor.queue.store.orders import unfinished_changes
+
+    return read.children(tx, lease.job_id) + unfinished_changes(tx, repo, job.pr)
 
 
 def sandboxed_heads(tx: Transaction, repo: str | None, *branches: str | None) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from executor.config.home import Home
 from executor.config.schedules import ScheduleSettings
@@ -29,6 +29,9 @@ from executor.queue.store import (
     uploads,
 )
 from executor.queue.store.clock import StepWatch
+
+if TYPE_CHECKING:
+    from executor.model.intake import IntakeReply, IntakeRequest
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -73,6 +76,11 @@ class Store:
         with suppress(InputError):  # One of its values was refused. Save all the rest.
             return self.write_in_time(lambda tx: exchange.exchange(tx, request), alone)
         return self.write_in_time(lambda tx: exchange.exchange(tx, request, isolated=True), alone)
+
+    def intake(self, request: "IntakeRequest", by: Sequence[str] = ()) -> "IntakeReply":
+        from executor.queue.store.intake import intake  # Few hosts and no command need it.
+
+        return self.write_in_time(lambda tx: intake(tx, request, by))
 
     def get(self, job_id: int) -> JobRecord:
         return self.read(read.get, job_id)

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from executor.queue.store.scheduler import Scheduler
     from executor.queue.store.store import Store
     from executor.supervisor.courier.monitoring import Monitor
+    from executor.supervisor.courier.polling import Poller
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class Courier:
         self._housekeeper = Housekeeper()
         self._monitor: Monitor | None = None
         self._scheduler: Scheduler | None = None
+        self._intake: Poller | None = None
         self._short_of_space = False
         self._outbox = _outbox_for(settings, self._ring)
         # The last request, emptied, for saying goodbye. It is None during an outage.
@@ -77,6 +79,8 @@ class Courier:
             self._say_goodbye(self._queue)
         if self._monitor:
             self._monitor.wind_up()
+        if self._intake:
+            self._intake.close()
         self._housekeeper.close(self._settings)
         if self._monitor:
             self._monitor.close()
@@ -113,6 +117,8 @@ class Courier:
             )
             wanted = request.wanted if ready.may_claim else 0
             request = replace(request, host=host, wanted=wanted, fallbacks=ready.fallbacks)
+            if intake := self._intake_if_wanted():
+                request = intake.completed(request, self._settings)
             reply, delivered = self._deliver(replace(request, reports=[]))
         except (QueueError, OSError) as error:
             self._empty_request = None
@@ -127,6 +133,8 @@ class Courier:
             claims = [hand_over(claim, ready.fallbacks, self._settings) for claim in reply.claims]
             reply = replace(reply, claims=claims)
         probing = self._preflight.look_into(reply.unmet) or ready.probing
+        if intake:
+            probing |= intake.attend(self._settings, request, reply, delivered)
         return Delivered(reply, delivered, blockers, probing)
 
     def _deliver(self, request: Request) -> tuple[Reply, list[Lease]]:
@@ -154,6 +162,14 @@ class Courier:
 
             self._scheduler = Scheduler(cast("Store", self._queue), settings)
         return self._scheduler.attend()
+
+    def _intake_if_wanted(self) -> "Poller | None":
+        repos = self._settings.repos.values()
+        if not self._intake and any(repo.intake or repo.max_open_pulls for repo in repos):
+            from executor.supervisor.courier.polling import Poller
+
+            self._intake = Poller(self._ring)
+        return self._intake
 
     def _take_id(self, host_id: str) -> None:
         """Keeps the id that the queue gave this host. Failing that, it is given at each start."""

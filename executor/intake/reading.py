@@ -1,0 +1,148 @@
+"""This module finds the new orders on a ticket. Only what a writer did there is one."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from executor.forge.orders import ORDER, word_of
+from executor.forge.protocol import Comment, Forge
+from executor.forge.rest_tracker import COMMENT
+from executor.forge.tracker import Labelling, Note, Ticket, Tracker
+from executor.forge.visible_text import visible, without_invisible
+from executor.intake.conversation import Conversation
+from executor.model.errors import bounded
+from executor.model.fields import MAX_LINE, MAX_SAID
+from executor.model.intake import Order, Taken, Verb
+from executor.model.job import Origin
+from executor.model.pull import PullState
+from executor.model.records import replace
+
+LONGEST_TEXT = MAX_SAID // 4  # In characters, each of which may take four bytes.
+NOT_AS_LABELLED = (
+    "This issue may have been edited since it was labelled, and its text of that time cannot be "
+    "read. Read it again, then take the label off and put it back."
+)
+
+
+class Reader:
+    """Reads one repository's tickets."""
+
+    def __init__(self, tracker: Tracker, forge: Forge, label: str) -> None:
+        self._tracker, self._forge, self._label = tracker, forge, label
+
+    def new_orders(self, conversation: Conversation, taken: list[Taken]) -> list[Order]:
+        """Returns the orders that the queue lacks, in the order in which to carry them out."""
+        ticket, known = conversation.ticket, {each.id for each in taken}
+        if ticket.is_pull:
+            return list(self._in_comments(conversation, taken, 0.0)) if ticket.is_open else []
+        label = self._standing_label(conversation) if ticket.is_open else None
+        if not label:
+            return self._withdrawal(ticket, taken)
+        first = [] if f"label-{label.id}" in known else [self._for_label(ticket, label)]
+        return [*first, *self._in_comments(conversation, taken, label.at)]
+
+    def for_deleted(self, number: int, taken: list[Taken]) -> list[Order]:
+        """Returns the order that cancels the jobs of an issue which no longer exists, if any."""
+        origin = Origin(number=number, title="", url="", author="")
+        return _withdraw(origin, taken, "The issue is gone.")
+
+    def _standing_label(self, conversation: Conversation) -> Labelling | None:
+        """Returns the labelling by which the label is on, as far as writers have moved it."""
+        standing = None
+        for each in self._tracker.labellings(conversation.ticket, self._label):
+            if conversation.is_writer(each.author):
+                standing = (standing or each) if each.is_added else None
+        return standing
+
+    def _for_label(self, ticket: Ticket, label: Labelling) -> Order:
+        order = partial(Order, id=f"label-{label.id}", verb=Verb.LABEL)
+        if not (seen := self._tracker.as_it_stood(ticket, label.at)):
+            return order(origin=_origin(ticket, label.author), refusal=NOT_AS_LABELLED)
+        origin = _origin(seen, label.author)
+        return order(origin=origin, text=f"{origin.title}\n\n{visible(seen.body)}".strip())
+
+    def _withdrawal(self, ticket: Ticket, taken: list[Taken]) -> list[Order]:
+        why = "The label was taken off." if ticket.is_open else "The issue was closed."
+        orders = _withdraw(_origin(ticket, ticket.author), taken, why)
+        published = [each.job.pr for each in taken if each.job and each.job.pr]
+        # A merge closes the issue, a moment before the jobs that made it have ended.
+        if orders and published and self._forge.pull(published[-1]).state is PullState.MERGED:
+            return []
+        return orders
+
+    def _in_comments(
+        self, conversation: Conversation, taken: list[Taken], since: float
+    ) -> Iterator[Order]:
+        known, ticket = {each.id for each in taken}, conversation.ticket
+        asking = {each.job.id for each in taken if each.job and each.job.question}
+        questions = {id: note for id, note in conversation.questions().items() if id in asking}
+        for note in conversation.notes:
+            if note.id in known or note.created_at < since:
+                continue
+            given = ORDER.match(note.body)
+            job_id = next((id for id, each in questions.items() if _follows(note, each)), None)
+            if not ((given or job_id) and conversation.is_heeded(note)):
+                continue
+            text = visible(note.body)
+            if not (text := text.partition("/executor")[2].strip() if given else text):
+                continue
+            word = word_of(text) if given else None
+            order = Order(
+                id=note.id,
+                verb=Verb(word) if word else Verb.ANSWER if job_id else Verb.CHANGE,
+                origin=_origin(ticket, note.author),
+                text=bounded(text, LONGEST_TEXT),
+                job_id=job_id,
+                on_pull=ticket.is_pull,
+            )
+            yield self._on_pull(order, note, conversation) if ticket.is_pull else order
+
+    def _on_pull(self, order: Order, note: Note, conversation: Conversation) -> Order:
+        """Adds what an order needs to know of its pull request."""
+        pull = self._forge.pull(order.origin.number)
+        if pull.from_fork:
+            return replace(order, refusal="Pull requests from forks take no orders.")
+        order = replace(order, branch=pull.branch)
+        if order.verb is Verb.CHANGE and note.thread:
+            return replace(order, text=f"{order.text}\n\n{_context(note, conversation)}")
+        if order.verb is not Verb.MERGE:
+            return order
+        if not note.id.startswith(COMMENT):
+            return replace(order, refusal="Give the order to merge as a comment, outside a review.")
+        id = int(note.id.removeprefix(COMMENT))
+        comment = Comment(id=id, author=note.author, body=note.body, created_at=note.created_at)
+        return replace(order, head=self._forge.head_at(pull, comment) or pull.head)
+
+
+def _follows(note: Note, question: Note) -> bool:
+    """Says whether a comment was made in the same place as a question, once that was shown."""
+    is_there = (note.thread and note.thread.id) == (question.thread and question.thread.id)
+    return is_there and note.created_at >= question.updated_at
+
+
+def _context(order: Note, conversation: Conversation) -> str:
+    """Says where in the change an order was given, and what writers had said there."""
+    thread = order.thread
+    assert thread
+    line = f", line {thread.line}" if thread.line else ""
+    earlier = conversation.notes[: conversation.notes.index(order)]
+    remarks = [
+        f"Before that, {note.author} said there:\n{visible(note.body)}"
+        for note in earlier
+        if note.thread and note.thread.id == thread.id and conversation.is_heeded(note)
+    ]
+    return bounded("\n\n".join([f"This was said of {thread.path}{line}.", *remarks]), LONGEST_TEXT)
+
+
+def _withdraw(origin: Origin, taken: list[Taken], why: str) -> list[Order]:
+    """Returns an order to cancel, if there is a job to cancel and none was given just before."""
+    is_live = any(job and job.is_live for each in taken for job in (each.job, each.follow))
+    if not is_live or taken[-1].verb is Verb.WITHDRAW:
+        return []
+    return [Order(id=f"withdraw-{len(taken)}", verb=Verb.WITHDRAW, origin=origin, text=why)]
+
+
+def _origin(ticket: Ticket, author: str) -> Origin:
+    title = " ".join(without_invisible(ticket.title).split())[: MAX_LINE // 4].strip()
+    return Origin(
+        number=ticket.number, title=title or f"#{ticket.number}", url=ticket.url, author=author
+    )
