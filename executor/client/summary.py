@@ -143,6 +143,13 @@ class Summary:
         """Returns the sections that are not empty."""
         return {name: list(each) for name, each in groupby(self.families, lambda f: f.section)}
 
+    @property
+    def omits_stuck_jobs(self) -> bool:
+        """Says whether any parked or failed job is among those left out."""
+        stuck = (JobState.PARKED, JobState.FAILED)
+        shown = sum(each.state in stuck for family in self.families for each in family.members)
+        return shown < sum(self.totals.jobs[state] for state in stuck)
+
 
 def summarize(
     queue: Queue,

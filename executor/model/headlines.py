@@ -91,7 +91,8 @@ def title_of(record: JobRecord) -> str:
     if job.traits.forge_only or (job.pr and not task):
         return " ".join(filter(None, [job.type, f"#{job.pr}" if job.pr else job.branch]))
     if job.ticket and job.ticket not in task:
-        task = f"{job.ticket} {task}".strip()
+        # An issue's number comes last, where nobody takes it for the job's.
+        task = f"{task} ({job.ticket})" if task and job.issue else f"{job.ticket} {task}".strip()
     command = " ".join(shlex.join(job.argv or [])[: 4 * LONGEST_TITLE].split())
     title = task or named or command or job.agent or job.key or job.branch or job.type
     return title if len(title) <= LONGEST_TITLE else f"{title[: LONGEST_TITLE - 3]}..."

@@ -14,6 +14,7 @@ from executor.model.records import replace
 from tests.queue.cast import FakeHost, failure, job, on_branch, success
 from tests.support.programs import require
 from tests.support.remote import git
+from tests.support.waiting import until
 
 UNFINISHED = (
     "echo one > kept && git add kept && git commit -qm Keep && "
@@ -112,9 +113,10 @@ def test_summary_folds_repairs_under_their_job_and_leads_with_its_follow(host):
     assert headline.endswith("1 succeeded, 1 failed, 1 parked. Cost $1.50.")
     assert lines[1:] == [
         "Needs you",
-        f"{root}  parked     fix  $1.50",
+        f"{root}  parked     app  fix  $1.50",
         f"   {url}",
         "   needs_person: CI stays red.",
+        "   no checks",
         f"   + job {root + 2}, ci_fix: head_moved",
         f"   $ executor-ctl retry {root + 1}",
     ]
@@ -134,3 +136,36 @@ def test_top_says_that_it_lists_only_the_end_of_a_long_queue(host):
     with host.queue() as queue:
         queue.submit([job()] * 12)
     assert host.ctl("top").stdout.endswith("And 2 queued before these.\n")
+
+
+def test_a_codemod_over_several_repositories_is_told_by_repository_and_size(host, make_remote):
+    remotes = [make_remote({"query.sql": "-- a note\nSELECT 1\n"}) for _ in range(2)]
+    codemod = "sed -i 1d query.sql; seq 100000 > numbers; printf '++ x' > odd"
+    for each in remotes:
+        host.submit(codemod, repo=each.url, branch="codemod", prompt="# Drop the notes\nAll.")
+    host.once()
+    told = host.ctl("summary", "--repo", remotes[1].url).stdout.splitlines()
+    assert told[0].endswith(": 1 succeeded.")
+    assert told[2] == "Ready to review"
+    assert told[3].endswith("  Drop the notes  3 files +100,001 -1")
+
+
+def test_a_host_is_paused_and_resumed_by_its_name(host):
+    host.configure(name="attic")
+    host.start()
+    host.finish("true")
+    host.ctl("pause", "attic")
+    until(lambda: host.status()["state"] == "paused")
+    waiting = host.submit("true")
+    host.ctl("unpause", "attic")
+    assert host.wait(waiting)["state"] == "succeeded"
+    assert "no host is named" in host.ctl("pause", "cellar", code=2).stderr
+
+
+def test_advice_does_not_name_a_dependency_that_has_been_retried(host):
+    with host.queue() as queue:
+        first, second = queue.submit([job(max_attempts=1, key="a"), job(after_keys=["a"])])
+        (fake := FakeHost(queue, "alpha")).report(fake.claim(), failure())
+        assert host.show(second)["next_command"] == f"executor-ctl retry {first} {second}"
+        queue.retry([first])
+        assert host.show(second)["next_command"] == f"executor-ctl retry {second}"

@@ -37,7 +37,7 @@ def test_an_unknown_error_kind_and_phase_are_shown_as_they_are(host, server):
         newer = FakeHost(queue, "newer")
         claim = newer.claim()
         newer.exchange(heartbeats=[Heartbeat(lease=claim.lease, phase=Phase("dream"))])
-        assert "Phase: dream" in visitor.get("/").text
+        assert "Phase: dream" in visitor.get("/jobs").text
         newer.report(claim, future_outcome())
 
         assert all("moon_phase" in visitor.get(page).text for page in ("/", f"/jobs/{job_id}"))

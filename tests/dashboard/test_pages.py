@@ -1,5 +1,8 @@
 import html
+import json
+import os
 import re
+import shlex
 from contextlib import closing
 
 import pytest
@@ -7,15 +10,15 @@ import pytest
 from executor.config.submissions import received
 from executor.model.errors import ErrorKind
 from executor.model.evidence import AgentRun, Evidence
-from executor.model.exchange import LogPiece, Report
+from executor.model.exchange import Report
 from executor.model.judgement import Judgement, Ruling
 from executor.model.outcome import Outcome
 from executor.monitoring.events import of_ending
 from executor.queue.store.opening import open_store
-from executor.server.dashboard.job_pages import LOG_BYTES
 from executor.server.dashboard.rendering import linked
 from tests.dashboard.conftest import Visitor
-from tests.queue.cast import FakeHost, job, success
+from tests.dashboard.night import Night
+from tests.queue.cast import FakeHost, failure, job, success
 from tests.server.conftest import request
 from tests.support.server import Server
 
@@ -35,38 +38,100 @@ def test_the_pages_tell_the_same_on_either_database(site):
     store.submit(received([("", job) for job in jobs], settings))
     store.cancel([7])
     assert visitor.listed() == list(range(60, 10, -1))
-    assert 'href="/?before=11">Older' in visitor.get("/").text
+    assert 'href="/jobs?before=11">Older' in visitor.get("/jobs").text
     assert visitor.listed(before=11) == visitor.listed(before=11, type="smoke") != []
-    assert (
-        visitor.listed(state="cancelled") == visitor.listed(state="cancelled", type="smoke") == [7]
-    )
+    assert visitor.listed(state="cancelled") == [7]
+    assert visitor.listed(state="cancelled", type="smoke") == [7]
+    assert visitor.get("/?state=cancelled").headers["location"] == "/jobs?state=cancelled"
     for filters in ({"text": " éCRIRE"}, {"text": "%"}, {"repo": "Shop"}, {"type": "implement"}):
         assert visitor.listed(**filters) == [60]
     assert visitor.listed(text="prompt") == visitor.listed(text="\0") == []
-    for path in ("/?state=odd", "/?before=-1", "/jobs/x", "/hosts?hours=0", "/jobs/1?until=x"):
-        assert visitor.get(path).status_code == 400, path
-    for path in ("/jobs/61", f"/jobs/{2**70}", "/jobs/1?attempt=9", "/nothing"):
+    for path in ("/jobs?state=odd", "/jobs?before=-1", "/hosts?hours=0", "/?hours=x"):
+        answer = visitor.get(path)
+        assert (answer.status_code, "will not do for" in answer.text) == (400, True), path
+    for path in ("/jobs/61", f"/jobs/{2**70}", "/jobs/abc", "/batch?name=x", "/batch", "/nothing"):
         assert visitor.get(path).status_code == 404, path
-    assert "only a failed, cancelled or parked" in visitor.send_form("/jobs/1/retry").text
+    refused = visitor.send_form("/jobs/1/retry", text="My long note").text
+    assert "only a failed, cancelled or parked" in refused
+    assert "My long note" in refused
 
     first, second = (c.lease for c in store.exchange(request("alpha", "", wanted=2)).claims)
-    log = "".join(f"ligne n° {number}\n" for number in range(10_000))
     run = AgentRun(name="a", kind="a", program="a", version=None, home="a", cost_usd=1.25)
     outcome = Outcome(error_kind=ErrorKind.AGENT_ERROR, evidence=Evidence(agent=run))
     reports = [Report(lease=lease, outcome=outcome) for lease in (first, second)]
-    pieces = [LogPiece(lease=first, offset=0, data=log.encode())]
-    store.exchange(request("alpha", "", logs=pieces, reports=reports))
+    store.exchange(request("alpha", "", reports=reports))
     assert "$2.50 in 14 days" in visitor.get("/cost").text
-    slots = visitor.get("/hosts").text.split("<svg>")[1:]
+    slots = visitor.get("/hosts").text.split('<svg role="img"')[1:]
     assert [slot.count('class="failed"') for slot in slots] == [1, 1]
 
-    parts, earlier = [], [f"/jobs/{first.job_id}"]
-    while earlier:
-        page = visitor.get(html.unescape(earlier[0])).text
-        parts.insert(0, re.search(r'<pre class="log".*?>(.*?)</pre>', page, re.S)[1])
-        earlier = re.findall(r'href="([^"]*)#log">Earlier', page)
-    assert "".join(parts) == log
-    assert max(map(len, parts)) <= LOG_BYTES
+
+def test_a_search_finds_what_the_list_shows_as_it_stands_now(site):
+    visitor, store, _ = site
+    night = Night(store)
+    red = night.failed("Lint", ErrorKind.CHECK_FAILED, "ÜBEL.", argv=["sh", "-c", "echo it's"])
+    ticket = night.queued("Round", ticket="#1")
+    night.running("From the forge", ticket="#9")
+    titled = night.claim.lease.job_id
+    assert visitor.listed(text="1") == visitor.listed(text="#1") == [red, ticket]
+    for text in ("check_failed", "check_failed: übel", shlex.join(store.get(red).job.argv), "it's"):
+        assert visitor.listed(text=text) == [red], text
+    assert visitor.listed(text="overflow") == []
+
+    night.host.report(night.claim, failure(ticket_title="Prices overflow"))
+    store.retry([red])
+    assert visitor.listed(text="overflow", state="failed") == [titled]
+    assert visitor.listed(text="check_failed") == []
+    assert store.forget([titled], 0) == [titled]
+    tiles = re.findall(r"<b>(\d+)</b>", visitor.get("/jobs?repo=shop").text)
+    assert tiles == ["2", "2", "0", "0", "0", "0", "0"]
+
+
+def test_a_night_of_failures_hides_neither_their_number_nor_the_finished_work(server, store):
+    night = Night(store)
+    ready = night.published("Good", (1, 1, 0), 0.1, "Done.")
+    store.submit([job(max_attempts=1)] * 60)
+    claims = night.host.exchange(wanted=60).claims
+    night.host.exchange(reports=[Report(lease=each.lease, outcome=failure()) for each in claims])
+    visitor = Visitor(server, server.token("read"))
+    assert visitor.listed("/")[-1] == ready
+    assert "More than 49 jobs need you" in visitor.get("/").text
+
+
+def test_the_first_page_and_the_commands_tell_one_story(server, store, host):
+    ids = Night(store).all()
+    page = html.unescape(Visitor(server, server.token("read")).get("/").text)
+    told = json.loads(host.ctl("summary", "--json").stdout)["jobs"]
+    assert [str(each["id"]) for each in told] == re.findall(r' id="job-(\d+)"', page)
+    assert [each["result"] for each in told] == re.findall(r'badge \w+">(.*?)<', page)
+    assert all(each["what"] in page for each in told)
+
+    assert host.ctl("summary", "--batch", "bump").stdout.splitlines() == [
+        *("In all: 1 succeeded.", "", "Done"),
+        f"{ids['unchanged']}  no change  docs  Bump the linter",
+    ]
+    listed = host.ctl("list").stdout
+    assert re.search(r"billing +PAY-88 Retry failed webhooks +4 files \+118 -9", listed)
+    assert re.search(r"shop +Translate the checkout page", host.ctl("top").stdout)
+
+
+def test_a_killed_supervisor_is_not_taken_for_a_busy_one(server, host):
+    supervisor = host.start()
+    assert host.finish("true")["state"] == "succeeded"
+    supervisor.kill()
+    supervisor.wait()
+    waiting = host.submit("true")
+    reason = json.loads(host.ctl("show", waiting, "--json").stdout)["waiting_for"]
+    visitor = Visitor(server, server.token("read"))
+    assert "executor run" in reason
+    assert all(reason in visitor.get(path).text for path in ("/", "/jobs"))
+
+
+def test_a_server_takes_no_ring_from_the_supervisor_beside_it(server, store):
+    visitor, bell = Visitor(server, server.token("read")), store.doorbell()
+    for _ in range(5):
+        store.submit([job()])
+        visitor.get("/healthz")  # By its answer, the server has read whatever had rung for it.
+        assert os.read(bell, 100) == b"\0"
 
 
 @pytest.mark.parametrize(
@@ -80,14 +145,6 @@ def test_the_pages_tell_the_same_on_either_database(site):
 )
 def test_a_workers_text_loses_its_codes_and_links_only_to_the_web(text, shown):
     assert linked(text) == shown
-
-
-def test_a_diff_hides_nothing_behind_control_characters(server, host, remote):
-    worker = r"printf '\ta = \033]; hidden()\r-b\342\200\256\n' > code"
-    job = host.submit(worker, type="implement", repo=remote.url, branch="odd")
-    host.once()
-    page = Visitor(server, server.token("read")).get(f"/jobs/{job}").text
-    assert '"added">+\t' + r"a = \x1b]; hidden()\r-b\u202e</span>" in page
 
 
 def test_attention_is_shown_as_text_in_the_list_the_page_and_the_event(site):

@@ -1,59 +1,114 @@
-import time
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import trustme
 
+from executor.queue.db.protocol import TABLES
+from executor.queue.store import sessions as stored
+from executor.queue.store.opening import open_store
 from executor.queue.store.tokens import digest_of
 from executor.server.app import ROUTES
 from executor.server.dashboard import sessions
 from executor.server.routing import API_PATHS
 from tests.dashboard.conftest import Visitor
+from tests.dashboard.night import Night
+from tests.queue.cast import job
 from tests.support.server import Server
 
 PUBLIC = {"GET /sign-in", "POST /sign-in"}
-READING = ["GET /", "GET /jobs/{id}", "GET /hosts", "GET /cost", "POST /sign-out"]
-ACTING = ["POST /jobs/{id}/cancel", "POST /jobs/{id}/retry", "POST /hosts/drain"]
+PAGES = [each for each in ROUTES if not each.path.startswith(API_PATHS)]
 
 
-def visit(visitor, route):
-    method, path = route.format(id=1).split()
-    return visitor.get(path) if method == "GET" else visitor.send_form(path)
+def everything_in(store):
+    """Less the sessions, and what the server itself notes of its clock."""
+    tables = [table for table in TABLES if table not in ("sessions", "clocks")]
+    return store.read(lambda tx: {table: tx.rows(f"SELECT * FROM {table}") for table in tables})
 
 
 def is_turned_away(answer):
     return answer.status_code == 303 and answer.headers["location"].startswith("/sign-in")
 
 
-def test_each_route_serves_its_roles_and_only_from_its_own_pages(server, host):
-    pages = {f"{each.method} {each.path}" for each in ROUTES if not each.path.startswith(API_PATHS)}
-    assert pages == {*PUBLIC, *READING, *ACTING}
-    job = host.submit(type="smoke")
-    stranger = Visitor(server)
-    reader, operator = (Visitor(server, server.token(role)) for role in ("read", "submit"))
-    assert stranger.send_form("/sign-in", token=server.token("host")).status_code == 403
-    for route in READING + ACTING:
-        assert is_turned_away(visit(stranger, route)), route
-    for route in ACTING:
-        assert visit(reader, route).status_code == 403, route
-        path = route.format(id=job).split()[1]
-        assert operator.get(path).status_code == 405
-        for key in ("", "é", reader.form_key):
-            assert operator.send_form(path, form_key=key).status_code == 403
-    elsewhere = [{"Origin": o} for o in ("http://127.0.0.1:1", "null", "http://[", None)]
-    for headers in [*elsewhere, {"Sec-Fetch-Site": "same-site"}]:
-        assert operator.send_form(f"/jobs/{job}/cancel", headers).status_code == 403
-        assert (
-            stranger.send_form("/sign-in", headers, token=server.token("read")).status_code == 403
-        )
-    assert host.show(job)["state"] == "queued"
-    assert operator.send_form(f"/jobs/{job}/cancel").status_code == 303
-    assert host.show(job)["state"] == "cancelled"
-    for route in READING[:-1]:
-        page = visit(reader, route)
-        assert page.status_code == 200
+def test_a_read_token_changes_nothing_through_any_route(server, store):
+    night = Night(store)
+    ids = night.all()
+    fields = {"host": night.host.identity.id, "name": "bump", "text": "Hi", "command": "true"}
+    token = server.token("read")
+    stranger, reader = Visitor(server), Visitor(server, token)
+    reader.headers["Authorization"] = f"Bearer {token}"
+    before, answered = everything_in(store), set()
+    for each in ROUTES:
+        line = f"{each.method} {each.path}"
+        if line in (*PUBLIC, "POST /sign-out", "POST /v1/parts"):
+            continue
+        for job_id in ids.values() if "{id}" in each.path else [1]:
+            path = re.sub(r"{.*?}", "1", each.path.replace("{id}", str(job_id)))
+            if each.method == "GET":
+                answer = reader.get(path)
+            elif each in PAGES:
+                answer = reader.send_form(path, **fields)
+            else:
+                answer = reader.post(path, json={"ids": [job_id]})
+            assert answer.status_code < 500, line
+            if each.method == "POST" and answer.status_code != 403:
+                answered.add(each.path)
+        if each in PAGES:
+            assert is_turned_away(stranger.request(each.method, path)), line
+    assert answered == {"/v1/states", "/v1/fates", "/v1/news"}  # These only ask.
+    assert everything_in(store) == before
+    for path in ("/", "/jobs", "/hosts", "/batch?name=bump", f"/jobs/{ids['question']}"):
+        page = reader.get(path)
+        assert re.findall(r'method="post" action="(.*?)"', page.text) == ["/sign-out"], path
         assert page.headers["content-security-policy"].startswith("default-src 'none';")
 
 
-def test_a_session_ends_with_its_token_and_is_good_for_nothing_else(server):
+def test_a_form_is_taken_only_from_the_sessions_own_pages(server, store):
+    [job_id] = store.submit([job()])
+    stranger = Visitor(server)
+    reader, operator = (Visitor(server, server.token(role)) for role in ("read", "submit"))
+    assert stranger.send_form("/sign-in", token=server.token("host")).status_code == 403
+    elsewhere = [{"Origin": o} for o in ("http://127.0.0.1:1", "null", "http://[", None)]
+    elsewhere.append({"Sec-Fetch-Site": "same-site"})
+    for path in (each.path.format(id=job_id) for each in PAGES if each.method == "POST"):
+        for headers in elsewhere:
+            assert operator.send_form(path, headers, token="any").status_code == 403, path
+        for key in ("", "é", reader.form_key):
+            assert operator.send_form(path, form_key=key).status_code == 403, path
+    assert store.get(job_id).state == "queued"
+    done = operator.send_form(f"/jobs/{job_id}/cancel", back="//example.invalid")
+    assert (done.headers["location"], store.get(job_id).state) == ("/", "cancelled")
+
+
+def test_a_form_sent_to_two_servers_at_once_acts_once(postgres, tmp_path):
+    url = postgres.fresh_database()
+    with (
+        Server(tmp_path / "a", url) as one,
+        Server(tmp_path / "b", url) as two,
+        closing(open_store(one.settings)) as store,
+        ThreadPoolExecutor() as pool,
+    ):
+        ids = (night := Night(store)).all()
+        first, second = Visitor(one, one.token("submit")), Visitor(two)
+        second.cookies, second.form_key = first.cookies.copy(), first.form_key
+
+        def twice(path, **fields):
+            sent = [pool.submit(v.send_form, path, once="same", **fields) for v in (first, second)]
+            assert [each.result().status_code for each in sent] == [303, 303], path
+
+        twice("/submit", command="true")
+        twice(f"/jobs/{ids['timeout']}/retry")
+        twice(f"/jobs/{ids['question']}/answer", text="Even.")
+        twice(f"/jobs/{ids['running']}/say", text="Be brief.")
+        twice(f"/jobs/{ids['running']}/say", text="Be kind.")  # Other words are another action.
+        twice("/hosts/pause", host=night.host.identity.id)
+        assert len(store.jobs()) == len(ids) + 1
+        assert store.get(ids["timeout"]).job.timeout == 3600
+        assert [len(store.get(ids[name]).messages) for name in ("question", "running")] == [1, 2]
+        assert night.host.exchange().pause.number == 1
+
+
+def test_a_session_ends_with_its_token_and_is_good_for_nothing_else(server, store):
     token = server.token("submit", "desk")
     visitor = Visitor(server, token)
     cookie = visitor.cookies[sessions.COOKIE]
@@ -67,10 +122,15 @@ def test_a_session_ends_with_its_token_and_is_good_for_nothing_else(server):
     def is_refused(value):
         return is_turned_away(Visitor(server).get("/", cookies={sessions.COOKIE: value}))
 
-    expired = sessions.begin("desk", token, time.time() - sessions.LIFETIME - 1)
-    prolonged = expired.replace("desk:", "desk:9", 1)
-    from_the_database = sessions.begin("desk", digest_of(token), time.time())
-    assert all(map(is_refused, [expired, prolonged, from_the_database, digest_of(token)]))
+    leaving = Visitor(server, token)
+    copy = leaving.cookies[sessions.COOKIE]
+    leaving.send_form("/sign-out")
+    with store.transaction(write=True) as tx:
+        link = stored.begin(tx, stored.Kind.LINK, digest_of(token))
+        tx.now -= stored.LIFETIMES[stored.Kind.COOKIE]
+        expired = stored.begin(tx, stored.Kind.COOKIE, digest_of(token))
+    assert all(map(is_refused, [copy, link, expired, digest_of(cookie), digest_of(token)]))
+    assert Visitor(server).send_form("/sign-in", code=cookie).status_code == 403
     assert not is_refused(cookie)
     server.command("token", "revoke", "desk")
     assert is_refused(cookie)

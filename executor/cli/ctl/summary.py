@@ -108,7 +108,7 @@ def _details(family: Family) -> Iterator[str | None]:
     """Yields the lines under a job's own. The caller drops the empty ones."""
     yield from map(reason, family.flags)
     yield None if family.pr_url and family.pr_url in family.standing else family.pr_url
-    yield reason(family.standing)
+    yield None if family.standing == family.result.word else reason(family.standing)
     yield proof_of(family.root)
     yield _account(family.root)
     if len(family.repairs) > MOST_FOLLOW_UPS:
