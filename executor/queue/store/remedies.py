@@ -22,7 +22,9 @@ def retry(
     """
     everyone, unseen = set(job_ids), list(job_ids)
     while unseen:
-        causes = {after for after, _ in gates.dead_dependencies(tx, unseen.pop())}
+        dead = gates.dead_dependencies(tx, unseen.pop())
+        # A review that did not approve is left out, so that `retry` refuses with that reason.
+        causes = {after for after, _ in dead if not gates.objection(tx, after)}
         unseen += causes - everyone
         everyone |= causes
     advised = _advised_timeouts(tx, everyone)

@@ -13,9 +13,10 @@ from fastapi import Response
 
 from executor.model.errors import InputError, some_of
 from executor.model.fields import MAX_PROMPT, MAX_SAID, filled
+from executor.model.job import JobState
 from executor.model.quantities import parse_duration
 from executor.queue.db.protocol import Transaction
-from executor.queue.store import batches, hosts, operator, remedies, steering
+from executor.queue.store import batches, hosts, operator, read, remedies, steering
 from executor.queue.store.uploads import Upload
 from executor.server.access import SUBMITTERS
 from executor.server.dashboard.rendering import go_to, own_address, show, with_notice
@@ -47,7 +48,13 @@ class OnHost(Form, kw_only=True):
 
 @route("POST /jobs/{id}/cancel", SUBMITTERS)
 def cancel(call: Call, query: OnJob) -> Response:
-    return act(call, query, lambda tx: operator.cancel(tx, [query.id]), f"Cancelled #{query.id}.")
+    def change(tx: Transaction) -> None:
+        state = read.states(tx, [query.id], lock=True)[query.id]
+        if state in (JobState.SUCCEEDED, JobState.FAILED):
+            raise InputError(f"job {query.id} had already {state}")
+        operator.cancel(tx, [query.id])
+
+    return act(call, query, change, f"Cancelled #{query.id}.")
 
 
 @route("POST /jobs/{id}/retry", SUBMITTERS)
