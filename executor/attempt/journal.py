@@ -59,7 +59,6 @@ class Facts(TypedDict, total=False):
     review: AgentReview | None
     sandboxed: bool
     change: ChangeSize
-    ticket_title: str
 
 
 class Paths(TypedDict, total=False):

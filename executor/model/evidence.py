@@ -265,7 +265,6 @@ class Evidence(Struct, kw_only=True):
     end_head: str | None = None
     checkpoint: str | None = None
     change: ChangeSize | None = None  # Of what it published or, failing that, of its checkpoint.
-    ticket_title: str | None = None  # As read from the forge.
     left_out: list[LeftOut] = field(default_factory=list)
     edited_beyond_conflicts: list[str] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from executor.model.errors import ErrorKind
 from executor.model.evidence import ChangeSize, Evidence, Trial, Verdict
+from executor.model.intake import issue_of
 from executor.model.job import Job, JobState
 from executor.model.job_type import NoPush
 from executor.model.judgement import Ruling
@@ -85,8 +86,8 @@ def title_of(record: JobRecord) -> str:
     A branch that the queue named after the job's id says nothing, so it comes almost last.
     """
     job = record.job
-    titles = (each.ticket_title for each in _evidence(record))
-    task = next(filter(None, titles), None) or _first_line(job.prompt or "")
+    issue = issue_of(record)
+    task = _first_line(issue.title if issue else job.prompt or "")
     named = None if (job.branch or "").startswith("executor/job-") else job.branch
     if job.traits.forge_only or (job.pr and not task):
         return " ".join(filter(None, [job.type, f"#{job.pr}" if job.pr else job.branch]))

@@ -9,7 +9,7 @@ import pytest
 
 from executor.config.submissions import received
 from executor.model.errors import ErrorKind
-from executor.model.evidence import AgentRun, Evidence
+from executor.model.evidence import AgentRun, Evidence, IssueSeen
 from executor.model.exchange import Report
 from executor.model.judgement import Judgement, Ruling
 from executor.model.outcome import Outcome
@@ -77,7 +77,8 @@ def test_a_search_finds_what_the_list_shows_as_it_stands_now(site):
         assert visitor.listed(text=text) == [red], text
     assert visitor.listed(text="overflow") == []
 
-    night.host.report(night.claim, failure(ticket_title="Prices overflow"))
+    issue = IssueSeen(number=9, title="Prices overflow", url="https://forge.invalid/issues/9")
+    night.host.report(night.claim, failure(issue=issue))
     store.retry([red])
     assert visitor.listed(text="overflow", state="failed") == [titled]
     assert visitor.listed(text="check_failed") == []
