@@ -17,6 +17,9 @@ RESULT_LINES, LONGEST_LINE = 6, 300
 OWN_LINE = "[executor] "
 # Codex has no event for a call that the guard refuses. It says so only on stderr.
 BLOCKED = r"\S+ ERROR codex\S+ error=\w[\w ]* blocked by PreToolUse hook: (.*)"
+# An agent puts the hook's whole command line before the guard's reason.
+BEFORE_REASON = r"(?s)\A.*?executor-guard: "
+TOOL_NAMES = {"command_execution": "Shell", "file_change": "Edit", "mcp_tool_call": "MCP"}
 
 Kind = Literal["said", "call", "result", "failed", "refused", "problem", "status", "plain"]
 
@@ -62,7 +65,7 @@ class Narrator:
             return
         text = line.decode(errors="replace").rstrip("\r")
         if blocked := re.match(BLOCKED, text):
-            yield Step("refused", blocked[1])
+            yield Step("refused", re.sub(BEFORE_REASON, "", blocked[1]))
         else:
             yield Step("status" if text.startswith(OWN_LINE) else "plain", text)
 
@@ -81,10 +84,11 @@ class Narrator:
             case events.Said(text) if text.strip():
                 yield Step("said", text.strip())
             case events.ToolCalled(id, name, summary):
-                yield Step("call", summary, str(id), str(name))
-            case events.ToolReturned(id, failed, output, refused):
-                kind: Kind = "refused" if refused else "failed" if failed else "result"
-                yield Step(kind, str(output), str(id))
+                yield Step("call", summary, str(id), TOOL_NAMES.get(str(name), str(name)))
+            case events.ToolReturned(id, _, output, True):
+                yield Step("refused", re.sub(BEFORE_REASON, "", str(output)), str(id))
+            case events.ToolReturned(id, failed, output):
+                yield Step("failed" if failed else "result", str(output), str(id))
             case events.TasksChanged(live):
                 yield Step("status", f"background tasks: {', '.join(live.values()) or 'none'}")
             case events.LimitNews(reached, resets_at):
