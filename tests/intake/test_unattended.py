@@ -4,7 +4,6 @@ import os
 import random
 import re
 import signal
-import time
 from collections import Counter
 from contextlib import ExitStack
 
@@ -181,7 +180,6 @@ def test_two_hosts_that_are_killed_and_a_forge_that_fails_lose_and_repeat_nothin
 
         def is_all_told():
             give_orders()
-            time.sleep(0.3)  # Gitea and its load are shared with what is being waited for.
             return len(ordered) == len(issues) and all(
                 words in "".join(site.ours(number))
                 for numbers, words in [

@@ -10,7 +10,7 @@ from executor.queue.db.protocol import TABLES
 from executor.queue.store.opening import open_postgres, open_store
 from executor.queue.store.store import Store
 
-ROLES = {"exchange": "host", "doorbell": "host"}
+ROLES = {"exchange": "host", "intake": "host", "doorbell": "host"}
 
 
 class EveryRole:
