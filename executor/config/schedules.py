@@ -4,9 +4,8 @@ cronsim reads the expression. Like Debian's cron, it runs a fixed time of day on
 the clocks change, and has an expression whose minute or hour starts with `*` follow the clock.
 """
 
-import time
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from typing import Annotated, Any
 
 from executor.model.fields import MAX_LINE, Rule, filled, shown, trimmed
@@ -32,12 +31,27 @@ UNSUITED = {
 
 
 def next_due(cron: str, timezone: str, after: float) -> float:
-    """Returns the first due time that is later than `after`, both in seconds of the epoch."""
+    """Returns the first due time that is later than `after`, both in seconds of the epoch.
+
+    Like cronsim, it raises `StopIteration` if there is none in fifty years.
+    """
     from cronsim import CronSim
 
-    times = CronSim(NICKNAMES.get(cron, cron), datetime.fromtimestamp(after, _zone(timezone)))
-    # From within an hour that the clocks repeat, cronsim may first give a time of its first pass.
-    return next(due for due in map(datetime.timestamp, times) if due > after)
+    cron, start = NICKNAMES.get(cron, cron), datetime.fromtimestamp(after, _zone(timezone))
+    if not any(field.startswith("*") for field in cron.split()[:2]):
+        # From within a repeated hour, cronsim may first give a time of that hour's first pass.
+        return next(due for due in map(datetime.timestamp, CronSim(cron, start)) if due > after)
+    # cronsim misses some of these where the clocks change at midnight or off the full hour, as in
+    # Havana and on Lord Howe Island. So it gives only the readings of the clock.
+    repeated = start.replace(fold=1).timestamp() - start.replace(fold=0).timestamp()
+    later: list[float] = []
+    for reading in CronSim(cron, start.replace(tzinfo=None) - timedelta(seconds=repeated)):
+        first, second = (reading.replace(tzinfo=start.tzinfo, fold=n).timestamp() for n in (0, 1))
+        if first <= second:  # Otherwise the clocks leave this reading out.
+            later += (due for due in (first, second) if due > after)
+            if first > after:
+                return min(later)
+    raise StopIteration
 
 
 def _zone(name: str) -> tzinfo:
@@ -47,18 +61,16 @@ def _zone(name: str) -> tzinfo:
 
 
 def _cron(value: object) -> str:
-    from cronsim import CronSimError
+    from cronsim import CronSim, CronSimError
 
     cron = " ".join(filled(value, MAX_LINE).lower().split())
     if cron not in NICKNAMES and cron.count(" ") != 4:
         order = "minute, hour, day of the month, month and day of the week"
         raise ValueError(f'{shown(value)} needs five fields, as in "30 2 * * mon-fri": {order}')
     try:
-        next_due(cron, "UTC", time.time())
+        CronSim(NICKNAMES.get(cron, cron), datetime.min)
     except CronSimError as error:
         raise ValueError(f"{shown(value)} is not a cron expression: {str(error).lower()}") from None
-    except StopIteration:
-        raise ValueError(f"{shown(value)} would never be due") from None
     return cron
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -77,6 +78,11 @@ def check_schedules(settings: Settings) -> None:
         place = f"{settings.file or 'settings'}: schedules[{number}]"
         if names.index(schedule.name) != number:
             raise refusal(f"{place}.name", "", f"another schedule is named {shown(schedule.name)}")
+        try:
+            schedule.next_due(time.time())
+        except StopIteration:
+            cause = f"{shown(schedule.cron)} would never be due"
+            raise refusal(f"{place}.cron", "", cause) from None
         received([(f"{place}.job", schedule.job)], settings)
 
 
