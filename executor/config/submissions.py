@@ -13,10 +13,12 @@ import msgspec
 
 from executor.config.job_rules import conflicts
 from executor.config.load import absolute
+from executor.config.schedules import ScheduleSettings
 from executor.config.settings import Settings, repo_identity
 from executor.config.text_files import too_large
 from executor.config.validate import refusal, validate
 from executor.model import fields
+from executor.model.errors import InputError
 from executor.model.fields import is_url, shown
 from executor.model.job import Job, Submission
 from executor.model.job_type import Worker, declared, registry
@@ -84,6 +86,15 @@ def check_schedules(settings: Settings) -> None:
             cause = f"{shown(schedule.cron)} would never be due"
             raise refusal(f"{place}.cron", "", cause) from None
         received([(f"{place}.job", schedule.job)], settings)
+
+
+def schedule_problem(schedule: ScheduleSettings, settings: Settings) -> str | None:
+    """Says why this host could not queue the schedule's job, if it could not."""
+    try:
+        to_submissions([("", schedule.job)], settings)
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def job_filter(

@@ -15,7 +15,7 @@ from executor.config.home import Home, above_dot_folder
 from executor.config.kinds import forge_at
 from executor.config.schedules import ScheduleSettings
 from executor.config.settings import RepoSettings, SandboxUse, Settings
-from executor.config.submissions import to_submissions
+from executor.config.submissions import schedule_problem
 from executor.forge.logins import git_credentials
 from executor.gateway.trial import sandbox_fault
 from executor.host.forge_doctor import forge_gaps
@@ -120,11 +120,7 @@ def _schedule(schedule: ScheduleSettings, settings: Settings) -> Finding:
         return Finding(
             subject, Health.FAULT, "It never runs here. Put it in the server's settings."
         )
-    try:
-        to_submissions([("", schedule.job)], settings)
-    except InputError as error:
-        return Finding(subject, Health.FAULT, str(error))
-    return Finding(subject, Health.OK, schedule.timing)
+    return _finding(subject, schedule_problem(schedule, settings), schedule.timing)
 
 
 def _work_folder(home: Home) -> Iterator[Finding]:

@@ -18,22 +18,22 @@ Timings = dict[str, float]
 
 @benchmark
 def scale_queue() -> Iterator[Row]:
-    yield from _compare("slots", 20, _slots)
-    yield from _compare("queued jobs", 10_000, _queued)
+    yield from compare("slots", 20, _slots)
+    yield from compare("queued jobs", 10_000, _queued)
 
 
 @benchmark
 def scale_repository() -> Iterator[Row]:
-    yield from _compare("branches", 500, partial(_repository, _add_branches))
-    yield from _compare("commits", 10_000, partial(_repository, _on_main))
+    yield from compare("branches", 500, partial(_repository, _add_branches))
+    yield from compare("commits", 10_000, partial(_repository, _on_main))
 
 
 @benchmark
 def scale_files() -> Iterator[Row]:
-    yield from _compare("files", 20_000, _files)
+    yield from compare("files", 20_000, _files)
 
 
-def _compare(what: str, size: int, measure: Callable[[Host, int], Timings]) -> Iterator[Row]:
+def compare(what: str, size: int, measure: Callable[[Host, int], Timings]) -> Iterator[Row]:
     results = []
     for count in (size, 10 * size):
         with fresh_host() as host:

@@ -31,7 +31,11 @@ def test_runs_from_cron_give_one_job_for_the_times_that_they_missed(host):
         [_, row] = host.ctl("schedules").stdout.splitlines()
 
     assert row.split()[-5:] == ["1", "succeeded", "Thu", "2037-01-01", "00:00"]
-    assert host.log(1) == "ran\n"
+
+
+def test_a_mistyped_repository_is_named_before_any_supervisor_reads_it(host):
+    host.configure(YEARLY.replace("{ argv", '{ repo = "Shop", argv'))
+    assert "cannot run: repo: 'Shop' is no URL and no name" in host.ctl("schedules").stdout
 
 
 def test_a_supervisor_takes_a_schedule_at_a_reload_and_wakes_for_its_time(host):
@@ -46,9 +50,11 @@ def test_a_supervisor_takes_a_schedule_at_a_reload_and_wakes_for_its_time(host):
         clock.set(NEW_YEAR_2036 - 3 - int(time.time()))
         host.ctl("reload")
 
-        until(lambda: host.log(1) == "ran\n", what="the run")
+        with host.queue() as queue:
+            [run] = until(queue.jobs, what="the run")
 
-        assert host.show(1)["submitted_at"] >= "2035-12-31T15:00:00"
+        assert run.submitted_at >= NEW_YEAR_2036
+        assert host.wait(run.id)["state"] == "succeeded"
         host.close()
 
 

@@ -9,9 +9,11 @@ import click
 from executor.cli.app import App, pass_app
 from executor.cli.output import print_json, print_lines, say, table
 from executor.cli.params import json_option
+from executor.config.submissions import schedule_problem
 from executor.model.headlines import result_of
 from executor.model.json_view import schedule_view
 from executor.model.quantities import counted
+from executor.model.records import replace
 from executor.model.selection import ScheduleRecord
 
 
@@ -24,6 +26,11 @@ def schedules(app: App, as_json: bool) -> None:
     `executor-ctl batch schedule:NAME` lists all the runs of one.
     """
     found, settings = app.client.schedules(), app.settings
+    if not settings.queue:  # No supervisor has yet judged the job of one that is not active.
+        found = [
+            each if each.active else replace(each, problem=schedule_problem(declared, settings))
+            for each, declared in zip(found, settings.schedules, strict=True)
+        ]
     if as_json:
         print_json(list(map(schedule_view, found)))
     elif found:
@@ -50,10 +57,10 @@ def _row(schedule: ScheduleRecord) -> tuple[object, ...]:
 
 
 def _note(schedule: ScheduleRecord) -> str:
-    if not schedule.active:
-        return "not started: it needs `executor run`, or `executor-ctl reload`"
     if schedule.problem:
         return f"cannot run: {schedule.problem}"
+    if not schedule.active:
+        return "not started: it needs `executor run`, or `executor-ctl reload`"
     if schedule.next_run <= time.time():
         return "due: it runs once a supervisor takes jobs"
     if schedule.skipped:
