@@ -190,6 +190,12 @@ class Job:
         chooses = self.argv or self.checks or self.env
         return bool(chooses) and not (self.is_untrusted or self.traits.forge_only)
 
+    def in_batch(self, name: str) -> "Job":
+        """Returns a copy in that batch. `replace` would slow the submit of a large file."""
+        copy = object.__new__(Job)
+        vars(copy).update(vars(self), batch=name)
+        return copy
+
     def needs_from(self, submitters: Iterable[str]) -> set[str]:
         """Lists the further needs of the job when it came from these tokens."""
         return {SUBMITTER + name for name in submitters if self.runs_own_commands}

@@ -239,7 +239,7 @@ def _resolve(
     if job.traits.publishes and job.branch is None and not job.pr:
         job = replace(job, branch=f"executor/job-{job_id}")
     if new.wants_batch and not job.batch:
-        job = replace(job, batch=batch_name)
+        job = job.in_batch(batch_name)
     return new if job is new.job else replace(new, job=job)
 
 
