@@ -11,7 +11,7 @@ from executor.config.network import NetworkUse
 from executor.config.settings import SandboxUse
 from executor.model.ending import Ending
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.evidence import Verdict, Verification
+from executor.model.evidence import CleanupVerdict, Verdict, Verification
 from executor.process import marks
 from executor.process.marks import OWNERSHIP_VARIABLE
 from executor.secrets.known import learn_host_secrets
@@ -49,7 +49,7 @@ def _closing_steps(attempt: Attempt) -> Iterator[Callable[[], object]]:
     yield from (partial(each.attach_patch, outcome) for each in resources)
     yield partial(keep_artifacts, attempt)
     yield from (each.drop for each in resources)
-    yield attempt.scratch.remove
+    yield partial(_remove_scratch, attempt)
     if attempt.cgroup:
         yield attempt.cgroup.remove
     yield partial(_heed_stop, attempt)
@@ -80,9 +80,15 @@ def _admit(attempt: Attempt) -> None:
     if attempt.sandboxed and settings.sandbox is SandboxUse.AGENTS and not job.is_untrusted:
         attempt.log.note("this job is sandboxed: its token is not in the host's trusted_submitters")
     attempt.journal.save()
-    attempt.scratch.create()
+    attempt.scratch.create(from_spares=not attempt.sandboxed)
     if attempt.cgroup:
         attempt.cgroup.create(settings)
+
+
+def _remove_scratch(attempt: Attempt) -> None:
+    # A process that outlived the sweep could write into the next job's folders.
+    is_swept = attempt.journal.outcome.evidence.cleanup.verdict is CleanupVerdict.CONFIRMED
+    attempt.scratch.remove(to_spares=is_swept and not attempt.sandboxed)
 
 
 def _heed_stop(attempt: Attempt) -> None:

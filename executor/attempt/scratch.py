@@ -7,6 +7,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from executor.attempt import spare_folders
 from executor.config.home import Home
 from executor.model.exchange import Lease
 from executor.process import files
@@ -14,6 +15,7 @@ from executor.secrets.redactor import Redactor
 
 MAX_ARTIFACTS, MAX_ARTIFACT_BYTES = 200, 256 * 2**20
 PLAIN_JOBS = "jobs"  # In the home's work folder.
+OUTPUTS: spare_folders.Layout = {"/out": ["artifacts"], "/out/artifacts": []}
 
 
 class Scratch:
@@ -38,14 +40,15 @@ class Scratch:
         """Returns the folder in which services keep what must last from setup to later programs."""
         return self.root / "services"
 
-    def create(self) -> None:
+    def create(self, *, from_spares: bool = False) -> None:
         """Makes the folder afresh, in place of any that was left there."""
-        files.remove(self.root)
         if self._home.work:
             self._home.create_work(PLAIN_JOBS)
-            files.remove(self.work)
-        for folder in (self.root, self.outputs, self.artifacts, self.work):
-            folder.mkdir(parents=True)
+        for top, layout in self._layouts():
+            if not (from_spares and spare_folders.take(top, layout)):
+                files.remove(top)
+                for below in layout:
+                    os.makedirs(top + below)
 
     def renew_outputs(self) -> None:
         """Empties the outputs folder, so that the next program finds nothing of the last one's."""
@@ -81,12 +84,19 @@ class Scratch:
                 dropped += 1
         return kept, dropped
 
-    def remove(self) -> None:
+    def remove(self, *, to_spares: bool = False) -> None:
         """Removes the folder if it can. Housekeeping tries again later."""
         with suppress(OSError):
-            files.remove(self.root)
-            if self._home.work:
-                files.remove(self.work)
+            os.unlink(self.prompt)
+        with suppress(OSError):
+            for top, layout in self._layouts():
+                if not (to_spares and spare_folders.give(top, layout)):
+                    files.remove(top)
+
+    def _layouts(self) -> list[tuple[str, spare_folders.Layout]]:
+        if self._home.work:
+            return [(str(self.root), {"": ["out"], **OUTPUTS}), (str(self.work), {"": []})]
+        return [(str(self.root), {"": ["out", "work"], "/work": [], **OUTPUTS})]
 
     def _free_name(self, name: str) -> str:
         """Numbers a name that is taken, as when two names differed only in their secrets."""

@@ -86,7 +86,7 @@ def test_kept_paths_stay_warm_in_the_work_folder_until_gc_removes_them(dotted, m
     assert len([*dotted.home.work.glob("*/1/tree/deps")]) == 1
     dotted.configure(keep_worktrees=0.001)
     assert not json.loads(dotted.ctl("gc", "--json").stdout)["errors"]
-    assert not [*dotted.home.work.glob("*/*")]
+    assert {path.parent.name for path in dotted.home.work.glob("*/*")} <= {"jobs.spare"}
 
 
 def test_unsaved_work_in_a_worktree_inside_the_home_is_rescued(host, remote):
