@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from executor.model.fields import MAX_LINE, Rule, filled, shown, trimmed
 
 MAX_NAME = 200
+BATCH_PREFIX = "schedule:"
 NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -28,6 +29,11 @@ UNSUITED = {
     "after": "is for a single job: `cron` says when this one runs",
     "stack": "is for a single job, which has an `after`",
 }
+
+
+def is_of_a_schedule(batch: str | None) -> bool:
+    """Says whether this batch holds a schedule's runs."""
+    return batch is not None and batch.startswith(BATCH_PREFIX)
 
 
 def next_due(cron: str, timezone: str, after: float) -> float:
@@ -113,7 +119,7 @@ class ScheduleSettings:
     @property
     def batch(self) -> str:
         """Names the batch that holds all of its runs."""
-        return f"schedule:{self.name}"
+        return BATCH_PREFIX + self.name
 
     @property
     def timing(self) -> str:

@@ -167,3 +167,4 @@ assert all([*ctl.main.commands.values(), *commands.group.commands.values()])
 print(*sys.modules)"""
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"pydantic", "rich", "multiprocess", "executor.supervisor.main"}.isdisjoint(loaded)
+    assert {"cronsim", "executor.config.campaigns"}.isdisjoint(loaded)

@@ -18,7 +18,7 @@ from executor.model.records import replace
 from executor.queue.store import operator
 from executor.queue.store.opening import open_store
 from executor.queue.store.scheduler import Scheduler
-from tests.queue.cast import FakeHost, failure
+from tests.queue.cast import FakeHost, failure, success
 
 HOUR, DAY = 3600, 86400
 
@@ -154,6 +154,35 @@ def test_a_time_is_skipped_while_a_run_is_queued_or_running_but_not_while_it_is_
     assert clock.look("2027-01-03T03:00Z", scheduler) == []
     assert len(clock.look("2027-01-04T02:00Z", scheduler)) == 1
     assert clock.store.schedules([schedule()])[0].skipped == 0
+
+
+def test_a_run_that_is_retried_overlaps_no_other_and_a_batch_retries_only_its_last(clock):
+    scheduler, host = clock.start(schedule()), FakeHost(clock.store, "alpha")
+    for day in (1, 2, 3):
+        clock.look(f"2027-01-0{day}T02:00Z", scheduler)
+
+    assert clock.store.retry_batch("schedule:nightly") == [3]
+    clock.store.retry([1])
+
+    claim = host.claim()
+    assert (claim.lease.job_id, host.claim_all()) == (3, [])
+    assert clock.store.get(1).waiting_for == "job 3, of the same schedule"
+    host.report(claim)
+    assert host.claim_all() == [1]
+
+
+def test_a_pull_request_that_is_still_followed_holds_up_no_run(clock):
+    bump = schedule(repo="https://forge.invalid/app", argv=["bump"], until="merged", recurring="b")
+    scheduler, host = clock.start(bump), FakeHost(clock.store, "alpha")
+    clock.look("2027-01-01T02:00Z", scheduler, end=False)
+    claim = host.claim()
+    follow = replace(claim.job, type="follow", pr=1)
+    host.report(claim, replace(success(claim), follow_ups=[follow]))
+
+    clock.look("2027-01-02T02:00Z", scheduler, end=False)
+
+    assert host.claim_all() == [2, 3]
+    assert clock.store.schedules([bump])[0].last_run.id == 3
 
 
 def test_a_clock_that_is_set_back_repeats_no_time(clock):

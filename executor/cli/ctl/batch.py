@@ -13,6 +13,7 @@ from executor.cli.output import brief, print_json, print_lines, say, table
 from executor.cli.params import LIMIT, json_option
 from executor.client import waiting
 from executor.client.batches import BatchRow, row_view
+from executor.config.schedules import is_of_a_schedule
 from executor.model.headlines import dollars, tally
 from executor.model.job import JobState
 from executor.model.json_view import rfc3339
@@ -82,6 +83,7 @@ def _print_table(
 
 def _lines(name: str, rows: list[BatchRow]) -> Iterator[str]:
     """Yields the table, with the rows that need a person last, where they stay on the screen."""
+    retriable = rows[-1:] if is_of_a_schedule(name) else rows
     rows = sorted(rows, key=lambda row: row.needs_you)
     columns = {head: [cell(row) or "" for row in rows] for head, cell in COLUMNS.items()}
     if len(set(columns["WHAT"])) == 1 and any(columns["REPO"]):  # The same for every repository.
@@ -95,7 +97,7 @@ def _lines(name: str, rows: list[BatchRow]) -> Iterator[str]:
     yield f"{name}: {counted(len(rows), 'job')}: {counts}." + (
         f" Cost {dollars(cost)}." if cost else ""
     )
-    if any(row.state is JobState.FAILED for row in rows):
+    if any(row.state is JobState.FAILED for row in retriable):
         yield f"$ executor-ctl retry --batch {quote(name)}"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from executor.config.schedules import is_of_a_schedule
 from executor.model.errors import ErrorKind
 from executor.model.fields import shown
 from executor.model.job import JobState
@@ -32,6 +33,12 @@ def states(tx: Transaction, name: str) -> dict[int, JobState]:
     return {job_id: JobState(state) for job_id, state in rows}
 
 
+def last_submitted(tx: Transaction, name: str) -> int:
+    """Returns the id of a batch's newest job that is no follow-up, or 0 if it has none."""
+    query = "SELECT id FROM jobs WHERE batch = ? AND parent IS NULL ORDER BY id DESC LIMIT 1"
+    return next((job_id for (job_id,) in tx.rows(query, name)), 0)
+
+
 def cancel(tx: Transaction, name: str) -> list[int]:
     """Cancels a batch's queued, running and parked jobs, and returns their ids."""
     job_ids = [id for id, state in states(tx, name).items() if state not in read.OVER]
@@ -45,13 +52,15 @@ def retry(
     """Retries those of a batch's jobs that another try could help, and returns their ids.
 
     A repair or a merge is left to its `follow`, which queues what the pull request needs by then.
+    Of a schedule's runs only the last is retried, since it has taken the place of the others.
     """
     states(tx, name)
     rows = tx.rows(
-        """SELECT id, parent, error_kind FROM jobs WHERE batch = ?
+        """SELECT id, parent, error_kind FROM jobs WHERE batch = ? AND id >= ?
            AND (state IN ('failed', 'cancelled', 'parked')
                 OR state = 'running' AND stop_requested = 1)""",
         name,
+        last_submitted(tx, name) if is_of_a_schedule(name) else 0,
     )
     wanted = {
         job_id

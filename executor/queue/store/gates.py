@@ -8,7 +8,8 @@ A job passes its gates in this order:
     open    until a host claims it
 
 A lane is the line of jobs for one branch of one repository. A train is the lane of the jobs that
-are ready to merge into one base; a job joins and leaves it as it goes to sleep.
+are ready to merge into one base; a job joins and leaves it as it goes to sleep. Those runs of a
+schedule that have no branch share a lane too.
 """
 
 from collections.abc import Iterable

@@ -6,6 +6,7 @@ The follow-ups that a report names are submitted here too.
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
+from executor.config.schedules import is_of_a_schedule
 from executor.model.encoding import storable
 from executor.model.errors import ErrorKind, InputError, some_of
 from executor.model.job import CURRENT_HOST, Job, JobState, Submission, Until
@@ -316,6 +317,8 @@ def _lane(new: Submission) -> str | None:
     repository = new.repo_identity or new.job.repo
     # A branch's name holds no colon, so no two pairs are spelled alike.
     branch = new.job.branch or (new.job.pr and f"pull {new.job.pr}")
+    if not branch and is_of_a_schedule(new.job.batch):
+        return f"runs of {new.job.batch}"  # A run that is retried must not overlap a later one.
     takes_turns = repository and branch and not new.job.traits.follows
     return f"{repository}:{branch}" if takes_turns else None
 

@@ -261,7 +261,8 @@ def _waiting_for(row: _JobRow, job: Job, now: float) -> str:
         return f"its time, {job.not_before} (in {format_duration(job.earliest_start - now)})"
     if row.gate == "lane":
         own_words = job.traits.forge_only and row.waiting_for  # As in a merge train.
-        return own_words or f"job {row.blocker}, on the same branch"
+        shared = "on the same branch" if job.branch or job.pr else "of the same schedule"
+        return own_words or f"job {row.blocker}, {shared}"
     if row.waiting_for:
         return row.waiting_for
     if row.gate == "time" and row.not_before > now:

@@ -22,7 +22,7 @@ LONGEST_PAUSE = 60.0  # The database's clock may be stepped, or a missing reposi
 
 
 class Scheduler:
-    """Queues the jobs of one reading of the settings. Between due times it runs no statement."""
+    """Queues the jobs of one reading of the settings. Between due times it looks once a minute."""
 
     def __init__(self, store: Store, settings: Settings, *, on_server: bool = False) -> None:
         self._store, self.settings = store, settings

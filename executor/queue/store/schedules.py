@@ -11,7 +11,7 @@ from executor.config.schedules import ScheduleSettings
 from executor.model.job import Submission
 from executor.model.selection import ScheduleRecord
 from executor.queue.db.protocol import Transaction
-from executor.queue.store import operator, read
+from executor.queue.store import batches, operator, read
 
 # A clock that goes back by more than this was wrong before, so its times come due again.
 CORRECTION = 3 * 3600.0
@@ -70,7 +70,7 @@ def records(tx: Transaction, schedules: Sequence[ScheduleSettings]) -> list[Sche
 def _record(tx: Transaction, schedule: ScheduleSettings) -> ScheduleRecord:
     row = _row(tx, schedule)
     active = row.timing == schedule.timing
-    query = "SELECT id FROM jobs WHERE batch = ? AND parent IS NULL ORDER BY id DESC LIMIT 1"
+    last = batches.last_submitted(tx, schedule.batch)
     return ScheduleRecord(
         name=schedule.name,
         cron=schedule.cron,
@@ -79,7 +79,7 @@ def _record(tx: Transaction, schedule: ScheduleSettings) -> ScheduleRecord:
         batch=schedule.batch,
         active=active,
         next_run=_next_due(row, schedule, tx.now) if active else schedule.next_due(tx.now),
-        last_run=next((read.get(tx, id) for (id,) in tx.rows(query, schedule.batch)), None),
+        last_run=read.get(tx, last) if last else None,
         skipped=row.skipped,
         problem=row.problem,
     )

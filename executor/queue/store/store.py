@@ -24,7 +24,6 @@ from executor.queue.store import (
     operator,
     read,
     retention,
-    schedules,
     steering,
     uploads,
 )
@@ -144,7 +143,9 @@ class Store:
         return self._announce(lambda tx: batches.retry(tx, name, note, timeout, by))
 
     def schedules(self, declared: Sequence[ScheduleSettings]) -> list[ScheduleRecord]:
-        return self.read(schedules.records, declared)
+        from executor.queue.store.schedules import records  # Few commands need it.
+
+        return self.read(records, declared)
 
     def say(self, job_id: int, text: str, by: Sequence[str] = ()) -> None:
         self._announce(lambda tx: steering.say(tx, job_id, text, by))
