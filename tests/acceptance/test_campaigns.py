@@ -2,42 +2,69 @@
 
 import json
 import os
-import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
+from tests.support.gitea import shared_server
 from tests.support.host import sh
-from tests.support.remote import git
+from tests.support.trackers import site_on
 
-REPOS = int(os.environ.get("CAMPAIGN_REPOS", "10"))
-CODEMOD = sh("sed -i s/old_name/new_name/ app.py")
+REPOS = int(os.environ.get("CAMPAIGN_REPOS", "5"))
+CODEMOD = sh("if [ -e app.py ]; then sed -i s/old_name/new_name/ app.py; fi")
+NEEDS_IT = {f"r{number}": number % 5 >= 2 for number in range(REPOS)}  # Four in ten do not.
 
 
-@pytest.mark.timeout(120 + 5 * REPOS)
-def test_a_codemod_changes_the_repositories_that_need_it_and_is_quiet_in_the_rest(
-    host, make_remote, tmp_path
-):
-    kinds = {True: make_remote({"app.py": "old_name()\n"}), False: make_remote({"app.py": "x\n"})}
-    needs = {f"r{number}": number % 10 >= 4 for number in range(REPOS)}
-    for name, needed in needs.items():
-        shutil.copytree(kinds[needed].path, tmp_path / name)
-    host.configure("".join(f'[repos.{name}]\nurl = "{tmp_path / name}"\n' for name in needs))
+@pytest.fixture(params=["github", "gitea"])
+def sites(request, tmp_path):
+    """Gives the repositories on one kind of forge, by name."""
+    if request.param == "gitea":
+        shared_server()  # Or each thread would start one.
+    with ExitStack() as stack, ThreadPoolExecutor(3) as pool:
+
+        def make(name):
+            site = stack.enter_context(site_on(request.param, tmp_path / name))
+            if NEEDS_IT[name]:
+                site.remote.commit({"app.py": "old_name()\n"})
+            return site
+
+        yield dict(zip(NEEDS_IT, pool.map(make, NEEDS_IT), strict=True))
+
+
+def repo_table(name, site):
+    lines = (f"{key} = {json.dumps(value)}\n" for key, value in site.settings.items())
+    return f"[repos.{name}]\n{''.join(lines)}"
+
+
+def pull_url(site):
+    if site.settings["forge"] == "gitea":
+        return site.remote.pulls()[0]["html_url"]
+    return f"{site.settings['forge_url']}/pull/1"
+
+
+@pytest.mark.timeout(120 + 10 * REPOS)
+def test_a_codemod_opens_a_pull_request_where_it_is_needed_and_is_quiet_in_the_rest(host, sites):
+    host.configure("".join(repo_table(name, site) for name, site in sites.items()))
     host.start()
 
     job = ["--all-repos", "--branch", "rename", "--check", "! grep old_name app.py"]
     done = host.ctl("submit", *job, "--wait", "--", *CODEMOD)
 
     assert done.stdout.split() == [str(number + 1) for number in range(REPOS)]
-    for name, needed in needs.items():
-        pushed = git(tmp_path / name, "show", "rename:app.py", check=False)
-        assert pushed == ("new_name()" if needed else "")
+    expected = []
+    for name, site in sites.items():
+        if NEEDS_IT[name]:
+            assert site.pulls() == {"rename": 1}
+            assert site.remote.read("rename", "app.py") == "new_name()"
+            expected.append(f"succeeded {name} 1 file +1 -1 {pull_url(site)}")
+        else:
+            assert (site.pulls(), site.remote.git("branch", "--list", "rename")) == ({}, "")
+            expected.append(f"no change {name}")
     header, *rows, _, total = (table := host.ctl("batch", "batch-1").stdout).splitlines()
     assert header.split() == ["ID", "RESULT", "REPO", "CHANGE", "DETAIL"]
-    assert [" ".join(row.split()[1:]) for row in rows] == [
-        f"succeeded {name} 1 file +1 -1 rename" if needed else f"no change {name}"
-        for name, needed in needs.items()
-    ]
-    changed = sum(needs.values())
+    assert [" ".join(row.split()[1:]) for row in rows] == expected
+    changed = sum(NEEDS_IT.values())
     assert total == f"batch-1: {REPOS} jobs: {changed} succeeded, {REPOS - changed} no change."
     assert table in done.stderr
     jobs = json.loads(host.ctl("list", "--batch", "batch-1", "--limit", 0, "--json").stdout)

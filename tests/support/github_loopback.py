@@ -1,6 +1,7 @@
 """A web server on loopback that answers with a function."""
 
 import json
+import socket
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,10 +24,12 @@ class Loopback(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=[1], daemon=True).start()
         return self
 
     def __exit__(self, *_):
+        with suppress(OSError):  # This wakes its thread, which so has no need to poll often.
+            self.socket.shutdown(socket.SHUT_RDWR)
         self.shutdown()
         self.server_close()
 
