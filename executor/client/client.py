@@ -197,6 +197,7 @@ class Client:
         """Retries a batch's failed, cancelled and parked jobs, and returns their ids.
 
         It leaves those that wait for an answer or a release, or for a job that is not retried.
+        Unless a `timeout` is given, a job that ran out of time gets twice as much.
         """
         return self.queue.retry_batch(_batch(name), **_amendments(note, timeout))
 

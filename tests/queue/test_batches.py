@@ -76,6 +76,15 @@ def test_retrying_a_batch_leaves_what_another_try_cannot_help(queue, host):
     assert (queue.get(asks).state, queue.get(fails).job.timeout) == ("parked", 5)
 
 
+def test_retrying_a_batch_gives_more_time_to_those_that_ran_out_of_it(queue, host):
+    both = queue.submit([job(batch="b", timeout=60, max_attempts=1)] * 2)
+    for kind in (ErrorKind.TIMEOUT, ErrorKind.WORKER_FAILED):
+        host.report(host.claim(), failure(kind))
+
+    assert queue.retry_batch("b") == both
+    assert [queue.get(each).job.timeout for each in both] == [120, 60]
+
+
 def test_a_rehearsal_refuses_what_a_submit_would_and_queues_nothing(queue):
     queue.submit([job(key="old")])
     assert queue.rehearse([job(key="new"), job(key="old")]) == [None, 1]

@@ -140,6 +140,10 @@ class Store:
         timeout: float | None = None,
         by: Sequence[str] = (),
     ) -> list[int]:
+        from executor.queue.store import remedies  # Few commands need it.
+
+        if timeout is None:
+            return self._announce(lambda tx: remedies.retry_batch(tx, name, note, by))
         return self._announce(lambda tx: batches.retry(tx, name, note, timeout, by))
 
     def schedules(self, declared: Sequence[ScheduleSettings]) -> list[ScheduleRecord]:
