@@ -3,17 +3,18 @@
 import json
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+import psutil
 import requests
 
 from benchmarks.history import MANY, fill_history
 from benchmarks.rig import Row, benchmark, interleaved, make_repository, seconds
 
-ROUNDS = 11
+ROUNDS = 7
 LOG_SIZE = 64 * 2**20
 FILES = 5000
 PAGES = ["", "/activity", f"/activity?start={LOG_SIZE // 2}", "/log", f"/log?start={LOG_SIZE // 2}"]
@@ -59,14 +60,24 @@ def job_pages() -> Iterator[Row]:
                     raise RuntimeError(f"job {job_id} lacks its whole diff or log")
                 pages = PAGES + DIFF_PAGES
                 addresses = [f"{job}/attempts/1{page}" if page else job for page in pages]
-                times = interleaved(
-                    ROUNDS, *(partial(seconds, partial(load, a)) for a in addresses)
-                )
+                loads = [partial(load, address) for address in addresses]
+                times = interleaved(ROUNDS, *(partial(seconds, each) for each in loads))
                 slowest, page = max(zip(times, pages, strict=True))
-                beside = f"{page or 'its own page'}; the fastest takes {min(times) * 1000:.0f} ms"
+                cpu = max(_cpu_seconds(server.process.pid, each) for each in loads)
                 yield Row(
-                    f"a job's pages, {FILES:,} files, {work}", f"{slowest * 1000:.0f} ms", beside
+                    f"a job's pages, {FILES:,} files, {work}",
+                    f"{slowest * 1000:.0f} ms",
+                    f"{page or 'its own page'}; at most {cpu * 1000:.0f} ms of the server's CPU",
                 )
+
+
+def _cpu_seconds(pid: int, load: Callable[[], object]) -> float:
+    """The mean for one request. Unlike the time by the clock, it holds on a busy machine."""
+    server = psutil.Process(pid)
+    before = sum(server.cpu_times()[:2])
+    for _ in range(ROUNDS):
+        load()
+    return (sum(server.cpu_times()[:2]) - before) / ROUNDS
 
 
 def _logs() -> dict[str, str]:
