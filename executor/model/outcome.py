@@ -168,12 +168,13 @@ class AttemptRecord(Struct, frozen=True, kw_only=True):
     phase: Phase | None = None  # As of the last heartbeat.
     charged: bool = False
     outcome: Outcome | None = None
-    cost_so_far: float | None = None  # Dollars, as of the last heartbeat of one that runs.
+    cost_so_far: float | None = None  # Dollars, by its last heartbeat, unless a report has any.
 
     @property
     def cost(self) -> float | None:
         """Returns the dollars that it has spent, or None where no agent reported any."""
-        return self.outcome.evidence.cost if self.outcome else self.cost_so_far
+        reported = self.outcome.evidence.cost if self.outcome else None
+        return self.cost_so_far if reported is None else reported
 
 
 class JobRecord(Struct, frozen=True, kw_only=True):

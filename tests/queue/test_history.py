@@ -2,7 +2,8 @@ from collections import Counter
 
 from executor.model.advice import explained, next_command
 from executor.model.errors import ErrorKind
-from executor.model.exchange import Blocker, BlockerKind
+from executor.model.evidence import AgentRun, Phase
+from executor.model.exchange import Blocker, BlockerKind, Heartbeat
 from executor.model.job import JobState
 from executor.model.records import replace
 from executor.queue.store.counters import FOLD_EVERY
@@ -45,6 +46,19 @@ def test_a_patch_is_kept_apart_until_newer_work_replaces_it(queue, host):
     assert queue.diff(job_id) == "+one?\n"
     host.report(host.claim(), failure(checkpoint="b"))
     assert queue.diff(job_id) is None
+
+
+def test_a_lost_attempt_keeps_the_cost_of_its_last_heartbeat_until_its_report_comes(queue, host):
+    [job_id] = queue.submit([on_branch(max_attempts=3)])
+    claim = host.claim()
+    beat = Heartbeat(lease=claim.lease, phase=Phase.WORK, cost=4.0)
+    host.exchange(heartbeats=[beat], lease_seconds=0.0)
+    host.exchange()
+    assert queue.get(job_id).attempts[0].outcome.error_kind is ErrorKind.LEASE_LOST
+    assert queue.get(job_id).cost == queue.totals(0).cost_usd == host.claim().spent == 4.0
+    run = AgentRun(name="a", kind="claude", program="a", version=None, home="1", cost_usd=4.5)
+    host.report(claim, failure(agent=run))
+    assert queue.get(job_id).cost == queue.totals(0).cost_usd == 4.5
 
 
 def test_the_next_command_retries_a_job_with_the_one_that_it_failed_for(queue, host):

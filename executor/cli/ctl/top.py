@@ -52,7 +52,7 @@ def _frame(app: App) -> Frame:
     return {
         "hosts": _hosts(app, supervisor),
         "queue": app.client.queue.counts(),
-        "running": [_running(app, record, here.get(record.id)) for record in running],
+        "running": [_running(record, here.get(record.id)) for record in running],
         "queued": [_job(each) | {"waiting_for": each.waiting_for} for each in queued],
     }
 
@@ -73,27 +73,17 @@ def _hosts(app: App, supervisor: Frame | None) -> list[Frame]:
     return [{name: known[name] for name in names}]
 
 
-def _running(app: App, record: JobRecord, slot: Frame | None) -> Frame:
-    """Describes a running job. Its memory and its attempt's cost are known only on its own host."""
+def _running(record: JobRecord, slot: Frame | None) -> Frame:
+    """Describes a running job. Its memory is known only on its own host."""
     attempt = record.attempts[-1]
-    so_far = _cost_so_far(app, record.id, attempt.number) if slot else None
-    costs = [cost for cost in (record.cost, so_far) if cost is not None]
     return _job(record) | {
         "attempt": attempt.number,
         "host": attempt.host,
         "phase": slot["phase"] if slot else attempt.phase,
         "seconds": slot["seconds"] if slot else max(0, round(time.time() - attempt.started_at)),
         "memory": _memory(slot["pid"]) if slot and slot["pid"] else None,
-        "cost_usd": sum(costs) if costs else None,
+        "cost_usd": record.cost,
     }
-
-
-def _cost_so_far(app: App, job_id: int, number: int) -> float | None:
-    from executor.attempt.record import read_record, record_path
-    from executor.model.exchange import Lease
-
-    record = read_record(record_path(app.home, Lease(job_id=job_id, number=number, token="")))
-    return record.outcome.evidence.cost if record else None
 
 
 def _memory(pid: int) -> int | None:

@@ -53,7 +53,8 @@ def possible_ids(job_ids: Iterable[int]) -> list[int]:
 
 def attempt_record(row: Row) -> AttemptRecord:
     """Builds an attempt from the columns that `ATTEMPT` selects."""
-    job_id, number, host, started_at, finished_at, phase, charged, outcome, cost = row
+    job_id, number, host, started_at, finished_at, phase, charged, encoded, cost = row
+    outcome = _decode_outcome(encoded) if encoded else None
     return AttemptRecord(
         job_id=job_id,
         number=number,
@@ -62,6 +63,6 @@ def attempt_record(row: Row) -> AttemptRecord:
         finished_at=finished_at,
         phase=Phase(phase) if phase else None,
         charged=bool(charged),
-        outcome=_decode_outcome(outcome) if outcome else None,
-        cost_so_far=None if outcome else cost or None,
+        outcome=outcome,
+        cost_so_far=None if outcome and outcome.evidence.cost is not None else cost or None,
     )

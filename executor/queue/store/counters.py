@@ -76,12 +76,12 @@ def is_behind(tx: Transaction) -> bool:
 
 def catch_up(tx: Transaction) -> None:
     """Adds the next batch of ended attempts to the running totals."""
-    query = f"SELECT {ATTEMPT}, cost, metered_as FROM attempts a WHERE {UNMETERED} LIMIT ?"
+    query = f"SELECT {ATTEMPT}, status, metered_as FROM attempts a WHERE {UNMETERED} LIMIT ?"
     rows = tx.rows(query, AT_ONCE)
     gains: Totals = defaultdict(float)
-    for *columns, cost, metered_as in rows:
-        gains["cost", ""] += cost
+    for *columns, status, metered_as in rows:
         attempt = attempt_record(tuple(columns))
+        gains["cost", ""] += 0.0 if status == "expired" else attempt.cost or 0.0
         # A late report adds only its cost: the attempt was counted when its lease ran out.
         if metered_as == "running" and attempt.outcome and attempt.finished_at:
             seconds = max(0.0, attempt.finished_at - attempt.started_at)

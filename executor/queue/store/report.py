@@ -192,14 +192,15 @@ def _store(tx: Transaction, attempt: _Attempt, status: str, outcome: Outcome, ch
     launched = outcome.classification is not Classification.NOT_LAUNCHED
     saved = bool(outcome.evidence.checkpoint or outcome.evidence.publication)
     unpublished = saved and decode_job(attempt.spec).traits.publishes
-    cost = outcome.evidence.cost
+    cost = outcome.evidence.cost  # A lost attempt has none, and keeps that of its last heartbeat.
     slept = outcome.wake_in is not None and outcome.error_kind is None
     stored = tx.change(
         """UPDATE attempts SET status = ?, finished_at = ?, outcome = ?, charged = ?,
-                               launched = ?, saved = ?, unpublished = ?, cost = ?, slept = ?
+                               launched = ?, saved = ?, unpublished = ?,
+                               cost = coalesce(?, cost), slept = ?
            WHERE job_id = ? AND number = ? AND token = ? AND status IN ('running', 'expired')""",
         *(status, tx.now, encode_outcome(replace(outcome, follow_ups=[], diff=None)), int(charged)),
-        *(int(launched), int(saved), int(unpublished), cost or 0.0, int(slept)),
+        *(int(launched), int(saved), int(unpublished), cost, int(slept)),
         *(attempt.job_id, attempt.number, attempt.token),
     )
     if stored and (publication := outcome.evidence.publication):
