@@ -67,7 +67,7 @@ class Home:
         return self.logs / f"{job_id}.{attempt}.log"
 
     def patch(self, job_id: int, attempt: int) -> Path:
-        """Returns where an attempt keeps a patch that is too large for its report."""
+        """Returns where an attempt keeps a patch that its report cannot hold as it is."""
         return self.logs / f"{job_id}.{attempt}.patch"
 
     def free_bytes(self) -> int:

@@ -1,9 +1,9 @@
 """This module adds a patch to a report, so that the work can be read away from this host."""
 
 from executor.attempt.attempt import Attempt
+from executor.model.encoding import storable
 from executor.model.errors import AttemptError
 from executor.model.outcome import (
-    LARGEST_PATCH,
     LARGEST_WHOLE_PATCH,
     Outcome,
     Work,
@@ -38,17 +38,17 @@ def attach_patch(branch: Branch, outcome: Outcome) -> None:
     else:
         redacted.finish()
         attempt.journal.saw(change=counter.size)
-        attempt.journal.set_patch(bounded_patch(bytes(patch)))
-        _keep_whole(attempt, bytes(patch))
+        attempt.journal.set_patch(reported := bounded_patch(bytes(patch)))
+        _keep_whole(attempt, bytes(patch), reported)
 
 
-def _keep_whole(attempt: Attempt, patch: bytes) -> None:
-    """Writes a patch that the report cannot hold to a file, which is kept as the log is."""
+def _keep_whole(attempt: Attempt, patch: bytes, reported: str) -> None:
+    """Writes a patch to a file beside the log if the report cuts it, or cannot hold it as text."""
     lease = attempt.claim.lease
     path = attempt.home.patch(lease.job_id, lease.number)
     try:
         path.unlink(missing_ok=True)  # An earlier queue in this home may have left one.
-        if len(patch) > LARGEST_PATCH:
+        if storable(reported).encode() != patch:
             files.write_durably(path, cut_patch(patch, LARGEST_WHOLE_PATCH))
     except OSError as error:
         attempt.log.note(f"only the start of the patch is kept: {error}")

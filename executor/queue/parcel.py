@@ -1,8 +1,8 @@
 """A parcel holds the files that an attempt leaves beside its report, as one stream of bytes.
 
-Those are its artifacts, and its patch if that is too large for the report. The stream's first line
-lists them, and their contents follow. So a host sends a parcel as it sends a log, and can take it
-up again at any offset.
+Those are its artifacts, and its patch if that is too large for the report or is not UTF-8. The
+stream's first line lists them, and their contents follow. So a host sends a parcel as it sends a
+log, and can take it up again at any offset.
 """
 
 import os

@@ -175,6 +175,12 @@ def test_every_file_of_a_large_diff_is_reached_and_hides_nothing(server, host, r
     assert "Artifacts a expired" in page
 
 
+def test_a_patch_that_is_not_utf8_is_downloaded_as_it_is(server, host, remote):
+    job = host.finish(r"printf 'caf\351\n' > menu", type="implement", repo=remote.url)
+    visitor = Visitor(server, server.token("read"))
+    assert visitor.get(f"/jobs/{job['id']}/attempts/1/diff.patch").content.endswith(b"+caf\xe9\n")
+
+
 def test_a_name_in_a_report_opens_no_file_of_the_servers(server, host):
     home = Home(server.settings.home)
     (home.artifacts / "1.1").mkdir(parents=True)

@@ -1,5 +1,6 @@
 """A job's page in a real browser, with real agents and a real forge."""
 
+import json
 import re
 from pathlib import Path
 
@@ -60,7 +61,7 @@ def test_a_claude_job_is_told_as_it_runs_with_its_cost_and_refusals(
         Write("NOTES.md", f"Totals round half up.\n{HTML}\n"),
         Say(f"Totals now round half up.\n\n- I did not touch `average`.\n- {HTML}"),
         prompt=f"Round totals half up\n\n2.675 comes out as 2.67. {HTML}",
-        checks=[{"name": "tests", "run": "seq 3000"}],
+        checks=[{"name": "tests", "run": "seq 30000"}],
     )
     visit(job.id)
     expect(page.locator("#standing")).to_contain_text("waits for a supervisor")
@@ -69,6 +70,8 @@ def test_a_claude_job_is_told_as_it_runs_with_its_cost_and_refusals(
     calls = page.locator(".steps .call")
     expect(calls.nth(2)).to_contain_text("running")
     expect(page.locator("#facts")).to_contain_text(re.compile(r"\$0\.0\d+ so far"))
+    [row] = json.loads(host.ctl("top", "--json").stdout)["running"]
+    assert 0 < row["cost_usd"] <= host.show(job.id)["cost_usd"]
     expect(calls.nth(1).locator("em")).to_have_text("refused")
     expect(calls.nth(1).get_by_text("Do not push.")).to_be_visible()
     read = calls.first.get_by_text("def average")
@@ -101,6 +104,8 @@ def test_a_claude_job_is_told_as_it_runs_with_its_cost_and_refusals(
     assert "refused: " in watched
     page.reload()  # The check's long output has not pushed the agent's steps off the page.
     expect(calls).to_have_count(5)
+    follow(page, "Later")
+    expect(page.locator(".steps")).to_contain_text("check: seq 30000")
     follow(page, "Raw log")
     follow(page, "Start")
     expect(page.locator("#log")).to_contain_text('"type":"assistant"')
@@ -310,6 +315,7 @@ def test_a_pull_request_on_gitea_is_followed_from_its_ticket_to_its_merge(page, 
     [pull] = gitea.pulls()
     expect(link).to_have_attribute("href", pull["html_url"])
     expect(page.locator("h1")).to_contain_text(f"Round totals {HTML}")
+    expect(page.locator("#issue a")).to_have_attribute("href", re.compile(f"/issues/{issue}$"))
     expect(page.locator("#standing")).to_contain_text("with 1 check passed")
     in_every_look(page, "story-pull")
     follow(page, f"#{host.show(job_id)['children'][0]}")

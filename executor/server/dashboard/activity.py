@@ -6,9 +6,10 @@ Each call is joined with its result, and lines of plain output are joined into b
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from executor.agents.transcript import OWN_LINE, Narrator, Step
-from executor.server.dashboard.log_windows import Reach, Window
+from executor.server.dashboard.log_windows import Log, Reach, Window
 
 # Plain output is cheap to show, so a window may hold far more of it than of messages and notes.
 REACH = Reach(size=512 * 2**10, lines=8000)
@@ -16,6 +17,8 @@ DENSE_REACH = Reach(REACH.size, lines=600)
 MOST_ENTRIES = 4 * DENSE_REACH.lines  # One line may hold any number.
 BLOCK = Reach(size=64 * 2**10, lines=2000)  # Output beyond that begins another block.
 SHORT_BLOCK = Reach(size=400, lines=6)
+SEARCHED = 8 * 2**20  # Bytes of output, for the agent's last message before them.
+AGENTS_SIGN = b'"type":'
 SCREENFUL = 20  # Lines.
 LONGEST_GIST = 200
 TOO_LONG = Step("status", "(a part of a line that is too long to show here)")
@@ -78,6 +81,15 @@ def window_from(read: Callable[[Reach], Window]) -> Window:
     starts = (b"\n{", f"\n{OWN_LINE}".encode(), b" by PreToolUse")
     is_dense = sum(map(window.data.count, starts)) > DENSE_REACH.lines
     return read(DENSE_REACH) if is_dense else window
+
+
+def last_window(log: Log, *, of_agent: bool) -> Window:
+    """Returns the log's end or, if the checks' output fills that, the end of the agent's part."""
+    window = window_from(partial(log.before, None))
+    if of_agent and AGENTS_SIGN not in window.data:
+        end = log.end_of_last_line(AGENTS_SIGN, window.start - SEARCHED, window.start)
+        return window if end is None else window_from(partial(log.before, end))
+    return window
 
 
 def activity_in(window: Window, *, is_running: bool, last: int | None = None) -> Activity:

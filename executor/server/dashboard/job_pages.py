@@ -18,7 +18,8 @@ from executor.config.home import Home
 from executor.config.network import explain_refusals
 from executor.model.encoding import encode
 from executor.model.failure_signs import find_failure, lead_in
-from executor.model.outcome import AttemptRecord, JobRecord, Work, is_cut
+from executor.model.intake import issue_of
+from executor.model.outcome import AttemptRecord, JobRecord, Work
 from executor.queue.http.messages import Count
 from executor.queue.parcel import ARTIFACTS_SENT, Item
 from executor.queue.store import logs, parcels, patches
@@ -120,7 +121,7 @@ class Story:
     def patch(self) -> bytes | None:
         """Returns the whole patch if that is still kept, and else as much as the report held."""
         stored = self.call.store.read(patches.of_attempt, self.record.id, self.attempt.number)
-        for item, offset in self.parcel if stored and is_cut(stored) else ():
+        for item, offset in self.parcel if stored else ():
             if item.name is None and offset is not None:
                 return self.read(offset, item.size)
         return None if stored is None else stored.encode()
@@ -147,11 +148,13 @@ class Story:
 def job(call: Call, query: OneJob) -> Response:
     [record] = with_reasons(call.services, [call.store.get(query.id)])
     if not (record.attempts or query.attempt):
-        return show(call, "job.html", record=record, attempt=None)
+        return show(call, "job.html", record=record, attempt=None, issue=None)
     story = _story(call, query, record)
-    window = activity.window_from(partial(story.log.before, None))
+    has_agent_ended = bool(story.attempt.outcome and story.attempt.outcome.evidence.agent)
+    window = activity.last_window(story.log, of_agent=has_agent_ended)
     return story.show(
         "job.html",
+        issue=issue_of(record),
         window=window,
         activity=activity.activity_in(window, is_running=story.is_running, last=LAST_ENTRIES),
     )

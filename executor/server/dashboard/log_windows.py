@@ -98,6 +98,12 @@ class Log:
         data = data[len(parts[0]) + 1 if len(parts) > reach.lines else 0 :]
         return Window(data, end - len(data), self.size)
 
+    def end_of_last_line(self, holding: bytes, start: int, end: int) -> int | None:
+        """Returns where the last line that holds these bytes ends, between two offsets."""
+        data = self._read(start := max(0, start), end)
+        at = data.rfind(holding)
+        return None if at < 0 else start + (data.find(b"\n", at) + 1 or len(data))
+
     def _read(self, start: int, end: int) -> bytes:
         wanted, data = min(end, self.size) - start, b""
         parts = log_parts(self._store, *self._attempt, start)
