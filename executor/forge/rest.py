@@ -115,6 +115,7 @@ class RestForge(Forge):
             branch=head["ref"],
             head=head["sha"],
             base=base["ref"],
+            author=(data.get("user") or {}).get("login", ""),
             from_fork=not head["repo"] or head["repo"]["id"] != base["repo"]["id"],
             mergeable=data.get("mergeable"),
             merge_commit=data.get("merge_commit_sha") if merged else None,

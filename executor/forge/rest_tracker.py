@@ -11,7 +11,7 @@ from executor.forge.protocol import Gap
 from executor.forge.rest import FULL_PAGES, Json, RestForge, moment
 from executor.forge.tracker import Note, Ticket, Tracker
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.pull import Thread
+from executor.model.pull import Thread, is_app
 
 COMMENT, IN_THREAD, REVIEW = "comment-", "remark-", "review-"  # A note's id begins with its kind.
 
@@ -54,7 +54,7 @@ class RestTracker(Tracker):
         return self._open({"since": time} if since > 0 else {})
 
     def _open(self, query: Query) -> list[Ticket]:
-        listed = self.api.pages("/issues", {"state": "open", **query, **self.PAGES}, allow=[404])
+        listed = self.api.pages("/issues", {"state": "open", **query, **self.PAGES})
         return list(map(_ticket, listed))
 
     def ticket(self, number: int) -> Ticket:
@@ -100,7 +100,7 @@ def as_note(kind: str, data: Json, thread: Thread | None = None) -> Note:
         created_at=moment(created_at),
         updated_at=moment(data.get("updated_at") or created_at),
         thread=thread,
-        by_app=data["user"]["login"].endswith("[bot]"),
+        by_app=is_app(data["user"]["login"]),
     )
 
 

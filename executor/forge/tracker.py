@@ -60,7 +60,7 @@ class Tracker(Protocol):
         """Tries what intake needs, and changes nothing."""
 
     def labelled(self, label: str) -> list[Ticket]:
-        """Returns the open issues that carry a label."""
+        """Returns the open issues that carry a label. Raises if the repository is hidden."""
 
     def changed(self, since: float) -> list[Ticket]:
         """Returns the open issues and pull requests that were updated at or after that time."""

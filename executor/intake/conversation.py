@@ -8,7 +8,9 @@ from typing import NamedTuple
 from executor.forge.protocol import OWN_MARK
 from executor.forge.tracker import Note, Ticket, Tracker
 
-MARKS = re.compile(rf"{OWN_MARK}\r?\n<!-- executor: about (\S+?)(?:, asks for job (\d+)\.\d+)? -->")
+MARKS = re.compile(
+    rf"{OWN_MARK}\r?\n<!-- executor: about (\S+?)(?:, asks for job (\d+)\.(\d+))? -->"
+)
 
 
 class Reply(NamedTuple):
@@ -45,9 +47,9 @@ class Conversation:
         """Says whether a writer wrote this. The token may be theirs, so ours go by a mark."""
         return not note.body.startswith(OWN_MARK) and self.is_writer(note.author)
 
-    def questions(self) -> dict[int, Note]:
-        """Returns the comments of ours that show a question, by the job that asks it."""
-        return {int(marks[2]): note for note, marks in self._ours() if marks[2]}
+    def questions(self) -> dict[tuple[int, int], Note]:
+        """Returns the comments of ours that show a question, by the job and attempt that ask it."""
+        return {(int(marks[2]), int(marks[3])): note for note, marks in self._ours() if marks[2]}
 
     def say(self, reply: Reply, before: Callable[[], object]) -> None:
         """Makes exactly one comment of ours say this. `before` may raise to prevent a change."""

@@ -61,7 +61,12 @@ class Reader:
         return order(origin=origin, text=f"{origin.title}\n\n{visible(seen.body)}".strip())
 
     def _withdrawal(self, ticket: Ticket, taken: list[Taken]) -> list[Order]:
-        why = "The label was taken off." if ticket.is_open else "The issue was closed."
+        if not ticket.is_open:
+            why = "The issue was closed. To go on, reopen it and comment `/executor retry`."
+        elif ticket.has(self._label):
+            why = "The label is no longer a writer's. To start afresh, take it off and put it back."
+        else:
+            why = "The label was taken off. To start afresh, put it back."
         orders = _withdraw(_origin(ticket, ticket.author), taken, why)
         published = [each.job.pr for each in taken if each.job and each.job.pr]
         # A merge closes the issue, a moment before the jobs that made it have ended.
@@ -73,8 +78,10 @@ class Reader:
         self, conversation: Conversation, taken: list[Taken], since: float
     ) -> Iterator[Order]:
         known, ticket = {each.id for each in taken}, conversation.ticket
-        asking = {each.job.id for each in taken if each.job and each.job.question}
-        questions = {id: note for id, note in conversation.questions().items() if id in asking}
+        asking = {
+            (each.job.id, each.job.attempt) for each in taken if each.job and each.job.question
+        }
+        questions = {by[0]: note for by, note in conversation.questions().items() if by in asking}
         for note in conversation.notes:
             if note.id in known or note.created_at < since:
                 continue

@@ -26,6 +26,8 @@ LONGEST_QUOTE, LONGEST_NAME = 4000, 200
 SELF_EXPLAINING = (ErrorKind.NEEDS_PERSON, ErrorKind.STALE_BRANCH, ErrorKind.PROTECTED_PATH)
 PATH_END = r"[^\s`'\"()<>,;:]*"
 HOW_TO_RETRY = "A writer can comment `/executor retry`, or `/executor` and what to do differently."
+# `retry` takes only the latest job, which this one need not be.
+HOW_TO_REPEAT = "A writer can give the order again."
 
 
 class Wording:
@@ -51,6 +53,8 @@ class Wording:
 
     def _reply(self, about: str, taken: list[Taken]) -> Reply:
         parts = [part for each in taken for part in self._parts(each)]
+        if taken[-1].verb is Verb.WITHDRAW:  # The issue takes no orders, and the note says so.
+            parts = [part for part in parts if part not in (HOW_TO_RETRY, HOW_TO_REPEAT)]
         asking = [each.job for each in taken if each.job and each.job.question]
         asks = (asking[-1].id, asking[-1].attempt) if asking else None
         return Reply(about, "\n\n".join(parts) or "The queue no longer has this job.", asks)
@@ -79,6 +83,7 @@ class Wording:
             yield from self._of_success(job, is_change)
         else:
             yield from self._of_ending(job)
+            yield HOW_TO_REPEAT if is_change else HOW_TO_RETRY
 
     def _of_success(self, job: Progress, is_change: bool) -> Iterator[str]:
         checks = "passed the checks" if job.is_checked else "was not tested: no check ran"
@@ -98,13 +103,14 @@ class Wording:
             yield f"Job {job.id} no longer follows the pull request."
         elif job.state.ended:
             yield from self._of_ending(job)
+            yield HOW_TO_RETRY
         else:
             waits = f", and waits for {self._lead(job.waiting_for)}" if job.waiting_for else ""
             yield f"Job {job.id} follows the pull request{waits}."
 
     def _of_ending(self, job: Progress) -> Iterator[str]:
         if job.state is JobState.CANCELLED:
-            yield f"**Cancelled** (job {job.id}). `/executor retry` queues it again."
+            yield f"**Cancelled** (job {job.id})."
             return
         kind, message = job.error_kind or ErrorKind.INTERNAL, job.error_message or ""
         cause = kind.meaning
@@ -116,7 +122,7 @@ class Wording:
         yield f"**{'Failed' if job.state is JobState.FAILED else 'Stuck'}** (`{kind}`). {cause}"
         if job.summary:
             yield f"The worker's own words:\n\n{self._block(job.summary)}"
-        yield f"{HOW_TO_RETRY} `executor-ctl show {job.id}` has the details."
+        yield f"`executor-ctl show {job.id}` has the details."
 
     def _lead(self, message: str) -> str:
         """Returns a message of ours up to where it may begin to quote a program."""

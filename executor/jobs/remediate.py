@@ -36,6 +36,8 @@ def _repair(branch: phases.Branch) -> phases.Verified:
     forge = phases.require_forge(attempt)
     given = forge.reviews(number)
     found, waiting = open_reviews(given, head), open_threads(forge.threads(number), given)
+    found = [each for each in found if not phases.is_left_to_intake(attempt, each.body)]
+    waiting = [t for t in waiting if not phases.is_left_to_intake(attempt, t.requests[-1].body)]
     if not (found or waiting):
         message = f"#{number} has no open review comment from anyone with write access."
         raise AttemptError(ErrorKind.NOTHING_TO_REPAIR, message)

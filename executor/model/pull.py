@@ -40,10 +40,16 @@ class Pull:
     branch: str
     head: str
     base: str
+    author: str = ""
     from_fork: bool = False
     mergeable: bool | None = None  # None where the forge has not worked it out.
     merge_state: MergeState = MergeState.UNKNOWN
     merge_commit: str | None = None  # Once merged.
+
+
+def is_app(login: str) -> bool:
+    """Says whether a login is that of an app, which only an administrator can have installed."""
+    return login.endswith("[bot]")
 
 
 def bound_to(job: Job, pull: Pull) -> Job:

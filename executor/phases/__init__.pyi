@@ -40,6 +40,7 @@ from .stack import pull_below as pull_below
 from .stack import reopen_if_orphaned as reopen_if_orphaned
 from .stack import squashed_below as squashed_below
 from .threads import draft_answers as draft_answers
+from .threads import is_left_to_intake as is_left_to_intake
 from .threads import post_answers as post_answers
 from .ticket import describe_pull as describe_pull
 from .verify import Verified as Verified

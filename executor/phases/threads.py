@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from executor.attempt.attempt import Attempt
+from executor.forge.orders import ORDER
 from executor.forge.protocol import OWN_MARK
 from executor.model.errors import AttemptError, ErrorKind, bounded
 from executor.model.markdown import prose
@@ -40,6 +41,11 @@ class Answer(msgspec.Struct):
     remarks: int  # How many of the writers' the worker was shown.
     addressed: bool
     reply: str
+
+
+def is_left_to_intake(attempt: Attempt, text: str) -> bool:
+    """Says whether a reviewer's words are an order, which gets a job of its own."""
+    return bool(attempt.repo.intake and ORDER.match(text))
 
 
 def draft_answers(branch: Branch, threads: list[Thread], commit: str | None) -> list[Answer]:

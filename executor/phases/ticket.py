@@ -11,6 +11,7 @@ from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import IssueSeen
 from executor.model.job import Job
 from executor.model.job_type import Worker
+from executor.model.pull import is_app
 from executor.model.records import replace
 from executor.phases.forge import require_forge, unless_refused
 
@@ -33,12 +34,17 @@ def with_ticket(attempt: Attempt, job: Job) -> Job:
 
 
 def describe_pull(attempt: Attempt, number: int | None) -> str:
-    """Returns a pull request's title and description, as its page shows them."""
+    """Returns a pull request's title and description, as its page shows them.
+
+    A stranger can open one from a branch of ours, and reword it at any time, so theirs is left out.
+    """
     from executor.forge.visible_text import visible
 
     assert number
-    pull = require_forge(attempt).pull(number)
-    return visible(f"{pull.title}\n\n{pull.body}")
+    forge = require_forge(attempt)
+    pull = forge.pull(number)
+    is_heeded = is_app(pull.author) or (pull.author and forge.writers(number, {pull.author}))
+    return visible(f"{pull.title}\n\n{pull.body}") if is_heeded else ""
 
 
 def _with_issue_number(attempt: Attempt, job: Job) -> Job:

@@ -7,6 +7,7 @@ from executor.forge.protocol import OWN_MARK
 from executor.host.forge_doctor import forge_gaps
 from executor.intake.poll import TurnLost
 from executor.intake.poll import poll as poll_once
+from executor.model.errors import AttemptError
 from executor.model.intake import IntakeRequest, issue_of
 from tests.support.trackers import FailingFront, OnGitea
 
@@ -71,7 +72,7 @@ def test_a_writer_who_takes_the_label_off_cancels_and_a_new_label_starts_afresh(
 
     site.label(number, False)
     assert states(poll()) == ["cancelled"]
-    assert "The label was taken off." in site.said(number)
+    assert "The label was taken off." in site.said(number) and "retry" not in site.said(number)
 
     site.label(number)
     _, second = poll()
@@ -86,8 +87,20 @@ def test_closing_or_deleting_an_issue_cancels(site, poll):
     site.delete(deleted)
 
     assert states(poll()) == ["cancelled", "cancelled"]
-    assert "The issue was closed." in site.said(closed)
+    assert "was closed. To go on, reopen it and comment `/executor retry`." in site.said(closed)
     poll()
+
+
+def test_a_repository_that_the_token_cannot_see_is_a_problem_and_cancels_nothing(site, poll, host):
+    site.labelled_issue("Fix it")
+    poll()
+    with FailingFront(site) as front, pytest.raises(AttemptError, match="404"):
+        host.configure(site.tables(forge_url=front.forge_url))
+        front.mishap = lambda request: "hide"
+        poll()
+
+    host.configure(site.tables())
+    assert states(poll()) == ["queued"]
 
 
 def test_an_issue_takes_stop_retry_and_words_from_a_writer_only(site, poll):

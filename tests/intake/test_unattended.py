@@ -77,7 +77,8 @@ def test_a_writers_orders_are_verified_commits_with_replies_and_a_strangers_are_
     host.once()
 
     assert site.remote.read(branch, "names") == "X\nY"
-    assert not re.search("EVIL|WORSE", site.remote.read(branch, "orders"))
+    prompts = site.remote.read(branch, "orders")
+    assert "# The pull request" in prompts and not re.search("EVIL|WORSE", prompts)
     heads = [site.remote.git("rev-parse", branch + suffix) for suffix in ("^", "")]
     for reply, head, job in zip(site.ours(pull), heads, jobs(host)[1:], strict=True):
         assert f"**Done** in {head}, which passed the checks" in reply
@@ -89,6 +90,20 @@ def test_a_writers_orders_are_verified_commits_with_replies_and_a_strangers_are_
     until(lambda: host.once() and "**Merged.**" in "".join(site.ours(pull)), 120, "the merge")
     assert site.remote.read("main", "names") == "X\nY"
     assert len(site.ours(pull)) == 3
+
+
+def test_an_order_in_a_review_is_done_once_and_without_a_strangers_description(site, host):
+    host.configure(site.tables())
+    site.remote.commit({"a": "a\n"}, "feature")
+    pull = site.open_described_pull("feature", "A STRANGER'S WISH", "outsider")
+    site.request_changes(pull, "/executor rename it to X", [("a", 1, "/executor rename it to Y")])
+    repair = host.submit(type="remediate", repo="app", pr=pull)  # As a `follow` would.
+
+    host.once()
+
+    assert host.show(repair)["error_kind"] == "nothing_to_repair"
+    assert sorted(site.remote.read("feature", "names").split()) == ["X", "Y"]
+    assert "STRANGER" not in site.remote.read("feature", "orders")
 
 
 @only_github
@@ -161,17 +176,13 @@ def test_two_hosts_that_are_killed_and_a_forge_that_fails_lose_and_repeat_nothin
             host.start()
         front.fail_at_random(0.1)
 
-        def give_orders():
-            for branch, pull in site.pulls().items():
-                if branch not in ordered:
-                    site.comment(pull, f"/executor rename it to {pull}")
-                    ordered[branch] = pull
-
-        for _ in range(KILLS):
+        for round in range(KILLS):
             issues.append(site.labelled_issue("Plain"))
-            give_orders()
+            site.remote.commit({"a": f"{round}\n"}, branch := f"feature-{round}")
+            ordered[branch] = pull = site.open_pull(branch)
+            site.comment(pull, f"/executor rename it to {pull}")
             # The kill falls some requests into a poll or a publication.
-            moment = len(front.requests) + dice.randrange(1, 25)
+            moment = len(front.requests) + dice.randrange(1, 60)
             until(lambda: len(front.requests) >= moment, 120, "requests")  # noqa: B023
             victim = dice.choice(hosts)
             victim.supervisors[-1].send_signal(signal.SIGKILL)
@@ -179,8 +190,7 @@ def test_two_hosts_that_are_killed_and_a_forge_that_fails_lose_and_repeat_nothin
             until(lambda: victim.start().poll() is None, 120, "a restart")  # noqa: B023
 
         def is_all_told():
-            give_orders()
-            return len(ordered) == len(issues) and all(
+            return all(
                 words in "".join(site.ours(number))
                 for numbers, words in [
                     (issues, "**Pull request:**"),
@@ -197,5 +207,8 @@ def test_two_hosts_that_are_killed_and_a_forge_that_fails_lose_and_repeat_nothin
         (number, "succeeded"): 1 for number in [*issues, *ordered.values()]
     }
     assert {len(site.ours(number)) for number in [*issues, *ordered.values()]} == {1}
+    assert set(site.pulls()) == {*ordered, *(f"executor/{number}" for number in issues)}
     for branch, pull in ordered.items():
+        # A worker that is resumed may write its line again.
         assert set(site.remote.read(branch, "names").split()) == {str(pull)}
+        assert f"**Done** in {site.remote.git('rev-parse', branch)}" in site.said(pull)

@@ -150,6 +150,7 @@ class Pulls(State):
             "title": pull.title,
             "body": pull.body,
             "draft": pull.draft,
+            "user": {"login": pull.author},
             "head": {"ref": pull.branch, "sha": self.head_of(pull), "repo": source},
             "base": {"ref": pull.base, "repo": {"id": 1}},
             "merged_at": pull.merge_commit and MOMENT,

@@ -96,6 +96,14 @@ class OnGitHub(Site):
     def delete(self, number):
         del self.state.issues[number]
 
+    def open_described_pull(self, branch, body, by):
+        pull = self.state.pulls[self.open_pull(branch)]
+        pull.body, pull.author = body, by
+        return pull.number
+
+    def request_changes(self, number, body, comments):
+        self.world.review(number, "changes_requested", body, comments=comments)
+
     def in_thread(self, number, path, text, by="writer"):
         self.world.review(number, "commented", by=by, comments=[(path, 1, text)])
 
@@ -168,6 +176,13 @@ class OnGitea(Site):
     def comment(self, number, body, by="writer"):
         self.remote.comment(number, body, user=by)
 
+    def open_described_pull(self, branch, body, by):
+        self.remote.api("PUT", f"/collaborators/{by}", {"permission": "read"})  # Gitea wants that.
+        return self.open_pull(branch, body=body, user=by)
+
+    def request_changes(self, number, body, comments):
+        self.remote.review(number, "REQUEST_CHANGES", body, comments=comments)
+
     def in_thread(self, number, path, text, by="writer"):
         self.remote.review(number, "COMMENT", user=by, comments=[(path, 1, text)])
 
@@ -199,7 +214,7 @@ def site_on(tracker, folder):
 
 
 class FailingFront(Loopback):
-    """Stands before a site's API. `mishap(request)` gives "refuse", "lose the reply" or None."""
+    """Fronts a site's API. `mishap(request)` is "refuse", "hide", "lose the reply" or None."""
 
     def __init__(self, site):
         super().__init__(self._pass_on)
@@ -216,6 +231,8 @@ class FailingFront(Loopback):
         self.mishaps += bool(mishap := self.mishap(request))
         if mishap == "refuse":
             return Answer(502, {"message": "Bad Gateway"})
+        if mishap == "hide":
+            return Answer(404, {"message": "Not Found"})
         headers = {
             k: v for k, v in request.headers.items() if k in ("Authorization", "If-None-Match")
         }

@@ -27,6 +27,7 @@ from executor.model.pull import (
     Review,
     ReviewVerdict,
     Thread,
+    is_app,
 )
 from executor.model.records import replace
 
@@ -130,7 +131,7 @@ class GitHub(RestForge):
                 verdict=VERDICTS[review["state"]],
                 head=review["commit_id"],
                 body=review["body"] or "",
-                by_app=bool(review["user"]) and _is_app(review["user"]["login"]),
+                by_app=bool(review["user"]) and is_app(review["user"]["login"]),
             )
             for review in submitted
         ]
@@ -147,7 +148,7 @@ class GitHub(RestForge):
         self._graphql(threads.RESOLVE, {"id": thread.id}, f"Resolving a thread of #{number}")
 
     def writers(self, number: int, people: set[str]) -> set[str]:
-        return {login for login in people if not _is_app(login) and self._can_write(login)}
+        return {login for login in people if not is_app(login) and self._can_write(login)}
 
     def head_at(self, pull: Pull, comment: Comment) -> str | None:
         """Reads the branch's pushes, newest first. A commit's own date says nothing of its push.
@@ -338,7 +339,3 @@ def _require_leave(pull: Pull, head: str) -> None:
     if kind := REFUSING_STATES.get(pull.merge_state):
         message = f"GitHub gives the state of {name} against {pull.base} as {pull.merge_state}."
         raise AttemptError(kind, message)
-
-
-def _is_app(login: str) -> bool:
-    return login.endswith("[bot]")
