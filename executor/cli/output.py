@@ -15,7 +15,7 @@ import click
 from executor.model.fields import printable
 
 STATE_COLOURS = {
-    **dict.fromkeys(["succeeded", "approved", "merged"], "green"),
+    **dict.fromkeys(["succeeded", "approved", "merged", "in review"], "green"),
     **dict.fromkeys(["failed", "rejected"], "red"),
     **dict.fromkeys(["parked", "question", "held", "flagged", "to revise"], "yellow"),
     "running": "cyan",

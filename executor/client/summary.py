@@ -25,6 +25,7 @@ BY_URGENCY = (
 )
 DEFAULT_HOURS = 12
 DEFAULT_LIMIT = 50
+MOST_REPAIRS = 5  # Of each job. Earlier ones are only counted.
 LONGEST_ACCOUNT = 600  # `show` has all of it.
 
 Explain = Callable[[list[JobRecord]], list[JobRecord]]  # Fills in what ready jobs wait for.
@@ -59,8 +60,13 @@ class Family:
 
     @property
     def repairs(self) -> list[JobRecord]:
-        """Lists the follow-ups besides the lead."""
-        return [each for each in self.follow_ups if each is not self.lead]
+        """Lists the latest follow-ups besides the lead."""
+        return [each for each in self.follow_ups if each is not self.lead][-MOST_REPAIRS:]
+
+    @property
+    def earlier_repairs(self) -> int:
+        """Counts the follow-ups that `repairs` leaves out."""
+        return sum(each is not self.lead for each in self.follow_ups) - len(self.repairs)
 
     @cached_property
     def attention(self) -> list[Attention]:
@@ -81,7 +87,15 @@ class Family:
         """Says whether it is stuck, or has work that a person must look at before it is merged."""
         if self.lead.state in (JobState.PARKED, JobState.FAILED):
             return True
+        if self.root.state is not JobState.SUCCEEDED and not self.root.job.traits.forge_only:
+            return False  # It was retried or cancelled, so its flags are on work that nobody gets.
         return not is_merged(self.lead) and any(each.needs_person for each in self.attention)
+
+    @property
+    def awaits_review(self) -> bool:
+        """Says whether its `follow` has done all it can, and waits for a person's review."""
+        looks = [each.outcome.evidence.pull for each in self.lead.attempts if each.outcome]
+        return bool(not self.lead.state.ended and looks and looks[-1] and looks[-1].awaits_review)
 
     @property
     def section(self) -> Section:
@@ -89,7 +103,7 @@ class Family:
         if self.needs_person:
             return Section.NEEDS_YOU
         if not state.ended:
-            return Section.UNDER_WAY
+            return Section.TO_REVIEW if self.awaits_review else Section.UNDER_WAY
         if state is JobState.CANCELLED:
             return Section.CANCELLED
         is_open = any(map(_has_published, self.members)) and not is_merged(self.lead)
@@ -98,7 +112,7 @@ class Family:
     @property
     def result(self) -> Result:
         """Returns what came of it. A flag on any of its jobs takes away a good result."""
-        own = result_of(self.lead)
+        own = Result("in review", Tone.GOOD) if self.awaits_review else result_of(self.lead)
         return Result("flagged", Tone.WARY) if own.tone is Tone.GOOD and self.needs_person else own
 
     @property
@@ -109,9 +123,11 @@ class Family:
 
     @property
     def standing(self) -> str:
-        """Says why it failed, what it waits for or where its work went, unless a flag has."""
+        """Says why it failed, what it waits for or where its work went, unless the rest has."""
         said = "" if self.lead.judgement and self.needs_person else detail_of(self.lead)
-        return f"phase: {said}" if said and self.lead.state is JobState.RUNNING else said
+        if said in ("", self.result.word, self.pr_url):
+            return ""
+        return f"phase: {said}" if self.lead.state is JobState.RUNNING else said
 
     @property
     def cost(self) -> float | None:
@@ -125,7 +141,8 @@ class Family:
     @property
     def step(self) -> Step | None:
         """Returns the one thing that helps most."""
-        return next_step(self.root if self.lead.state is JobState.SUCCEEDED else self.lead)
+        is_ready = self.lead.state is JobState.SUCCEEDED or self.awaits_review
+        return next_step(self.root if is_ready else self.lead)
 
     @property
     def next_command(self) -> str | None:

@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import time
 
+import msgspec
+
 from executor import phases
 from executor.jobs import follow_steps as steps
 from executor.model.approval import verification_of
 from executor.model.ending import Asleep, Done, Ending
 from executor.model.errors import AttemptError, ErrorKind
-from executor.model.evidence import Verification
+from executor.model.evidence import PullSeen, Verification
 from executor.model.job import Until
 from executor.model.job_type import JobType, Proof, Start, Worker
 from executor.model.outcome import FollowMemory, JobRecord
@@ -81,7 +83,9 @@ def _take_step(branch: phases.Branch, situation: steps.Situation, memory: Follow
     match step := steps.next_step(situation, terms):
         case steps.Done(how):
             return Done({"reached": how})
-        case steps.Wait(on, keeps_turn):
+        case steps.Wait(on, keeps_turn, for_review):
+            seen = msgspec.convert(pull, PullSeen, from_attributes=True)
+            attempt.journal.saw(pull=replace(seen, awaits_review=for_review))
             return phases.sleep_on(attempt, on, _keeping_turn(memory, keeps_turn))
         case steps.JoinTrain(base):
             return phases.await_turn(base, memory)

@@ -77,6 +77,7 @@ class Done:
 class Wait:
     on: str
     keeps_turn: bool = field(default=False, compare=False)
+    for_review: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -113,8 +114,8 @@ def next_step(now: Situation, terms: Terms) -> Step:
             return _within_bounds(step, now, terms)
         case Wait(on) if now.idle > terms.patience:
             return Park(f"It has waited {format_duration(terms.patience)} for {on}.")
-        case Wait(on) if now.idle > LONGEST_TURN:
-            return Wait(on)
+        case Wait(on, _, for_review) if now.idle > LONGEST_TURN:
+            return Wait(on, for_review=for_review)
     return step
 
 
@@ -184,7 +185,7 @@ def _approach(now: Situation, terms: Terms) -> Step:
     if below:
         return Wait(f"{below.url}, which it is stacked on, to be merged")
     if hindrance := now.hindrance(terms.approvals):
-        return Wait(hindrance[0])
+        return Wait(hindrance[0], for_review=True)
     return _after_refusal(now, terms) or _merge(now)
 
 

@@ -181,6 +181,7 @@ class PullSeen(Struct, kw_only=True):
     head: str
     base: str
     merge_commit: str | None = None
+    awaits_review: bool = False  # Its CI has passed, and a `follow` now waits for people.
 
 
 class IssueSeen(Struct, kw_only=True):

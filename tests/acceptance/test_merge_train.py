@@ -37,6 +37,9 @@ def test_an_approval_lapses_with_a_repair_and_a_lone_user_approves_by_comment(ho
     gitea.status(head := gitea.head("work"), "success")
     await_waiting(host, follow, f"approval of {head[:12]}")
     assert "`/executor merge`" in host.show(follow)["waiting_for"]
+    _, _, section, line, *_, command = host.ctl("summary").stdout.splitlines()
+    assert (section, command.strip()) == ("Ready to review", "$ executor-ctl diff 1")
+    assert line.startswith("1  in review  app")
 
     gitea.comment(1, "/executor merge", user=BOT)  # The token's own user, and the author.
     assert_merged(host, follow)

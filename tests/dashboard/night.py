@@ -36,6 +36,12 @@ class Night:
         outcome.account = Account(status=Status.BLOCKED, question=question + self.odd)
         return self._end(outcome, 0.31)
 
+    def idle(self, task, says):
+        self.running(task)
+        outcome = failure(ErrorKind.NO_CHANGE, says)
+        outcome.account = Account(status=Status.DONE, summary=says)
+        return self._end(outcome)
+
     def published(self, task, size, cost, says, flag=None, **fields):
         job_id = self.running(task, **fields)
         outcome = success(self.claim)

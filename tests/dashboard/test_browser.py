@@ -19,7 +19,7 @@ SCHEDULE = """[[schedules]]
 name = "nightly"
 cron = "0 3 1 1 *"
 timezone = "Europe/Berlin"
-job = { argv = ["echo", %s] }
+job = { argv = ["echo", %s], requires = ["gpu", "ssd"] }
 """
 
 
@@ -55,6 +55,9 @@ def test_every_page_is_readable_in_every_look(page, server, store):
     assert title.bounding_box()["width"] > 200
     page.goto("/cost")
     expect(page.get_by_role("cell", name="$4.41")).to_be_in_viewport(ratio=1)
+    page.goto("/schedules")
+    expect(page.get_by_role("region", name="nightly")).to_contain_text("Jan 01, 03:00 CET")
+    expect(page.get_by_role("region", name="nightly")).to_contain_text("gpu, ssd")
 
 
 def test_text_stays_text_on_every_page(any_page, server, store):
@@ -103,6 +106,11 @@ def test_what_needs_a_person_is_settled_from_the_first_page(any_page, server, st
     assert store.get(slow).job.timeout == 120
     press(page, "Release the pull request")
     expect(page.locator(f"#job-{held} .badge")).to_have_text("queued")
+    idle = night.idle("Speed it up", "It is fast enough.")
+    page.get_by_label("What should it do differently?").fill("Look at the index.")
+    press(page.locator(f"#job-{idle}"), "Retry")
+    expect(page.locator("#notice")).to_have_text(f"Queued #{idle} again.")
+    assert night.host.claim(only=[idle]).note == "Look at the index."
     expect(page.get_by_role("heading", level=1)).to_have_text("2 jobs need you")
 
     page.goto(f"/jobs/{ids['running']}")
@@ -112,6 +120,13 @@ def test_what_needs_a_person_is_settled_from_the_first_page(any_page, server, st
     assert [each.text for each in store.get(ids["running"]).messages] == ["Use the formal address."]
     press(page, "Cancel job")
     expect(page.locator("#heading .state")).to_have_text("stopping")
+
+    copied = page.context.cookies()
+    press(page, "Sign out")
+    expect(page.get_by_label("Token")).to_be_visible()
+    page.context.add_cookies(copied)
+    page.goto("/jobs")
+    expect(page.get_by_label("Token")).to_be_visible()
 
 
 def test_a_job_is_submitted_and_its_host_is_paused_resumed_and_drained(
@@ -175,14 +190,19 @@ def test_a_batch_is_cancelled_and_retried_as_one(any_page, server, store):
 
 def test_a_search_stays_live_and_says_when_it_is_not(any_page, server, store):
     page, night = any_page, Night(store)
-    night.all()
-    first = night.failed("Lint", ErrorKind.CHECK_FAILED, "It is red.")
+    ids = night.all()
+    first = night.failed("", ErrorKind.CHECK_FAILED, "It is red.", argv=["sh", "-c", "make lint"])
     enter(page, server, "/jobs", "read")
     expect(page.get_by_role("button")).to_have_text(["Sign out", "Search"])
-    page.get_by_label("Search").fill("check_failed")
-    page.keyboard.press("Enter")
     rows, pulse = page.locator("tbody tr"), page.locator("#pulse")
-    expect(rows).to_have_count(1)
+    command = page.locator(f"#job-{first} .work a").inner_text()
+    assert command == "sh -c 'make lint'"
+    searches = {"57": ids["question"], "#57": ids["question"], f"#{ids['ready']}": ids["ready"]}
+    for text, job_id in (searches | {command: first, "check_failed": first}).items():
+        page.get_by_label("Search").fill(text)
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        expect(rows).to_have_id(f"job-{job_id}")
     expect(page.locator("#counts b")).to_have_text(["1", "0", "0", "0", "1", "0", "0"])
 
     page.locator(f"#job-{first} small").select_text()

@@ -12,7 +12,7 @@ from executor.model.errors import ErrorKind
 from executor.model.evidence import AgentRun, Evidence, IssueSeen
 from executor.model.exchange import Report
 from executor.model.judgement import Judgement, Ruling
-from executor.model.outcome import Outcome
+from executor.model.outcome import Account, Outcome, Status
 from executor.monitoring.events import of_ending
 from executor.queue.store.opening import open_store
 from executor.server.dashboard.rendering import linked
@@ -54,6 +54,12 @@ def test_the_pages_tell_the_same_on_either_database(site):
     refused = visitor.send_form("/jobs/1/retry", text="My long note").text
     assert "only a failed, cancelled or parked" in refused
     assert "My long note" in refused
+    for odd in ("", "\0", "w" * 200_000):
+        assert visitor.get("/batch", params={"name": odd[:500]}).status_code == 404
+        for path in ("/batch/retry", "/batch/cancel", "/hosts/pause", "/hosts/drain", "/submit"):
+            assert visitor.send_form(path, name=odd, host=odd, repo=odd).status_code == 400, path
+        for path in ("1/answer", "1/say", "61/retry", "61/cancel", f"{2**70}/release"):
+            assert visitor.send_form(f"/jobs/{path}", text=odd).status_code == 400, path
 
     first, second = (c.lease for c in store.exchange(request("alpha", "", wanted=2)).claims)
     run = AgentRun(name="a", kind="a", program="a", version=None, home="a", cost_usd=1.25)
@@ -96,6 +102,18 @@ def test_a_night_of_failures_hides_neither_their_number_nor_the_finished_work(se
     visitor = Visitor(server, server.token("read"))
     assert visitor.listed("/")[-1] == ready
     assert "More than 49 jobs need you" in visitor.get("/").text
+
+
+def test_a_flag_on_work_that_was_retried_or_cancelled_needs_nobody(server, store):
+    night, visitor = Night(store), Visitor(server, server.token("read"))
+    job_id = night.running("Half of it")
+    outcome = failure(ErrorKind.CHECK_FAILED)
+    outcome.account = Account(status=Status.PARTIAL, summary="I did half.")
+    night.host.report(night.claim, outcome)
+    assert "1 job needs you" in visitor.get("/").text
+    for act in (store.retry, store.cancel):
+        act([job_id])
+        assert "Nothing needs you" in visitor.get("/").text
 
 
 def test_the_first_page_and_the_commands_tell_one_story(server, store, host):

@@ -21,8 +21,7 @@ from executor.client.summary import (
 from executor.model.headlines import change_of, dollars, proof_of, repo_name, tally, title_of
 from executor.model.json_view import attention_view, rfc3339
 from executor.model.outcome import JobRecord
-
-MOST_FOLLOW_UPS = 5  # Of each job. Earlier ones are only counted.
+from executor.model.quantities import counted
 
 
 @click.command()
@@ -108,12 +107,12 @@ def _details(family: Family) -> Iterator[str | None]:
     """Yields the lines under a job's own. The caller drops the empty ones."""
     yield from map(reason, family.flags)
     yield None if family.pr_url and family.pr_url in family.standing else family.pr_url
-    yield None if family.standing == family.result.word else reason(family.standing)
+    yield reason(family.standing)
     yield proof_of(family.root)
     yield _account(family.root)
-    if len(family.repairs) > MOST_FOLLOW_UPS:
-        yield f"+ {len(family.repairs) - MOST_FOLLOW_UPS} earlier jobs"
-    for each in family.repairs[-MOST_FOLLOW_UPS:]:
+    if family.earlier_repairs:
+        yield f"+ {counted(family.earlier_repairs, 'earlier job')}"
+    for each in family.repairs:
         yield f"+ job {each.id}, {each.job.type}: {each.error_kind or each.state}"
         yield (account := _account(each)) and f"  {account}"
     yield family.next_command and f"$ {family.next_command}"

@@ -8,19 +8,12 @@ from executor.queue.db.protocol import Transaction
 from executor.queue.store import batches, gates, operator, read
 
 
-def retry(
-    tx: Transaction,
-    job_ids: Sequence[int],
-    note: str | None = None,
-    timeout: float | None = None,
-    by: Sequence[str] = (),
-) -> list[int]:
-    """Retries jobs, and the failed ones that they run after. Returns the ids of them all.
+def retry(tx: Transaction, job_id: int, note: str | None, by: Sequence[str]) -> list[int]:
+    """Retries a job, and the failed ones that it runs after. Returns the ids of them all.
 
-    A job that ran out of time gets the timeout that its advice names, unless one is given. The
-    note and the timeout are only for the jobs that are named.
+    Each that ran out of time gets the timeout that its advice names. The note is only for this job.
     """
-    everyone, unseen = set(job_ids), list(job_ids)
+    everyone, unseen = {job_id}, [job_id]
     while unseen:
         dead = gates.dead_dependencies(tx, unseen.pop())
         # A review that did not approve is left out, so that `retry` refuses with that reason.
@@ -29,10 +22,8 @@ def retry(
         everyone |= causes
     advised = _advised_timeouts(tx, everyone)
     operator.retry(tx, retried := sorted(everyone), None, None)
-    for job_id in job_ids:
-        operator.amend(tx, job_id, note, timeout or advised.get(job_id), by)
-    for job_id in advised.keys() - set(job_ids):
-        operator.amend(tx, job_id, None, advised[job_id], by)
+    for each in {job_id, *advised}:
+        operator.amend(tx, each, note if each == job_id else None, advised.get(each), by)
     return retried
 
 

@@ -6,7 +6,6 @@ content, in the transaction of the change. So a form that is sent twice, to any 
 
 import hashlib
 from collections.abc import Callable
-from typing import Any, TypeVar
 
 import msgspec
 from fastapi import Response
@@ -14,7 +13,6 @@ from fastapi import Response
 from executor.model.errors import InputError, some_of
 from executor.model.fields import MAX_PROMPT, MAX_SAID, filled
 from executor.model.job import JobState
-from executor.model.quantities import parse_duration
 from executor.queue.db.protocol import Transaction
 from executor.queue.store import batches, hosts, operator, read, remedies, steering
 from executor.queue.store.uploads import Upload
@@ -22,7 +20,6 @@ from executor.server.access import SUBMITTERS
 from executor.server.dashboard.rendering import go_to, own_address, show, with_notice
 from executor.server.routing import Call, route
 
-T = TypeVar("T")
 Change = Callable[[Transaction], list[int] | None]  # It may return the jobs that it concerned.
 
 
@@ -34,7 +31,6 @@ class Form(msgspec.Struct, kw_only=True):
 class OnJob(Form, kw_only=True):
     id: int
     text: str = ""  # An answer, a message or a note.
-    timeout: str = ""
 
 
 class OnBatch(Form, kw_only=True):
@@ -60,8 +56,7 @@ def cancel(call: Call, query: OnJob) -> Response:
 @route("POST /jobs/{id}/retry", SUBMITTERS)
 def retry(call: Call, query: OnJob) -> Response:
     def change(tx: Transaction) -> list[int]:
-        timeout = _read("timeout", parse_duration, query.timeout) if query.timeout else None
-        return remedies.retry(tx, [query.id], _note(query.text), timeout, call.by)
+        return remedies.retry(tx, query.id, _note(query.text), call.by)
 
     return act(call, query, change, "Queued {jobs} again.", query.text)
 
@@ -69,7 +64,7 @@ def retry(call: Call, query: OnJob) -> Response:
 @route("POST /jobs/{id}/answer", SUBMITTERS)
 def answer(call: Call, query: OnJob) -> Response:
     def change(tx: Transaction) -> None:
-        steering.answer(tx, query.id, _read("answer", filled, query.text, MAX_SAID), call.by)
+        steering.answer(tx, query.id, _words("answer", query.text, MAX_SAID), call.by)
 
     return act(call, query, change, f"Answered #{query.id}. It goes on with that.", query.text)
 
@@ -77,7 +72,7 @@ def answer(call: Call, query: OnJob) -> Response:
 @route("POST /jobs/{id}/say", SUBMITTERS)
 def say(call: Call, query: OnJob) -> Response:
     def change(tx: Transaction) -> None:
-        steering.say(tx, query.id, _read("message", filled, query.text, MAX_SAID), call.by)
+        steering.say(tx, query.id, _words("message", query.text, MAX_SAID), call.by)
 
     return act(call, query, change, f"The agent of #{query.id} will be told.", query.text)
 
@@ -96,7 +91,9 @@ def cancel_batch(call: Call, query: OnBatch) -> Response:
 @route("POST /batch/retry", SUBMITTERS)
 def retry_batch(call: Call, query: OnBatch) -> Response:
     def change(tx: Transaction) -> list[int]:
-        return remedies.retry_batch(tx, query.name, _note(query.text), call.by)
+        if retried := remedies.retry_batch(tx, query.name, _note(query.text), call.by):
+            return retried
+        raise InputError("no job of this batch would gain by a retry: see what each one needs")
 
     return act(call, query, change, "Queued {jobs} again.", query.text)
 
@@ -141,11 +138,11 @@ def perform_once(call: Call, form: Form, change: Change) -> list[int]:
 
 
 def _note(text: str) -> str | None:
-    return _read("note", filled, text, MAX_PROMPT) if text else None
+    return _words("note", text, MAX_PROMPT) if text else None
 
 
-def _read(name: str, rule: Callable[..., T], *arguments: Any) -> T:
+def _words(name: str, text: str, longest: int) -> str:
     try:
-        return rule(*arguments)
+        return filled(text, longest)
     except ValueError as error:
         raise InputError(f"the {name}: {error}") from None

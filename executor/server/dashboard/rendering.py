@@ -7,6 +7,7 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, unquote
+from zoneinfo import ZoneInfo
 
 import jinja2
 from fastapi import Response
@@ -45,7 +46,6 @@ _CODES = re.compile(
     r"|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 )
 _LINK = re.compile(r"""(https?://[^\s<>"'`\\]*[^\s<>"'`\\.,;:!?)\]}])""")
-_DIFF_LINES = {"diff ": "file", "+++ ": "", "--- ": "", "@@": "hunk", "+": "added", "-": "removed"}
 
 
 def render(template: str, status: int = 200, **values: Any) -> Response:
@@ -106,13 +106,12 @@ def linked(text: str) -> Markup:
     return Markup().join(link.format(part) if place % 2 else part for place, part in parts)
 
 
-def diff_class(line: str) -> str:
-    """Returns the CSS class for a line of a patch."""
-    return next((name for start, name in _DIFF_LINES.items() if line.startswith(start)), "")
-
-
 def utc(moment: float, form: str = "%b %d, %H:%M:%S UTC") -> str:
     return datetime.fromtimestamp(moment, UTC).strftime(form)
+
+
+def in_zone(moment: float, zone: str) -> str:
+    return f"{datetime.fromtimestamp(moment, ZoneInfo(zone)):%a, %b %d, %H:%M %Z}"
 
 
 def roughly(seconds: float) -> str:
@@ -135,14 +134,13 @@ templates.globals |= {"version": __version__, "Worker": Worker}
 templates.filters |= {
     each.__name__: each
     for each in (
-        *(plain, legible, linked, diff_class, utc, roughly, counted, next_step, account_of),
+        *(plain, legible, linked, utc, in_zone, roughly, counted, next_step, account_of),
         *(headlines.title_of, headlines.repo_name, headlines.result_of, headlines.detail_of),
         *(headlines.change_of, headlines.proof_of, headlines.tally, headlines.dollars),
     )
 }
 templates.filters |= {
     "duration": lambda seconds: format_duration(seconds) if seconds >= 0.1 else "<0.1s",
-    "headline": lambda job: plain(job.prompt or job.type).partition("\n")[0],
     "number": "{:,}".format,
     "command": shlex.join,
 }

@@ -92,7 +92,9 @@
   });
   addEventListener("pageshow", () => (sentAt = -Infinity));
   addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.requestSubmit();
+    // Only from a text box: on a button, this would skip its question and lose its value.
+    const isShortcut = event.key === "Enter" && (event.ctrlKey || event.metaKey);
+    if (isShortcut && event.target.matches("textarea")) event.target.form.requestSubmit();
   });
   document.querySelector("[data-send-at-once]")?.requestSubmit();
   follow();
