@@ -207,15 +207,31 @@ def _place(family: Family) -> tuple[int, int, int]:
 def _most_urgent(
     queue: Queue, totals: Totals, start: float, limit: int | None, among: JobFilter
 ) -> list[JobRecord]:
-    """Returns up to `limit` jobs. Flagged ones come after the failed, however old they are."""
-    flagged = queue.flagged(start, among)
-    sizes = [totals.jobs[state] for state in BY_URGENCY]
-    sizes.insert(place := BY_URGENCY.index(JobState.RUNNING), len(flagged))
-    shares = list(_shares(sizes, limit or sum(sizes)))
-    chosen = [queue.get(job_id) for job_id in flagged[: shares.pop(place)]]
-    for state, share in zip(BY_URGENCY, shares, strict=True):
-        chosen += queue.jobs(state=state, since=start, limit=share, among=among) if share else []
-    return chosen
+    """Returns up to `limit` jobs, the most urgent first.
+
+    Where not all fit, the flagged and the published are picked out from among those that succeeded.
+    Otherwise a night of routine commands would push them off the page.
+    """
+    sizes, flagged, published = dict(totals.jobs), [], []
+    if limit and limit < sum(sizes.values()):
+        flagged = queue.flagged(start, among)
+        published = sorted(set(queue.published(start, limit, among)) - set(flagged), reverse=True)
+        sizes[JobState.SUCCEEDED] = max(0, sizes[JobState.SUCCEEDED] - len(flagged + published))
+    groups: list[JobState | list[int]] = [
+        *(JobState.PARKED, JobState.FAILED, flagged, JobState.RUNNING, published),
+        *(JobState.QUEUED, JobState.SUCCEEDED, JobState.CANCELLED),
+    ]
+    lengths = [len(each) if isinstance(each, list) else sizes[each] for each in groups]
+    chosen: dict[int, JobRecord] = {}
+    for group, share in zip(groups, _shares(lengths, limit or sum(lengths)), strict=True):
+        if isinstance(group, list):
+            chosen |= {job_id: queue.get(job_id) for job_id in group[:share]}
+        elif share:
+            taken = sum(each.state is group for each in chosen.values())
+            found = queue.jobs(state=group, since=start, limit=share + taken, among=among)
+            others = [each for each in found if each.id not in chosen]
+            chosen |= {each.id: each for each in others[-share:]}
+    return list(chosen.values())
 
 
 def _shares(sizes: list[int], room: int) -> Iterator[int]:

@@ -83,6 +83,9 @@ class Queue(Protocol):
     def flagged(self, since: float, among: JobFilter = EVERY_JOB) -> list[int]:
         """Returns the jobs that have succeeded since then and yet need a person, newest first."""
 
+    def published(self, since: float, limit: int, among: JobFilter = EVERY_JOB) -> list[int]:
+        """Returns up to `limit` jobs that have published work since then, the latest first."""
+
     def diff(self, job_id: int) -> str | None:
         """Returns the job's latest work as a patch. `model.outcome.is_cut` says if it was cut."""
 

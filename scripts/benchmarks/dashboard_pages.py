@@ -74,6 +74,10 @@ def _fill(home: Path) -> None:
         tx.change_each("UPDATE specs SET spec = ? WHERE job_id = ?", map(spec, ids))
         tx.change_each("UPDATE jobs SET batch = ? WHERE id = ?", ((_batch(id), id) for id in ids))
         tx.change(
+            """INSERT INTO publications (job_id, number, branch, published_at)
+               SELECT id, 1, 'fix/' || id, finished_at FROM jobs WHERE state = 'succeeded'"""
+        )
+        tx.change(
             """INSERT INTO hosts (id, name, run, version, slots, state, offers, faults, seen_at)
                VALUES ('bench', 'bench', '', '', 4, 'stopped', '[]', '[]', ?)""",
             tx.now,

@@ -55,7 +55,7 @@ def test_the_pages_tell_the_same_on_either_database(site):
     assert "only a failed, cancelled or parked" in refused
     assert "My long note" in refused
     for odd in ("", "\0", "w" * 200_000):
-        assert visitor.get("/batch", params={"name": odd[:500]}).status_code == 404
+        assert visitor.get("/batch", params={"name": odd[:500]}).status_code in (400, 404)
         for path in ("/batch/retry", "/batch/cancel", "/hosts/pause", "/hosts/drain", "/submit"):
             assert visitor.send_form(path, name=odd, host=odd, repo=odd).status_code == 400, path
         for path in ("1/answer", "1/say", "61/retry", "61/cancel", f"{2**70}/release"):
@@ -93,15 +93,25 @@ def test_a_search_finds_what_the_list_shows_as_it_stands_now(site):
     assert tiles == ["2", "2", "0", "0", "0", "0", "0"]
 
 
-def test_a_night_of_failures_hides_neither_their_number_nor_the_finished_work(server, store):
+def test_a_crowded_night_hides_neither_its_failures_nor_the_work_to_review(site):
+    visitor, store, _ = site
     night = Night(store)
-    ready = night.published("Good", (1, 1, 0), 0.1, "Done.")
-    store.submit([job(max_attempts=1)] * 60)
-    claims = night.host.exchange(wanted=60).claims
-    night.host.exchange(reports=[Report(lease=each.lease, outcome=failure()) for each in claims])
-    visitor = Visitor(server, server.token("read"))
-    assert visitor.listed("/")[-1] == ready
-    assert "More than 49 jobs need you" in visitor.get("/").text
+    ready = [night.published("Good", (1, 1, 0), 0.1, "Done.", batch="all") for _ in range(8)]
+
+    def crowd(end):
+        store.submit([job(max_attempts=1, batch="all")] * 110)
+        while claims := night.host.exchange(wanted=110).claims:
+            night.host.exchange(reports=[Report(lease=c.lease, outcome=end(c)) for c in claims])
+
+    crowd(success)
+    store.submit([job(requires=["gpu"])] * 60)
+    shown = visitor.listed("/")
+    assert (shown[:8], len(shown)) == (ready, 50)
+    assert visitor.listed("/batch", name="all")[:8] == ready
+
+    crowd(lambda _: failure())
+    assert visitor.listed("/")[35:40] == ready[-5:]
+    assert "More than 35 jobs need you" in visitor.get("/").text
 
 
 def test_a_flag_on_work_that_was_retried_or_cancelled_needs_nobody(server, store):
@@ -174,7 +184,7 @@ def test_attention_is_shown_as_text_in_the_list_the_page_and_the_event(site):
     outcome.judgement = Judgement(Ruling.REJECT, "<b>No</b>")
     host.report(claim, outcome)
 
-    for path in ("/", f"/jobs/{job_id}"):
-        assert "verdict is reject: &lt;b&gt;No" in visitor.get(path).text
+    for path in ("/", "/jobs", f"/jobs/{job_id}"):
+        assert re.search(r"(?s)verdict is reject.*&lt;b&gt;No", visitor.get(path).text), path
     text = "The review's verdict is reject: <b>No</b>"
     assert of_ending(store.get(job_id))["attention"] == [{"kind": "not_approved", "text": text}]

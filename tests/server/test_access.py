@@ -15,7 +15,7 @@ from tests.server.conftest import ask, request, smoke
 ROLES = ("host", "submit", "read")
 PUBLIC = {"GET /healthz"}
 ALLOWED = {
-    "host": ["POST /v1/exchange", "POST /v1/exchange/2"],
+    "host": ["POST /v1/exchange", "POST /v1/exchange/2", "POST /v1/intake"],
     "submit": [
         f"POST /v1/{p}"
         for p in (
@@ -46,7 +46,7 @@ ALLOWED = {
     "host submit read": [
         *(f"GET /v1/{p}" for p in ("jobs", "jobs/{id}", "records", "records/{id}", "counts")),
         *(f"GET /v1/{p}" for p in ("hosts", "expired", "unpublished", "totals", "openapi.json")),
-        *(f"GET /v1/{p}" for p in ("flagged", "batches", "batch", "batch/states")),
+        *(f"GET /v1/{p}" for p in ("flagged", "published", "batches", "batch", "batch/states")),
         *(f"POST /v1/{p}" for p in ("states", "fates", "news", "parts")),
     ],
 }

@@ -104,6 +104,12 @@ class HttpQueue:
         except ServerTooOld:  # It flags nothing.
             return []
 
+    def published(self, since: float, limit: int, among: JobFilter = EVERY_JOB) -> list[int]:
+        try:
+            return self._get("/published", list[int], since=since, limit=limit, **asdict(among))
+        except ServerTooOld:
+            return []
+
     def diff(self, job_id: int) -> str | None:
         return self._get(f"/jobs/{job_id}/diff", messages.Patch).diff
 

@@ -144,6 +144,16 @@ def flagged(tx: Transaction, since: float, among: JobFilter = EVERY_JOB) -> list
     return sorted((id for (id,) in tx.rows(query + narrowed, since, *values)), reverse=True)
 
 
+def published(tx: Transaction, since: float, limit: int, among: JobFilter = EVERY_JOB) -> list[int]:
+    """Returns up to `limit` jobs that have published work since that time, the latest first."""
+    query = "SELECT job_id FROM publications WHERE published_at >= ?"
+    narrowed, values = _narrowed(among)
+    if narrowed:
+        query += f" AND job_id IN (SELECT id FROM jobs WHERE TRUE {narrowed})"
+    query += " ORDER BY published_at DESC LIMIT ?"
+    return list(dict.fromkeys(id for (id,) in tx.rows(query, since, *values, upper_bound(limit))))
+
+
 def pending(tx: Transaction) -> Pending:
     """Returns the orders and the ready jobs that hosts may not have heard of yet."""
     first = """SELECT id FROM jobs WHERE gate = 'open' AND needs = ?

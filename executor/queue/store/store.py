@@ -104,6 +104,9 @@ class Store:
     def flagged(self, since: float, among: JobFilter = EVERY_JOB) -> list[int]:
         return self.read(read.flagged, since, among)
 
+    def published(self, since: float, limit: int, among: JobFilter = EVERY_JOB) -> list[int]:
+        return self.read(read.published, since, limit, among)
+
     def diff(self, job_id: int) -> str | None:
         return self.read(read.patch, job_id)
 

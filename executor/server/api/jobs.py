@@ -50,6 +50,10 @@ class Span(Filtered):
     since: float
 
 
+class Latest(Span):
+    limit: Count = 50
+
+
 class Page(Filtered):
     state: JobState | None = None
     limit: Count = 50
@@ -139,6 +143,12 @@ def totals(call: Call, query: Span) -> Totals:
 def flagged(call: Call, query: Span) -> list[int]:
     """Returns the jobs that have succeeded since this second of the epoch, yet need a person."""
     return call.store.flagged(query.since, query.among(call))
+
+
+@route("GET /v1/published", ANYONE)
+def published(call: Call, query: Latest) -> list[int]:
+    """Returns the jobs that have published work since this second of the epoch, latest first."""
+    return call.store.published(query.since, query.limit, query.among(call))
 
 
 @route("GET /v1/records", ANYONE)

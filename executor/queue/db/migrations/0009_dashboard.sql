@@ -17,3 +17,5 @@ ALTER TABLE hosts ADD COLUMN last_order INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE hosts ADD COLUMN last_obeyed INTEGER NOT NULL DEFAULT 0;
 
 CREATE INDEX jobs_flagged ON jobs (finished_at) WHERE state = 'succeeded' AND flagged = 1;
+
+CREATE INDEX publications_by_time ON publications (published_at);
