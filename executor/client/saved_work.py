@@ -68,7 +68,7 @@ class SavedWork:
             raise InputError(f"job {record.id} has saved no work in a repository{yet}")
         self.commit, self.is_checkpoint = work.commit, work.is_checkpoint
         self.branch = record.job.branch or f"job-{record.id}"
-        self._queue, self._record, self._work = queue, record, work
+        self._queue, self._record, self._attempt, self._work = queue, record, attempt, work
         self._host = (attempt or record.attempts[-1]).host
         self._where_else = (
             f"Run this on {self._host}, which did it."
@@ -82,8 +82,9 @@ class SavedWork:
         if self._is_here:
             return self._diff_in_mirror(binary), False
         job_id, host = self._record.id, self._host
-        is_latest = self._work == Work.latest_of(self._record)  # The queue keeps no other patch.
-        if is_latest and (stored := self._queue.diff(job_id)) is not None:
+        is_latest = self._work == Work.latest_of(self._record)
+        number = None if is_latest or not self._attempt else self._attempt.number
+        if (is_latest or number) and (stored := self._queue.diff(job_id, number)) is not None:
             return io.BytesIO(stored.encode()), is_cut(stored)
         raise InputError(f"job {job_id}: neither this home nor the queue has its work; try {host}")
 

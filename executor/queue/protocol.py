@@ -86,8 +86,8 @@ class Queue(Protocol):
     def published(self, since: float, limit: int, among: JobFilter = EVERY_JOB) -> list[int]:
         """Returns up to `limit` jobs that have published work since then, the latest first."""
 
-    def diff(self, job_id: int) -> str | None:
-        """Returns the job's latest work as a patch. `model.outcome.is_cut` says if it was cut."""
+    def diff(self, job_id: int, attempt: int | None = None) -> str | None:
+        """Returns the latest work, or an attempt's, as a patch. `is_cut` says if it was cut."""
 
     def counts(self) -> dict[JobState, int]: ...
 

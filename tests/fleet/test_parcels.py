@@ -69,6 +69,17 @@ def test_artifacts_and_a_large_patch_arrive_whole_redacted_and_expire_with_the_l
     assert received(store, fleet.server, job_id) == {}
 
 
+def test_each_attempts_patch_is_read_away_from_its_host(fleet, remote):
+    fleet.tables = f'[repos.app]\nurl = "{remote.url}"\n'
+    host, desk = fleet.machine("a"), fleet.desk()
+    script = 'echo "try $EXECUTOR_ATTEMPT" > work; test "$EXECUTOR_ATTEMPT" = 2'
+    job_id = desk.submit(script, type="implement", repo="app", max_attempts=2)
+    host.start()
+    assert desk.wait(job_id)["state"] == "succeeded"
+    for number in (1, 2):
+        assert desk.ctl("diff", job_id, "--attempt", number).stdout.endswith(f"+try {number}\n")
+
+
 def test_other_jobs_are_reported_while_a_parcel_is_stuck_and_a_refused_one_is_given_up(
     fleet, store
 ):

@@ -46,6 +46,7 @@ def test_a_patch_is_kept_apart_until_newer_work_replaces_it(queue, host):
     assert queue.diff(job_id) == "+one?\n"
     host.report(host.claim(), failure(checkpoint="b"))
     assert queue.diff(job_id) is None
+    assert [queue.diff(job_id, number) for number in (1, 2, 3, 9)] == ["+one?\n", None, None, None]
 
 
 def test_a_lost_attempt_keeps_the_cost_of_its_last_heartbeat_until_its_report_comes(queue, host):

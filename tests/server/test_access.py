@@ -41,6 +41,7 @@ ALLOWED = {
         "GET /v1/schedules",
         "GET /v1/schedule-records",
         "GET /v1/jobs/{id}/attempts/{attempt}/log",
+        "GET /v1/jobs/{id}/attempts/{attempt}/diff",
         "GET /v1/jobs/{id}/diff",
     ],
     "host submit read": [

@@ -110,8 +110,9 @@ class HttpQueue:
         except ServerTooOld:
             return []
 
-    def diff(self, job_id: int) -> str | None:
-        return self._get(f"/jobs/{job_id}/diff", messages.Patch).diff
+    def diff(self, job_id: int, attempt: int | None = None) -> str | None:
+        whose = "" if attempt is None else f"/attempts/{attempt}"
+        return self._get(f"/jobs/{job_id}{whose}/diff", messages.Patch).diff
 
     def counts(self) -> dict[JobState, int]:
         return self._get("/counts", dict[JobState, int])

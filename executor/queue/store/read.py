@@ -101,10 +101,12 @@ def job(tx: Transaction, job_id: int) -> Job:
     return decode_job(tx.rows("SELECT spec FROM specs WHERE job_id = ?", job_id)[0][0])
 
 
-def patch(tx: Transaction, job_id: int) -> str | None:
-    """Returns the patch of a job's latest work, if the queue has one."""
+def patch(tx: Transaction, job_id: int, attempt: int | None) -> str | None:
+    """Returns the patch of a job's latest work, or of one attempt's, if the queue has one."""
     states(tx, [job_id])
-    return patches.latest(tx, job_id)
+    if attempt is None:
+        return patches.latest(tx, job_id)
+    return patches.of_attempt(tx, job_id, attempt) if possible_ids([attempt]) else None
 
 
 def jobs(

@@ -107,8 +107,8 @@ class Store:
     def published(self, since: float, limit: int, among: JobFilter = EVERY_JOB) -> list[int]:
         return self.read(read.published, since, limit, among)
 
-    def diff(self, job_id: int) -> str | None:
-        return self.read(read.patch, job_id)
+    def diff(self, job_id: int, attempt: int | None = None) -> str | None:
+        return self.read(read.patch, job_id, attempt)
 
     def counts(self) -> dict[JobState, int]:
         return self.read(counters.counts)

@@ -60,9 +60,12 @@ class Page(Filtered):
     before_id: Count | None = None
 
 
-class LogPart(Message):
+class OneAttempt(Message):
     id: Count
     attempt: Count
+
+
+class LogPart(OneAttempt):
     offset: Count = 0
 
 
@@ -131,6 +134,12 @@ def read_log(call: Call, query: LogPart) -> bytes:
 def diff(call: Call, query: OneJob) -> messages.Patch:
     """Returns the job's latest work as a patch, cut where it is large."""
     return messages.Patch(call.store.diff(query.id))
+
+
+@route("GET /v1/jobs/{id}/attempts/{attempt}/diff", READERS)
+def attempt_diff(call: Call, query: OneAttempt) -> messages.Patch:
+    """Returns the work as one attempt left it, as a patch that is cut where it is large."""
+    return messages.Patch(call.store.diff(query.id, query.attempt))
 
 
 @route("GET /v1/totals", ANYONE)

@@ -22,7 +22,7 @@ from executor.model.intake import issue_of
 from executor.model.outcome import AttemptRecord, JobRecord, Work
 from executor.queue.http.messages import Count
 from executor.queue.parcel import ARTIFACTS_SENT, Item
-from executor.queue.store import logs, parcels, patches
+from executor.queue.store import logs, parcels
 from executor.queue.store.parcels import Enclosure
 from executor.server.access import READERS
 from executor.server.dashboard import activity, diffs
@@ -120,7 +120,7 @@ class Story:
     @cached_property
     def patch(self) -> bytes | None:
         """Returns the whole patch if that is still kept, and else as much as the report held."""
-        stored = self.call.store.read(patches.of_attempt, self.record.id, self.attempt.number)
+        stored = self.call.store.diff(self.record.id, self.attempt.number)
         for item, offset in self.parcel if stored else ():
             if item.name is None and offset is not None:
                 return self.read(offset, item.size)
@@ -148,7 +148,7 @@ class Story:
 def job(call: Call, query: OneJob) -> Response:
     [record] = with_reasons(call.services, [call.store.get(query.id)])
     if not (record.attempts or query.attempt):
-        return show(call, "job.html", record=record, attempt=None, issue=None)
+        return show(call, "job.html", record=record, attempt=None, issue=issue_of(record))
     story = _story(call, query, record)
     has_agent_ended = bool(story.attempt.outcome and story.attempt.outcome.evidence.agent)
     window = activity.last_window(story.log, of_agent=has_agent_ended)
