@@ -17,7 +17,7 @@ from executor.agents.adapter import Login
 from executor.agents.events import MALFORMED
 from executor.agents.interpreter import start_fault
 from executor.agents.job_home import reclaim
-from executor.agents.state import AgentState, Identity
+from executor.agents.state import AgentState, Identity, Pause
 from executor.config.agents import kind_of
 from executor.config.home import Home
 from executor.config.kinds import AgentKind, ModelApi, agent_kinds
@@ -134,6 +134,11 @@ class Agent:
         with suppress(AttemptError):
             parts += self.login(), self._own_login(self._account())
         return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def pause(self) -> Pause | None:
+        """Returns the pause that is in force, unless the login has changed since it began."""
+        pause = self.state.pause()
+        return pause if pause and pause.account in (None, self.login_fingerprint()) else None
 
     def not_logged_in(self, cause: str = "") -> AttemptError:
         """Returns the error for a missing or refused login, with the remedy."""

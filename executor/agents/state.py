@@ -30,7 +30,9 @@ class Pause:
 
     until: float  # Seconds since the epoch.
     reason: str
-    login: str  # The login's fingerprint. Another login ends the pause.
+    # The login's fingerprint: another login ends the pause. Version 0.1.0 made it in another way,
+    # and under another name, so its pauses hold for any login.
+    account: str | None = None
 
 
 class AgentState:

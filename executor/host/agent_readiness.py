@@ -89,8 +89,7 @@ class AgentPreflight:
             self._on_news()
 
     def _pause(self) -> Blocker | None:
-        pause = self._agent.state.pause()
-        if not pause or pause.login != self._agent.login_fingerprint():
+        if not (pause := self._agent.pause()):
             return None
         until = datetime.fromtimestamp(int(min(pause.until, LATEST_TIME)))
         return self._paused(BlockerKind.PAUSE, until, f"{until}: {pause.reason}")

@@ -186,7 +186,7 @@ def _agent(name: str, settings: Settings, wanted: bool) -> Finding:
         return Finding(
             subject, Health.NOTE if is_absent and not wanted else Health.FAULT, str(error)
         )
-    if (pause := agent.state.pause()) and pause.login == agent.login_fingerprint():
+    if pause := agent.pause():
         return Finding(subject, Health.FAULT, f"Paused: {pause.reason} See `executor-ctl status`.")
     program = " at ".join(filter(None, [identity.version, identity.program]))
     return Finding(subject, Health.OK, f"{program}; {agent.describe_account()}")
