@@ -15,7 +15,9 @@ RESERVE, SMALLEST_RESERVE = 2 * 2**20, 2**17
 
 
 class Home:
-    def __init__(self, path: Path) -> None:
+    """Names the files of a home. `lock` is its supervisor's lock, where that is already held."""
+
+    def __init__(self, path: Path, lock: int | None = None) -> None:
         self.path = path
         self.database = path / "queue.db"
         self.control_socket = path / "control.sock"
@@ -30,9 +32,9 @@ class Home:
         self.homes = path / "homes"
         self.refused = path / "refused"
         self.repos = path / "repos"
-        self._lock_inode: int | None = None
         self.builds = path / "builds"
         self.app_tokens = path / "app-tokens"  # Those that were minted for GitHub Apps.
+        self._lock_inode = None if lock is None else os.fstat(lock).st_ino
 
     @property
     def work(self) -> Path | None:

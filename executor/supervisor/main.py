@@ -55,6 +55,8 @@ def resume(fd: int, load: Callable[[], Settings], mode: Mode) -> int:
 
     handover, settings, installation = take_over(fd)
     _start_logging(settings, mode)
+    # A build that went with the whole home also leads to a restart.
+    Home(settings.home, handover.lock).refuse_if_deleted()
     if not installation.build:
         log.warning("let jobs end before an upgrade: they have no copy of the code")
     cgroups = Path(handover.cgroups) if handover.cgroups else None
