@@ -70,6 +70,7 @@ class Followed(Struct, kw_only=True):
     orders_given: int
     heard: int = 0
     passed_on: int = 0
+    cost: float | None = None
 
 
 class SavedSlot(Followed, kw_only=True):
