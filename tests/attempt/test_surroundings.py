@@ -49,12 +49,15 @@ def test_a_log_is_never_written_through_what_lay_in_its_place(host):
 
 
 def test_failing_to_log_changes_no_outcome(host):
-    host.configure(slots=1)
-    host.submit('rm -r "$LOGS"', env={"LOGS": str(host.home.logs)})
     job_id = host.submit("echo lost")
+    # A folder that is deleted but open takes no file, even from root, and is not made again.
+    deleted = os.open(host.home.logs, os.O_DIRECTORY)
+    host.home.logs.rmdir()
+    host.home.logs.symlink_to(f"/proc/{os.getpid()}/fd/{deleted}")
     host.once()
     assert host.show(job_id)["state"] == "succeeded"
     assert host.log(job_id) == ""
+    os.close(deleted)
 
 
 def test_artifacts_are_kept_within_bounds_and_no_link_is_followed(host):

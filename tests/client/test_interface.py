@@ -55,7 +55,8 @@ def test_every_public_name_is_reachable_and_documented():
 
 @pytest.mark.parametrize(("typed", "shape"), [("JobFields", Job), ("CheckFields", Check)])
 def test_the_typed_fields_are_those_of_the_model(typed, shape):
-    assert set(getattr(executor, typed).__annotations__) == {field.name for field in fields(shape)}
+    given = {field.name for field in fields(shape)} - {"origin"}  # Only intake sets that.
+    assert set(getattr(executor, typed).__annotations__) == given
 
 
 def test_strict_mypy_accepts_the_examples_and_finds_mistakes(tmp_path):

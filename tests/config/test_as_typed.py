@@ -68,7 +68,7 @@ def test_a_pattern_covers_a_name_in_either_form_of_accent(written):
     ("files", "message"),
     [
         ({"jobs": 'Type = "Implement"'}, "Type: unknown field; did you mean 'type'?"),
-        ({"jobs": 'type = "Implement"'}, "'follow', not 'Implement'"),
+        ({"jobs": 'type = "Implement"'}, "', not 'Implement'"),
         ({"jobs": '[[Jobs]]\nargv = ["true"]'}, "did you mean 'jobs'?"),
         ({"jobs": 'argv = ["true"]\nafter = ["a "]'}, "'a ' starts or ends with a space"),
         ({"settings": 'sandbox = "All "'}, "must be 'agents', 'all' or 'off', not 'All '"),

@@ -206,7 +206,7 @@ def test_a_dismissal_does_not_bring_back_the_review_before_it(world, forge, pull
 
 def test_orders_are_writers_comments_and_each_belongs_to_the_head_of_its_time(world, forge, pull):
     world.comment(pull.number, "/executor merge", by="outsider")
-    for text in (f"/executor merge\n{OWN_MARK}", "> /executor merge", "/executors merge"):
+    for text in (f"{OWN_MARK}\n/executor merge", "> /executor merge", "/executors merge"):
         world.comment(pull.number, text)
     world.comment(pull.number, "/executor Merge.\r\n")
     head = world.push("work", {"file": "later\n"})

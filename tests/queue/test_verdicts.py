@@ -11,6 +11,7 @@ from executor.model.errors import InputError
 from executor.model.judgement import Judgement, Ruling
 from executor.model.outcome import Outcome
 from executor.model.records import replace
+from executor.queue.db.migrate import MIGRATIONS, _apply
 from executor.queue.store.opening import open_store
 from tests.queue.cast import FakeHost, job, on_branch, success
 
@@ -89,10 +90,13 @@ def test_the_migration_binds_the_verdicts_that_the_release_stored(backend, tmp_p
             tx.change(
                 "UPDATE attempts SET outcome = replace(outcome, ?, ?)", 'version":2', 'version":1'
             )
-            tx.change("ALTER TABLE jobs DROP COLUMN objects")
-            tx.change("ALTER TABLE jobs DROP COLUMN flagged")
-            tx.change("ALTER TABLE specs DROP COLUMN submitters")
-            tx.change("DELETE FROM migrations WHERE number >= 4")
+            tx.change("UPDATE jobs SET objects = 0, flagged = 0")
+            tx.change("DELETE FROM migrations WHERE number = 4")
+            # The columns are there already, and later migrations build on them.
+            statements = (MIGRATIONS / "0004_verdicts.sql").read_text().split(";\n")
+            script = tmp_path / "0004_verdicts.sql"
+            script.write_text(";\n".join(each for each in statements if "ADD COLUMN" not in each))
+            _apply(tx, script)
 
     with closing(open_store(settings)) as queue:
         [late] = queue.submit([job(after=[rejected])])
