@@ -139,6 +139,12 @@ def _narrowed(among: JobFilter) -> tuple[str, list[object]]:
     return "".join(f" AND {column} = ?" for column in given), list(given.values())
 
 
+def _of_jobs(among: JobFilter) -> tuple[str, list[object]]:
+    """Does the same for a table with a `job_id`, so that the planner starts from those jobs."""
+    narrowed, values = _narrowed(among)
+    return narrowed and f" AND job_id IN (SELECT id FROM jobs WHERE TRUE {narrowed})", values
+
+
 def flagged(tx: Transaction, since: float, among: JobFilter = EVERY_JOB) -> list[int]:
     """Returns the jobs that have succeeded since that time and yet need a person, newest first."""
     query = "SELECT id FROM jobs WHERE state = 'succeeded' AND finished_at >= ? AND flagged = 1"
@@ -149,10 +155,8 @@ def flagged(tx: Transaction, since: float, among: JobFilter = EVERY_JOB) -> list
 def published(tx: Transaction, since: float, limit: int, among: JobFilter = EVERY_JOB) -> list[int]:
     """Returns up to `limit` jobs that have published work since that time, the latest first."""
     query = "SELECT job_id FROM publications WHERE published_at >= ?"
-    narrowed, values = _narrowed(among)
-    if narrowed:
-        query += f" AND job_id IN (SELECT id FROM jobs WHERE TRUE {narrowed})"
-    query += " ORDER BY published_at DESC LIMIT ?"
+    narrowed, values = _of_jobs(among)
+    query += f"{narrowed} ORDER BY published_at DESC LIMIT ?"
     return list(dict.fromkeys(id for (id,) in tx.rows(query, since, *values, upper_bound(limit))))
 
 
@@ -175,10 +179,8 @@ def totals(tx: Transaction, since: float, among: JobFilter = EVERY_JOB) -> Total
         return int(tx.rows(query, *values)[0][0])
 
     query = "SELECT coalesce(sum(cost), 0) FROM attempts WHERE cost > 0 AND finished_at >= ?"
-    narrowed, values = _narrowed(among)
-    if narrowed:
-        query += f" AND EXISTS (SELECT 1 FROM jobs WHERE id = job_id {narrowed})"
-    cost = round(float(tx.rows(query, since, *values)[0][0]), 6)
+    narrowed, values = _of_jobs(among)
+    cost = round(float(tx.rows(query + narrowed, since, *values)[0][0]), 6)
     return Totals({state: count(state) for state in JobState}, cost)
 
 
