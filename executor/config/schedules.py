@@ -4,6 +4,7 @@ cronsim reads the expression. Like Debian's cron, it runs a fixed time of day on
 the clocks change, and has an expression whose minute or hour starts with `*` follow the clock.
 """
 
+import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from typing import Annotated, Any
@@ -21,6 +22,8 @@ NICKNAMES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+# How many values the first four fields have. Cron counts steps afresh within each.
+SPANS = {"minutes": 60, "hours": 24, "days": 31, "months": 12}
 # A schedule's job may not have these fields, for these reasons.
 UNSUITED = {
     "key": "would make every run the same job",
@@ -43,7 +46,7 @@ def next_due(cron: str, timezone: str, after: float) -> float:
     """
     from cronsim import CronSim
 
-    cron, start = NICKNAMES.get(cron, cron), datetime.fromtimestamp(after, _zone(timezone))
+    cron, start = _spelled_out(cron), datetime.fromtimestamp(after, _zone(timezone))
     if not any(field.startswith("*") for field in cron.split()[:2]):
         # From within a repeated hour, cronsim may first give a time of that hour's first pass.
         return next(due for due in map(datetime.timestamp, CronSim(cron, start)) if due > after)
@@ -60,6 +63,12 @@ def next_due(cron: str, timezone: str, after: float) -> float:
     raise StopIteration
 
 
+def _spelled_out(cron: str) -> str:
+    """Returns five fields that cronsim can read. To it, a range ends on Sunday only with 7."""
+    *others, days = NICKNAMES.get(cron, cron).split()
+    return " ".join([*others, re.sub(r"\b(?!sun|0)(\w+)-(?:sun|0)\b", r"\1-7", days)])
+
+
 def _zone(name: str) -> tzinfo:
     from zoneinfo import ZoneInfo
 
@@ -74,9 +83,14 @@ def _cron(value: object) -> str:
         order = "minute, hour, day of the month, month and day of the week"
         raise ValueError(f'{shown(value)} needs five fields, as in "30 2 * * mon-fri": {order}')
     try:
-        CronSim(NICKNAMES.get(cron, cron), datetime.min)
+        CronSim(_spelled_out(cron), datetime.min)
     except CronSimError as error:
         raise ValueError(f"{shown(value)} is not a cron expression: {str(error).lower()}") from None
+    for (unit, span), field in zip(SPANS.items(), cron.split(), strict=False):
+        if (step := max(map(int, re.findall(r"/(\d+)", field)), default=0)) > span:
+            raise ValueError(
+                f"{shown(value)} would not run every {step} {unit}: a step is at most {span}"
+            )
     return cron
 
 
@@ -91,7 +105,9 @@ def _timezone(value: object) -> str:
         known = {zone.lower(): zone for zone in available_timezones()}
         if name.lower() in known:
             return known[name.lower()]
-        close = get_close_matches(name[:60].lower(), known, n=1)
+        # What looks like UTC+2 is another time: UTC itself, or Etc/GMT+2, which is west of it.
+        is_offset = re.search(r"[+-] ?\d", name)
+        close = [] if is_offset else get_close_matches(name[:60].lower(), known, n=1)
         advice = f"did you mean '{known[close[0]]}'?" if close else "write one like Europe/Berlin"
         raise ValueError(f"{shown(name)} is no time zone; {advice}") from None
     return name

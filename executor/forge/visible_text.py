@@ -69,6 +69,12 @@ def visible(markdown: str) -> str:
     return without_invisible("\n".join(parts)).strip()
 
 
+def own_lines(markdown: str) -> list[str]:
+    """Returns the lines of a text's paragraphs, but for those in a quotation or a list."""
+    paragraphs = (t for t in PARSER.parse(markdown) if t.type == "inline" and t.level == 1)
+    return [line for each in paragraphs for line in each.content.split("\n")]
+
+
 def without_invisible(text: str) -> str:
     """Removes the characters that draw nothing, apart from tabs and line ends."""
     return "".join(

@@ -5,7 +5,7 @@ import shutil
 import socket
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -15,7 +15,7 @@ from executor.config.home import Home, above_dot_folder
 from executor.config.kinds import forge_at
 from executor.config.schedules import ScheduleSettings
 from executor.config.settings import RepoSettings, SandboxUse, Settings
-from executor.config.submissions import schedule_problem
+from executor.config.submissions import DEFAULT_AGENT, schedule_problem, to_submissions
 from executor.forge.logins import git_credentials
 from executor.gateway.trial import sandbox_fault
 from executor.host.forge_doctor import forge_gaps
@@ -71,7 +71,7 @@ class Finding:
 def examine(settings: Settings, expected_agents: Collection[str] = ()) -> Iterator[Finding]:
     """Yields the findings for the settings, queue, disk, tools, agents and repositories.
 
-    A missing built-in agent is only a note, unless the settings name it or it is expected.
+    A missing built-in agent is only a note, unless the settings use it or it is expected.
     """
     home = Home(settings.home)
     yield Finding("settings", Health.OK, str(settings.file or "the defaults, with no file"))
@@ -87,7 +87,7 @@ def examine(settings: Settings, expected_agents: Collection[str] = ()) -> Iterat
         yield _finding("sandbox", no_sandbox := sandbox_fault(settings), "bubblewrap works")
         if not no_sandbox and os.access(home.path, os.W_OK) and not can_overlay(home.path):
             yield Finding("package cache", Health.NOTE, NO_OVERLAY)
-    wanted = {*expected_agents, *settings.agents, *(repo.agent for repo in settings.repos.values())}
+    wanted = {*expected_agents, *_agents_in_use(settings)}
     for name in dict.fromkeys([*settings.all_agents, *filter(None, wanted)]):
         yield _agent(name, settings, name in wanted)
     yield from _programs_and_ports(settings)
@@ -100,6 +100,16 @@ def examine(settings: Settings, expected_agents: Collection[str] = ()) -> Iterat
         yield from _files(f"repo {name}", repo)
         if repo.database:
             yield _database(f"database {name}", repo.database.admin_url_file)
+
+
+def _agents_in_use(settings: Settings) -> Iterator[str | None]:
+    """Yields the agents that the settings name, and those that they give jobs to by default."""
+    yield from settings.agents
+    for repo in settings.repos.values():
+        yield repo.agent or (DEFAULT_AGENT if repo.intake else None)
+    for schedule in settings.schedules:
+        with suppress(InputError):  # The schedule's own finding tells of this.
+            yield to_submissions([("", schedule.job)], settings)[0].job.agent
 
 
 def _finding(subject: str, fault: str | None, if_ok: str) -> Finding:

@@ -1,13 +1,14 @@
 """This module finds the new orders on a ticket. Only what a writer did there is one."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
-from executor.forge.orders import ORDER, word_of
+from executor.forge.orders import CALL, ORDER, is_command, qualified_word_of, word_of
 from executor.forge.protocol import Comment, Forge
 from executor.forge.rest_tracker import COMMENT
 from executor.forge.tracker import Labelling, Note, Ticket, Tracker
-from executor.forge.visible_text import visible, without_invisible
+from executor.forge.visible_text import own_lines, visible, without_invisible
 from executor.intake.conversation import Conversation
 from executor.model.errors import bounded
 from executor.model.fields import MAX_LINE, MAX_SAID
@@ -20,6 +21,14 @@ LONGEST_TEXT = MAX_SAID // 4  # In characters, each of which may take four bytes
 NOT_AS_LABELLED = (
     "This issue may have been edited since it was labelled, and its text of that time cannot be "
     "read. Read it again, then take the label off and put it back."
+)
+HOW_TO_ORDER = (
+    "Nothing was done. To give an order, start a new comment with `/executor`, and go on with what "
+    "you want changed, or with just `retry`, `stop` or `merge`."
+)
+NOT_ALONE = (
+    "Nothing was done, since `/executor {}` takes no further words. Give it alone in a new "
+    "comment, or ask for a change in other words."
 )
 
 
@@ -85,23 +94,14 @@ class Reader:
         for note in conversation.notes:
             if note.id in known or note.created_at < since:
                 continue
-            given = ORDER.match(note.body)
             job_id = next((id for id, each in questions.items() if _follows(note, each)), None)
-            if not ((given or job_id) and conversation.is_heeded(note)):
-                continue
-            text = visible(note.body)
-            if not (text := text.partition("/executor")[2].strip() if given else text):
-                continue
-            word = word_of(text) if given else None
-            order = Order(
-                id=note.id,
-                verb=Verb(word) if word else Verb.ANSWER if job_id else Verb.CHANGE,
-                origin=_origin(ticket, note.author),
-                text=bounded(text, LONGEST_TEXT),
-                job_id=job_id,
-                on_pull=ticket.is_pull,
-            )
-            yield self._on_pull(order, note, conversation) if ticket.is_pull else order
+            may_order = job_id or "/executor" in note.body.lower()
+            if (
+                may_order
+                and conversation.is_heeded(note)
+                and (order := _read(note, ticket, job_id))
+            ):
+                yield self._on_pull(order, note, conversation) if ticket.is_pull else order
 
     def _on_pull(self, order: Order, note: Note, conversation: Conversation) -> Order:
         """Adds what an order needs to know of its pull request."""
@@ -118,6 +118,36 @@ class Reader:
         id = int(note.id.removeprefix(COMMENT))
         comment = Comment(id=id, author=note.author, body=note.body, created_at=note.created_at)
         return replace(order, head=self._forge.head_at(pull, comment) or pull.head)
+
+
+def _read(note: Note, ticket: Ticket, job_id: int | None) -> Order | None:
+    """Reads a writer's comment, which may answer that job's question.
+
+    One that was meant as an order and is none is refused, so that its writer hears of it.
+    """
+    text = visible(note.body)
+    order = partial(
+        Order,
+        id=note.id,
+        verb=Verb.ANSWER if job_id else Verb.CHANGE,
+        origin=_origin(ticket, note.author),
+        job_id=job_id,
+        on_pull=ticket.is_pull,
+    )
+    if CALL.match(note.body):
+        text = given[1] if (given := ORDER.match(text)) else ""
+        if text.lower().rstrip(".!?") in ("", "help", "status"):
+            return order(refusal=HOW_TO_ORDER)
+        if word := word_of(text):
+            return order(verb=Verb(word), text=bounded(text, LONGEST_TEXT))
+        # An issue's job can be retried with words.
+        if (word := qualified_word_of(text)) and (ticket.is_pull or word == Verb.MERGE):
+            return order(refusal=NOT_ALONE.format(word))
+        return order(text=bounded(text, LONGEST_TEXT))
+    lines = (re.sub(r"^`([^`]*)`$", r"\1", line.strip()) for line in own_lines(text))
+    if any(map(is_command if job_id else CALL.match, lines)):
+        return order(refusal=HOW_TO_ORDER)
+    return order(text=bounded(text, LONGEST_TEXT)) if job_id and text else None
 
 
 def _follows(note: Note, question: Note) -> bool:

@@ -28,6 +28,10 @@ PATH_END = r"[^\s`'\"()<>,;:]*"
 HOW_TO_RETRY = "A writer can comment `/executor retry`, or `/executor` and what to do differently."
 # `retry` takes only the latest job, which this one need not be.
 HOW_TO_REPEAT = "A writer can give the order again."
+HOW_TO_REOPEN = (
+    "A closed pull request takes no orders. A writer can reopen it and give the order again, or "
+    "start afresh by taking the label off its issue and putting it back."
+)
 
 
 class Wording:
@@ -54,14 +58,17 @@ class Wording:
     def _reply(self, about: str, taken: list[Taken]) -> Reply:
         parts = [part for each in taken for part in self._parts(each)]
         if taken[-1].verb is Verb.WITHDRAW:  # The issue takes no orders, and the note says so.
-            parts = [part for part in parts if part not in (HOW_TO_RETRY, HOW_TO_REPEAT)]
+            advice = (HOW_TO_RETRY, HOW_TO_REPEAT, HOW_TO_REOPEN)
+            parts = [part for part in parts if part not in advice]
         asking = [each.job for each in taken if each.job and each.job.question]
         asks = (asking[-1].id, asking[-1].attempt) if asking else None
         return Reply(about, "\n\n".join(parts) or "The queue no longer has this job.", asks)
 
     def _parts(self, order: Taken) -> Iterator[str]:
         if order.note:
-            yield self._quoted(order.note)
+            # On an issue it stays below the job's later news, and must not read as the newest.
+            is_old = not order.on_pull and order.verb not in (Verb.LABEL, Verb.WITHDRAW)
+            yield f"{'*In reply to the last order:* ' if is_old else ''}{self._quoted(order.note)}"
         if order.job and order.verb is Verb.MERGE:
             yield from self._of_follow(order.job)
         elif order.job:
@@ -83,7 +90,7 @@ class Wording:
             yield from self._of_success(job, is_change)
         else:
             yield from self._of_ending(job)
-            yield HOW_TO_REPEAT if is_change else HOW_TO_RETRY
+            yield _way_on(job, HOW_TO_REPEAT if is_change else HOW_TO_RETRY)
 
     def _of_success(self, job: Progress, is_change: bool) -> Iterator[str]:
         checks = "passed the checks" if job.is_checked else "was not tested: no check ran"
@@ -103,7 +110,7 @@ class Wording:
             yield f"Job {job.id} no longer follows the pull request."
         elif job.state.ended:
             yield from self._of_ending(job)
-            yield HOW_TO_RETRY
+            yield _way_on(job, HOW_TO_RETRY)
         else:
             waits = f", and waits for {self._lead(job.waiting_for)}" if job.waiting_for else ""
             yield f"Job {job.id} follows the pull request{waits}."
@@ -134,6 +141,11 @@ class Wording:
     def _quoted(self, text: str) -> str:
         cleared = self._paths.sub(_without_folders, self._secrets.redact(text))
         return prose(inert(bounded(cleared, LONGEST_QUOTE)))
+
+
+def _way_on(job: Progress, usual: str) -> str:
+    """Says what a writer can do about a job that has ended badly."""
+    return HOW_TO_REOPEN if job.error_kind is ErrorKind.PULL_CLOSED else usual
 
 
 def _without_folders(path: re.Match[str]) -> str:

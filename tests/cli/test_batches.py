@@ -56,6 +56,9 @@ def test_a_dry_run_lists_what_is_new_and_what_is_known_and_queues_nothing(comman
     ]
     assert done.stderr == "This would queue 1 job. Nothing was queued.\n"
     assert len(commands.json("list")) == 1
+    assert (
+        "since the key is known: 1 job (1)." in commands.run("submit", "--all-repos", *job).stderr
+    )
 
 
 def test_the_jobs_of_a_file_share_a_batch_which_may_be_named(commands):

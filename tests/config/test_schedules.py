@@ -30,6 +30,9 @@ def load(folder, *entries):
         ({"cron": '"0 0 30 2 *"'}, "bad day-of-month"),
         ({"cron": '"0 0 */9 * mon#4 "', "timezone": '"Mars"'}, "'Mars' is no time zone"),
         ({"cron": '"0 0 */31 * mon#2"'}, "would never be due"),
+        ({"cron": '"*/90 * * * *"'}, "would not run every 90 minutes"),
+        ({"cron": '"0 */48 * * *"'}, "would not run every 48 hours"),
+        ({"timezone": '"UTC+2"'}, "write one like Europe/Berlin"),
         ({"cron": None}, "cron: is required"),
         ({"timezone": '"Europe/Berln"'}, "did you mean 'Europe/Berlin'"),
         ({"timezone": '"../passwd"'}, "is no time zone"),
@@ -77,6 +80,19 @@ def test_a_schedule_reads_the_same_however_it_is_typed_and_survives_a_reload(tmp
 def test_the_next_time_is_right_when_the_clocks_change(cron, zone, after, due):
     after, due = (datetime.fromisoformat(each).timestamp() for each in (after, due))
     assert next_due(cron, zone, after) == due
+
+
+@pytest.mark.parametrize(
+    ("written", "days"),
+    [("sat-sun", [2, 3, 9]), ("wed,6-0", [2, 3, 6]), ("sun-sun", [3, 10, 17])],
+)
+def test_a_range_of_days_may_end_on_sunday(tmp_path, written, days):
+    [schedule] = load(tmp_path, {"cron": f'"0 2 * * {written}"'}).schedules
+    due = datetime(2027, 1, 1, tzinfo=UTC).timestamp()
+
+    for day in days:
+        due = schedule.next_due(due)
+        assert datetime.fromtimestamp(due, UTC) == datetime(2027, 1, day, 2, tzinfo=UTC)
 
 
 @pytest.fixture

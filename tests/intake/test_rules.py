@@ -1,9 +1,12 @@
 """Whose words count, and what each order does. These poll in-process, and run no job."""
 
+import re
+
 import pytest
 
 from executor.config.settings import repo_identity
 from executor.forge.protocol import OWN_MARK
+from executor.host.doctor import examine
 from executor.host.forge_doctor import forge_gaps
 from executor.intake.poll import TurnLost
 from executor.intake.poll import poll as poll_once
@@ -115,7 +118,7 @@ def test_an_issue_takes_stop_retry_and_words_from_a_writer_only(site, poll):
     [job] = poll()
 
     assert (job.state, [each.text for each in job.messages]) == ("queued", ["use tabs"])
-    assert "Job 1 is given your words." in site.said(number)
+    assert "*In reply to the last order:* Job 1 is given your words." in site.said(number)
 
 
 def test_our_comment_is_known_by_its_mark_and_its_author(site, poll, host):
@@ -165,6 +168,19 @@ def test_each_order_on_a_pull_request_is_a_repair_that_waits_its_turn(site, poll
     ]
     site.comment(number, "/executor retry")
     assert states(poll()) == ["cancelled", "queued"]
+
+
+def test_an_order_in_doubt_gets_a_reply_and_no_job(site, poll):
+    site.remote.commit({"a": "a\n"}, "feature")
+    number = site.open_pull("feature")
+    site.comment(number, "/executor merge when CI is green")
+    site.comment(number, "Nearly.\n/executor rename it to X")
+    site.comment(number, "/executor", by="outsider")
+
+    assert poll() == []
+    first, second = site.ours(number)
+    assert "`/executor merge` takes no further words" in first
+    assert "start a new comment with `/executor`" in second
 
 
 def test_a_label_is_not_obeyed_again_once_its_job_is_forgotten(site, poll, host):
@@ -221,6 +237,24 @@ def test_a_host_that_was_overtaken_posts_nothing(site, poll, host):
         poll()
 
     assert site.ours(number) == []
+
+
+@only_github
+def test_doctor_needs_the_agent_that_issues_and_schedules_get_by_default(site, host, monkeypatch):
+    def health(settings):
+        host.configure(settings)
+        return next(
+            each.health for each in examine(host.settings) if each.subject == "agent claude"
+        )
+
+    monkeypatch.setenv("PATH", "/nowhere")
+    repo = f'[repos.app]\nurl = "{site.settings["url"]}"\n'
+    nightly = (
+        '[[schedules]]\nname = "n"\ncron = "@daily"\njob = { repo = "app", prompt = "Tidy" }\n'
+    )
+    unnamed = re.sub(r"(?m)^agent = .*$", "", site.tables())
+
+    assert [health(repo), health(repo + nightly), health(unnamed)] == ["note", "fault", "fault"]
 
 
 def test_doctor_tries_the_right_to_comment_and_looks_for_the_label(site, host):

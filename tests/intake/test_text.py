@@ -3,7 +3,9 @@
 import pytest
 
 from executor.config.settings import RepoSettings, Settings
+from executor.forge.tracker import Note, Ticket
 from executor.forge.visible_text import visible
+from executor.intake.reading import _read
 from executor.intake.wording import Wording
 from executor.model.errors import ErrorKind
 from executor.model.intake import Progress, Taken, Verb
@@ -71,3 +73,60 @@ def test_a_comment_holds_no_log_path_or_secret(tmp_path, kind):
     assert "> .../a.py, .../b.so, /api/users: \\[redacted\\]" in reply.text
     assert "LOG" not in reply.text
     assert ("Job 2 (ci_fix) failed." in reply.text) == (kind is ErrorKind.NEEDS_PERSON)
+
+
+def test_a_closed_pull_request_is_not_said_to_take_the_order_again(tmp_path):
+    wording = Wording(Settings(home=tmp_path, repos={"app": RepoSettings(url="app.git")}), "app")
+    job = Progress(id=2, state=JobState.FAILED, error_kind=ErrorKind.PULL_CLOSED)
+
+    [reply] = wording.replies([Taken(id="comment-1", verb=Verb.CHANGE, job=job)])
+
+    assert "A closed pull request takes no orders. A writer can reopen it" in reply.text
+
+
+@pytest.mark.parametrize(
+    ("body", "place", "meaning"),
+    [
+        ("/Executor rename it", "pull", "change: rename it"),
+        ("/executor: rename it", "pull", "change: rename it"),
+        ("/executor merge the two helpers", "pull", "change: merge the two helpers"),
+        ("/executor merge this with that", "pull", "change: merge this with that"),
+        ("/executor stop using globals", "pull", "change: stop using globals"),
+        ("/executor retry when it times out", "pull", "change: retry when it times out"),
+        ("/executor retry.py is wrong", "pull", "change: retry.py is wrong"),
+        ("/executor stop-words must go", "pull", "change: stop-words must go"),
+        ("/executor merge please", "pull", "merge"),
+        ("/executor Please merge this PR now, thanks!", "pull", "merge"),
+        ("/executor retry it.", "pull", "retry"),
+        ("/executor cancel", "issue", "stop"),
+        ("/executor stop, wrong issue", "issue", "stop"),
+        ("/executor stop - wrong issue", "issue", "stop"),
+        ("/executor stop\r\n\r\nI will do it by hand.", "question", "stop"),
+        ("/executor merge\n\nBut rename it first.", "pull", "refused"),
+        ("/executor merge once CI is green", "pull", "refused"),
+        ("/executor merge?", "pull", "refused"),
+        ("/executor retry, with tabs", "pull", "refused"),
+        ("/executor retry, with tabs", "issue", "change: retry, with tabs"),
+        ("/executor", "question", "refused"),
+        ("/executor help", "pull", "refused"),
+        ("`/executor retry`", "issue", "refused"),
+        ("> Failed.\n\n/executor use tabs", "issue", "refused"),
+        ("> Which?\n\n/executor stop", "question", "refused"),
+        ("> Which?\n\nTabs.", "question", "answer: > Which?\n\nTabs."),
+        ("> /executor merge\n\nNot yet.", "pull", None),
+        ("Try:\n```\n/executor merge\n```", "pull", None),
+        ("You can say `/executor merge` here.", "pull", None),
+        ("/executor/main.py is wrong", "pull", None),
+    ],
+)
+def test_a_comment_means_what_its_writer_meant_or_is_refused(body, place, meaning):
+    facts = {"url": "", "title": "T", "body": "", "author": "w", "labels": [], "updated_at": 0}
+    ticket = Ticket(number=1, is_open=True, is_pull=place == "pull", **facts)
+    note = Note(id="comment-1", author="w", body=body, created_at=0, updated_at=0)
+
+    order = _read(note, ticket, 1 if place == "question" else None)
+
+    if order and order.verb in (Verb.CHANGE, Verb.ANSWER):
+        assert ("refused" if order.refusal else f"{order.verb}: {order.text}") == meaning
+    else:
+        assert (order and order.verb) == meaning

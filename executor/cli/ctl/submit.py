@@ -14,7 +14,7 @@ from executor.cli.output import print_json, print_lines, say
 from executor.cli.params import json_option
 from executor.cli.wait import await_jobs, warn_if_unserved
 from executor.client.waiting import follow_of
-from executor.model.errors import InputError
+from executor.model.errors import InputError, some_of
 from executor.model.job import Submission, in_one_batch
 from executor.model.quantities import counted
 from executor.queue.protocol import QueueError
@@ -43,12 +43,16 @@ def submit(
 
         preview(app, submissions, as_json)
         return
+    known = _known(app, submissions)
     job_ids = app.client.queue.submit(submissions)
     if as_json:
         documents = [{"id": job_id} for job_id in job_ids]
         print_json(documents if is_spread or file is not None else documents[0])
     else:
         print_lines(map(str, job_ids))
+    if known:
+        jobs = counted(len(known), "job")
+        say(f"Not queued again, since the key is known: {jobs} ({some_of(known)}).")
     batch = _announce_batch(app, job_ids) if is_spread or len(job_ids) > 1 else None
     if is_spread and "type" not in given(options) and not submissions[0].job.traits.publishes:
         say("These are commands, which publish nothing. With --branch, their changes are pushed.")
@@ -88,6 +92,14 @@ def _from_file(app: App, file: str, options: dict[str, Any]) -> list[Submission]
     if batch is not None:
         jobs = [(at, job | {"batch": batch} if isinstance(job, dict) else job) for at, job in jobs]
     return in_one_batch(app.client.prepare(jobs))
+
+
+def _known(app: App, submissions: list[Submission]) -> list[str]:
+    """Returns the ids of the earlier jobs whose keys a batch repeats. An old server cannot say."""
+    if len(submissions) > 1 and any(each.job.key for each in submissions):
+        with suppress(QueueError, InputError):  # The submission itself reports any refusal.
+            return [str(id) for id in app.client.queue.rehearse(submissions) if id]
+    return []
 
 
 def _announce_batch(app: App, job_ids: Sequence[int]) -> str | None:
