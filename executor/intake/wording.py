@@ -4,10 +4,8 @@ An error's own message may quote a log, so a failure is told by its kind. A work
 cleared of secrets and paths, and mention or close nothing.
 """
 
-import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from executor.agents.installed import learn_agent_secrets
 from executor.config.settings import Settings
@@ -18,13 +16,13 @@ from executor.model.job import JobState
 from executor.model.markdown import prose
 from executor.model.pull_text import inert
 from executor.secrets.known import learn_host_secrets, learn_variables
+from executor.secrets.paths import without_host_paths
 from executor.secrets.redactor import Redactor
 
 ISSUE = "issue"
 LONGEST_QUOTE, LONGEST_NAME = 4000, 200
 # The first sentence of these names only what is on the forge. Any log comes after a colon.
 SELF_EXPLAINING = (ErrorKind.NEEDS_PERSON, ErrorKind.STALE_BRANCH, ErrorKind.PROTECTED_PATH)
-PATH_END = r"[^\s`'\"()<>,;:]*"
 HOW_TO_RETRY = "A writer can comment `/executor retry`, or `/executor` and what to do differently."
 # `retry` takes only the latest job, which this one need not be.
 HOW_TO_REPEAT = "A writer can give the order again."
@@ -42,9 +40,7 @@ class Wording:
         learn_host_secrets(self._secrets, settings, name)
         learn_agent_secrets(self._secrets, settings)
         learn_variables(self._secrets, settings.repos[name].env)
-        # These two may hold spaces, or be another host's.
-        homes = "|".join(re.escape(str(home)) for home in (settings.home, Path.home()))
-        self._paths = re.compile(rf"(?<![\w/.~-])(?:({homes})(?=/|\b)|(/[\w.-]+)(?=/)){PATH_END}")
+        self._home = settings.home
 
     def replies(self, taken: list[Taken]) -> Iterator[Reply]:
         """Yields an issue's one comment, or those replies on a pull request that have news."""
@@ -139,22 +135,13 @@ class Wording:
         return "\n".join(f"> {line}" for line in self._quoted(text).split("\n"))
 
     def _quoted(self, text: str) -> str:
-        cleared = self._paths.sub(_without_folders, self._secrets.redact(text))
+        cleared = without_host_paths(self._secrets.redact(text), self._home)
         return prose(inert(bounded(cleared, LONGEST_QUOTE)))
 
 
 def _way_on(job: Progress, usual: str) -> str:
     """Says what a writer can do about a job that has ended badly."""
     return HOW_TO_REOPEN if job.error_kind is ErrorKind.PULL_CLOSED else usual
-
-
-def _without_folders(path: re.Match[str]) -> str:
-    """Cuts a path of the host's down to its last name. A route such as /api/users is no path."""
-    if not (path[1] or os.path.isdir(path[2])):
-        return path[0]
-    below = path[0].removeprefix(path[1] or path[2]).strip("/")
-    is_deep = bool(path[1]) or "/" in below  # The last name of /home/NAME is a user's.
-    return f".../{below.rpartition('/')[2] if is_deep else ''}"
 
 
 def _current(taken: list[Taken]) -> list[Taken]:

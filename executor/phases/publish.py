@@ -17,6 +17,7 @@ from executor.phases.series import with_change_noted
 from executor.phases.stack import base_by_now
 from executor.phases.verify import Verified
 from executor.phases.worker.launch import require_all_heard
+from executor.secrets.paths import without_host_paths
 from executor.workspace import lfs, remote
 
 # A forge learns of a push a moment after git has taken it. These are the waits between looks.
@@ -133,11 +134,18 @@ def _write(
     attempt, job, verification = branch.attempt, branch.job, verified.verification
     claim, redact = attempt.claim, attempt.secrets.redact
     evidence = replace(attempt.journal.outcome.evidence, verification=verification)
-    section = redact(pull_text.evidence_section(claim.lease.job_id, job, evidence, claim.spent))
+
+    def public(text: str) -> str:
+        return without_host_paths(redact(text), attempt.settings.home)
+
+    section = public(pull_text.evidence_section(claim.lease.job_id, job, evidence, claim.spent))
+    findings = list(map(public, (evidence.review and evidence.review.findings) or []))
+    if (account := attempt.journal.outcome.account) and account.summary:
+        account = replace(account, summary=public(account.summary))
+    if output := verification.base_tests_output:
+        verification = replace(verification, base_tests_output=public(output))
 
     def completed(body: str) -> str:
-        findings = (evidence.review and evidence.review.findings) or []
-        account = attempt.journal.outcome.account
         body = pull_text.with_account(body, claim.lease.job_id, account, findings)
         return pull_text.with_warning(
             with_change_noted(branch, body, verified.commit), verification

@@ -16,6 +16,7 @@ from executor.model.pull_text import inert
 from executor.phases.forge import require_forge, unless_refused
 from executor.phases.repository import Branch
 from executor.phases.worker.result import as_quoted, read_result
+from executor.secrets.paths import without_host_paths
 
 LONGEST_REPLY = 2000
 NEAR = 2  # A change within so many lines of a thread is taken to be about it.
@@ -78,7 +79,8 @@ def post_answers(branch: Branch, answers: object, head: str) -> None:
             continue
         attempt.link.confirm_lease()
         lead = f"Addressed in {head}." if answer.addressed else "The worker left this as it is."
-        text = f"{OWN_MARK}\n{lead}\n\n{prose(inert(answer.reply))}".rstrip()
+        reply = without_host_paths(answer.reply, attempt.settings.home)
+        text = f"{OWN_MARK}\n{lead}\n\n{prose(inert(reply))}".rstrip()
         with unless_refused(attempt, f"the thread on {thread.path} stays open"):
             if thread.awaits_answer:
                 forge.reply(number, thread, text)

@@ -1,4 +1,6 @@
-"""What `--ticket` reads into a prompt."""
+"""What `--ticket` reads into a prompt, and what a pull request leaves out."""
+
+from tests.support.trackers import OnGitea
 
 
 def test_a_ticket_is_read_with_writers_comments_by_number_or_url_and_not_when_closed(site, host):
@@ -29,3 +31,16 @@ def test_a_ticket_is_read_with_writers_comments_by_number_or_url_and_not_when_cl
         ("failed", "issue_closed"),
         ("failed", "invalid_job"),
     ]
+
+
+def test_a_pull_request_holds_no_path_of_the_hosts(host, tmp_path):
+    account = '{"status": "done", "summary": "Wrote %s/a.py for /api/users."}'
+    script = f'echo a > a.py; printf \'{account}\' "$PWD" > "$EXECUTOR_RESULT_FILE"'
+    site = OnGitea(tmp_path / "site")
+    host.configure(site.tables().replace("[repos.app.intake]", ""))
+    host.submit(repo="app", branch="paths", argv=["sh", "-c", script])
+
+    host.once()
+
+    [pull] = site.remote.pulls()
+    assert "Wrote .../a.py for /api/users." in pull["body"]
