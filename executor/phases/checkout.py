@@ -35,7 +35,6 @@ from executor.workspace.checkpoints import Checkpoint
 from executor.workspace.git import lacks_room
 from executor.workspace.gitmodules import GITLINK
 from executor.workspace.remote import require_push_access
-from executor.workspace.worktree import gitdir
 from executor.workspace.worktree.pool import LockedWorktree, Owner, Pool
 from executor.workspace.worktree.snapshot import Snapshot
 from executor.workspace.worktree.tree import Worktree
@@ -148,9 +147,8 @@ class Tree(Resource):
         self.worktree.lend([commit, head, *self.aside.values()], branch.base_head)
         self.worktree.check_out(commit, branch.policy, self._outdated_by(commit))
         refs = branch.remote.as_in_clone(branch.base) | self.aside
-        self.worktree.hand_over(head, branch.job.branch, refs, branch.author)
-        if default := branch.remote.default_branch:
-            gitdir.name_default_branch(self.worktree.worker_git, default)
+        default = branch.remote.default_branch
+        self.worktree.hand_over(head, branch.job.branch, refs, branch.author, default)
         branch.submodules.populate(self.worktree, branch.last_trusted, branch.policy.keep)
 
     def set_up(self, until: float = NEVER) -> None:

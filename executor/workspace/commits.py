@@ -133,12 +133,14 @@ class Committer:
         key = self.author.signing_key
         if self.sandboxed and SANDBOXED[True] not in message.split("\n"):
             message = _with_trailer(message, SANDBOXED[True])
-        return git(
+        commit = git(
             *("commit-tree", tree, *(word for parent in parents for word in ("-p", parent))),
             f"--gpg-sign={key}" if key else "--no-gpg-sign",
             config={"gpg.format": "ssh" if key and key.startswith("/") else "openpgp"},
             stdin=os.fsencode(message),
         ).text
+        self.mirror.note_commit(commit, tree, parents)
+        return commit
 
     def _lacks_sign_off(self, message: str) -> bool:
         return self.author.signs_off and f"{SIGN_OFF}: {self.author}" not in message.split("\n")

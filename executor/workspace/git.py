@@ -31,6 +31,7 @@ DAMAGE = re.compile(
     r"|index file .* is too small)"
 )
 PROGRESS = re.compile(r"[^\r\n]*\r(?!\n)|^.*, done\.[ \t]*\n|^ [ *+t-] .* -> .*\n", re.MULTILINE)
+OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
 

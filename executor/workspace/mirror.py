@@ -19,7 +19,14 @@ from executor.model.records import replace
 from executor.process import files
 from executor.process.clock import now
 from executor.process.scope import Scope
-from executor.workspace.git import DAMAGE, Git, host_environment, without_credentials
+from executor.workspace.git import (
+    DAMAGE,
+    OBJECT_ID,
+    Git,
+    Output,
+    host_environment,
+    without_credentials,
+)
 from executor.workspace.locks import Lock, locked
 
 MIRROR_PATIENCE = 1800.0  # Another attempt may be making the first fetch of a large repository.
@@ -126,6 +133,10 @@ class Mirror:
         self.git = Git(scope, self.root, variables, on_trouble=self._name_damage)
         self.login: Mapping[str, str] = {}
         self._flushed_at = time.time()
+        # An object never changes, so git is asked nothing twice about objects that ids name.
+        self._answers: dict[tuple[str, ...], Output] = {}
+        self._trees: dict[str, str] = {}
+        self._parents: dict[str, list[str]] = {}
 
     def suspect(self, _complaint: str = "") -> None:
         """Has the next fetch check the mirror, and repair it if need be."""
@@ -160,6 +171,7 @@ class Mirror:
         path = self.root / "mirror.lock"
         with locked(self.scope, path, patience=MIRROR_PATIENCE, what="the mirror") as lock:
             self._clear_stale_locks()
+            self._answers.clear()  # A shallow history may get deeper.
             try:
                 yield replace(self.git, pass_fds=[lock.fd])
             except BaseException:
@@ -188,9 +200,31 @@ class Mirror:
         (self.path / ALTERNATES).parent.mkdir(exist_ok=True)
         files.write_durably(self.path / ALTERNATES, f"{borrowed}\n".encode())
 
-    def take_up_fetched(self, git: Git) -> None:
-        """Gives the mirror the refs that were fetched. No object is copied."""
-        _copy_fetched_refs(git, self.fetched, self.path)
+    def take_up_fetched(self, git: Git) -> dict[str, str]:
+        """Gives the mirror the refs that were fetched, and returns them. No object is copied."""
+        _copy_shallow_ends(self.fetched, self.path)
+        fetched = list_refs(git.using(GIT_DIR=self.fetched), *FETCHED_REFS)
+        ours = list_refs(git, *FETCHED_REFS)
+        # Apart, since one transaction cannot replace `a` with `a/b`.
+        for script in (
+            [f"delete {ref}\n" for ref in ours.keys() - fetched],
+            [f"update {ref} {id}\n" for ref, id in fetched.items() - ours.items()],
+        ):
+            if script:
+                git("update-ref", "--stdin", stdin=os.fsencode("".join(script)))
+        return fetched
+
+    def take_up_first_fetch(self, git: Git) -> dict[str, str]:
+        """Does the same for a mirror that has no refs yet, by packing them into one file.
+
+        Otherwise each would be a file to flush, and to open in every later listing. Later ones are
+        not packed here, since jobs write their own refs without the lock.
+        """
+        git.using(GIT_DIR=self.fetched)("pack-refs", "--all")
+        _copy_shallow_ends(self.fetched, self.path)
+        files.sync(packed := self.fetched / "packed-refs")
+        files.write_durably(self.path / "packed-refs", packed.read_bytes())
+        return list_refs(git, *FETCHED_REFS)
 
     def _draft(self, git: Git, object_format: str) -> Path:
         draft = self.root / "mirror.new"
@@ -220,7 +254,14 @@ class Mirror:
         return not git(*walk, ok=(0, 128)).code
 
     def tree_of(self, commit: str) -> str:
-        return self.git("rev-parse", f"{commit}^{{tree}}").text
+        tree = self._trees.get(commit) or self.git("rev-parse", f"{commit}^{{tree}}").text
+        self.note_commit(commit, tree, self._parents.get(commit, []))
+        return tree
+
+    def note_commit(self, commit: str, tree: str, parents: list[str]) -> None:
+        """Remembers what a commit is made of, which spares asking git."""
+        if all(map(OBJECT_ID.fullmatch, (commit, tree, *parents))):
+            self._trees[commit], self._parents[commit] = tree, parents
 
     def set_own_ref(self, ref: str, commit: str) -> None:
         """Sets a ref of one job, and returns once the ref and its objects are on the disk.
@@ -242,16 +283,20 @@ class Mirror:
         else:
             files.sync_folders(self.path / ref, self.path / "refs")
 
+    def made_on(self, parent: str, commit: str) -> bool:
+        """Says whether this attempt has itself made the commit, and on that parent."""
+        return parent in self._parents.get(commit, ())
+
     def descends(self, commit: str, ancestor: str) -> bool:
         """Says whether `commit` is `ancestor` or builds on it."""
-        if commit == ancestor:
+        if commit == ancestor or self.made_on(ancestor, commit):
             return True
-        return self.git("merge-base", "--is-ancestor", ancestor, commit, ok=(0, 1)).code == 0
+        return self._compare(("merge-base", "--is-ancestor"), ancestor, commit).code == 0
 
     def merge_base(self, one: str, other: str) -> str | None:
-        if one == other:
+        if one == other or self.made_on(one, other):
             return one
-        return self.git("merge-base", one, other, ok=(0, 1)).text or None
+        return self._compare(("merge-base",), one, other).text or None
 
     def changed_paths(self, old: str, new: str) -> list[str]:
         return list(self.changes(old, new))
@@ -259,7 +304,16 @@ class Mirror:
     def changes(self, old: str, new: str) -> dict[str, Change]:
         """Compares two commits or trees, by path."""
         diff = ("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none")
-        return {} if old == new else dict(parse_changes(self.git(*diff, old, new).fields))
+        old, new = (self._trees.get(each, each) for each in (old, new))
+        return {} if old == new else dict(parse_changes(self._compare(diff, old, new).fields))
+
+    def _compare(self, command: tuple[str, ...], one: str, other: str) -> Output:
+        """Runs a command on two revisions, unless its answer is known."""
+        question, ok = (*command, one, other), (0, 1) if command[0] == "merge-base" else (0,)
+        answer = self._answers.get(question) or self.git(*question, ok=ok)
+        if OBJECT_ID.fullmatch(one) and OBJECT_ID.fullmatch(other):
+            self._answers[question] = answer
+        return answer
 
     def tree_with(self, commit: str, entries: Mapping[str, Entry], index: Path) -> str:
         """Makes the tree of a commit with these entries replaced. `index` is a scratch file."""
@@ -302,13 +356,23 @@ class Mirror:
                 path.unlink()
 
 
-def _copy_fetched_refs(git: Git, source: Path, target: Path) -> None:
-    """Makes the target's fetched refs those of the source, with any objects that it lacks."""
-    # Git adds to `shallow` only with objects that it transfers. Older work may need older entries.
+def list_refs(git: Git, *prefixes: str) -> dict[str, str]:
+    """Returns the id of each ref that starts with one of the prefixes, or of every ref."""
+    listing = git("for-each-ref", "--format=%(refname) %(objectname)", *prefixes).text
+    return dict(line.split(" ") for line in listing.split("\n") if line)
+
+
+def _copy_shallow_ends(source: Path, target: Path) -> None:
+    """Adds to the target's list of commits without parents. Older work may need older entries."""
     if (source / "shallow").exists():
         lists = filter(Path.exists, (source / "shallow", target / "shallow"))
         ends = sorted({line for path in lists for line in path.read_bytes().splitlines(True)})
         files.write_durably(target / "shallow", b"".join(ends))
+
+
+def _copy_fetched_refs(git: Git, source: Path, target: Path) -> None:
+    """Makes the target's fetched refs those of the source, with any objects that it lacks."""
+    _copy_shallow_ends(source, target)
     refspecs = (f"+{refs}/*:{refs}/*" for refs in FETCHED_REFS)
     git.using(GIT_DIR=target)(
         *FETCH, "--prune", "--", str(source), *refspecs, config={"protocol.file.allow": "always"}

@@ -5,7 +5,6 @@ Large files are not copied once more: the file that git wrote for one becomes th
 
 import hashlib
 import os
-import re
 import stat
 import struct
 import zlib
@@ -16,6 +15,7 @@ from pathlib import Path
 from executor.process import files
 from executor.process.child import Child, Command
 from executor.process.scope import Scope
+from executor.workspace.git import OBJECT_ID
 from executor.workspace.mirror import Mirror
 
 BLOCK = 2**20
@@ -23,7 +23,6 @@ UNPACK_BELOW = 100  # Objects. Git draws the line between loose files and a pack
 SMALL = 2**20  # Bytes. Below this, another copy for a moment does no harm.
 MOST_SINGLE_SYNCS = 200
 PACK_HEADER = struct.Struct("!4sII")
-LOOSE_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 # A bad `.gitmodules` must not cost a checkpoint. It is refused where it would be used.
 STRICT = "--strict=" + ",".join(f"gitmodules{key}=ignore" for key in ("Url", "Name", "Update"))
 
@@ -36,7 +35,7 @@ def algorithm_of(id: str) -> str:
 def loose_objects(folder: Path) -> Iterator[tuple[str, Path]]:
     """Yields the id and the file of each loose object in an objects folder."""
     for path in folder.glob("??/*"):
-        if LOOSE_ID.fullmatch(id := path.parent.name + path.name):
+        if OBJECT_ID.fullmatch(id := path.parent.name + path.name):
             yield id, path
 
 

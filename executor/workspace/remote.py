@@ -5,7 +5,7 @@ Every call has a deadline. A transfer may take as long as it needs, but not fall
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -19,14 +19,13 @@ from executor.workspace.git import (
     Output,
     without_credentials,
 )
-from executor.workspace.mirror import FETCH, DamagedMirror, Mirror
+from executor.workspace.mirror import FETCH, DamagedMirror, Mirror, list_refs
 from executor.workspace.objects import algorithm_of
 
 BRANCHES, TRACKING, TAGS = "refs/heads/", "refs/remotes/origin/", "refs/tags/"
 SERVED = "refs/served/"  # Commits that the remote gave out by id, though no branch leads to them.
 PUSH = ("push", "--progress", "--no-verify", "--no-follow-tags", "--recurse-submodules=no")
 SILENCE = 120.0
-PACK_REFS_ABOVE = 100
 SHA256_LENGTH = 64
 
 # Git exits 128 for all of these, so only its words tell a refusal from an outage.
@@ -115,35 +114,35 @@ def _may_be_damage(mirror: Mirror, error: AttemptError) -> bool:
 
 def _fetch(mirror: Mirror) -> RemoteRefs:
     theirs = _list_remote(mirror)
-    ours = _fetched_refs(mirror) if mirror.is_whole else {}
+    ours = list_refs(mirror.git, TRACKING, TAGS) if mirror.is_whole else {}
     if not theirs.refs or ours == theirs.refs:
         return theirs
     with mirror.changing() as git:
         is_new = not mirror.path.exists()
         if not mirror.is_whole:
             mirror.create(git, _object_format(theirs))
-        _fetch_refs(mirror, git)
-        mirror.take_up_fetched(git)
-        # Each fetched ref is a file, which every later listing would have to open. Only a new
-        # mirror is packed here, since jobs write their own refs without the lock.
-        if is_new and len(theirs.refs) > PACK_REFS_ABOVE:
-            git.using(GIT_DIR=mirror.fetched)("pack-refs", "--all")
-            git("pack-refs", "--all")
-        return RemoteRefs(theirs.default_branch, _fetched_refs(mirror))
+        _fetch_refs(mirror, git, flush_refs=not is_new)
+        refs = mirror.take_up_first_fetch(git) if is_new else mirror.take_up_fetched(git)
+    named = {ref: id for ref, id in refs.items() if ref.startswith((TRACKING, TAGS))}
+    return RemoteRefs(theirs.default_branch, named)
 
 
 def _object_format(theirs: RemoteRefs) -> str:
     return algorithm_of(next(iter(theirs.refs.values())))
 
 
-def _fetch_refs(mirror: Mirror, git: Git, *options: str) -> None:
+def _fetch_refs(mirror: Mirror, git: Git, *options: str, flush_refs: bool = True) -> None:
     refspecs = (f"+{BRANCHES}*:{TRACKING}*", f"+{TAGS}*:{TAGS}*")
     with reaching(mirror):
         git = git.using(GIT_DIR=mirror.fetched)
-        download(git, mirror.url, "--prune", "--update-shallow", *options, refspecs=refspecs)
+        options = ("--prune", "--update-shallow", *options)
+        config = {} if flush_refs else {"core.fsync": "objects"}
+        download(git, mirror.url, *options, refspecs=refspecs, config=config)
 
 
-def download(git: Git, url: str, *options: str, refspecs: tuple[str, ...]) -> None:
+def download(
+    git: Git, url: str, *options: str, refspecs: tuple[str, ...], config: Mapping[str, str] = {}
+) -> None:
     """Runs one `git fetch` from a remote, and ends it if it falls silent."""
     if _is_on_this_host(url):
         # A partial clone must get what it lacks from its own remote, which git forbids by default.
@@ -151,7 +150,7 @@ def download(git: Git, url: str, *options: str, refspecs: tuple[str, ...]) -> No
     command = [word for word in FETCH if word != "-q"]
     git.reporting_to(None)(
         *(*command, "--progress", *options, "--", url, *refspecs),
-        config={"fetch.unpackLimit": "1"},  # Git shows no progress while it unpacks.
+        config={**config, "fetch.unpackLimit": "1"},  # Git shows no progress while it unpacks.
         silence=SILENCE,
     )
 
@@ -257,11 +256,6 @@ def _list_remote(mirror: Mirror, option: str = "--symref") -> RemoteRefs:
         elif name.startswith(TAGS) and not name.endswith("^{}"):
             refs[name] = value
     return RemoteRefs(default, refs)
-
-
-def _fetched_refs(mirror: Mirror) -> dict[str, str]:
-    listing = mirror.git("for-each-ref", "--format=%(refname) %(objectname)", TRACKING, TAGS).text
-    return dict(line.split(" ") for line in listing.split("\n") if line)
 
 
 @contextmanager

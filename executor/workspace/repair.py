@@ -13,7 +13,7 @@ from pathlib import Path
 
 from executor.process import files
 from executor.process.tree import boot_id
-from executor.workspace.git import Git
+from executor.workspace.git import OBJECT_ID, Git
 from executor.workspace.mirror import (
     ALTERNATES,
     CHECKPOINTS,
@@ -23,8 +23,9 @@ from executor.workspace.mirror import (
     SUSPECT,
     TITLE,
     Mirror,
+    list_refs,
 )
-from executor.workspace.objects import BLOCK, LOOSE_ID, algorithm_of, kind_if_sound, loose_objects
+from executor.workspace.objects import BLOCK, algorithm_of, kind_if_sound, loose_objects
 
 EVERY_REF = "*"
 HEAD = b"ref: refs/heads/main\n"
@@ -79,7 +80,7 @@ def restore_checkpoints(mirror: Mirror, git: Git) -> None:
     It comes after the fetch, since a checkpoint builds on what the remote has.
     """
     git = git.reporting_to(None)
-    refs = _refs(git, "refs/executor/")
+    refs = list_refs(git, "refs/executor/")
     broken = [ref for ref, commit in refs.items() if not mirror.can_read(commit)]
     _note_lost(mirror, broken)
     for ref in broken:
@@ -184,7 +185,7 @@ def _drop_bad_objects(mirror: Mirror, git: Git, repository: Path, object_format:
             files.remove(path)
     if (shallow := repository / "shallow").exists():
         ends = shallow.read_text(errors="replace").split()
-        if not all(map(LOOSE_ID.fullmatch, ends)):
+        if not all(map(OBJECT_ID.fullmatch, ends)):
             shallow.unlink()
     return found
 
@@ -214,7 +215,7 @@ def _drop_bad_refs(mirror: Mirror, git: Git, repository: Path) -> bool:
     for path in repository.glob("refs/*/**/*"):
         if path.is_file() and path.suffix != ".lock":
             content = files.read_if_any(path).decode(errors="replace").strip()
-            if path.exists() and not LOOSE_ID.fullmatch(content):
+            if path.exists() and not OBJECT_ID.fullmatch(content):
                 _note_lost(mirror, [str(path.relative_to(repository))])
                 path.unlink()
                 found = True
@@ -236,7 +237,7 @@ def _drop_bad_refs(mirror: Mirror, git: Git, repository: Path) -> bool:
         files.remove(repository / "refs")
         _write_basics(repository, _object_format(mirror))
         found = True
-    refs = _refs(git)
+    refs = list_refs(git)
     request = "".join(f"{id}\n" for id in refs.values()).encode()
     answers = git("cat-file", "--batch-check", stdin=request).text.splitlines()
     gone = [ref for ref, answer in zip(refs, answers, strict=True) if answer.endswith("missing")]
@@ -245,11 +246,6 @@ def _drop_bad_refs(mirror: Mirror, git: Git, repository: Path) -> bool:
         script = "".join(f"delete {ref}\n" for ref in gone)
         git("update-ref", "--stdin", stdin=script.encode(errors="surrogateescape"))
     return found or bool(gone)
-
-
-def _refs(git: Git, *prefixes: str) -> dict[str, str]:
-    listing = git("for-each-ref", "--format=%(refname) %(objectname)", *prefixes).text
-    return dict(line.split(" ") for line in listing.split("\n") if line)
 
 
 def _note_lost(mirror: Mirror, refs: list[str]) -> None:

@@ -66,10 +66,25 @@ def test_an_outage_before_the_work_or_at_the_push_costs_no_attempt(host, make_re
 def test_the_ref_lock_of_a_killed_fetch_is_cleared(host, remote):
     host.finish("true", repo=remote.url)
     [mirror] = host.home.repos.glob("*/mirror.git")
+    (mirror / "refs/remotes/origin").mkdir(parents=True, exist_ok=True)
     (mirror / "refs/remotes/origin/main.lock").touch()
     remote.commit({"later": ""})
 
     assert host.finish("test -f later", repo=remote.url)["state"] == "succeeded"
+
+
+def test_a_worker_sees_the_remotes_branches_as_they_come_go_and_become_folders(host, remote):
+    def seen():
+        job = host.finish("git for-each-ref --format='%(refname:lstrip=3)' refs/remotes", **ours)
+        return set(host.log(job["id"]).split()) - {"HEAD", "main"}
+
+    ours = {"repo": remote.url}
+    remote.git("branch", "a", "main")
+    assert seen() == {"a"}
+    for old, new in (("a", "a/b"), ("a/b", "a")):
+        remote.git("branch", "-D", old)
+        remote.git("branch", new, "main")
+        assert seen() == {new}
 
 
 def test_names_that_git_refuses_are_reported_and_cost_no_other_file(host, remote):

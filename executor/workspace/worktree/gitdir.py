@@ -6,6 +6,7 @@ It also removes what a worker can leave in its tree to stall git, or to lead it 
 import os
 import re
 import shutil
+import stat
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -118,6 +119,23 @@ def shadow(git_dir: Path, copy: Path) -> None:
                 status = os.fstat(file.fileno())
                 (below / name).write_bytes(file.read(min(status.st_size, LARGEST_STATE_FILE)))
                 os.utime(below / name, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def ref_files(path: Path, like: Mapping[str, bytes] | None = None) -> dict[str, bytes] | None:
+    """Reads the files in which a git directory keeps its refs, or returns None if it cannot.
+
+    With `like`, it reads only enough to tell whether they are the same as those.
+    """
+    found = {}
+    with suppress(OSError, KeyError):
+        if files.is_folder(path) and files.is_folder(path / "objects"):
+            for top in ("HEAD", "packed-refs", "refs"):
+                for name, status in files.walk(path, top):
+                    if not stat.S_ISDIR(status.st_mode):
+                        with files.open_plain(path / name) as file:
+                            found[name] = file.read(len(like[name]) + 1 if like else -1)
+            return found
+    return None
 
 
 def _configure(path: Path, text: str) -> None:

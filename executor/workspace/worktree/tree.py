@@ -21,6 +21,7 @@ from executor.model.records import replace
 from executor.process import files
 from executor.sandbox.bwrap import Sandbox
 from executor.workspace.commits import Author
+from executor.workspace.features import ATTRIBUTES
 from executor.workspace.git import Git, GitError, bare_environment, without_credentials
 from executor.workspace.gitmodules import GITLINK
 from executor.workspace.merging import Merge
@@ -42,6 +43,14 @@ class Staged(NamedTuple):
 
     entry: Entry
     is_sparse: bool  # A sparse checkout has left it off the disk.
+
+
+class _HandedOver(NamedTuple):
+    """Holds the refs that a worker's `.git` began with, and the files that they lay in."""
+
+    head: str
+    refs: Mapping[str, str]
+    files: dict[str, bytes] | None
 
 
 class Worktree:
@@ -69,6 +78,7 @@ class Worktree:
         # Present while the commit is a merge that a worker has been put inside.
         self._merging = self.own_git / "MERGING"
         self._given_branches = self.own_git / "GIVEN_BRANCHES"
+        self._handed_over: _HandedOver | None = None
         self._modules = root / "modules"  # For each filled submodule, a root like this one.
         self._sandbox = sandbox
         self.git = Git(
@@ -198,7 +208,12 @@ class Worktree:
         files.remove(self.own_git / "lfs")
 
     def hand_over(
-        self, head: str, branch: str | None, refs: Mapping[str, str], author: Author
+        self,
+        head: str,
+        branch: str | None,
+        refs: Mapping[str, str],
+        author: Author,
+        default_branch: str | None = None,
     ) -> None:
         """Gives the tree a fresh `.git` at `head`. What differs from it shows as uncommitted."""
         gitdir.create(self.worker_git, self.source, head)
@@ -206,8 +221,12 @@ class Worktree:
         shutil.copyfile(self.own_git / "info/exclude", self.worker_git / "info/exclude")
         shutil.copy2(self.index, self.worker_git / "index")
         (self.own_git / "HANDED_OVER").write_text(head)
-        given = (f"{ref} {id}\n" for ref, id in refs.items() if ref.startswith(BRANCHES))
-        self._given_branches.write_bytes(os.fsencode("".join(given)))
+        branches = (f"{ref} {id}\n" for ref, id in refs.items() if ref.startswith(BRANCHES))
+        self._given_branches.write_bytes(os.fsencode("".join(branches)))
+        if default_branch:
+            gitdir.name_default_branch(self.worker_git, default_branch)
+        given = {**refs, BRANCHES + branch: head} if branch else refs
+        self._handed_over = _HandedOver(head, given, gitdir.ref_files(self.worker_git))
         if head != self.commit:
             git = self.git.using(GIT_DIR=self.worker_git)
             git("read-tree", "--reset", head)
@@ -277,18 +296,33 @@ class Worktree:
         """Returns the `keep` patterns that the tree was checked out with."""
         return os.fsdecode((self.own_git / "info/exclude").read_bytes()).split("\n")
 
-    def worker_ref(self, name: str = "HEAD") -> str | None:
-        """Reads a ref of the worker's, or returns None where its `.git` no longer says."""
-        return self._ask_worker_git("rev-parse", "-q", "--verify", name) or None
+    def worker_ref(self) -> str | None:
+        """Reads the worker's HEAD, or returns None where its `.git` no longer says."""
+        if untouched := self._untouched():
+            return untouched.head
+        return self._ask_worker_git("rev-parse", "-q", "--verify", "HEAD") or None
 
     def worker_refs(self, *patterns: str) -> dict[str, str]:
         """Reads refs of the worker's, but for the published branches that it left as they were."""
-        listing = self._ask_worker_git(
-            "for-each-ref", "--format=%(refname) %(objectname)", *patterns
-        )
+        if untouched := self._untouched():
+            refs = sorted(each for each in untouched.refs.items() if each[0].startswith(patterns))
+            listing: str | None = "\n".join(map(" ".join, refs))
+        else:
+            layout = "--format=%(refname) %(objectname)"
+            listing = self._ask_worker_git("for-each-ref", layout, *patterns)
         given = self._given_branches.read_bytes() if self._given_branches.exists() else b""
         unmoved = {"", *os.fsdecode(given).split("\n")}
         return dict(line.split(" ") for line in (listing or "").split("\n") if line not in unmoved)
+
+    def _untouched(self) -> _HandedOver | None:
+        """Returns the refs as they were handed over, if their files are still the very same.
+
+        Most workers and checks move no ref, and asking their git may need a sandbox.
+        """
+        given = self._handed_over
+        if not (given and given.files and files.is_folder(self.tree)):
+            return None
+        return given if gitdir.ref_files(self.worker_git, like=given.files) == given.files else None
 
     def reclaim(self) -> None:
         """Makes the tree a folder that we can enter, whatever a job has done to it."""
@@ -367,7 +401,9 @@ class Worktree:
             return False
         if old == commit:
             return True
-        attributes = ("--", ":(glob)**/.gitattributes")
+        if self.mirror.made_on(old, commit):  # The change has been listed, or soon will be.
+            return ATTRIBUTES not in map(os.path.basename, self.mirror.changes(old, commit))
+        attributes = ("--", f":(glob)**/{ATTRIBUTES}")
         diff = self.mirror.git(
             "diff-tree", "-r", "--quiet", old, commit, *attributes, ok=(0, 1, 128)
         )
