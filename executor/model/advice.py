@@ -20,6 +20,7 @@ MENDABLE = (
     *(ErrorKind.SPENDING_CAP, ErrorKind.NO_FORGE, ErrorKind.BASE_MISSING),
     *(ErrorKind.LAUNCH_FAILED, ErrorKind.DEPENDENCY_FAILED, ErrorKind.ISSUE_CLOSED),
 )
+OUT_OF_TIME = (ErrorKind.TIMEOUT, ErrorKind.NO_TIME)
 
 FREE_SLOT = "a free slot"
 NEWER_HOST = "a host that is newer than 0.1.0"
@@ -37,8 +38,12 @@ class Step(NamedTuple):
     ids: tuple[int, ...]
     timeout: float | None = None  # For a retry.
     needs_words: bool = False  # An answer, or a note for the retry.
+    cause_timeout: float | None = None  # For the first job of a retry, which the last runs after.
 
     def __str__(self) -> str:
+        if self.cause_timeout:  # One command would give that timeout to both jobs.
+            cause = Step(self.verb, self.ids[:1], self.cause_timeout)
+            return f"{cause} && {Step(self.verb, self.ids[1:])}"
         words = ["executor-ctl", self.verb, *map(str, self.ids)]
         if self.verb == "checkout":
             words.append(f"job-{self.ids[0]}")
@@ -64,7 +69,7 @@ def next_step(record: JobRecord) -> Step | None:
         case JobState.RUNNING:
             return Step("watch", (record.id,))
         case JobState.SUCCEEDED:
-            return Step("diff", (record.id,)) if _has_work(record) else None
+            return Step("diff", (record.id,)) if _has_change(record) else None
         case JobState.FAILED | JobState.PARKED:
             return _remedy(record)
         case JobState.CANCELLED if _has_work(record):
@@ -80,21 +85,35 @@ def _remedy(record: JobRecord) -> Step | None:
         return Step("answer", itself, needs_words=True)
     if kind is ErrorKind.NO_CHANGE and job.agent and record.worker_summary:
         return Step("retry", itself, needs_words=True)  # Or it would only say the same again.
-    if kind in (ErrorKind.TIMEOUT, ErrorKind.NO_TIME):
-        return Step("retry", itself, timeout=min(2 * job.timeout, MAX_DURATION))
+    if kind in OUT_OF_TIME:
+        return Step("retry", itself, timeout=_longer(job.timeout))
     if record.retry_refused and record.failed_by:
         return Step("show", (record.failed_by,))
     if kind is ErrorKind.DEPENDENCY_FAILED and record.failed_by and not record.cause_is_over:
-        return Step("retry", (record.failed_by, record.id))
+        longer = record.cause_timeout and _longer(record.cause_timeout)
+        return Step("retry", (record.failed_by, record.id), cause_timeout=longer)
     if kind in FINAL or (kind and kind.fault is Fault.JOB and kind not in MENDABLE):
-        return Step("checkout", itself) if _has_work(record) else None
+        return Step("checkout", itself) if _has_change(record) else None
+    if kind is ErrorKind.PROTECTED_PATH and not job.agent and _has_change(record):
+        return Step("diff", itself)  # Its log does not show what it did to those paths.
     if kind and kind.fault is Fault.WORKER and not job.agent:
         return Step("logs", itself)  # A program would only do the same again.
     return Step("retry", itself)
 
 
+def _longer(timeout: float) -> float:
+    return min(2 * timeout, MAX_DURATION)
+
+
 def _has_work(record: JobRecord) -> bool:
     return record.job.traits.publishes and Work.latest_of(record) is not None
+
+
+def _has_change(record: JobRecord) -> bool:
+    """Says whether there is work to read. A worker that changed nothing has a checkpoint too."""
+    evidence = (each.outcome.evidence for each in reversed(record.attempts) if each.outcome)
+    size = next((each.change for each in evidence if Work.shown_by(each)), None)
+    return _has_work(record) and (size is None or size.files > 0)  # Version 0.1.0 gives no size.
 
 
 def explained(record: JobRecord, hosts: list[HostRecord]) -> JobRecord:

@@ -196,11 +196,17 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     # That job did not approve, or failed for yet another, so a retry of the two is refused.
     retry_refused: bool = False
     cause_is_over: bool = False  # That job has been retried since, so it needs no retry now.
+    cause_timeout: float | None = None  # That job's timeout, if it ran out of time.
     submitters: list[str] = field(default_factory=list)  # As in its claims.
     needs_current_host: bool = False  # No host of version 0.1.0 may claim it.
     children: list[int] = field(default_factory=list)
     attempts: list[AttemptRecord] = field(default_factory=list)
     messages: list[JobMessage] = field(default_factory=list)
+
+    @property
+    def last_attempt(self) -> int:
+        """Returns the number of the job's latest attempt, or 0 if it has had none."""
+        return self.attempts[-1].number if self.attempts else 0
 
     @property
     def attention(self) -> list[Attention]:

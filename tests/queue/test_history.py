@@ -67,7 +67,8 @@ def test_the_next_command_retries_a_job_with_the_one_that_it_failed_for(queue, h
     [second] = queue.submit([job(after=[first])])
     host.report(host.claim(), failure(ErrorKind.TIMEOUT))
     assert next_command(queue.get(first)) == f"executor-ctl retry {first} --timeout 2h"
-    assert next_command(queue.get(second)) == f"executor-ctl retry {first} {second}"
+    both = f"executor-ctl retry {first} --timeout 2h && executor-ctl retry {second}"
+    assert next_command(queue.get(second)) == both
 
 
 def test_the_next_command_is_no_retry_where_the_cause_lies_further_up_a_chain(queue, host):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from executor.model.advice import FREE_SLOT
+from executor.model.advice import FREE_SLOT, OUT_OF_TIME
 from executor.model.errors import ErrorKind, InputError, some_of
 from executor.model.job import CURRENT_HOST, Job, JobState
 from executor.model.outcome import AttemptRecord, JobRecord, Totals
@@ -64,6 +64,7 @@ class _JobRow(NamedTuple):
     needs: str
     retry_refused: int | None
     cause_is_over: int | None
+    cause_kind: str | None
     blocker: int | None
 
 
@@ -74,6 +75,7 @@ JOBS = f"""
            j.last_message,
            j.needs, (SELECT coalesce(c.failed_by, c.objects) FROM jobs c WHERE c.id = j.failed_by),
            (SELECT c.state NOT IN ('failed', 'cancelled') FROM jobs c WHERE c.id = j.failed_by),
+           (SELECT c.error_kind FROM jobs c WHERE c.id = j.failed_by),
            CASE j.gate
                WHEN 'after' THEN (
                    SELECT min(d.after_id) FROM dependencies d JOIN jobs b ON b.id = d.after_id
@@ -240,6 +242,12 @@ def _attempts(tx: Transaction, job_ids: list[int]) -> dict[int, list[AttemptReco
     return by_job
 
 
+def _cause_timeout(tx: Transaction, row: _JobRow) -> float | None:
+    if row.failed_by and row.cause_kind in OUT_OF_TIME:
+        return job(tx, row.failed_by).timeout
+    return None
+
+
 def _record(
     tx: Transaction, row: _JobRow, attempts: list[AttemptRecord], children: list[int]
 ) -> JobRecord:
@@ -260,6 +268,7 @@ def _record(
         failed_by=row.failed_by,
         retry_refused=bool(row.retry_refused),
         cause_is_over=bool(row.cause_is_over),
+        cause_timeout=_cause_timeout(tx, row),
         submitters=row.submitters.split(),
         needs_current_host=CURRENT_HOST in decode_needs(row.needs),
         children=children,
