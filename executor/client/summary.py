@@ -9,6 +9,7 @@ from enum import StrEnum
 from functools import cache, cached_property
 from itertools import groupby
 
+from executor.config.schedules import is_of_a_schedule
 from executor.model.advice import Step, next_step
 from executor.model.attention import CHECKS_CHANGED, PARTIAL, Attention
 from executor.model.errors import ErrorKind, InputError, bounded
@@ -26,6 +27,7 @@ BY_URGENCY = (
 DEFAULT_HOURS = 12
 DEFAULT_LIMIT = 50
 MOST_REPAIRS = 5  # Of each job. Earlier ones are only counted.
+FAILURES_AT_ONCE, MOST_LOOKS = 200, 5  # In the search for those behind a schedule's.
 LONGEST_ACCOUNT = 600  # `show` has all of it.
 
 Explain = Callable[[list[JobRecord]], list[JobRecord]]  # Fills in what ready jobs wait for.
@@ -226,12 +228,36 @@ def _most_urgent(
     for group, share in zip(groups, _shares(lengths, limit or sum(lengths)), strict=True):
         if isinstance(group, list):
             chosen |= {job_id: queue.get(job_id) for job_id in group[:share]}
+        elif share and group is JobState.FAILED and share < sizes[group]:
+            chosen |= {each.id: each for each in _failures(queue, start, share, among)}
         elif share:
             taken = sum(each.state is group for each in chosen.values())
             found = queue.jobs(state=group, since=start, limit=share + taken, among=among)
             others = [each for each in found if each.id not in chosen]
             chosen |= {each.id: each for each in others[-share:]}
     return list(chosen.values())
+
+
+def _failures(queue: Queue, start: float, room: int, among: JobFilter) -> list[JobRecord]:
+    """Returns the latest failures that fit, a schedule's earlier runs only if room is left.
+
+    Otherwise a schedule that fails all night would push every other failure off the page.
+    """
+    distinct: dict[str | int | None, JobRecord] = {}
+    repeats: list[JobRecord] = []
+    before, limit = None, room
+    for _ in range(MOST_LOOKS):
+        found = queue.jobs(
+            state=JobState.FAILED, since=start, limit=limit, before_id=before, among=among
+        )
+        for each in reversed(found):
+            is_run = not each.parent and is_of_a_schedule(each.job.batch)
+            if distinct.setdefault(each.job.batch if is_run else each.id, each) is not each:
+                repeats.append(each)
+        if len(distinct) >= room or len(found) < limit:
+            break
+        before, limit = found[0].id, FAILURES_AT_ONCE
+    return [*distinct.values(), *repeats][:room]
 
 
 def _shares(sizes: list[int], room: int) -> Iterator[int]:
