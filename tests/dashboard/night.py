@@ -32,6 +32,10 @@ class Night:
 
     def asking(self, task, question, **fields):
         self.running(task, **fields)
+        return self.ask(question)
+
+    def ask(self, question):
+        """Ends the running attempt with a question."""
         outcome = failure(ErrorKind.QUESTION, f"The worker asks: {question}{self.odd}")
         outcome.account = Account(status=Status.BLOCKED, question=question + self.odd)
         return self._end(outcome, 0.31)

@@ -1,8 +1,11 @@
 """The dashboard's own pages and actions, in Chromium. Buttons are pressed by keyboard."""
 
 import json
+import re
 import subprocess
+from contextlib import ExitStack, suppress
 
+import psutil
 import trustme
 from playwright.sync_api import expect
 
@@ -169,6 +172,81 @@ def test_a_job_is_submitted_and_its_host_is_paused_resumed_and_drained(
     waiting = host.submit("true")
     page.goto("/jobs")
     expect(page.locator(f"#job-{waiting}")).to_contain_text("a supervisor: start one")
+
+
+def test_an_answer_that_is_being_typed_never_goes_to_a_later_question(page, server, store):
+    night = Night(store)
+    job_id = night.asking("Tidy up", "May I rename it?")
+    enter(page, server)
+    for path, later in (("/", "May I delete the tests?"), (f"/jobs/{job_id}", "May I drop it?")):
+        page.goto(path)
+        page.get_by_label("Your answer").fill("Yes, do.")
+        page.context.set_offline(True)  # The page misses the time between the two questions.
+        store.answer(job_id, "No.")
+        night.claim = night.host.claim()
+        night.ask(later)
+        page.context.set_offline(False)
+        expect(page.locator("#stale")).to_contain_text("has moved on")
+        press(page, "Answer")
+        expect(page.get_by_role("alert")).to_contain_text("has run again")
+        expect(page.locator("main")).to_contain_text("Yes, do.")
+        assert store.get(job_id).question == later
+
+
+def test_jobs_start_without_waiting_for_a_heartbeat_beside_the_dashboard(page, server, store, host):
+    host.configure(heartbeat="1h", lease="2h", trusted_submitters=["desk"])
+    supervisor = psutil.Process(host.start().pid)
+    enter(page, server, "/submit")
+    page.get_by_label("Command").fill("true")
+
+    def suspend(_):
+        for each in (supervisor, *supervisor.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                each.suspend()
+                asleep.callback(each.resume)
+
+    with ExitStack() as asleep:  # So the server is the first to hear of the job.
+        store.write(suspend)  # None of them holds the database's lock then.
+        press(page, "Queue the job")
+        expect(page.locator("#heading .state")).to_have_text("queued")
+    expect(page.locator("#heading .state")).to_have_text("succeeded")
+
+
+def test_a_codemod_is_told_by_repository_title_and_size(page, server, host, make_remote):
+    texts = {"shop": "old\n", "blog": "old\nold\n", "docs": "new\n", "tools": "old\n"}
+    policies = {"blog": 'checks = [{ run = "grep old name" }]', "tools": 'protected = ["name"]'}
+    told = {
+        "shop": ("succeeded", "1 file +1 -1", "Read the change"),
+        "blog": ("failed", "1 file +2 -2", "Read the log"),
+        "docs": ("no change", "", ""),
+        "tools": ("failed", "1 file +1 -1", "Read the change"),
+    }
+    tables = ""
+    for name, text in texts.items():
+        remote = make_remote({"name": text, ".executor.toml": policies.get(name, "checks = []")})
+        tables += f"[repos.{name}]\nurl = {json.dumps(remote.url)}\n"
+    host.configure(tables)
+    task = ("--ticket", "OPS-7", "--prompt", "Use the new name", "--max-attempts", 1)
+    host.ctl(
+        "submit", "--all-repos", *task, "--batch", "b", "--", "sed", "-i", "s/old/new/", "name"
+    )
+    host.once()
+
+    enter(page, server)
+    title = "OPS-7 Use the new name"
+    summary, listed = (host.ctl(command).stdout for command in ("summary", "list"))
+    for name, (result, size, action) in told.items():
+        assert f"{result:<9}  {name}  {title}  {size}".strip() in summary
+        assert re.search(f"{name} +{title} +{re.escape(size)}", listed)
+        for path, look in (("/jobs", LOOKS[0]), ("/batch?name=b", LOOKS[0]), ("/", LOOKS[-1])):
+            wear(page, look)
+            page.goto(path)
+            row = page.locator("[id^=job-]", has=page.get_by_title(name, exact=True))
+            expect(row.get_by_role("link", name=title)).to_be_visible()
+            expect(row.locator(".badge")).to_have_text(result)
+            sizes = row.locator(".size").all_inner_texts()
+            assert "".join(sizes).replace("\N{MINUS SIGN}", "-") == size
+        expect(row.locator(".next")).to_have_text(action)
 
 
 def test_a_batch_is_cancelled_and_retried_as_one(any_page, server, store):

@@ -114,6 +114,16 @@ def test_a_crowded_night_hides_neither_its_failures_nor_the_work_to_review(site)
     assert "More than 35 jobs need you" in visitor.get("/").text
 
 
+def test_a_schedule_that_fails_all_night_hides_no_other_failure(server, store, host):
+    night = Night(store)
+    early = night.failed("Migrate", ErrorKind.CHECK_FAILED, "It is red.")
+    runs = store.submit([job(max_attempts=1, batch="schedule:poll")] * 60)
+    for _ in runs:
+        night.host.report(night.host.claim(), failure())
+    told = [each["id"] for each in json.loads(host.ctl("summary", "--json").stdout)["jobs"]]
+    assert Visitor(server, server.token("read")).listed("/") == told == [early, *runs[-49:]]
+
+
 def test_a_flag_on_work_that_was_retried_or_cancelled_needs_nobody(server, store):
     night, visitor = Night(store), Visitor(server, server.token("read"))
     job_id = night.running("Half of it")
@@ -141,6 +151,40 @@ def test_the_first_page_and_the_commands_tell_one_story(server, store, host):
     listed = host.ctl("list").stdout
     assert re.search(r"billing +PAY-88 Retry failed webhooks +4 files \+118 -9", listed)
     assert re.search(r"shop +Translate the checkout page", host.ctl("top").stdout)
+
+
+def test_a_form_from_an_old_page_does_not_act_on_what_its_sender_has_not_seen(site):
+    visitor, store, _ = site
+    night = Night(store)
+    for verb, kind in (("retry", ErrorKind.TIMEOUT), ("release", ErrorKind.HELD)):
+        job_id = night.failed("Work", kind, "It stopped.")
+        form = rf'(?s)action="(/jobs/{job_id}/{verb})".*?name="attempt" value="(\d+)"'
+        path, seen = re.search(form, visitor.get("/").text).groups()
+        store.retry([job_id])
+        night.host.report(night.host.claim(), failure(kind))
+        before = store.get(job_id)
+        assert "has run again" in visitor.send_form(path, attempt=seen).text
+        assert store.get(job_id) == before
+    store.cancel([job_id])
+    assert "it is cancelled" in visitor.send_form(path, attempt=2).text
+
+
+def test_a_command_in_a_repository_is_published_as_the_form_says(server, store, remote):
+    visitor = Visitor(server, server.token("submit"))
+    for fields in ({"repo": remote.url}, {"repo": remote.url, "until": "ran"}, {}):
+        assert visitor.send_form("/submit", command="./codemod", **fields).status_code == 303
+    queued = [(each.job.type, each.job.max_attempts) for each in store.jobs()]
+    assert queued == [("implement", 1), ("command", 1), ("command", 1)]
+    agent = {"repo": remote.url, "prompt": "Tidy", "until": "ran"}
+    assert "command: give one" in visitor.send_form("/submit", **agent).text
+
+
+def test_a_schedules_button_names_the_one_run_that_it_retries(server, store):
+    visitor, night = Visitor(server, server.token("submit")), Night(store)
+    runs = [night.failed("Bump", ErrorKind.TIMEOUT, "Slow.", batch="schedule:bump") for _ in "ab"]
+    assert "Retry the last run" in visitor.get("/batch?name=schedule:bump").text
+    visitor.send_form("/batch/retry", name="schedule:bump")
+    assert [store.get(each).state for each in runs] == ["failed", "queued"]
 
 
 def test_a_killed_supervisor_is_not_taken_for_a_busy_one(server, host):

@@ -2,6 +2,8 @@
 
 Each page gives its forms a random `once`. The store keeps a receipt for that and the form's
 content, in the transaction of the change. So a form that is sent twice, to any servers, acts once.
+
+A form that replies to an attempt names it, and is refused once the job has had another.
 """
 
 import hashlib
@@ -10,9 +12,10 @@ from collections.abc import Callable
 import msgspec
 from fastapi import Response
 
-from executor.model.errors import InputError, some_of
+from executor.model.errors import ErrorKind, InputError, some_of
 from executor.model.fields import MAX_PROMPT, MAX_SAID, filled
 from executor.model.job import JobState
+from executor.model.outcome import JobRecord
 from executor.queue.db.protocol import Transaction
 from executor.queue.store import batches, hosts, operator, read, remedies, steering
 from executor.queue.store.uploads import Upload
@@ -31,6 +34,7 @@ class Form(msgspec.Struct, kw_only=True):
 class OnJob(Form, kw_only=True):
     id: int
     text: str = ""  # An answer, a message or a note.
+    attempt: int | None = None  # The job's latest when the form was shown.
 
 
 class OnBatch(Form, kw_only=True):
@@ -56,6 +60,7 @@ def cancel(call: Call, query: OnJob) -> Response:
 @route("POST /jobs/{id}/retry", SUBMITTERS)
 def retry(call: Call, query: OnJob) -> Response:
     def change(tx: Transaction) -> list[int]:
+        _as_seen(tx, query)
         return remedies.retry(tx, query.id, _note(query.text), call.by)
 
     return act(call, query, change, "Queued {jobs} again.", query.text)
@@ -64,6 +69,7 @@ def retry(call: Call, query: OnJob) -> Response:
 @route("POST /jobs/{id}/answer", SUBMITTERS)
 def answer(call: Call, query: OnJob) -> Response:
     def change(tx: Transaction) -> None:
+        _as_seen(tx, query)
         steering.answer(tx, query.id, _words("answer", query.text, MAX_SAID), call.by)
 
     return act(call, query, change, f"Answered #{query.id}. It goes on with that.", query.text)
@@ -79,8 +85,12 @@ def say(call: Call, query: OnJob) -> Response:
 
 @route("POST /jobs/{id}/release", SUBMITTERS)
 def release(call: Call, query: OnJob) -> Response:
-    notice = f"Released #{query.id}. It will open its pull request."
-    return act(call, query, lambda tx: operator.hold(tx, [query.id], False), notice)
+    def change(tx: Transaction) -> None:
+        if (record := _as_seen(tx, query)).error_kind is not ErrorKind.HELD:
+            raise InputError(f"job {query.id} no longer waits for a release: it is {record.state}")
+        operator.hold(tx, [query.id], False)
+
+    return act(call, query, change, f"Released #{query.id}. It will open its pull request.")
 
 
 @route("POST /batch/cancel", SUBMITTERS)
@@ -135,6 +145,18 @@ def perform_once(call: Call, form: Form, change: Change) -> list[int]:
     content = msgspec.json.encode([call.request.scope["path"], form])
     receipt = Upload(call.by[0], f"form {hashlib.sha256(content).hexdigest()}")
     return call.store.once(receipt, lambda tx: change(tx) or [])
+
+
+def _as_seen(tx: Transaction, form: OnJob) -> JobRecord:
+    """Locks and returns the form's job. Refuses if its sender has not seen the latest attempt."""
+    read.states(tx, [form.id], lock=True)
+    record = read.get(tx, form.id)
+    if form.attempt not in (None, record.last_attempt):
+        raise InputError(
+            f"job {form.id} has run again since that page was shown, so nothing was done: "
+            "go back and see how it stands now"
+        )
+    return record
 
 
 def _note(text: str) -> str | None:

@@ -6,6 +6,7 @@ import msgspec
 from fastapi import HTTPException, Response
 
 from executor.client.summary import summarize
+from executor.config.schedules import is_of_a_schedule
 from executor.model.fields import shown
 from executor.model.selection import JobFilter
 from executor.server.access import READERS
@@ -33,7 +34,8 @@ def batch(call: Call, query: Batch) -> Response:
     summary = summarize(call.store, explain, 0.0, MOST_JOBS, JobFilter(batch=query.name))
     if not (query.name and summary.families):
         raise HTTPException(404, f"there is no batch {shown(query.name)}")
-    return show(call, "batch.html", name=query.name, summary=summary)
+    is_schedule = is_of_a_schedule(query.name)
+    return show(call, "batch.html", name=query.name, summary=summary, is_schedule=is_schedule)
 
 
 @route("GET /schedules", READERS)

@@ -16,6 +16,7 @@ from executor.server.dashboard.rendering import go_to, show, with_notice
 from executor.server.routing import Call, route
 
 AS_TYPED = ("repo", "prompt", "ticket", "agent", "branch", "base", "until", "timeout", "max_cost")
+ONLY_RUN = "ran"  # The form's own choice for `until`.
 
 
 class NewJob(Form, kw_only=True):
@@ -81,6 +82,14 @@ def _as_in_a_file(typed: NewJob) -> dict[str, object]:
         raise InputError("say what is to be done: give a task, a ticket or a command")
     if not (typed.repo or typed.command):
         raise InputError("repo: an agent needs a repository to work on")
+    if typed.until == ONLY_RUN:
+        if not typed.command:
+            raise InputError("command: give one, or choose to have the agent's work published")
+        del job["until"]
+        job["type"] = "command"
+    elif typed.repo and not (typed.prompt or typed.ticket or typed.branch):
+        # The form says that its change is published. A bare command may not be fit to run twice.
+        job |= {"type": "implement", "allow_no_change": True, "max_attempts": 1}
     if typed.command:
         # It is typed as for a shell, so pipes and patterns must mean what they do there.
         is_plain = shlex.join(words := typed.command.split()) == typed.command
