@@ -8,18 +8,14 @@ import base64
 import re
 import ssl
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from ipaddress import ip_address
 from urllib.parse import unquote
-
-import h11
 
 from executor.gateway import java_stores
 from executor.gateway.authority import as_file
-from executor.gateway.hop import Hop
-from executor.gateway.rules import Reach, Target, reach_needed
-from executor.gateway.upstream import Route, tls_context
+from executor.gateway.rules import Target
+from executor.gateway.upstream import tls_context
 from executor.process.environment import URL_LOGIN
 
 CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
@@ -36,7 +32,6 @@ _OF_NODE = re.compile(
 )
 _LOGIN_NAME = re.compile(r"(?i)TOKEN|PASS|AUTH|KEY|SECRET|CREDENTIAL|^BUNDLE_\w+__")
 _LOGIN_IN_FILE = re.compile(r"""(?i)(?:token|password|_auth)["']?[\s=:>]+["']?([^\s"'<]+)""")
-_WANTS_CERTIFICATE = re.compile(r"CERTIFICATE|HANDSHAKE_FAILURE|UNKNOWN_CA")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -112,27 +107,3 @@ def _readings(value: bytes) -> Iterator[bytes]:
             pair = base64.b64decode(rest, validate=True)
             user, _, password = pair.partition(b":")
             yield from (pair, password or user, base64.b64encode(password))
-
-
-def is_private(route: Route) -> bool:
-    """Says whether a route is known to lead to no public address."""
-    needed = [reach_needed(ip_address(each)) for each in route.addresses]
-    return bool(needed) and min(needed) >= Reach.PRIVATE
-
-
-def can_stand_in(route: Route, context: ssl.SSLContext) -> bool:
-    """Says whether the gateway has the certificates that a mirror's TLS needs.
-
-    Any other failure raises, since a job could bring it about in order to get a tunnel.
-    """
-    try:
-        with closing(Hop(route, context)) as hop:
-            # TLS 1.3 tells of a missing certificate only after the handshake, and nginx in a page.
-            status = hop.ask(b"GET", "/", []).status_code
-            return status != 400 or b"SSL certificate" not in next(hop.body(), b"")
-    except ssl.SSLError as error:
-        if _WANTS_CERTIFICATE.search(str(error)):
-            return False
-        raise
-    except h11.ProtocolError:
-        return True

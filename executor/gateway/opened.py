@@ -18,7 +18,7 @@ from executor.gateway import reads
 from executor.gateway.authority import authority_for
 from executor.gateway.hop import Hop
 from executor.gateway.http import Peer
-from executor.gateway.mirror_access import MirrorAccess, can_stand_in, is_private
+from executor.gateway.mirror_access import MirrorAccess
 from executor.gateway.reads import NotARead
 from executor.gateway.registries import GO_PROXY, UNWANTED
 from executor.gateway.rules import Rules, Target
@@ -32,6 +32,7 @@ LARGEST_GRANT = 2**19  # Of an answer that is searched for logins.
 LONGEST_QUOTE = 100
 NEEDS_LOGIN = (401, 403, 404)
 DISTRUST = re.compile(r"ALERT_(UNKNOWN_CA|BAD_CERTIFICATE|CERTIFICATE_UNKNOWN)")
+WANTS_CERTIFICATE = re.compile(r"CERTIFICATE|HANDSHAKE_FAILURE|UNKNOWN_CA")
 REALM = re.compile(rb'(?i)bearer .*?realm="https://([^"?]{1,200})')
 
 
@@ -52,7 +53,6 @@ class Registries:
         self._logins = self._access.logins()
         self._authority = authority_for(frozenset(each.host for each in rules.mirrors))
         self._of_mirrors: dict[Target, ssl.SSLContext] = {}
-        self._stands_in: dict[Target, bool] = {}
         self.opens = rules.opens
         self._rules, self._authorities, self._on_refused = rules, authorities, on_refused
         self._lock = threading.Lock()
@@ -67,14 +67,6 @@ class Registries:
             return target.port != 80
         client.settimeout(HANDSHAKE_TIMEOUT)
         return client.recv(1, socket.MSG_PEEK) == TLS_HANDSHAKE
-
-    def needs_tunnel(self, route: Route) -> bool:
-        """Says whether a route leads to a private mirror whose TLS only the client can complete."""
-        if (target := route.target) not in self._rules.mirrors or not is_private(route):
-            return False
-        if target not in self._stands_in:
-            self._stands_in[target] = can_stand_in(route, self._context(target))
-        return not self._stands_in[target]
 
     def accept(self, client: Peer, target: Target) -> Peer:
         """Answers a client's TLS as the target. The caller closes the new peer's socket."""
@@ -107,6 +99,12 @@ class Registries:
             reason = f"{what} was refused, since {error}"
             if (target.host, path) not in UNWANTED:
                 self._on_refused(target, reason)
+            raise Forbidden(target, reason) from None
+        except ssl.SSLError as error:
+            if target not in self._rules.mirrors or not WANTS_CERTIFICATE.search(str(error)):
+                raise
+            # Only a tunnel would let the client show its own, and that would pass uploads too.
+            self._on_refused(target, reason := "the gateway lacks a certificate that it needs")
             raise Forbidden(target, reason) from None
         if response.status_code in NEEDS_LOGIN and read.lost_login and target not in self._no_login:
             self._no_login.add(target)  # An install may ask for hundreds of packages in this way.

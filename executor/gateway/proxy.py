@@ -54,9 +54,6 @@ def serve_registry(sock: socket.socket, route: Route, registries: Registries) ->
     """Serves a client that takes us for a registry, with TLS or without."""
     client, tls = Peer(sock, h11.SERVER), registries.speaks_tls(sock, route.target)
     with ExitStack() as stack:
-        if tls and registries.needs_tunnel(route):
-            relay(sock, stack.enter_context(route.open()), IDLE_TIMEOUT)
-            return
         if tls:
             client = registries.accept(client, route.target)
             stack.enter_context(client.socket)

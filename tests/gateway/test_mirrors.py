@@ -36,7 +36,7 @@ def test_a_mirror_is_only_read_at_any_address_and_port(world):
     }
     passed = passing(world, probes, PIP_EXTRA_INDEX_URL=" ".join(MIRRORS[1:]))
     assert passed == {name for name in probes if name.startswith("get")}
-    assert {each["line"] for each in world.requests()} == {"GET /", "GET /hello"}
+    assert {each["line"] for each in world.requests()} == {"GET /hello"}
 
 
 def test_a_mirror_in_allow_hosts_is_a_tunnel(world):
@@ -53,13 +53,18 @@ def test_a_public_mirror_is_verified_as_the_users_settings_say(world, setting):
     assert passed == ({"get"} if setting else set())
 
 
-def test_only_a_private_mirror_is_a_tunnel_for_a_certificate_that_the_gateway_lacks(world):
+def test_a_mirror_that_needs_a_certificate_which_the_gateway_lacks_must_be_allowed(world):
     pem = world.other_authority.issue_cert("job.test").private_key_and_cert_chain_pem.bytes()
     urls = {name: f"https://{name}.test:{MUTUAL}" for name in ("inner", "registry")}
     probes = probing({name: f"curl -fsS -E /tmp/own {url}/hello" for name, url in urls.items()})
     script = f"echo {base64.b64encode(pem).decode()} | base64 -d >/tmp/own; {probes}"
-    job = world.finish(script, env={"GOPROXY": ",".join(urls.values())})
-    assert got(world.host.log(job["id"])) == {"inner"}
+    job = world.finish(f"{script}; false", env=(env := {"GOPROXY": ",".join(urls.values())}))
+    assert got(log := world.host.log(job["id"])) == set()
+    assert "lacks a certificate" in log
+    assert "allow_hosts" in job["error_message"] and f"inner.test:{MUTUAL}" in job["error_message"]
+
+    world.host.configure(sandbox="all", allow_hosts=[f"inner.test:{MUTUAL}"])
+    assert got(world.host.log(world.finish(script, env=env)["id"])) == {"inner"}
 
 
 def test_the_gateway_shows_the_certificate_and_passes_the_login_that_a_job_was_given(world):
@@ -115,6 +120,7 @@ def test_an_authority_is_made_only_for_a_mirror_that_the_supervisors_does_not_co
     assert authority_for(frozenset({"a.test"})).hosts == AUTHORITY.hosts | {"a.test"}
 
 
-def test_a_private_mirror_whose_authority_no_setting_names_is_left_to_the_client(world):
+def test_a_private_mirror_whose_authority_no_setting_names_is_refused(world):
     url = f"https://inner.test:{UNKNOWN}"
-    assert passing(world, {"get": f"-k {url}/hello"}, GOPROXY=url) == {"get"}
+    assert passing(world, {"get": f"-k {url}/hello"}, GOPROXY=url) == set()
+    assert world.requests() == []
