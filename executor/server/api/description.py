@@ -10,7 +10,7 @@ from executor.jobs import NAMES
 from executor.model.encoding import OpenEnum
 from executor.queue.http.messages import Problem
 from executor.server.access import ANYONE
-from executor.server.api import hosts, intake, jobs, parts
+from executor.server.api import batches, hosts, intake, jobs, parts
 from executor.server.routing import Call, Route, route, routes_in
 
 REFERENCE = "#/components/schemas/{name}"
@@ -25,7 +25,7 @@ def describe(call: Call) -> Schema:
 
 @cache
 def _description() -> Schema:
-    routes = [*routes_in(hosts, intake, jobs, parts), describe]
+    routes = [*routes_in(batches, hosts, intake, jobs, parts), describe]
     used = (shape for each in routes for name, shape in each.shapes.items() if name != "call")
     shapes = [Problem, *used]
     made, components = msgspec.json.schema_components(shapes, ref_template=REFERENCE)
