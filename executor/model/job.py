@@ -6,6 +6,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
+from msgspec import Struct
+
 from executor.model.fields import (
     Argument,
     BranchName,
@@ -230,13 +232,12 @@ _NEWER_FIELDS = _FIELDS[_FIELDS.index("stack") + 1 :]
 _SUIT_ANY_HOST = frozenset({"resumable", "batch", "not_before"})
 
 
-@dataclass(frozen=True, kw_only=True)
-class Submission:
+class Submission(Struct, frozen=True, kw_only=True):
     """Holds a job on its way into the queue, with what only its submitter knows."""
 
     job: Job
     # Jobs to wait for, by key: of the same submit, or queued earlier. They join `job.after`.
-    after_keys: list[str] = field(default_factory=list)
+    after_keys: list[str] = []
     # One spelling for each repository, so that its name, path and URL take turns on a branch.
     repo_identity: str | None = None
     # Where the user wrote it, such as "jobs.jsonl, line 7", for the queue's own refusals.

@@ -129,6 +129,7 @@ class JobType:
         return self.publishes and self.worker is not Worker.FOR_CONFLICTS
 
 
+@cache
 def registry() -> ModuleType:
     """Returns `executor.jobs`. It lies above the model, so it is found by name."""
     return import_module("executor.jobs")

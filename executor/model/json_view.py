@@ -3,6 +3,8 @@
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
+
 from executor.model.advice import next_command
 from executor.model.attention import Attention
 from executor.model.outcome import AttemptRecord, JobRecord, Outcome
@@ -20,7 +22,7 @@ def job_view(record: JobRecord) -> dict[str, Any]:
         "attention": attention_view(record.attention),
         "worker_summary": record.worker_summary,
         "question": record.question,
-        **_plain(record.job),
+        **msgspec.to_builtins(record.job),
         "error_kind": record.error_kind,
         "error_message": record.error_message,
         "waiting_for": record.waiting_for,

@@ -1,9 +1,14 @@
 """`executor-ctl` is the operator's command. It submits jobs and steers the supervisor."""
 
+from gc import set_threshold
+
 from executor.cli import lasting
 
 with lasting():
     from executor.cli.app import program
+
+# With Python's 700, a long list of jobs is searched for garbage over and over while it is built.
+set_threshold(50_000)
 
 COMMANDS = {
     "submit": "ctl.submit:submit",
