@@ -1,10 +1,11 @@
 """This module says which fields of a job go together."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from executor.model.fields import MAX_ARGUMENT
 from executor.model.job import Job
-from executor.model.job_type import Start, Worker
+from executor.model.job_type import Start, Worker, declared
 
 # Linux usually gives arguments and variables 2 MiB together, and the host adds its own variables.
 MAX_ARGV_AND_ENV = 3 * 2**19
@@ -29,10 +30,15 @@ def conflicts(job: Job) -> Iterator[Conflict]:
         yield "branch", f"must differ from the base, '{job.base}'"
 
 
+@cache
+def _foreign_to(type: str) -> list[str]:
+    return [name for name in _PARTICULAR if name not in declared(type).all_fields]
+
+
 def _with_type(job: Job) -> Iterator[Conflict]:
     traits = job.traits
-    for name in _PARTICULAR:
-        if name not in traits.all_fields and getattr(job, name):
+    for name in _foreign_to(job.type):
+        if getattr(job, name):
             yield name, f"means nothing for a job of type {job.type}"
     for name in traits.required:
         if getattr(job, name) is None:
@@ -59,11 +65,12 @@ def _in_worker(job: Job) -> Iterator[Conflict]:
         yield "prompt", "an agent needs a prompt or a ticket; or give a command after --"
     if job.argv is not None and not (job.argv and job.argv[0]):
         yield "argv", "must start with a program"
-    variables = [f"{name}={value}" for name, value in job.env.items()]
+    variables = list(map("=".join, job.env.items()))
     for variable in variables:
         if len(variable.encode()) > MAX_ARGUMENT:
             name = variable.partition("=")[0]
             yield f"env.{name}", f"with its name, is over the limit of {MAX_ARGUMENT:,} bytes"
     # Each entry also costs the kernel a NUL and a pointer.
-    if sum(len(entry.encode()) + 9 for entry in (job.argv or []) + variables) > MAX_ARGV_AND_ENV:
+    entries = [*(job.argv or ()), *variables]
+    if len("".join(entries).encode()) + 9 * len(entries) > MAX_ARGV_AND_ENV:
         yield "argv", f"with env, is over the limit of {MAX_ARGV_AND_ENV:,} bytes"

@@ -91,7 +91,7 @@ class Database(Protocol):
 
 def checked(values: Sequence[object]) -> Sequence[object]:
     """Returns the values, and refuses any that one database would store and the other would not."""
-    for value in values:
+    for value in filter(None, values):
         if isinstance(value, str):
             if "\0" in value:
                 raise refused_value(f"{value[:60]!a} holds a NUL")

@@ -365,7 +365,7 @@ class Worktree:
 
         Git's own listing leaves out sockets, pipes and anything named `.git`.
         """
-        tracked = set(self.git("ls-files", "-z").fields)
+        tracked = set(self.git("ls-files", "-z").fields if self.index.exists() else ())
         return self._in_modules(Worktree.strays) + gitdir.strays(self.tree, tracked, self.modules)
 
     def remove_env_files(self) -> list[str]:
