@@ -210,11 +210,11 @@ class Client:
         self.queue.answer(_job_id(job_id), _checked("text", _said, text))
 
     def hold(self, *job_ids: int) -> None:
-        """Withholds jobs' pull requests. They push their work, and are parked until released."""
+        """Withholds jobs' pull requests and merges. They push, and are parked until released."""
         self.queue.hold(_job_ids(job_ids), True)
 
     def release(self, *job_ids: int) -> None:
-        """Lets held jobs open their pull requests."""
+        """Lets held jobs open or merge pull requests."""
         self.queue.hold(_job_ids(job_ids), False)
 
     def logs(

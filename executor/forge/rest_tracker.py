@@ -47,13 +47,13 @@ class RestTracker(Tracker):
 
     def labelled(self, label: str) -> list[Ticket]:
         # Gitea lists every issue when it does not know the label.
-        return [t for t in self._open({"labels": label}) if t.has(label) and not t.is_pull]
+        return [t for t in self._list({"labels": label}) if t.has(label) and not t.is_pull]
 
     def changed(self, since: float) -> list[Ticket]:
         time = datetime.fromtimestamp(since, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        return self._open({"since": time} if since > 0 else {})
+        return self._list({"since": time, "state": "all"} if since > 0 else {})
 
-    def _open(self, query: Query) -> list[Ticket]:
+    def _list(self, query: Query) -> list[Ticket]:
         listed = self.api.pages("/issues", {"state": "open", **query, **self.PAGES})
         return list(map(_ticket, listed))
 

@@ -63,7 +63,7 @@ class Tracker(Protocol):
         """Returns the open issues that carry a label. Raises if the repository is hidden."""
 
     def changed(self, since: float) -> list[Ticket]:
-        """Returns the open issues and pull requests that were updated at or after that time."""
+        """Returns the tickets updated at or after that time, or with no time all the open ones."""
 
     def ticket(self, number: int) -> Ticket:
         """Returns a ticket, or raises NOT_FOUND if it was deleted or moved away."""
@@ -79,6 +79,9 @@ class Tracker(Protocol):
 
     def writers(self, ticket: Ticket, people: set[str]) -> set[str]:
         """Returns those of the people who may write to the repository."""
+
+    def is_own(self, login: str) -> bool:
+        """Says whether this is known to be the login under which we comment."""
 
     def post(self, ticket: Ticket, text: str, thread: Thread | None) -> None:
         """Adds a comment to a thread, or else to the conversation. It is never sent twice."""

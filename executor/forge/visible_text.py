@@ -10,7 +10,10 @@ from itertools import groupby
 
 from markdown_it import MarkdownIt
 
+from executor.model.errors import AttemptError, ErrorKind
+
 LONGEST = 2**16  # The most that GitHub takes. On odd text, the parser's time is quadratic.
+TOO_LONG = f"has more than {LONGEST:,} characters. Shorten it, or put the rest in the repository."
 PARSER = MarkdownIt("commonmark").enable("table")
 CODE, HTML, PROSE, UNSHOWN = "code", "html", "prose", "unshown"
 KINDS = {"fence": CODE, "code_block": CODE, "html_block": HTML, "inline": PROSE, "hr": PROSE}
@@ -35,15 +38,22 @@ BLANK = re.compile(
 )
 
 
-def visible(markdown: str) -> str:
+class TooLong(AttemptError):
+    """A text cannot be read whole, and a part of it might mean something else."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(ErrorKind.INVALID_JOB, f"{what} {TOO_LONG}")
+
+
+def visible(markdown: str, what: str = "The text") -> str:
     """Removes HTML comments, invisible characters, and text that only markup carries.
 
-    Code is shown as it is written, so there only invisible characters go.
+    Code is shown as it is written, so there only invisible characters go. `what` names the
+    text in `TooLong`.
     """
     markdown = re.sub(r"\r\n?", "\n", markdown)
-    if len(markdown) > LONGEST:  # Only between paragraphs does a cut lay nothing open.
-        start = markdown[:LONGEST].rpartition("\n\n")[0]
-        return f"{visible(start)}\n\n[The rest is too long, and is left out.]".lstrip()
+    if len(markdown) > LONGEST:
+        raise TooLong(what)
     lines = markdown.split("\n")
     found: dict[str, dict[str, dict[str, str]]] = {}
     tokens = PARSER.parse(markdown, found)

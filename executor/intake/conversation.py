@@ -9,7 +9,8 @@ from executor.forge.protocol import OWN_MARK
 from executor.forge.tracker import Note, Ticket, Tracker
 
 MARKS = re.compile(
-    rf"{OWN_MARK}\r?\n<!-- executor: about (\S+?)(?:, asks for job (\d+)\.(\d+))? -->"
+    rf"{OWN_MARK}\r?\n<!-- executor: about (\S+?)(?:, asks for job (\d+)\.(\d+))?"
+    r"(?:, finished (?P<finished>[^>\n]+?))? -->"
 )
 
 
@@ -19,11 +20,13 @@ class Reply(NamedTuple):
     about: str  # The id of the note that it answers, or `issue` for an issue's only comment.
     text: str
     asks: tuple[int, int] | None = None  # The job and attempt whose question it shows.
+    finished: tuple[str, ...] = ()  # The orders that no later queue may carry out again.
 
     @property
     def body(self) -> str:
         asks = ", asks for job {}.{}".format(*self.asks) if self.asks else ""
-        return f"{OWN_MARK}\n<!-- executor: about {self.about}{asks} -->\n{self.text}"
+        finished = f", finished {' '.join(self.finished)}" if self.finished else ""
+        return f"{OWN_MARK}\n<!-- executor: about {self.about}{asks}{finished} -->\n{self.text}"
 
 
 class Conversation:
@@ -50,6 +53,12 @@ class Conversation:
     def questions(self) -> dict[tuple[int, int], Note]:
         """Returns the comments of ours that show a question, by the job and attempt that ask it."""
         return {(int(marks[2]), int(marks[3])): note for note, marks in self._ours() if marks[2]}
+
+    def shows_finished(self, order_id: str) -> bool:
+        """Says whether a comment by our very login marks an order as finished."""
+        marked = ((note, MARKS.match(note.body)) for note in self.notes)
+        authors = {n.author for n, m in marked if m and order_id in (m["finished"] or "").split()}
+        return any(map(self._tracker.is_own, authors))
 
     def say(self, reply: Reply, before: Callable[[], object]) -> None:
         """Makes exactly one comment of ours say this. `before` may raise to prevent a change."""

@@ -4,6 +4,7 @@ Every step may be cut off or repeated. The queue takes an order once, a comment 
 again by its mark, and the cursor moves only after a poll that has missed nothing.
 """
 
+import math
 import time
 from contextlib import suppress
 from typing import Any
@@ -96,7 +97,14 @@ class _Poll:
         )
 
     def run(self, known: IntakeReply) -> list[str]:
-        changed = {each.number: each for each in self._tracker.changed(known.cursor - OVERLAP)}
+        listed = self._tracker.changed(known.cursor - OVERLAP)
+        # A closed pull request is read once for each change, so that it costs an idle poll nothing.
+        changed = {
+            each.number: each
+            for each in listed
+            if each.is_open or (each.is_pull and each.updated_at > known.cursor)
+        }
+        since = known.cursor - OVERLAP if known.cursor else math.inf
         labelled = {each.number: each for each in self._tracker.labelled(self._label)}
         # Neither list shows an issue that was closed, so one that has left them is looked at too.
         due = {*changed, *known.untold, *(set(known.live) - set(labelled))}
@@ -105,19 +113,19 @@ class _Poll:
         problems, outages = [], 0
         for number in sorted(due):
             try:
-                self._attend(number, changed.get(number), taken.get(number, []))
+                self._attend(number, changed.get(number), taken.get(number, []), since)
                 outages = 0
             except AttemptError as error:
                 problems.append(f"#{number}: {error}")
                 outages += error.kind is ErrorKind.FORGE_UNAVAILABLE
                 if outages >= MOST_OUTAGES or error.kind is ErrorKind.FORGE_RATE_LIMITED:
                     break
-        if changed and not problems:
-            newest = max(each.updated_at for each in changed.values())
+        if listed and not problems:
+            newest = max(each.updated_at for each in listed)
             self._turn.call(cursor=max(known.cursor, min(newest, known.now)))
         return problems
 
-    def _attend(self, number: int, ticket: Ticket | None, taken: list[Taken]) -> None:
+    def _attend(self, number: int, ticket: Ticket | None, taken: list[Taken], since: float) -> None:
         """Takes a ticket's new orders, and brings our comments there up to date."""
         if ticket and not (taken or ticket.is_pull or ticket.has(self._label)):
             return
@@ -131,7 +139,7 @@ class _Poll:
             self._note_told(number, self._take(number, gone) if gone else taken)
             return
         conversation = Conversation(self._tracker, ticket)
-        if orders := self._reader.new_orders(conversation, taken):
+        if orders := self._reader.new_orders(conversation, taken, since):
             taken = self._take(number, orders)
         if not all(each.is_told for each in taken):
             for reply in self._wording.replies(taken):

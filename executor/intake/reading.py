@@ -8,16 +8,19 @@ from executor.forge.orders import CALL, ORDER, is_command, qualified_word_of, wo
 from executor.forge.protocol import Comment, Forge
 from executor.forge.rest_tracker import COMMENT
 from executor.forge.tracker import Labelling, Note, Ticket, Tracker
-from executor.forge.visible_text import own_lines, visible, without_invisible
+from executor.forge.visible_text import TooLong, own_lines, visible, without_invisible
 from executor.intake.conversation import Conversation
-from executor.model.errors import bounded
 from executor.model.fields import MAX_LINE, MAX_SAID
 from executor.model.intake import Order, Taken, Verb
 from executor.model.job import Origin
 from executor.model.pull import PullState
 from executor.model.records import replace
 
-LONGEST_TEXT = MAX_SAID // 4  # In characters, each of which may take four bytes.
+LONG_ORDER = (
+    f"Nothing was done, since this comment has more than {MAX_SAID:,} bytes. Say it more briefly "
+    "in a new one."
+)
+CLOSED = "This pull request is merged or closed, so it takes no more orders."
 NOT_AS_LABELLED = (
     "This issue may have been edited since it was labelled, and its text of that time cannot be "
     "read. Read it again, then take the label off and put it back."
@@ -38,11 +41,26 @@ class Reader:
     def __init__(self, tracker: Tracker, forge: Forge, label: str) -> None:
         self._tracker, self._forge, self._label = tracker, forge, label
 
-    def new_orders(self, conversation: Conversation, taken: list[Taken]) -> list[Order]:
-        """Returns the orders that the queue lacks, in the order in which to carry them out."""
+    def new_orders(
+        self, conversation: Conversation, taken: list[Taken], since: float
+    ) -> list[Order]:
+        """Returns the orders that the queue lacks, in the order in which to carry them out.
+
+        On a closed pull request, only those given `since` are worth a reply.
+        """
+        # A restored queue may still hold the jobs that a finished `stop` had ended.
+        needed = (Verb.WITHDRAW, Verb.STOP) if _any_live(taken) else ()
+        return [
+            replace(order, is_finished=True)
+            if order.verb not in needed and conversation.shows_finished(order.id)
+            else order
+            for order in self._unknown(conversation, taken, since)
+        ]
+
+    def _unknown(self, conversation: Conversation, taken: list[Taken], since: float) -> list[Order]:
         ticket, known = conversation.ticket, {each.id for each in taken}
         if ticket.is_pull:
-            return list(self._in_comments(conversation, taken, 0.0)) if ticket.is_open else []
+            return list(self._in_comments(conversation, taken, 0.0 if ticket.is_open else since))
         label = self._standing_label(conversation) if ticket.is_open else None
         if not label:
             return self._withdrawal(ticket, taken)
@@ -67,7 +85,12 @@ class Reader:
         if not (seen := self._tracker.as_it_stood(ticket, label.at)):
             return order(origin=_origin(ticket, label.author), refusal=NOT_AS_LABELLED)
         origin = _origin(seen, label.author)
-        return order(origin=origin, text=f"{origin.title}\n\n{visible(seen.body)}".strip())
+        try:
+            body = visible(seen.body, "This issue")
+        except TooLong as error:
+            again = "Then take the label off and put it back."
+            return order(origin=origin, refusal=f"Nothing was done. {error.message} {again}")
+        return order(origin=origin, text=f"{origin.title}\n\n{body}".strip())
 
     def _withdrawal(self, ticket: Ticket, taken: list[Taken]) -> list[Order]:
         if not ticket.is_open:
@@ -105,12 +128,17 @@ class Reader:
 
     def _on_pull(self, order: Order, note: Note, conversation: Conversation) -> Order:
         """Adds what an order needs to know of its pull request."""
+        if not conversation.ticket.is_open:
+            return replace(order, refusal=CLOSED)
         pull = self._forge.pull(order.origin.number)
         if pull.from_fork:
             return replace(order, refusal="Pull requests from forks take no orders.")
         order = replace(order, branch=pull.branch)
         if order.verb is Verb.CHANGE and note.thread:
-            return replace(order, text=f"{order.text}\n\n{_context(note, conversation)}")
+            try:
+                return replace(order, text=f"{order.text}\n\n{_context(note, conversation)}")
+            except TooLong as error:
+                return replace(order, refusal=f"Nothing was done. {error.message}")
         if order.verb is not Verb.MERGE:
             return order
         if not note.id.startswith(COMMENT):
@@ -125,7 +153,6 @@ def _read(note: Note, ticket: Ticket, job_id: int | None) -> Order | None:
 
     One that was meant as an order and is none is refused, so that its writer hears of it.
     """
-    text = visible(note.body)
     order = partial(
         Order,
         id=note.id,
@@ -134,20 +161,23 @@ def _read(note: Note, ticket: Ticket, job_id: int | None) -> Order | None:
         job_id=job_id,
         on_pull=ticket.is_pull,
     )
+    if len(note.body.encode(errors="replace")) > MAX_SAID:
+        return order(refusal=LONG_ORDER) if job_id or CALL.match(note.body) else None
+    text = visible(note.body)
     if CALL.match(note.body):
         text = given[1] if (given := ORDER.match(text)) else ""
         if text.lower().rstrip(".!?") in ("", "help", "status"):
             return order(refusal=HOW_TO_ORDER)
         if word := word_of(text):
-            return order(verb=Verb(word), text=bounded(text, LONGEST_TEXT))
+            return order(verb=Verb(word), text=text)
         # An issue's job can be retried with words.
         if (word := qualified_word_of(text)) and (ticket.is_pull or word == Verb.MERGE):
             return order(refusal=NOT_ALONE.format(word))
-        return order(text=bounded(text, LONGEST_TEXT))
+        return order(text=text)
     lines = (re.sub(r"^`([^`]*)`$", r"\1", line.strip()) for line in own_lines(text))
     if any(map(is_command if job_id else CALL.match, lines)):
         return order(refusal=HOW_TO_ORDER)
-    return order(text=bounded(text, LONGEST_TEXT)) if job_id and text else None
+    return order(text=text) if job_id and text else None
 
 
 def _follows(note: Note, question: Note) -> bool:
@@ -163,17 +193,20 @@ def _context(order: Note, conversation: Conversation) -> str:
     line = f", line {thread.line}" if thread.line else ""
     earlier = conversation.notes[: conversation.notes.index(order)]
     remarks = [
-        f"Before that, {note.author} said there:\n{visible(note.body)}"
+        f"Before that, {note.author} said there:\n{visible(note.body, 'An earlier comment')}"
         for note in earlier
         if note.thread and note.thread.id == thread.id and conversation.is_heeded(note)
     ]
-    return bounded("\n\n".join([f"This was said of {thread.path}{line}.", *remarks]), LONGEST_TEXT)
+    return "\n\n".join([f"This was said of {thread.path}{line}.", *remarks])
+
+
+def _any_live(taken: list[Taken]) -> bool:
+    return any(job and job.is_live for each in taken for job in (each.job, each.follow))
 
 
 def _withdraw(origin: Origin, taken: list[Taken], why: str) -> list[Order]:
     """Returns an order to cancel, if there is a job to cancel and none was given just before."""
-    is_live = any(job and job.is_live for each in taken for job in (each.job, each.follow))
-    if not is_live or taken[-1].verb is Verb.WITHDRAW:
+    if not _any_live(taken) or taken[-1].verb is Verb.WITHDRAW:
         return []
     return [Order(id=f"withdraw-{len(taken)}", verb=Verb.WITHDRAW, origin=origin, text=why)]
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from executor.agents.installed import learn_agent_secrets
 from executor.config.settings import Settings
+from executor.forge.visible_text import TOO_LONG
 from executor.intake.conversation import Reply
 from executor.model.errors import ErrorKind, bounded, some_of
 from executor.model.intake import Progress, Taken, Verb
@@ -45,11 +46,11 @@ class Wording:
     def replies(self, taken: list[Taken]) -> Iterator[Reply]:
         """Yields an issue's one comment, or those replies on a pull request that have news."""
         if not taken[0].on_pull:
-            yield self._reply(ISSUE, _current(taken))
+            yield self._reply(ISSUE, _current(taken))._replace(finished=_finished(taken))
             return
         for each in taken:
             if not each.is_told and (each.job or each.note):
-                yield self._reply(each.id, [each])
+                yield self._reply(each.id, [each])._replace(finished=_finished([each]))
 
     def _reply(self, about: str, taken: list[Taken]) -> Reply:
         parts = [part for each in taken for part in self._parts(each)]
@@ -117,7 +118,7 @@ class Wording:
             return
         kind, message = job.error_kind or ErrorKind.INTERNAL, job.error_message or ""
         cause = kind.meaning
-        if kind in SELF_EXPLAINING and message:
+        if (kind in SELF_EXPLAINING and message) or message.endswith(TOO_LONG):
             cause += " " + self._lead(re.sub(r"^https?://\S+ ", "", message)) + "."
         if job.failed_checks:
             names = [bounded(" ".join(name.split()), LONGEST_NAME) for name in job.failed_checks]
@@ -144,10 +145,20 @@ def _way_on(job: Progress, usual: str) -> str:
     return HOW_TO_REOPEN if job.error_kind is ErrorKind.PULL_CLOSED else usual
 
 
+def _since_label(taken: list[Taken]) -> list[Taken]:
+    labels = [at for at, each in enumerate(taken) if each.verb is Verb.LABEL]
+    return taken[max(labels, default=0) :]
+
+
+def _finished(taken: list[Taken]) -> tuple[str, ...]:
+    """Selects the orders that are over. A label that must run again needs those that steered it."""
+    orders = _since_label(taken)
+    return tuple(each.id for each in orders if orders[0].is_finished and each.is_finished)
+
+
 def _current(taken: list[Taken]) -> list[Taken]:
     """Selects what an issue's comment tells of: its latest label, change and other order."""
-    labels = [at for at, each in enumerate(taken) if each.verb is Verb.LABEL]
-    first, *later = taken[max(labels, default=0) :]
+    first, *later = _since_label(taken)
     changes = [each for each in later if each.job]
     asking = [each for each in changes[:-1] if each.job and each.job.question]
     return [first, *asking, *changes[-1:], *(each for each in later[-1:] if not each.job)]

@@ -80,7 +80,14 @@ def _take_step(branch: phases.Branch, situation: steps.Situation, memory: Follow
         interval=branch.settings.follow_interval,
         settling=branch.settings.follow_interval if branch.settings.has_ci else 0.0,
     )
-    match step := steps.next_step(situation, terms):
+    step = steps.next_step(situation, terms)
+    if isinstance(step, steps.JoinTrain) or (
+        isinstance(step, steps.Submit) and step.type == "merge"
+    ):
+        attempt.link.confirm_lease()
+        if attempt.link.held:
+            raise AttemptError(ErrorKind.HELD)
+    match step:
         case steps.Done(how):
             return Done({"reached": how})
         case steps.Wait(on, keeps_turn, for_review):

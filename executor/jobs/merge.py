@@ -18,7 +18,7 @@ from executor.model.pull import CiState, Pull, PullState
 from executor.model.records import replace
 
 ENQUEUED = "enqueued"  # The stage of a job whose pull request is in the forge's queue.
-OBJECTIONS = (ErrorKind.MERGE_BLOCKED, ErrorKind.MERGE_REFUSED, ErrorKind.CI_FAILED)
+OBJECTIONS = (ErrorKind.MERGE_BLOCKED, ErrorKind.MERGE_REFUSED, ErrorKind.CI_FAILED, ErrorKind.HELD)
 
 
 def run(attempt: phases.Attempt) -> Ending:
@@ -78,7 +78,7 @@ def _merge(branch: phases.Branch, pin: str, base: str) -> Pull | Asleep:
     # The checks may have taken an hour, in which anybody could change their mind.
     pull = _require_cleared(branch, base)
     phases.require_unmoved_base(branch)
-    attempt.link.confirm_lease()
+    _require_released(attempt)
     try:
         return forge.merge(pull.number, pull.head, branch.settings.merge_method)
     except phases.Conflicts as error:
@@ -99,6 +99,7 @@ def _through_queue(branch: phases.Branch, base: str, place: phases.QueuePlace) -
     memory = _memory(attempt) if _was_enqueued(attempt) else _new_memory(attempt, pull, ENQUEUED)
     try:
         pull = _require_cleared(branch, base)
+        _require_released(attempt)
         if time.time() - memory.since > branch.settings.follow_patience:
             message = f"#{pull.number} has been in the merge queue for all of follow_patience."
             raise AttemptError(ErrorKind.MERGE_REFUSED, message)
@@ -108,7 +109,7 @@ def _through_queue(branch: phases.Branch, base: str, place: phases.QueuePlace) -
         raise
     attempt.journal.saw(enqueued=True)  # First, since a cancel may interrupt the request.
     if not place.is_queued:
-        attempt.link.confirm_lease()
+        _require_released(attempt)
         forge.enqueue(pull.number, pull.head)
     return phases.sleep_on(attempt, f"the merge queue of {base}", memory)
 
@@ -141,6 +142,15 @@ def _require_cleared(branch: phases.Branch, base: str) -> Pull:
     if _has_turn(attempt, base) or _was_enqueued(attempt):
         kind = ErrorKind.MERGE_BLOCKED
     raise AttemptError(kind, f"#{pull.number} needs {needed}.")
+
+
+def _require_released(attempt: phases.Attempt) -> None:
+    """Confirms the lease, and refuses to go on under a hold. A follow is parked in our place."""
+    attempt.link.confirm_lease()
+    if attempt.link.held and _is_for_follow(attempt):
+        raise AttemptError(ErrorKind.MERGE_BLOCKED, "The job was put on hold.")
+    if attempt.link.held:
+        raise AttemptError(ErrorKind.HELD)
 
 
 def _is_for_follow(attempt: phases.Attempt) -> bool:

@@ -112,6 +112,8 @@ class Claim(Struct, frozen=True, kw_only=True):
     saved: AttemptRecord | None = None
     spent: float = 0.0  # Dollars, by the attempts since the operator last retried the job.
     parent: int | None = None
+    # For a follow-up with a ticket: when the job that it descends from was submitted.
+    first_submitted_at: float | None = None
     round: int = 0  # Rises with each `retry`.
     # For jobs on a pull request or of a series: the latest publications on its branch, newest
     # first, and the jobs that this one has queued.

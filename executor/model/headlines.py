@@ -158,7 +158,7 @@ def publication_of(evidence: Evidence) -> str | None:
     return publication.pr_url or f"{publication.branch} at {publication.head}"
 
 
-def tally(counts: dict[JobState, int]) -> str:
+def tally(counts: dict[JobState, int] | dict[str, int]) -> str:
     """Returns counts as in "2 queued, 1 failed"."""
     return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
 

@@ -39,6 +39,7 @@ class Order(Struct, frozen=True, kw_only=True):
     job_id: int | None = None  # The job whose question is answered.
     on_pull: bool = False
     refusal: str | None = None  # Why it is only recorded, and not carried out.
+    is_finished: bool = False  # Under an earlier queue, so it is only recorded, and not answered.
 
 
 class Terms(Struct, frozen=True, kw_only=True):
@@ -88,6 +89,11 @@ class Taken(Struct, frozen=True, kw_only=True):
     follow: Progress | None = None  # The job that takes the other's pull request further.
     stamp: str = ""  # Differs whenever there is something new to tell.
     is_told: bool = False
+
+    @property
+    def is_finished(self) -> bool:
+        """Says whether the order has had all its effect, for good or ill."""
+        return not (self.job and self.job.is_live)
 
 
 class OpenPulls(Struct, frozen=True, kw_only=True):

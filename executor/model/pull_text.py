@@ -24,6 +24,8 @@ ACCOUNT_BEGIN, ACCOUNT_END = (
 OUR_ACCOUNT = re.compile(
     rf"^{ACCOUNT_BEGIN.format('([0-9]+)')}\r?$.*?^{ACCOUNT_END}\s*", re.DOTALL | re.MULTILINE
 )
+# It stands in a prompt before an issue's comments, and is for the worker alone.
+COMMENTS = "Maintainers have commented since. Where they correct the issue, follow them."
 MOST_ACCOUNTS = 4  # A forge limits the length of a body.
 LONGEST_TASK, LONGEST_NAME, MOST_CHECKS = 4000, 200, 100
 LONGEST_TEMPLATE = 16_000
@@ -58,11 +60,15 @@ def new_body(job: Job, section: str, template: str = "") -> str:
     The task goes under the template's heading for a description. No box of it is ticked.
     """
     ticket = f"Closes #{job.issue}" if job.issue else job.ticket and f"Ticket: {_code(job.ticket)}"
-    task = job.prompt and prose(inert(bounded(job.prompt.strip(), LONGEST_TASK)))
+    task = job.prompt and prose(inert(bounded(_task(job), LONGEST_TASK)))
     template = inert(template) if len(template) <= LONGEST_TEMPLATE else ""
     at = next((found.end() for found in DESCRIPTION.finditer(template) if found[1]), 0)
     parts = [ticket, template[:at], task, template[at:].strip("\n"), section]
     return "\n\n".join(filter(None, parts))
+
+
+def _task(job: Job) -> str:
+    return (job.prompt or "").replace(f"{COMMENTS}\n\n", "").strip()
 
 
 def with_section(body: str, section: str) -> str:
@@ -193,7 +199,7 @@ SUBJECT_WIDTH, LONGEST_BODY = 72, 2000
 
 def subject_of(job: Job) -> tuple[str, str]:
     """Returns the subject of a job's commit, and the rest of its task as the body."""
-    task = job.traits.subject or (job.prompt or "").strip() or job.recurring or _run(job.argv)
+    task = job.traits.subject or _task(job) or job.recurring or _run(job.argv)
     first_line, _, rest = task.partition("\n")
     # Git takes a line that starts with # for a comment, so an issue's number goes last.
     named = (

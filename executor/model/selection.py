@@ -25,6 +25,14 @@ class BatchRecord(Struct, frozen=True, kw_only=True):
     name: str
     submitted_at: float  # Of its newest job.
     jobs: dict[JobState, int]
+    no_change: int = 0  # How many of those that succeeded had nothing to change.
+
+    @property
+    def results(self) -> dict[str, int]:
+        """Returns the counts with "no change" told apart, as the batch's table has it."""
+        changed = self.jobs.get(JobState.SUCCEEDED, 0) - self.no_change
+        counts = {str(state): count for state, count in self.jobs.items()}
+        return counts | {"succeeded": changed, "no change": self.no_change}
 
 
 class ScheduleRecord(Struct, frozen=True, kw_only=True):

@@ -11,11 +11,12 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from executor.attempt.attempt import Attempt
-from executor.forge import open_forge
+from executor.forge import open_forge, open_tracker
 from executor.forge.orders import read_orders
 from executor.forge.protocol import Conflicts as Conflicts
 from executor.forge.protocol import Forge
 from executor.forge.protocol import QueuePlace as QueuePlace
+from executor.forge.tracker import Tracker
 from executor.model.approval import Standing
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import PullSeen
@@ -42,6 +43,11 @@ def require_forge(attempt: Attempt, what: str = "") -> Forge:
         f"{what or f'A {attempt.job.type} job'} needs a forge. Give the repository `forge` and "
         "`forge_token_file` in a [repos.NAME] table of the settings.",
     )
+
+
+def reach_tracker(attempt: Attempt) -> Tracker:
+    """Returns the tracker of a repository that has a forge."""
+    return cast(Tracker, _Interruptible(open_tracker(attempt.repo, attempt.home), attempt.scope))
 
 
 @contextmanager
@@ -97,7 +103,7 @@ def read_standing(attempt: Attempt, pull: Pull, deferred: Collection[str]) -> St
 class _Interruptible(Watcher):
     """Runs each call in a thread, while the attempt attends to its lease and deadline."""
 
-    def __init__(self, forge: Forge, scope: Scope) -> None:
+    def __init__(self, forge: Forge | Tracker, scope: Scope) -> None:
         self._forge, self._scope = forge, scope
         self._done = os.eventfd(0)
 

@@ -1,5 +1,6 @@
 """This module reads a job's issue into its prompt, with what writers have added in comments."""
 
+import math
 import re
 from urllib.parse import urlsplit
 
@@ -7,17 +8,17 @@ from executor.attempt.attempt import Attempt
 from executor.forge.address import locate
 from executor.forge.orders import is_command
 from executor.forge.protocol import OWN_MARK, Forge
+from executor.forge.tracker import Ticket
 from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import IssueSeen
 from executor.model.job import Job
 from executor.model.job_type import Worker
 from executor.model.pull import is_app
+from executor.model.pull_text import COMMENTS
 from executor.model.records import replace
-from executor.phases.forge import require_forge, unless_refused
+from executor.phases.forge import reach_tracker, require_forge, unless_refused
 
 ISSUE_PATH = re.compile(r"(.*)/issues/([0-9]{1,9})/?")
-COMMENTS_BUDGET = 60_000
-COMMENTS = "Maintainers have commented since. Where they correct the issue, follow them."
 
 
 def with_ticket(attempt: Attempt, job: Job) -> Job:
@@ -44,7 +45,11 @@ def describe_pull(attempt: Attempt, number: int | None) -> str:
     forge = require_forge(attempt)
     pull = forge.pull(number)
     is_heeded = is_app(pull.author) or (pull.author and forge.writers(number, {pull.author}))
-    return visible(f"{pull.title}\n\n{pull.body}") if is_heeded else ""
+    return (
+        visible(f"{pull.title}\n\n{pull.body}", f"The description of #{number}")
+        if is_heeded
+        else ""
+    )
 
 
 def _with_issue_number(attempt: Attempt, job: Job) -> Job:
@@ -73,22 +78,41 @@ def _with_issue(attempt: Attempt, job: Job) -> Job:
 
     assert job.issue
     issue = forge.issue(job.issue)
-    title = job.origin.title if job.origin else without_invisible(issue.title)
+    # With an origin, the prompt is the issue as a writer saw it. Anybody may have edited it since.
+    read = (
+        None if job.origin or not (issue.is_open or job.pr) else _as_submitted(attempt, job.issue)
+    )
+    title = without_invisible((job.origin or read or issue).title)
     attempt.journal.saw(issue=IssueSeen(number=issue.number, title=title, url=issue.url))
     if not (issue.is_open or job.pr):
         message = f"{issue.url} is closed. To have it worked on, reopen it and retry."
         raise AttemptError(ErrorKind.ISSUE_CLOSED, message)
     comments = _writers_comments(attempt, forge, issue.number)
-    # With an origin, the prompt is the issue as a writer saw it. Anybody may have edited it since.
-    parts = (
-        [job.prompt, comments] if job.origin else [title, visible(issue.body), comments, job.prompt]
-    )
+    parts = [job.prompt, comments]
+    if read:
+        parts = [title, visible(read.body, f"Issue #{read.number}"), comments, job.prompt]
     return replace(job, prompt="\n\n".join(filter(None, parts)))
+
+
+def _as_submitted(attempt: Attempt, number: int) -> Ticket:
+    """Reads an issue. A stranger's is as it stood when the operator queued the work."""
+    tracker, claim = reach_tracker(attempt), attempt.claim
+    ticket = tracker.ticket(number)
+    if ticket.author and tracker.writers(ticket, {ticket.author}):
+        return ticket
+    # A tracker's times are whole seconds, so an edit in the very second counts as later.
+    at = math.floor(claim.first_submitted_at or claim.submitted_at) - 0.5
+    if seen := tracker.as_it_stood(ticket, at):
+        return seen
+    raise AttemptError(
+        ErrorKind.NOT_FOUND,
+        f"The author of {ticket.url} is no writer, and may have edited it since the job was "
+        "submitted. Its text of that time cannot be read. Read it again, and submit a new job.",
+    )
 
 
 def _writers_comments(attempt: Attempt, forge: Forge, number: int) -> str:
     from executor.forge.visible_text import visible
-    from executor.phases.worker.task import quote_within  # It imports this module's caller.
 
     comments = [
         each
@@ -99,6 +123,6 @@ def _writers_comments(attempt: Attempt, forge: Forge, number: int) -> str:
     texts = [
         f"From {each.author}:\n{text}"
         for each in comments
-        if each.author in writers and (text := visible(each.body))
+        if each.author in writers and (text := visible(each.body, f"A comment on #{number}"))
     ]
-    return "\n\n".join([COMMENTS, *quote_within(attempt, texts, COMMENTS_BUDGET)]) if texts else ""
+    return attempt.secrets.redact("\n\n".join([COMMENTS, *texts])) if texts else ""

@@ -12,6 +12,7 @@ from pkgutil import resolve_name
 
 from executor import agents, jobs
 from executor.config.agents import kind_of
+from executor.config.kinds import declared_forge, resolve
 from executor.config.settings import Settings
 from executor.host.installation import Installation
 from executor.model.exchange import Blocker, Claim, unloadable
@@ -135,5 +136,7 @@ def _load_forges(repo: str, settings: Settings) -> None:
         if each.forge_kind:
             forge.load(each.forge_kind)
             _import("executor.forge.visible_text")
+            if tracker := declared_forge(each.forge_kind).tracker:
+                resolve(tracker)
         if each.github_app:
             _import("executor.forge.github.minting")

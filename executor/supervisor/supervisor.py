@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 LAST_TRIES = 4  # At reaching the queue before exit. Reports that are still owed stay on disk.
-FIXED_FOR_A_RUN = ("home", "queue", "token", "token_file", "ca_file", "name")
+FIXED_FOR_A_RUN = ("home", "queue", "database", "token", "token_file", "ca_file", "name")
 FIRST_CLIENT_WAIT = 10.0  # How long a supervisor that was started on demand waits to be asked.
 
 

@@ -27,6 +27,8 @@ def test_a_batch_is_submitted_steered_and_read_back(client, host, make_remote, r
     ] * 2
     assert [each.state for each in client.list(repo="shop")] == ["succeeded", "queued"]
     assert [(each.name, each.jobs["succeeded"]) for each in client.batches()] == [(name, 2)]
+    [listed] = client.batches()
+    assert (listed.results["succeeded"], listed.results["no change"]) == (1, 1)
     assert client.schedules() == []
 
 

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from executor.config.home import Home
 from executor.config.settings import repo_identity
 from executor.forge.protocol import OWN_MARK
 from executor.host.doctor import examine
@@ -12,6 +13,7 @@ from executor.intake.poll import TurnLost
 from executor.intake.poll import poll as poll_once
 from executor.model.errors import AttemptError
 from executor.model.intake import IntakeRequest, issue_of
+from tests.support.gitea import BOT
 from tests.support.trackers import FailingFront, OnGitea
 
 only_github = pytest.mark.parametrize("site", ["github"], indirect=True)
@@ -193,6 +195,67 @@ def test_a_label_is_not_obeyed_again_once_its_job_is_forgotten(site, poll, host)
 
     assert poll() == []
     assert "**Cancelled**" in site.said(number)
+
+
+@pytest.mark.parametrize("is_admin", [False, True])
+def test_a_new_queue_leaves_out_what_our_own_login_has_marked_finished(site, poll, host, is_admin):
+    site.remote.commit({"a": "a\n"}, "feature")
+    if isinstance(site, OnGitea):  # There an admin's login is found in another way.
+        site.remote.api(
+            "PUT", f"/collaborators/{BOT}", {"permission": "admin" if is_admin else "write"}
+        )
+        site.open_issue("Opened by us", by=BOT)
+    pull, over, going = site.open_pull("feature"), *map(site.labelled_issue, ("Over", "Going"))
+    site.comment(pull, "/executor first")
+    site.comment(over, "/executor stop")
+    site.comment(going, "/executor use tabs")
+    site.comment(pull, "/executor stop")
+    site.comment(pull, "/executor second")
+    poll()
+    forged = re.sub(r"about (\S+)", r"about other, finished \1", site.ours(pull)[-1])
+    for person in ("outsider", "writer"):
+        site.comment(pull, forged, by=person)
+    before = site.said(over)
+
+    host.home = Home(host.folder / "another home")
+    poll()
+    second, labelled = poll()
+
+    assert (second.job.prompt, labelled.job.prompt) == ("second", "Going")
+    assert [each.text for each in labelled.messages] == ["use tabs"]
+    assert site.said(over) == before
+    site.label(over, False), site.let_time_pass(), site.label(over)
+    assert poll()[-1].job.branch == f"executor/{over}-2"
+
+
+@only_github
+def test_a_long_text_is_carried_whole_or_refused_with_the_cause(site, poll):
+    site.remote.commit({"a": "a\n"}, "feature")
+    pull, issue = site.open_pull("feature"), site.labelled_issue("Long", "word\n\n" * 11_000)
+    site.comment(pull, "/executor " + (words := "word " * 10_000 + "end"))
+    site.comment(pull, "/executor " + "語" * 30_000)
+
+    [job] = poll()
+
+    assert job.job.prompt == words
+    assert "more than 65,536 bytes" in site.ours(pull)[1]
+    assert "This issue has more than 65,536 characters." in site.said(issue)
+
+
+def test_an_order_on_a_closed_pull_request_gets_a_reply_and_no_job(site, poll):
+    site.remote.commit({"a": "a\n"}, "feature")
+    number = site.open_pull("feature")
+    poll()
+    site.close_pull(number)
+    site.let_time_pass()
+    site.comment(number, "/executor rename it to X")
+
+    assert poll() == poll() == []
+    assert "merged or closed" in site.said(number)
+    if not isinstance(site, OnGitea):
+        site.world.calls.clear()
+        poll()
+        assert list(site.world.calls) == ["issues/list-for-repo"] * 2
 
 
 @only_github

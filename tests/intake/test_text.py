@@ -7,7 +7,7 @@ from executor.forge.tracker import Note, Ticket
 from executor.forge.visible_text import visible
 from executor.intake.reading import _read
 from executor.intake.wording import Wording
-from executor.model.errors import ErrorKind
+from executor.model.errors import AttemptError, ErrorKind
 from executor.model.intake import Progress, Taken, Verb
 from executor.model.job import JobState
 
@@ -50,9 +50,9 @@ def test_what_a_page_shows_is_kept(text):
     assert visible(text) == text
 
 
-def test_a_long_text_is_cut_where_that_lays_nothing_open():
-    text = f"Seen.\n\nAlso <!-- EVIL {'x ' * 2**20}-->"
-    assert visible(text) == "Seen.\n\n[The rest is too long, and is left out.]"
+def test_a_long_text_is_refused_and_not_cut():
+    with pytest.raises(AttemptError, match="more than 65,536 characters"):
+        visible(f"Seen.\n\nAlso <!-- EVIL {'x ' * 2**20}-->")
 
 
 @pytest.mark.parametrize("kind", [ErrorKind.WORKER_FAILED, ErrorKind.NEEDS_PERSON])

@@ -113,7 +113,7 @@ def test_open_threads_are_answered_and_only_the_addressed_are_resolved(host, git
     github.act("add_reply", threads[51], "An app's wish.", "writer[bot]")
     # The first push is declined, so the attempt that answers has launched no worker.
     github.remote.hook("pre-receive", "rm hooks/pre-receive; exit 1")
-    claims = answering((1, "fixed", "Renamed, @all."), (2, "declined", "It is needed."))
+    claims = answering((1, "fixed", "Renamed, @all."), (2, "declined", f"See {host.folder}/notes."))
     job = host.finish(f"cat > prompt; sed -i 20s/.*/new/ work; {claims}", type="remediate", **ON)
     assert [len(thread["comments"]) for thread in threads[51:]] == [3, 1, 1, 1]
     host.ctl("retry", job["id"])
@@ -123,7 +123,7 @@ def test_open_threads_are_answered_and_only_the_addressed_are_resolved(host, git
     assert "Missed" in prompt and "Done already" not in prompt and "wish" not in prompt
     assert [thread["isResolved"] for thread in threads[51:]] == [True, False, True, False]
     claimed, declined, edited, missed = (thread["comments"][-1]["body"] for thread in threads[51:])
-    assert "Renamed, @\u2060all." in claimed and "It is needed." in declined
+    assert "Renamed, @\u2060all." in claimed and "See .../notes." in declined
     assert github.head("work") in edited and missed == "Missed"
 
 

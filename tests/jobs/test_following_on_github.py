@@ -74,6 +74,28 @@ def test_a_cancelled_follow_leaves_the_merge_queue_and_a_retry_joins_it_again(ho
     until(lambda: queue == [], 60)
 
 
+@pytest.mark.parametrize("has_queue", [False, True])
+def test_a_hold_on_a_job_or_its_follow_stops_the_merge_until_its_release(host, github, has_queue):
+    github.protect("main", queue=has_queue)
+    host.configure(github.table(has_ci=False))
+    host.start()
+    follow, queue = follow_of(host, job := host.submit("touch a", **JOB)), github.repository.queue
+    if has_queue:
+        github.review(1, "approved")
+        until(lambda: queue == [1], 120)
+    host.ctl("hold", follow if has_queue else job)
+    github.review(1, "approved")
+
+    assert host.wait(follow, 120)["error_kind"] == "held"
+    assert (queue, github.remote.files("main")) == ([], {"README"})
+
+    host.ctl("release", follow)
+    if has_queue:
+        until(lambda: queue == [1], 120)
+        github.act("end_merge_group", passed=True)
+    assert host.wait(follow, 120)["state"] == "succeeded"
+
+
 def test_a_stacked_pull_request_that_a_deletion_closed_is_reopened_and_merged(host, github):
     host.configure(github.table(has_ci=False, approvals=0))
     host.start()

@@ -80,6 +80,18 @@ def test_a_hold_reaches_a_running_attempt_and_its_release_queues_the_job_again(q
     assert host.exchange().held == []
 
 
+def test_a_follow_up_inherits_a_hold_and_the_time_at_which_the_ticket_was_queued(queue):
+    host = FakeHost(queue, "a")
+    [follow] = queue.submit([on_branch(type="follow", until=Until.GREEN, ticket="#1")])
+    queue.hold([follow], True)
+    host.report(first := host.claim(), asleep(REBASE))
+
+    repair = host.claim()
+
+    assert host.exchange().held == [repair.lease.token]
+    assert repair.first_submitted_at == first.submitted_at
+
+
 def test_a_host_cannot_queue_more_than_the_job_asked_for(queue, host):
     [follow] = queue.submit([on_branch(type="follow", until=Until.GREEN)])
     wishes = [replace(REBASE, type="merge"), Job(type="command", argv=["evil"])]

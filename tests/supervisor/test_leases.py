@@ -80,6 +80,12 @@ def test_a_reload_leaves_a_running_attempt_its_lease_and_heartbeat(host):
     assert stored(host, job_id, "expires_at") > time.time() + 30 * 60
 
 
+def test_a_reload_refuses_another_database(host):
+    host.start()
+    host.configure(database=f"postgresql:///other?host={host.folder}")
+    assert ask(host.home, "reload").get("error") == "database: changing it takes a restart"
+
+
 def test_a_dead_courier_is_replaced_and_costs_no_job(host, courier, tmp_path):
     host.configure(heartbeat="1h", lease="10h")
     host.start()

@@ -53,6 +53,9 @@ class Root:
             "mergeQueue": lambda _, branch: {"id": "Q"} if self.state.has_queue(branch) else None,
         }
 
+    def viewer(self, _):
+        return {"login": self.user}
+
     def node(self, _, id):
         return self._pull(self.state.pulls[int(id.removeprefix("PR_"))])
 

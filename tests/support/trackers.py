@@ -1,5 +1,6 @@
 """A repository on each tracker, the people who use its issues, and an agent to work on them."""
 
+import itertools
 import json
 import random
 import time
@@ -121,6 +122,10 @@ class OnGitHub(Site):
     def let_time_pass(self):
         """Its clock moves with every event."""
 
+    def catch_up(self):
+        """Sets its clock, which starts years ago, to ours."""
+        self.state._seconds = itertools.count(int(time.time()))
+
 
 class OnGitea(Site):
     def __init__(self, folder, private=False):
@@ -202,6 +207,9 @@ class OnGitea(Site):
         """Gitea's times are whole seconds."""
         second = int(time.time())
         until(lambda: time.time() >= second + 1)
+
+    def catch_up(self):
+        """Its clock is ours."""
 
 
 @contextmanager

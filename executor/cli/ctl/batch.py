@@ -44,12 +44,17 @@ def batch(app: App, name: str | None, limit: int, as_json: bool) -> None:
     if as_json:
         print_json(
             [
-                {"name": b.name, "submitted_at": rfc3339(b.submitted_at), "counts": b.jobs}
+                {
+                    "name": b.name,
+                    "submitted_at": rfc3339(b.submitted_at),
+                    "counts": b.jobs,
+                    "no_change": b.no_change,
+                }
                 for b in found
             ]
         )
     elif found:
-        rows = ((each.name, local_time(each.submitted_at), tally(each.jobs)) for each in found)
+        rows = ((each.name, local_time(each.submitted_at), tally(each.results)) for each in found)
         print_lines(table(("BATCH", "SUBMITTED", "JOBS"), rows))
     else:
         say("No batches.")

@@ -173,7 +173,7 @@ def say_to_agent(app: App, job_id: int, text: str) -> None:
 @jobs_argument
 @pass_app
 def hold(app: App, job_ids: tuple[int, ...]) -> None:
-    """Withhold jobs' pull requests. They push their work, and are parked until released."""
+    """Withhold jobs' pull requests and merges. They push, and are parked until released."""
     app.client.hold(*job_ids)
 
 
@@ -181,5 +181,5 @@ def hold(app: App, job_ids: tuple[int, ...]) -> None:
 @jobs_argument
 @pass_app
 def release(app: App, job_ids: tuple[int, ...]) -> None:
-    """Let held jobs open their pull requests."""
+    """Let held jobs open or merge pull requests."""
     app.client.release(*job_ids)

@@ -73,6 +73,18 @@ class GiteaTracker(RestTracker):
             body = None
         return None if body is None else replace(ticket, title=title, body=body)
 
+    def is_own(self, login: str) -> bool:
+        """Goes by roundabout ways where the token lacks `read:user`, as most do."""
+        root = f"{self.forge.address.site}/api/v1"
+        if (reply := self.api.send("GET", f"{root}/user", allow=[403])).ok:
+            return bool(reply.json()["login"] == login)
+        if not self.api.get("")["permissions"]["admin"]:  # Then it is told only its own rights.
+            path = f"/collaborators/{segment(login)}/permission"
+            return self.api.send("GET", path, allow=(403, 404)).ok
+        query: Query = {"created": "true", "state": "all", "limit": 1}
+        opened = self.api.get(f"{root}/repos/issues/search", query)
+        return any(each["user"]["login"] == login for each in opened)
+
     def _body_at(self, ticket: Ticket, versions: list[Json], at: float) -> str | None:
         """Picks the last version from before that time. An unedited issue has none."""
         versions = sorted(versions, key=itemgetter("value"), reverse=True)

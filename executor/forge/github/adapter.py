@@ -316,6 +316,11 @@ class GitHub(RestForge):
     def _node(self, number: int) -> str:
         return str(self.api.get(f"/pulls/{number}")["node_id"])
 
+    def own_login(self) -> str | None:
+        """Returns the login that we act under. Unlike `/user`, this also answers an app."""
+        data = self._graphql("query { viewer { login } }", {}, "Reading our own login")
+        return str(data["viewer"]["login"]) if data else None
+
     def about(self, query: str, **variables: object) -> Any:
         """Returns what a query finds under the repository, or None if the server is too old."""
         variables |= {"owner": self.address.owner, "name": self.address.name}

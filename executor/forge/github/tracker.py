@@ -62,6 +62,9 @@ class GitHubTracker(RestTracker):
             return None
         return replace(ticket, title=title, body=version["diff"] or "")
 
+    def is_own(self, login: str) -> bool:
+        return self.forge.own_login() == login
+
     def _events(self, ticket: Ticket, *kinds: str) -> list[Json]:
         events = self.api.pages(f"/issues/{ticket.number}/events", FULL_PAGES)
         return [event for event in events if event["event"] in kinds]

@@ -23,7 +23,12 @@ def newest(tx: Transaction, limit: int | None) -> list[BatchRecord]:
            ORDER BY j.id""",
         read.upper_bound(limit),
     )
-    return [BatchRecord(name=name, submitted_at=at, jobs=_counts(tx, name)) for name, at in rows]
+    return [
+        BatchRecord(
+            name=name, submitted_at=at, jobs=_counts(tx, name), no_change=_unchanged(tx, name)
+        )
+        for name, at in rows
+    ]
 
 
 def states(tx: Transaction, name: str) -> dict[int, JobState]:
@@ -72,6 +77,15 @@ def retry(
         wanted -= stuck
     operator.retry(tx, job_ids := sorted(wanted), note, timeout, by)
     return job_ids
+
+
+def _unchanged(tx: Transaction, name: str) -> int:
+    query = """SELECT count(*) FROM jobs j
+               JOIN attempts a ON a.job_id = j.id AND a.number = j.last_attempt
+               WHERE j.batch = ? AND j.state = 'succeeded' AND j.parent IS NULL
+               AND a.outcome LIKE ?"""
+    # Every quote within a JSON string is escaped, so no text of a user's can match.
+    return int(tx.rows(query, name, '%"no_push":"no_change"%')[0][0])
 
 
 def _counts(tx: Transaction, name: str) -> dict[JobState, int]:

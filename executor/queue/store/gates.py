@@ -91,6 +91,12 @@ def open_due(tx: Transaction) -> None:
         tx.has_news = True
 
 
+def wake(tx: Transaction, job_id: int) -> None:
+    """Ends a job's sleep."""
+    query = "UPDATE jobs SET gate = 'open', not_before = 0 WHERE id = ? AND gate = 'time'"
+    tx.has_news |= tx.change(query, job_id) > 0
+
+
 def wake_parent(tx: Transaction, job_id: int) -> None:
     """Ends the sleep of the job that queued this one, so that it sees at once how this ended."""
     query = """UPDATE jobs SET gate = 'open', not_before = 0

@@ -6,7 +6,7 @@ from executor.model.job import Job
 from executor.model.job_type import Start
 from executor.model.outcome import AttemptRecord, JobRecord
 from executor.queue.db.protocol import Transaction
-from executor.queue.store import messages, read, troubled_checks
+from executor.queue.store import messages, operator, read, troubled_checks
 from executor.queue.store.columns import (
     ATTEMPT,
     attempt_record,
@@ -41,6 +41,9 @@ def describe(tx: Transaction, lease: Lease) -> Claim:
         saved=_own_latest(tx, lease, "saved = 1") or inherited,
         spent=_spent(tx, lease),
         parent=parent,
+        first_submitted_at=operator.ancestor(tx, lease.job_id)[1]
+        if parent and job.ticket
+        else None,
         round=retried_after,
         published=publications(tx, repo, job) if on_pull or job.recurring else [],
         children=_awaited(tx, lease, repo, job) if follows else [],

@@ -11,6 +11,7 @@ from executor.model.encoding import storable
 from executor.model.errors import ErrorKind, InputError, some_of
 from executor.model.job import CURRENT_HOST, Job, JobState, Submission, Until
 from executor.model.job_type import Proof, Start
+from executor.model.outcome import JobRecord
 from executor.model.records import replace
 from executor.queue.db.protocol import Row, Transaction, checked, rows_among
 from executor.queue.store import gates, read
@@ -68,7 +69,7 @@ def queue_follow_ups(tx: Transaction, parent_id: int, parent: Job, follow_ups: l
     A host can only take the job's own pull request as far as the job asked, with the job's own
     worker.
     """
-    [(identity,)] = tx.rows("SELECT repo FROM jobs WHERE id = ?", parent_id)
+    [(identity, held)] = tx.rows("SELECT repo, held FROM jobs WHERE id = ?", parent_id)
     jobs = [
         replace(
             parent,
@@ -83,6 +84,8 @@ def queue_follow_ups(tx: Transaction, parent_id: int, parent: Job, follow_ups: l
     ]
     submissions = [Submission(job=job, repo_identity=identity) for job in jobs]
     submit(tx, submissions, _submitters(tx, parent_id), parent_id)
+    if held:
+        tx.change("UPDATE jobs SET held = 1 WHERE parent = ?", parent_id)
     tx.has_news = True
 
 
@@ -176,17 +179,43 @@ def finish_retry(tx: Transaction, job_id: int) -> None:
 
 
 def hold(tx: Transaction, job_ids: Sequence[int], held: bool) -> None:
-    """Sets or lifts a hold. A job that was parked for its hold is queued again."""
+    """Sets or lifts a hold, which a job shares with its `follow` and with what that queues.
+
+    A job that was parked for its hold is queued again.
+    """
     for record in [read.get(tx, job_id) for job_id in read.states(tx, job_ids, lock=True)]:
-        if held and not record.job.traits.opens_pull:
+        traits, family = record.job.traits, _family(tx, record.id)
+        if held and not (traits.opens_pull or traits.follows or traits.proof is Proof.PULL_MERGED):
             raise InputError(
-                f"job {record.id} is a {record.job.type} job, which opens no pull request"
+                f"job {record.id} is a {record.job.type} job, which opens or merges no pull request"
             )
-        if held and record.state is JobState.SUCCEEDED:
+        is_over = all(each.state in read.OVER for each in family)
+        if held and record.state is JobState.SUCCEEDED and is_over:
             raise InputError(f"job {record.id} has already succeeded")
-        tx.change("UPDATE jobs SET held = ? WHERE id = ?", int(held), record.id)
-        if not held and record.error_kind is ErrorKind.HELD:
-            retry(tx, [record.id], None, None)
+        for each in family:
+            tx.change("UPDATE jobs SET held = ? WHERE id = ?", int(held), each.id)
+            if not held and each.error_kind is ErrorKind.HELD:
+                retry(tx, [each.id], None, None)
+            if held and each.attempts and each.job.traits.withdrawn_by:
+                gates.wake(tx, each.id)  # It may be asleep while a forge's queue goes on to merge.
+
+
+def _family(tx: Transaction, job_id: int) -> list[JobRecord]:
+    """Returns the job that a job descends from and all its follow-ups, with their rows locked."""
+    family, job_ids = [], [ancestor(tx, job_id)[0]]
+    while job_ids:
+        records = [read.get(tx, id) for id in read.states(tx, job_ids, lock=True)]
+        family += records
+        job_ids = [child for each in records for child in each.children]
+    return family
+
+
+def ancestor(tx: Transaction, job_id: int) -> tuple[int, float]:
+    """Returns the first job in a job's line of parents, with the time of its submission."""
+    query = """SELECT p.id, j.submitted_at FROM jobs j LEFT JOIN jobs p ON p.id = j.parent
+               WHERE j.id = ?"""
+    [(parent, submitted_at)] = tx.rows(query, job_id)
+    return ancestor(tx, parent) if parent else (job_id, submitted_at)
 
 
 def _known_keys(tx: Transaction, submissions: Sequence[Submission]) -> dict[str, int]:

@@ -36,8 +36,8 @@ def take(tx: Transaction, repo: str, terms: Terms | None, order: Order, by: Sequ
         return
     if terms is None:
         raise InputError("orders need terms")
-    result = _Result(note=order.refusal)
-    if not order.refusal:
+    result = _Result(note=None if order.is_finished else order.refusal)
+    if not (order.refusal or order.is_finished):
         tx.change("SAVEPOINT part")
         try:
             result = _Execution(tx, repo, terms, order, by).run()
@@ -47,8 +47,9 @@ def take(tx: Transaction, repo: str, terms: Terms | None, order: Order, by: Sequ
         else:
             tx.change("RELEASE SAVEPOINT part")
     tx.change(
-        "INSERT INTO orders VALUES (?, ?, ?, ?, ?, ?, ?, ?, '')",
+        "INSERT INTO orders VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         *(repo, number, order.id, len(earlier), order.verb.value, int(order.on_pull), *result),
+        "earlier" if order.is_finished else "",  # What was told of it.
     )
 
 
@@ -97,7 +98,8 @@ class _Execution(NamedTuple):
         """Queues the issue's job. A second label starts afresh, on a branch of its own."""
         self.stop()
         number = self.order.origin.number
-        query = "SELECT count(job_id) FROM orders WHERE repo = ? AND number = ? AND verb = 'label'"
+        query = """SELECT count(*) FROM orders
+                   WHERE repo = ? AND number = ? AND verb = 'label' AND note IS NULL"""
         [(earlier,)] = self.tx.rows(query, self.repo, number)
         branch = f"executor/{number}-{earlier + 1}" if earlier else f"executor/{number}"
         own = {"ticket": f"#{number}", "prompt": self.order.text, "until": self.terms.until}
@@ -112,6 +114,8 @@ class _Execution(NamedTuple):
         """Has a `follow` take the pull request to its merge, under all the usual rules."""
         order, first = self.order, self.publisher(self.order.branch)
         follows = [each for each in self.jobs() if each.job.traits.follows and each.state in LIVE]
+        if held := [each.id for each in (first, *follows) if each and each.held]:
+            return _Result(note=f"Job {held[0]} is on hold, so nothing merges until its release.")
         for follow in follows:
             is_going = not (follow.state.ended or follow.stop_requested)
             if is_going and follow.job.until is Until.MERGED:
