@@ -259,11 +259,11 @@ def _resolve(
 ) -> Submission:
     """Fills in what depends on ids: the jobs to wait for, the branch and the batch's name."""
     job = new.job
-    if unknown := [str(after) for after in job.after if after not in earlier]:
-        raise _refusal(new, f"after: there is no job {some_of(unknown)}")
-    if unknown := [repr(key) for key in new.after_keys if key not in by_key]:
-        raise _refusal(new, f"after: no job has the key {some_of(unknown)}")
     if job.after or new.after_keys:
+        if unknown := [str(after) for after in job.after if after not in earlier]:
+            raise _refusal(new, f"after: there is no job {some_of(unknown)}")
+        if unknown := [repr(key) for key in new.after_keys if key not in by_key]:
+            raise _refusal(new, f"after: no job has the key {some_of(unknown)}")
         after = [*job.after, *(by_key[key] for key in new.after_keys)]
         job = replace(job, after=list(dict.fromkeys(after)))
     if job.traits.publishes and job.branch is None and not job.pr:
@@ -324,7 +324,8 @@ def _insert(
         "INSERT INTO dependencies (job_id, after_id) VALUES (?, ?)",
         ((job_id, after) for job_id, new in added.items() for after in new.job.after),
     )
-    gates.delay(tx, ((job_id, new.job.earliest_start) for job_id, new in added.items()))
+    delayed = (each for each in added.items() if each[1].job.not_before)
+    gates.delay(tx, ((job_id, new.job.earliest_start) for job_id, new in delayed))
     gates.pass_turns(tx, lanes.values())
     for job_id, state in earlier.items():
         if state in gates.DEAD_ENDS:
@@ -337,7 +338,7 @@ def _columns(
     job = new.job
     unmet = sum(earlier.get(after) is not JobState.SUCCEEDED for after in job.after)
     repo, gate = new.repo_identity or job.repo, gates.first_gate(unmet, lane)
-    needs = encode_needs(job, *job.needs_from(by))
+    needs = encode_needs(job, *(by and job.needs_from(by)))
     return repo, job.key, gate, job.priority, needs, lane, unmet, job.batch
 
 
