@@ -2,8 +2,8 @@
 
 import functools
 import json
-import os
 import re
+import threading
 import zlib
 from pathlib import Path
 from urllib.parse import unquote
@@ -155,7 +155,7 @@ def _extract():
     key = zlib.crc32(Path(__file__).read_bytes() + str(DESCRIPTION.stat().st_mtime).encode())
     kept = TOOLS / f"extract-{key}.json"
     if not kept.exists():
-        draft = kept.with_suffix(f".{os.getpid()}")
+        draft = kept.with_suffix(f".{threading.get_native_id()}")  # Each request has a thread.
         draft.write_text(json.dumps(_part_in_use(json.loads(DESCRIPTION.read_bytes()))))
         draft.replace(kept)
     return json.loads(kept.read_bytes())
