@@ -80,10 +80,11 @@ def retry(
 
 
 def _unchanged(tx: Transaction, name: str) -> int:
+    # Given a join, PostgreSQL may read every attempt of the queue for each batch.
     query = """SELECT count(*) FROM jobs j
-               JOIN attempts a ON a.job_id = j.id AND a.number = j.last_attempt
                WHERE j.batch = ? AND j.state = 'succeeded' AND j.parent IS NULL
-               AND a.outcome LIKE ?"""
+               AND (SELECT a.outcome FROM attempts a
+                    WHERE a.job_id = j.id AND a.number = j.last_attempt) LIKE ?"""
     # Every quote within a JSON string is escaped, so no text of a user's can match.
     return int(tx.rows(query, name, '%"no_push":"no_change"%')[0][0])
 
