@@ -23,12 +23,7 @@ def newest(tx: Transaction, limit: int | None) -> list[BatchRecord]:
            ORDER BY j.id""",
         read.upper_bound(limit),
     )
-    return [
-        BatchRecord(
-            name=name, submitted_at=at, jobs=_counts(tx, name), no_change=_unchanged(tx, name)
-        )
-        for name, at in rows
-    ]
+    return [_counted(tx, name, at) for name, at in rows]
 
 
 def states(tx: Transaction, name: str) -> dict[int, JobState]:
@@ -79,17 +74,18 @@ def retry(
     return job_ids
 
 
-def _unchanged(tx: Transaction, name: str) -> int:
-    # Given a join, PostgreSQL may read every attempt of the queue for each batch.
-    query = """SELECT count(*) FROM jobs j
-               WHERE j.batch = ? AND j.state = 'succeeded' AND j.parent IS NULL
-               AND (SELECT a.outcome FROM attempts a
-                    WHERE a.job_id = j.id AND a.number = j.last_attempt) LIKE ?"""
+def _counted(tx: Transaction, name: str, submitted_at: float) -> BatchRecord:
+    # Only the batch is in the WHERE, or PostgreSQL may read every succeeded job for each batch.
+    query = """SELECT state, count(*), count(CASE WHEN state = 'succeeded' AND parent IS NULL AND (
+                   SELECT a.outcome FROM attempts a
+                   WHERE a.job_id = j.id AND a.number = j.last_attempt) LIKE ? THEN 1 END)
+               FROM jobs j WHERE batch = ? GROUP BY state"""
     # Every quote within a JSON string is escaped, so no text of a user's can match.
-    return int(tx.rows(query, name, '%"no_push":"no_change"%')[0][0])
-
-
-def _counts(tx: Transaction, name: str) -> dict[JobState, int]:
-    query = "SELECT state, count(*) FROM jobs WHERE batch = ? GROUP BY state"
-    found: dict[str, int] = dict(tx.rows(query, name))
-    return {state: found.get(state, 0) for state in JobState}
+    rows = tx.rows(query, '%"no_push":"no_change"%', name)
+    found = {state: count for state, count, _ in rows}
+    return BatchRecord(
+        name=name,
+        submitted_at=submitted_at,
+        jobs={state: found.get(state, 0) for state in JobState},
+        no_change=sum(unchanged for _, _, unchanged in rows),
+    )
