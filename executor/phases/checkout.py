@@ -16,6 +16,7 @@ from executor.phases.interim import checkpointing
 from executor.phases.other_repos import lay_out_other_repos
 from executor.phases.patch import attach_patch
 from executor.phases.repository import Branch, require_expected_head
+from executor.phases.setup_memory import SetupMemory
 from executor.phases.share_checkpoint import sharing_commits
 from executor.phases.trust import sandbox_if_untrusted, trusted_base
 from executor.phases.withheld import explain_services, explain_setup, explain_withheld
@@ -150,9 +151,20 @@ class Tree(Resource):
         default = branch.remote.default_branch
         self.worktree.hand_over(head, branch.job.branch, refs, branch.author, default)
         branch.submodules.populate(self.worktree, branch.last_trusted, branch.policy.keep)
+        self._memory.restore_times()
 
     def set_up(self, until: float = NEVER) -> None:
-        """Runs the policy's setup on the commit that is checked out, and ends it at `until`."""
+        """Sets up the commit that was just checked out, and ends any command at `until`."""
+        if self.branch.policy.setup and not self._passes_over_setup():
+            self._run_setup(until)
+            self.cache.end_setup(self._recipe)
+
+    def _passes_over_setup(self) -> bool:
+        if spared := self._memory.spares_setup() and not self._outdated_by(self.worktree.commit):
+            self.attempt.log.note("setup is not repeated: nothing that it reads has changed")
+        return spared
+
+    def _run_setup(self, until: float = NEVER) -> None:
         code = Code.BASE if self.worktree.commit == self.trusted else Code.WORKER
         for script in self.branch.policy.setup:
             self.attempt.journal.enter(Phase.SETUP)
@@ -164,10 +176,17 @@ class Tree(Resource):
                 output = ended.output_tail
                 message += explain_withheld(self.attempt, self.place, output, Role.SETUP, code)
                 raise AttemptError(ErrorKind.SETUP_FAILED, f"{message}\n{output}".strip())
-        if self.branch.policy.setup:
-            self.remove_env_files()
-            recipe = f"{self.worktree.commit} {self.branch.policy.setup}"
-            self.cache.end_setup(recipe if code is Code.BASE else None)
+        self.remove_env_files()
+
+    @property
+    def _recipe(self) -> str | None:
+        """Names the setup of what is checked out, if later jobs may use what it has cached."""
+        commit = self.worktree.commit
+        return f"{commit} {self.branch.policy.setup}" if commit == self.trusted else None
+
+    @property
+    def _memory(self) -> SetupMemory:
+        return SetupMemory(self.branch, self.worktree, self.cache, self.trusted)
 
     def set_up_base(self) -> None:
         """Sets up the base, and proves that this left it clean."""
@@ -191,12 +210,37 @@ class Tree(Resource):
 
     def _set_up_clean(self, commit: str) -> None:
         """Sets up a published commit. Only the trusted one fills `keep`."""
-        policy = self.branch.policy
+        policy, worktree = self.branch.policy, self.worktree
+        if not (policy.setup and policy.keep and commit == self.trusted):
+            self.reset_to(commit, commit)
+            self.set_up()
+            self._prove_clean(commit, after_setup=bool(policy.setup))
+            return
+        self._clone_kept_paths()
         self.reset_to(commit, commit)
-        self.set_up()
-        self._prove_clean(commit, after_setup=bool(policy.setup))
-        if policy.setup and policy.keep and commit == self.trusted:
-            self.worktree.keep.save(self.worktree.strays(), commit)
+        if self._passes_over_setup():
+            self._prove_clean(commit, after_setup=False)
+            return
+        stayed_inside = self._memory.observe(self._run_setup)
+        self._prove_clean(commit, after_setup=True)
+        is_all_kept = worktree.keep.save(worktree.strays(), commit)
+        self.cache.end_setup(self._recipe, again=stayed_inside and is_all_kept)
+        if stayed_inside and is_all_kept:
+            self._memory.settle()
+
+    def _clone_kept_paths(self) -> None:
+        """Starts a new worktree from a neighbour's kept paths, which setup then only tops up.
+
+        Its files must be newer than those paths, so it may have none yet. It must be sandboxed, so
+        that a stale path in them could never lead into the neighbour.
+        """
+        worktree = self.worktree
+        if worktree.is_sandboxed and not worktree.tree.exists():
+            for neighbour in _pool(self.branch).neighbours(worktree):
+                if worktree.keep.clone(neighbour.keep, self.branch.policy):
+                    self._memory.inherit(neighbour)
+                    self.attempt.log.note(f"the kept paths start as those of {neighbour.root.name}")
+                    return
 
     def set_up_work(self, commit: str) -> None:
         """Sets up a commit that holds work. If the work broke the setup, the worker may mend it."""

@@ -253,3 +253,17 @@ class Child(Watcher):
             if fd is not None:
                 os.close(fd)
         self._outputs, self._stdin = {}, None
+
+
+def run_tool(scope: Scope, cwd: Path, *argv: str | Path, ok: Container[int] = (0,)) -> bytes:
+    """Runs one of the system's tools and returns its output. The attempt stays alert meanwhile."""
+    env = {"PATH": os.pathsep.join(filter(os.path.isabs, os.get_exec_path())), "LC_ALL": "C"}
+    command = Command(argv=list(map(str, argv)), cwd=cwd, env=env, stdin=Path(os.devnull))
+    output, errors = bytearray(), bytearray()
+    with Child(scope, command, output.extend, errors.extend) as child:
+        child.wait()
+    if child.exit_code not in ok:
+        scope.raise_if_interrupted()
+        said = errors.decode(errors="replace").partition("\n")[0]
+        raise OSError(f"{argv[0]} {describe_exit(child.exit_code)}: {said}")
+    return bytes(output)

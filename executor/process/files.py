@@ -7,7 +7,7 @@ nothing here follows a link or recurses, and folders are made accessible as they
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from io import BufferedReader
 from pathlib import Path
@@ -17,15 +17,27 @@ LONGEST_FOLDER_PATH = 4095 - len("/") - 255  # The kernel's limits for a path an
 
 def walk(root: Path | str, relative: str = "") -> Iterator[tuple[str, os.stat_result]]:
     """Yields the name and status of everything at and below `relative`, parents first."""
-    pending = [relative]
-    while pending:
-        name = pending.pop()
-        path = os.path.join(root, name).rstrip("/")
-        status = os.lstat(path)
-        yield name, status
-        if stat.S_ISDIR(status.st_mode):
-            open_up(path, status)
-            pending += (os.path.join(name, entry) for entry in os.listdir(path))
+    top = os.fspath(root).rstrip("/")
+    status = os.lstat(f"{top}/{relative}".rstrip("/"))
+    yield relative, status
+    folders = [(relative, status)] if stat.S_ISDIR(status.st_mode) else []
+    while folders:
+        name, status = folders.pop()
+        path, prefix = f"{top}/{name}", f"{name}/" if name else ""
+        open_up(path, status)
+        for entry in list(os.scandir(path)):
+            yield (found := (prefix + entry.name, entry.stat(follow_symlinks=False)))
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(found)
+
+
+def folders_above(names: Iterable[str]) -> set[str]:
+    """Returns the folders that lead to these relative paths. The top one has an empty name."""
+    folders = {name.rpartition("/")[0] for name in names}
+    for folder in list(folders):
+        while (folder := folder.rpartition("/")[0]) not in folders:
+            folders.add(folder)
+    return folders
 
 
 def open_up(folder: Path | str, status: os.stat_result) -> None:

@@ -39,6 +39,16 @@ def memfd_create(name: str) -> int:
     return _checked(_libc.memfd_create(name.encode(), MFD_CLOEXEC))
 
 
+def inotify_init() -> int:
+    """Returns a descriptor from which events on files are read, without blocking."""
+    return _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+
+
+def inotify_add_watch(fd: int, path: str, events: int) -> int:
+    """Watches a path, and returns the number that its events will carry."""
+    return _checked(_libc.inotify_add_watch(fd, os.fsencode(path), events))
+
+
 def prctl(option: int, value: int) -> None:
     """Sets one of the kernel's options for this process."""
     _checked(_prctl(option, value, 0, 0, 0))

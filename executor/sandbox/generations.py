@@ -21,7 +21,7 @@ from executor.model.records import replace
 from executor.process import files
 from executor.process.tree import boot_id
 
-MOST_LAYERS = 8
+MOST_LAYERS, MOST_MERGED = 8, 256
 LONGEST_LIFE = 30 * DAY  # Package managers seldom delete, so the cache then starts empty again.
 
 
@@ -34,6 +34,12 @@ class Generation:
     began_at: float = 0.0  # When the cache was last empty.
     # Layers are written with no sync, so they count after a reboot only if they were flushed.
     unflushed_in: str | None = None
+    merged: tuple[str, ...] = ()  # The latest layers that went into the lowest one.
+
+    def continues(self, earlier: "Generation") -> bool:
+        """Says whether this has all that an earlier one had, with the same setup's work on top."""
+        has_it = {*earlier.layers[:1]} <= {*self.layers, *self.merged}
+        return has_it and self.made_by == earlier.made_by
 
 
 class Generations:
@@ -70,8 +76,9 @@ class Generations:
         """Makes the current generation of `below` and the upper folder of an overlay of it."""
         self.folder.mkdir(exist_ok=True)
         name, under, layer = f"layer-{os.urandom(8).hex()}", below.layers, upper
+        merged = below.merged
         if len(under) + 1 >= MOST_LAYERS:
-            under, layer = (), upper.with_name(name)
+            under, layer, merged = (), upper.with_name(name), (*under, *merged)[:MOST_MERGED]
             for each in reversed([upper, *self.paths(below)]):
                 _lay_over(each, layer)
         self._lock(layer, fcntl.LOCK_SH)
@@ -79,7 +86,11 @@ class Generations:
         files.remove(upper)
         began_at = below.began_at or time.time()
         added = Generation(
-            layers=(name, *under), made_by=made_by, began_at=began_at, unflushed_in=boot_id()
+            layers=(name, *under),
+            made_by=made_by,
+            began_at=began_at,
+            unflushed_in=boot_id(),
+            merged=merged,
         )
         with suppress(OSError):  # The caller needs the layer even if no other job gets it.
             self._make_current(added)

@@ -62,14 +62,24 @@ class PackageCache:
         """Forgets what was written since setup ended."""
         files.remove(self._upper)
 
-    def end_setup(self, trusted_as: str | None) -> None:
+    @property
+    def generation(self) -> Generation:
+        return self._generation
+
+    @property
+    def has_own_writes(self) -> bool:
+        """Says whether the attempt's programs see anything here that a later job would not."""
+        return bool(self._private or (self._upper.exists() and os.listdir(self._upper)))
+
+    def end_setup(self, trusted_as: str | None, *, again: bool = False) -> None:
         """Puts what setup wrote out of reach of later programs' writes.
 
-        `trusted_as` names a setup that later jobs may use. Each such setup is added only once.
+        `trusted_as` names a setup that later jobs may use. Each such setup is added only once,
+        unless `again` is set.
         """
         if not (self._upper.exists() and os.listdir(self._upper) and self._can_overlay):
             return
-        if trusted_as and trusted_as != self._generation.made_by and not self._private:
+        if trusted_as and (again or trusted_as != self._generation.made_by) and not self._private:
             with suppress(OSError):  # Later jobs then fetch for themselves.
                 self._generation = self._generations.add(self._upper, self._generation, trusted_as)
         if self._upper.exists():

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from executor.process import files
-from executor.process.child import Child, Command
+from executor.process.child import run_tool
 from executor.process.scope import Scope
 from executor.workspace.git import OBJECT_ID
 from executor.workspace.mirror import Mirror
@@ -70,21 +70,11 @@ def take_blobs(mirror: Mirror, folder: Path) -> list[str]:
     }
     # The content first, or a power cut could leave an empty file under an object's name.
     if len(blobs) > MOST_SINGLE_SYNCS:
-        _sync_file_system(mirror.scope, folder)
+        run_tool(mirror.scope, folder, "sync", "-f", ".")
     else:
         for path in blobs.values():
             files.sync(path)
     return [id for id, path in blobs.items() if _link(path, mirror.path / "objects" / id[:2])]
-
-
-def _sync_file_system(scope: Scope, folder: Path) -> None:
-    """Flushes all that is unwritten there. A child does it, so that the attempt stays alert."""
-    command = Command(argv=["sync", "-f", "."], cwd=folder, env={"PATH": os.defpath})
-    with Child(scope, command, len) as child:
-        child.wait()
-    if child.exit_code != 0:
-        scope.raise_if_interrupted()
-        raise OSError(f"{folder} could not be flushed to disk")
 
 
 def _link(path: Path, folder: Path) -> bool:

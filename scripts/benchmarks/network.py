@@ -15,7 +15,7 @@ import trustme
 
 from benchmarks.rig import Host, Row, benchmark, fresh_host, interleaved
 
-ROUNDS, CHECKS = 15, 10
+ROUNDS, CHECKS, JOBS = 15, 10, 300
 SIZE, BLOCK = 2 * 10**9, 10**6
 DOWNLOAD = """
 import os, socket, sys, time
@@ -76,6 +76,33 @@ def network() -> Iterator[Row]:
         f"{rates[0] / rates[1]:.2f}x",
     )
     yield from _registry()
+
+
+@benchmark
+def sandbox_cost() -> Iterator[Row]:
+    """All the CPU time that the machine spends on a job that does nothing."""
+    with fresh_host() as sandboxed, fresh_host() as bare:
+        (sandboxed.folder / "executor.toml").write_text('sandbox = "all"\n')
+        with sandboxed.supervising(), bare.supervising():
+            measures = partial(_cpu_for_each_job, sandboxed), partial(_cpu_for_each_job, bare)
+            ours, theirs = interleaved(3, *measures)
+    work, beside = "CPU time of a sandboxed job", f"{theirs * 1000:.1f} ms, unsandboxed"
+    yield Row(work, f"{ours * 1000:.1f} ms", beside, f"{ours / theirs:.1f} of")
+
+
+def _cpu_for_each_job(host: Host) -> float:
+    def busy() -> float:
+        times = psutil.cpu_times()
+        return times.user + times.system + times.softirq
+
+    host.run("executor-ctl", "pause")
+    ids = host.submit([{"argv": ["/bin/true"]}] * JOBS)
+    before = busy()
+    host.run("executor-ctl", "unpause")
+    host.require_success(ids[-1:])
+    spent = busy() - before
+    host.require_success(ids)
+    return spent / JOBS
 
 
 def _registry() -> Iterator[Row]:

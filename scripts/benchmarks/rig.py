@@ -24,6 +24,7 @@ class Row:
 
 Benchmark = Callable[[], Iterator[Row]]
 BENCHMARKS: dict[str, Benchmark] = {}
+PROJECTS: list[Path] = []  # For each real project, the file that is edited.
 
 
 def benchmark(function: Benchmark) -> Benchmark:

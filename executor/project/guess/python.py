@@ -59,7 +59,8 @@ def _uv(project: Project, manifest: dict[str, Any], needs: Needs, part: Part) ->
     if "--all-groups" not in options:
         groups = _chosen(needs.groups, table(manifest, "dependency-groups"))
         options += [f"--group={name}" for name in groups if name != "dev"]
-    part.setup.append(shlex.join([uv, "sync", "--locked", *options]))
+    # Unlike pip, uv leaves no bytecode, and each job's checks would compile what they import.
+    part.setup.append(shlex.join([uv, "sync", "--locked", "--compile-bytecode", *options]))
     if missing := _not_locked(project.text("uv.lock"), needs):
         part.setup.append(shlex.join([uv, "pip", "install", *missing]))
 

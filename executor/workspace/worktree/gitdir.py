@@ -173,10 +173,7 @@ def is_storable(entry: os.DirEntry[str]) -> bool:
 
 def strays(tree: Path, tracked: Collection[str], modules: Collection[str]) -> list[str]:
     """Lists the topmost entries of a tree that are neither tracked files nor submodules."""
-    folders = {name.rpartition("/")[0] for name in tracked}
-    for folder in list(folders):
-        while (folder := folder.rpartition("/")[0]) not in folders:
-            folders.add(folder)
+    folders = files.folders_above(tracked)
     found, pending = list[str](), [""]
     while pending:
         prefix = pending.pop()
@@ -184,6 +181,8 @@ def strays(tree: Path, tracked: Collection[str], modules: Collection[str]) -> li
         files.open_up(path, os.lstat(path))
         for entry in os.scandir(path):
             name = prefix + entry.name
+            if name in tracked and entry.is_file(follow_symlinks=False):
+                continue
             if name in folders and entry.is_dir(follow_symlinks=False):
                 pending.append(f"{name}/")
             elif name == ".git" or name in modules:
@@ -204,6 +203,8 @@ def remove_traps(tree: Path) -> None:
         with suppress(OSError):
             files.open_up(folder, os.lstat(folder))
             for entry in list(os.scandir(folder)):
+                if entry.is_file(follow_symlinks=False):
+                    continue
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(entry.path)
                 elif not is_storable(entry) or (

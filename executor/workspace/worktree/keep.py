@@ -2,7 +2,9 @@
 
 import os
 import stat
-from collections.abc import Callable, Container, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Container, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -10,11 +12,15 @@ from pathspec import GitIgnoreSpec
 
 from executor.config.policy import Policy
 from executor.process import files
+from executor.process.child import run_tool
+from executor.process.scope import Scope
+from executor.workspace.worktree.relocation import relocate
 
 Fingerprint = tuple[int, ...]
 Listing = dict[str, Fingerprint]
 
 FOLDER: Fingerprint = (stat.S_IFDIR,)
+MANY = 32  # Entries. From here on, starting `cp` is quicker than copying each.
 
 _decoder = msgspec.msgpack.Decoder(dict[bytes, Fingerprint])
 
@@ -25,13 +31,14 @@ class Keep:
     Its manifest says how each file looked in the tree when it matched the copy.
     """
 
-    def __init__(self, tree: Path, root: Path) -> None:
-        self._tree = tree
+    def __init__(self, tree: Path, root: Path, scope: Scope) -> None:
+        self._tree, self._scope = tree, scope
         self._copy = root / "keep"
         self._manifest = root / "keep.manifest"
         self._recipe = root / "keep.recipe"
         self._made_from = root / "keep.commit"
         self._patterns: list[str] = []
+        self._known: Listing | None = None  # The manifest, once it has been read.
 
     def is_warm(self, policy: Policy) -> bool:
         """Says whether the copy was made by this policy's setup."""
@@ -64,27 +71,58 @@ class Keep:
         """Forgets what another policy kept, which is then removed with the other strays."""
         self._patterns = policy.keep
         if not self.is_warm(policy):
-            self._manifest.unlink(missing_ok=True)
+            self._forget()
             self._recipe.write_bytes(_recipe(policy))
 
-    def save(self, strays: Iterable[str], commit: str) -> None:
-        """Copies the kept paths as they are now, and trusts them from here on."""
-        known, current = self._take_manifest(), self._matching(self._list(strays))
+    def save(self, strays: Iterable[str], commit: str) -> bool:
+        """Copies the kept paths as they are now, and trusts them from here on.
+
+        Says whether the strays hold nothing else.
+        """
+        known, listing = self._read_manifest(), self._list(strays)
+        current = self._matching(listing)
+        self._forget()
         if not known:
             files.remove(self._copy)
             self._copy.mkdir()
         for name in sorted(known, reverse=True):
             if current.get(name) != known[name]:
                 files.remove(self._copy / name)
-        for name in sorted(current):
-            if current[name] != known.get(name):
-                files.copy_entry(self._tree / name, self._copy / name)
+        changed = [name for name in current if current[name] != known.get(name)]
+        others = listing.keys() - current
+        mixed = {*files.folders_above(others), *(current.keys() - listing)}
+        self._copy_entries(self._tree, self._copy, changed, mixed)
         self._made_from.write_text(commit)
         self._write_manifest(current)
+        return not others
 
-    def remove_all_else(self, strays: Iterable[str], outdated: Container[str]) -> None:
-        """Removes every stray that is not kept, is outdated, or that a job has touched."""
-        known = self._read_manifest()
+    def clone(self, other: "Keep", policy: Policy) -> bool:
+        """Takes another worktree's copy as its own, if that can serve here. Says whether it did.
+
+        The two share their files, which are replaced but never written to. The other's owner holds
+        no lock for this, but it removes `keep.commit` before it changes anything.
+        """
+        self.follow(policy)
+        with suppress(OSError):
+            before = _fingerprint(other._made_from.stat())
+            if other.is_warm(policy) and (listing := other._read_manifest()):
+                made_from = other.made_from
+                files.remove(self._copy)
+                run_tool(self._scope, self._copy.parent, "cp", "-al", other._copy, self._copy)
+                links = [name for name, (mode, *_) in listing.items() if stat.S_ISLNK(mode)]
+                fits = relocate(self._scope, self._copy, links, other._tree, self._tree)
+                if fits and _fingerprint(other._made_from.stat()) == before:
+                    self._made_from.write_text(made_from)
+                    self._write_manifest(listing)
+                    return True
+        return False
+
+    def remove_all_else(self, strays: Iterable[str], outdated: Container[str]) -> set[str]:
+        """Removes every stray that is not kept, is outdated, or that a job has touched.
+
+        Returns the entries that stay.
+        """
+        known, intact = self._read_manifest(), set[str]()
         for stray in strays:
             if stray not in known or stray in outdated:
                 files.remove(self._tree / stray)
@@ -95,21 +133,43 @@ class Keep:
                 files.remove(self._tree / stray)
                 continue
             for name, fingerprint in listing.items():
-                is_fit = known.get(name) == fingerprint and name not in outdated
-                if not is_fit and self._is_reached_directly(name):
+                if known.get(name) == fingerprint and name not in outdated:
+                    intact.add(name)
+                elif self._is_reached_directly(name):
                     files.remove(self._tree / name)
+        return intact
 
-    def restore(self, outdated: Container[str]) -> None:
+    def restore(self, outdated: Collection[str], intact: set[str]) -> None:
         """Puts back what is missing. A path that the commit itself holds is left to it."""
-        known = self._read_manifest()
-        wanted = (name for name in sorted(known) if name not in outdated)
-        missing = [name for name in wanted if not os.path.lexists(f"{self._tree}/{name}")]
-        for name in missing:
-            if self._is_reached_directly(name):
-                files.copy_entry(self._copy / name, self._tree / name)
-                known[name] = _fingerprint(os.lstat(self._tree / name))
+        known, missing = self._read_manifest(), set[str]()
+        for name in sorted(known.keys() - intact - set(outdated)):
+            if name.rpartition("/")[0] in missing or (
+                not os.path.lexists(f"{self._tree}/{name}") and self._is_reached_directly(name)
+            ):
+                missing.add(name)
         if missing:
-            self._write_manifest(known)
+            self._copy_entries(self._copy, self._tree, missing, files.folders_above(outdated))
+            restored = {name: _fingerprint(os.lstat(f"{self._tree}/{name}")) for name in missing}
+            self._write_manifest(known | restored)
+
+    def _copy_entries(
+        self, source: Path, target: Path, names: Iterable[str], mixed: Container[str]
+    ) -> None:
+        """Copies entries that the target lacks. Only a `mixed` folder holds any not named."""
+        top_of: dict[str, str] = {}
+        groups = defaultdict[str, list[str]](list)
+        for name in sorted(names):
+            groups[top := top_of.get(name.rpartition("/")[0], name)].append(name)
+            if name not in mixed:
+                top_of[name] = top
+        for top, group in groups.items():
+            if len(group) >= MANY:
+                run_tool(
+                    self._scope, source, "cp", "-aT", "--reflink=auto", "--", top, target / top
+                )
+            else:
+                for name in group:
+                    files.copy_entry(source / name, target / name)
 
     def _is_reached_directly(self, name: str) -> bool:
         return all(files.is_folder(self._tree / parent) for parent in Path(name).parents)
@@ -128,27 +188,27 @@ class Keep:
             if os.path.dirname(name) in kept or spec.match_file(path):
                 kept.add(name)
         tops = [name for name in kept if os.path.dirname(name) not in kept]
-        leading = {str(parent) for name in tops for parent in Path(name).parents[:-1]}
+        leading = files.folders_above(tops) - {""}
         return dict.fromkeys(leading, FOLDER) | {name: listing[name] for name in kept}
 
     def _read_manifest(self) -> Listing:
-        try:
-            stored = _decoder.decode(self._manifest.read_bytes())
-        except (FileNotFoundError, msgspec.DecodeError):
-            return {}
-        return {os.fsdecode(name): fingerprint for name, fingerprint in stored.items()}
+        if self._known is None:
+            self._known = {}
+            with suppress(FileNotFoundError, msgspec.DecodeError):
+                stored = _decoder.decode(self._manifest.read_bytes())
+                self._known = dict(zip(map(os.fsdecode, stored), stored.values(), strict=True))
+        return self._known
 
-    def _take_manifest(self) -> Listing:
-        """Reads the manifest and removes it, so that a save that is cut short leaves no trusted
-        copy.
-        """
-        known = self._read_manifest()
+    def _forget(self) -> None:
+        """Stops trusting the copy, so that a change to it which is cut short does no harm."""
+        self._known = {}
+        self._made_from.unlink(missing_ok=True)
         self._manifest.unlink(missing_ok=True)
-        return known
 
     def _write_manifest(self, listing: Listing) -> None:
         stored = {os.fsencode(name): fingerprint for name, fingerprint in listing.items()}
         self._manifest.write_bytes(msgspec.msgpack.encode(stored))
+        self._known = listing
 
 
 def _recipe(policy: Policy) -> bytes:

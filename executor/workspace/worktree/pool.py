@@ -216,6 +216,12 @@ class Pool:
         roots = (self._folder / f"{prefix}{number}" for number in itertools.count(1))
         return next(filter(None, (self._try(root, owner) for root in roots)))
 
+    def neighbours(self, worktree: Worktree) -> Iterator[Worktree]:
+        """Yields the other sandboxed worktrees of this boot. They are not locked."""
+        for mark in sorted(self._folder.glob(f"{SANDBOXED}*/{BOOT}")):
+            if mark.parent != worktree.root and files.read_if_any(mark) == boot_id().encode():
+                yield self._worktree(mark.parent)
+
     def _worktree(self, root: Path) -> Worktree:
         mirror, loan = self._mirror, Loan(root / "loan")
         tree = (linked_outside(root) or root) / "tree"

@@ -72,7 +72,7 @@ class Worktree:
         self.is_in_use = is_in_use
         self.worker_git = self.own_git / "shadow" if is_in_use else self.tree / ".git"
         self.index = self.own_git / "index"
-        self.keep = Keep(self.tree, root)
+        self.keep = Keep(self.tree, root, mirror.scope)
         # Names the commit that the index holds. Absent while the two may disagree.
         self._marker = self.own_git / "CHECKED_OUT"
         # Present while the commit is a merge that a worker has been put inside.
@@ -179,9 +179,9 @@ class Worktree:
         files.remove(self._modules)
         self.keep.follow(policy)
         outdated = self.keep.select(is_outdated) if is_outdated else ()
-        self.keep.remove_all_else(self.strays(), outdated)
+        intact = self.keep.remove_all_else(self.strays(), outdated)
         self._write_files(commit, policy.keep)
-        self.keep.restore(outdated)
+        self.keep.restore(outdated, intact)
         self._marker.write_text(commit)
 
     def fill(self, commit: str, keep: list[str]) -> None:
@@ -365,8 +365,12 @@ class Worktree:
 
         Git's own listing leaves out sockets, pipes and anything named `.git`.
         """
-        tracked = set(self.git("ls-files", "-z").fields if self.index.exists() else ())
-        return self._in_modules(Worktree.strays) + gitdir.strays(self.tree, tracked, self.modules)
+        here = gitdir.strays(self.tree, self.tracked(), self.modules)
+        return self._in_modules(Worktree.strays) + here
+
+    def tracked(self) -> set[str]:
+        """Lists the paths of the commit that was checked out."""
+        return set(self.git("ls-files", "-z").fields if self.index.exists() else ())
 
     def remove_env_files(self) -> list[str]:
         """Removes and lists untracked `.env` and `.env.*` files. Raises if one may be left."""

@@ -1,0 +1,214 @@
+"""A worktree remembers what its trusted setup read, so that setup need not be repeated for nothing.
+
+Setup is passed over only where the kept paths and the package cache hold all that it made, and the
+commit differs from the one that it ran on only in the content of files that it has never opened.
+Only a sandbox shows that a program has had no other effect, so other jobs always run it.
+"""
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from executor.config.network import NetworkUse
+from executor.model.records import replace
+from executor.phases.repository import Branch
+from executor.process import environment, files
+from executor.process.clock import lease_now
+from executor.process.opened_files import OpenedFiles
+from executor.sandbox.generations import Generation
+from executor.sandbox.overlay import PackageCache
+from executor.sandbox.plan import Code, Role, network_for
+from executor.sandbox.registry_settings import INSIDE
+from executor.workspace.features import ATTRIBUTES
+from executor.workspace.mirror import Change
+from executor.workspace.objects import algorithm_of
+from executor.workspace.worktree.tree import Worktree
+
+FILE = "setup.memory"
+LASTS = 3600.0  # Setup also depends on what no commit shows, such as the host's own programs.
+JOBS_VARIABLES = b"EXECUTOR_"  # These differ from job to job.
+LONGEST_SCRIPT = 2**20
+PLAIN_MODES = ("100644", "100755")
+
+
+class Run(msgspec.Struct, frozen=True):
+    """Describes a run of setup that left nothing but kept paths and cached packages."""
+
+    conditions: str
+    ended_at: float  # By the lease clock. A worktree does not outlast a boot.
+    cache: Generation
+
+
+class Memory(msgspec.Struct, frozen=True):
+    """Holds what is remembered of setup in one worktree."""
+
+    # Each tracked file that any run opened, with its mtime at the last. All runs count, since one
+    # that finds its work done opens little.
+    opened: dict[bytes, int] = {}
+    is_complete: bool = True  # Otherwise any file may count, as it does if setup has run git.
+    last_run: Run | None = None
+
+
+@dataclass(frozen=True)
+class SetupMemory:
+    """Reads and writes that memory for one attempt."""
+
+    branch: Branch
+    worktree: Worktree
+    cache: PackageCache
+    trusted: str | None
+
+    def spares_setup(self) -> bool:
+        """Says whether setup would make nothing new of the commit that was just checked out."""
+        if not (found := self._if_current()):
+            return False
+        memory, changes = found
+        return not changes or (
+            memory.is_complete
+            and all(map(_is_plain_edit, changes.values()))
+            and memory.opened.keys().isdisjoint(map(os.fsencode, changes))
+        )
+
+    def restore_times(self) -> None:
+        """Gives each file that is as setup read it the time it had then, so no build repeats it.
+
+        Git has just rewritten those that an earlier program touched. Its index is left as it is,
+        so it goes on comparing them by content.
+        """
+        if found := self._if_current():
+            memory, changes = found
+            for name in memory.opened.keys() - map(os.fsencode, changes):
+                path, then = bytes(self.worktree.tree) + b"/" + name, memory.opened[name]
+                if os.lstat(path).st_mtime_ns != then:
+                    os.utime(path, ns=(then, then), follow_symlinks=False)
+
+    def inherit(self, neighbour: Worktree) -> None:
+        """Takes on what setup opened in the worktree whose kept paths were cloned."""
+        self._write(replace(_read(neighbour) or Memory(is_complete=False), last_run=None))
+
+    def observe(self, run_setup: Callable[[], object]) -> bool:
+        """Runs the trusted setup and notes what it opens.
+
+        Says whether it is seen to have had no effect outside the tree's files and the cache.
+        """
+        worktree, attempt = self.worktree, self.branch.attempt
+        if not worktree.is_sandboxed:
+            run_setup()
+            return False
+        earlier = _read(worktree) or Memory(
+            is_complete=not worktree.keep.is_warm(self.branch.policy)
+        )
+        self._write(replace(earlier, last_run=None))
+        tracked, git = worktree.tracked(), _state_of(worktree.worker_git)
+        folders = {*files.folders_above(tracked), "", ".git"}
+        with OpenedFiles(attempt.scope, worktree.tree, folders) as seen:
+            run_setup()
+        opened = self._times_of(tracked, seen.names.union(map(os.fsdecode, earlier.opened)))
+        ran_git = any(name.startswith(".git/") for name in seen.names)
+        self._write(Memory(opened, earlier.is_complete and seen.is_complete and not ran_git))
+        return (
+            self._is_confined()
+            and _state_of(worktree.worker_git) == git
+            and not any(map(_holds_anything, (attempt.scratch.home, attempt.scratch.outputs)))
+            and not any(JOBS_VARIABLES in text for text in self._texts(opened))
+        )
+
+    def settle(self) -> None:
+        """Notes that the kept paths and the cache hold all that the observed run made."""
+        if (memory := _read(self.worktree)) and not self.cache.has_own_writes:
+            run = Run(self._conditions(), lease_now(), self.cache.generation)
+            self._write(replace(memory, last_run=run))
+
+    def _if_current(self) -> tuple[Memory, dict[str, Change]] | None:
+        """Returns the memory if its last run still stands, and what differs in the checkout."""
+        keep, memory = self.worktree.keep, _read(self.worktree)
+        if not (
+            memory
+            and (run := memory.last_run)
+            and keep.is_warm(self.branch.policy)
+            and keep.made_from == self.trusted
+            and lease_now() < run.ended_at + LASTS
+            and run.conditions == self._conditions()
+            and self.cache.generation.continues(run.cache)
+        ):
+            return None
+        changes = self.branch.mirror.changes(keep.made_from, self.worktree.commit)
+        # A change of attributes may change every file on disk.
+        return None if ATTRIBUTES in map(os.path.basename, changes) else (memory, changes)
+
+    def _is_confined(self) -> bool:
+        """Says whether setup can reach nothing of the host's that lasts or changes."""
+        repo, services = self.branch.settings, self.branch.policy.services
+        network = network_for(Role.SETUP, Code.BASE, self.branch.attempt.settings, repo)
+        return not (
+            any([repo.database, repo.mounts, repo.writable_mounts, repo.read_repos, network.ports])
+            or network.use is NetworkUse.HOST
+            or any(service.during_setup for service in services)
+        )
+
+    def _conditions(self) -> str:
+        """Returns a digest of all else that setup is given."""
+        branch, settings = self.branch, self.branch.attempt.settings
+        given = (
+            *(self.trusted, branch.policy, branch.settings, branch.job.env),
+            network_for(Role.SETUP, Code.BASE, settings, branch.settings),
+            environment.from_host(settings.pass_env),
+        )
+        return hashlib.sha256(ascii(given).encode()).hexdigest()
+
+    def _times_of(self, tracked: Iterable[str], opened: Container[str]) -> dict[bytes, int]:
+        """Returns the mtimes of the files that were opened, or linked to without being opened."""
+        times = {}
+        for name in tracked:
+            with suppress(OSError):  # Setup has then left the tree unclean, and the job fails.
+                status = os.lstat(f"{self.worktree.tree}/{name}")
+                if stat.S_ISREG(status.st_mode) and (name in opened or status.st_nlink > 1):
+                    times[os.fsencode(name)] = status.st_mtime_ns
+        return times
+
+    def _texts(self, opened: Iterable[bytes]) -> Iterator[bytes]:
+        """Yields setup's commands, and whatever may be one of its scripts."""
+        yield from map(os.fsencode, self.branch.policy.setup)
+        for name in opened:
+            with (
+                suppress(OSError),
+                files.open_plain(self.worktree.tree / os.fsdecode(name)) as file,
+            ):
+                yield file.read(LONGEST_SCRIPT)
+
+    def _write(self, memory: Memory) -> None:
+        (self.worktree.root / FILE).write_bytes(msgspec.msgpack.encode(memory))
+
+
+def _read(worktree: Worktree) -> Memory | None:
+    with suppress(msgspec.DecodeError):
+        return msgspec.msgpack.decode(files.read_if_any(worktree.root / FILE), type=Memory)
+    return None
+
+
+def _is_plain_edit(change: Change) -> bool:
+    """Says whether a program must open the file to tell: `test -s` needs only its size."""
+    old, new = change
+    empty = hashlib.new(algorithm_of(old.id), b"blob 0\0").hexdigest()
+    return old.mode == new.mode and old.mode in PLAIN_MODES and empty not in (old.id, new.id)
+
+
+def _state_of(git_dir: Path) -> dict[str, int]:
+    """Describes a `.git`, less the index, which git rewrites when it only reads."""
+    entries = files.walk(git_dir) if git_dir.exists() else ()
+    return {n: s.st_ctime_ns for n, s in entries if n != "index" and not stat.S_ISDIR(s.st_mode)}
+
+
+def _holds_anything(folder: Path) -> bool:
+    """Says whether a folder has more than folders, and our links to the user's settings."""
+    for name, status in files.walk(folder):
+        is_ours = stat.S_ISLNK(status.st_mode) and os.readlink(folder / name) == f"{INSIDE}/{name}"
+        if not (is_ours or stat.S_ISDIR(status.st_mode)):
+            return True
+    return False
