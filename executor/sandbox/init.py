@@ -12,11 +12,12 @@ how many processes were left. So this starts the program, and talks over the soc
 Any further arguments are descriptors that only the program is to keep.
 """
 
-import _socket  # `socket` takes several times as long to load.
+# `signal`, `socket` and `os` take several times as long to load as the modules that they wrap.
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
 import marshal
-import os
+import posix as os
 import select
-import signal
 import sys
 
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)

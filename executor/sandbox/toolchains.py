@@ -7,12 +7,14 @@ would show more than a toolchain, such as a home folder.
 
 import glob
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from executor.config.kinds import agent_kinds
+from executor.process import files
 from executor.sandbox import layouts
 from executor.sandbox.hidden_logins import credentials_in, names_only_versions
 from executor.sandbox.system_files import SOFTWARE, system_paths
@@ -70,7 +72,7 @@ class _Search:
             return
         self._view.show(folder)
         self._roots.add(folder)
-        is_installation = self._add_owner(folder) | self._add_owner(os.path.realpath(folder))
+        is_installation = self._add_owner(folder) | self._add_owner(self._view.real(folder))
         # An installation has hundreds of commands, and only absolute links tend to leave it.
         programs = _links_in(folder, leading_to="/") if is_installation else _programs_in(folder)
         for program in programs:
@@ -129,7 +131,7 @@ class _Search:
         if os.path.islink(program):
             # Inside, a linked folder is a real one, so `..` may lead elsewhere than it does here.
             folder = os.path.dirname(program)
-            for start in {folder, os.path.realpath(folder)}:
+            for start in {folder, self._view.real(folder)}:
                 self.add_program(os.path.join(start, os.readlink(program)))
         elif interpreter := _interpreter_of(program):
             self.add_program(interpreter)
@@ -232,8 +234,10 @@ class _View:
 
     def __init__(self, home: str) -> None:
         self._home = home
+        self.real: Callable[[str], str] = cache(os.path.realpath)
         agents = (f"~/{kind.config_folder}" for kind in agent_kinds().values())
-        self._shared = self._spellings("~", *layouts.SHARED_FOLDERS, *agents)
+        shared = self._spellings("~", *layouts.SHARED_FOLDERS, *agents)
+        self._shared = shared | files.folders_above(shared)  # With all that would show them.
         self._private = self._spellings(*layouts.PRIVATE_FOLDERS)
         self._shown: set[str] = set()
 
@@ -247,7 +251,7 @@ class _View:
         return (
             os.path.isabs(path)
             and os.path.exists(path)
-            and not any(map(self._too_wide, {path, os.path.realpath(path)}))
+            and not any(map(self._too_wide, {path, self.real(path)}))
         )
 
     def show(self, folder: str, parts: tuple[str, ...] = ("",)) -> None:
@@ -255,7 +259,7 @@ class _View:
         for part in parts:
             path = f"{folder}/{part}" if part else folder
             if path not in self._shown and self.allows(path):
-                self._shown |= {path, os.path.realpath(path)}
+                self._shown |= {path, self.real(path)}
 
     def paths(self) -> list[str]:
         """Returns the fewest mounts that show everything which the system's own do not."""
@@ -269,19 +273,19 @@ class _View:
     def spellings_shown(self, path: str) -> set[str]:
         """Returns the names under which the mounts show the file at `path`."""
         # A link shows nothing by itself, and cannot be mounted over.
-        names = {os.path.realpath(path)} if os.path.islink(path) else self._spellings(path)
+        names = {self.real(path)} if os.path.islink(path) else self._spellings(path)
         return {name for name in names if _within(name, *self._shown)}
 
     def _too_wide(self, path: str) -> bool:
         return (
             os.path.dirname(path) in ("/home", "/run/user")
             or _within(path, *self._private)
-            or any(_within(shared, path) for shared in self._shared)
+            or path.rstrip("/") in self._shared
         )
 
     def _spellings(self, *paths: str) -> set[str]:
         expanded = set(map(self.expand, paths))
-        return expanded | set(map(os.path.realpath, expanded))
+        return expanded | set(map(self.real, expanded))
 
 
 def _is_program(path: str) -> bool:

@@ -24,7 +24,7 @@ from executor.sandbox.layouts import cache_variables
 from executor.sandbox.plan import Needs, Network, Place
 from executor.sandbox.registry_settings import INSIDE, paths_named, read_registry_settings
 from executor.sandbox.system_files import system_paths
-from executor.sandbox.toolchains import find_toolchains
+from executor.sandbox.toolchains import Toolchains, find_toolchains
 
 SANDBOXES_OWN = ("/", "/proc", "/dev", "/tmp")
 SETTINGS_COPIES = "settings"  # In the scratch folder: the user's registry settings.
@@ -49,7 +49,7 @@ def plan_view(
     copies = scratch / SETTINGS_COPIES / ("with-logins" if with_logins else needs.home.name)
     registries.install(copies, needs.home)
     named = paths_named(registries, environment.registry_settings())
-    tools = find_toolchains(os.environ, [*needs.programs, sys.executable], named)
+    tools = _toolchains((*needs.programs, sys.executable), tuple(named))
     overlay = place.cache.overlay(tools.links) if place.cache else None
     mounts, shared = list(map(Path, repo.mounts)), list(map(Path, repo.writable_mounts))
     for path in (*mounts, *shared):
@@ -76,6 +76,12 @@ def plan_view(
     variables |= {"HOME": str(needs.home), "TMPDIR": "/tmp"}
     logins = [login for each in registries.logins.values() for login in each if with_logins]
     return sandbox, variables, logins
+
+
+@cache
+def _toolchains(programs: tuple[str, ...], named: tuple[str, ...]) -> Toolchains:
+    """Searches the host once for all the programs of an attempt that need the same."""
+    return find_toolchains(os.environ, programs, named)
 
 
 def plan_git(tree: Path, git_dir: Path, borrowed: Sequence[Path]) -> Sandbox:

@@ -43,7 +43,11 @@ class IdleChildren:
         while self._idle and self._idle[0].await_exit(0):
             self._loop.discard(self._idle.popleft())
         if not self._idle:
-            self._fork(settings)
+            try:
+                self._fork(settings)
+            except OSError:
+                if not self._idle:  # One child of the batch is enough.
+                    raise
         child = self._idle.popleft()
         child.send_signal(signal.SIGCONT)
         child.channel.send(assignment)
@@ -52,10 +56,8 @@ class IdleChildren:
     def refill(self, settings: Settings) -> float:
         """Keeps at least one child idle. Returns the time at which to call this again."""
         if not self._idle and now() > self._forked_at + BUSY_INTERVAL / LARGEST_BATCH:
-            was_busy = now() - self._forked_at < BUSY_INTERVAL * self._batch
-            self._batch = min(2 * self._batch, LARGEST_BATCH) if was_busy else 1
             with suppress(OSError):  # A claim that finds no child tries again, and says why not.
-                self._fork(settings, self._batch)
+                self._fork(settings)
         surplus_until = self._forked_at + SURPLUS_LASTS
         if now() >= surplus_until:
             self.dismiss(keep=1)
@@ -66,7 +68,7 @@ class IdleChildren:
         while len(self._idle) > keep:
             self._loop.discard(self._idle.pop())
 
-    def _fork(self, settings: Settings, count: int = 1) -> None:
+    def _fork(self, settings: Settings) -> None:
         from executor.agents.guard.launcher import ensure_launcher
         from executor.secrets.known import secrets_in_settings
         from executor.supervisor.children import await_claim
@@ -79,10 +81,12 @@ class IdleChildren:
             getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
         self._settings, self._modules = settings, len(sys.modules)
         main = partial(await_claim, settings, self._home, self._cgroups)
+        was_busy = now() - self._forked_at < BUSY_INTERVAL * self._batch
+        self._batch = min(2 * self._batch, LARGEST_BATCH) if was_busy else 1
         # Each page that is written between two forks is copied again, so all else waits.
         known = len(self._idle)
         try:
-            for _ in range(count):
+            for _ in range(self._batch):
                 self._idle.append(Fork(main, attempt_channel))
         finally:
             self._forked_at = now()

@@ -43,13 +43,14 @@ def stage_work(worktree: Worktree, git: Git, modules: Mapping[str, str]) -> list
     listing, staged = _list_files(worktree, git), worktree.staged()
     at_head = listing.tracked
     wanted = at_head if staged is None else {path: each.entry for path, each in staged.items()}
-    links = {p: e.id for each in (at_head, wanted) for p, e in each.items() if e.mode == GITLINK}
-    too_deep = {path for path in {*at_head, *wanted} if worktree.is_too_deep(path)}
-    dropped = [p for p in at_head if (p not in wanted and p not in links) or p in too_deep]
+    both = [at_head] if staged is None else [at_head, wanted]
+    links = {p: e.id for each in both for p, e in each.items() if e.mode == GITLINK}
+    too_deep = {path for each in both for path in filter(worktree.is_too_deep, each)}
+    dropped = sorted((at_head.keys() - wanted - links.keys()) | too_deep.intersection(at_head))
     _remove(git, dropped)
     restaged = {
         path: entry
-        for path, entry in wanted.items()
+        for path, entry in (() if staged is None else wanted.items())
         if at_head.get(path) != entry and path not in too_deep and _is_file(worktree, path)
     }
     _start_from(git, {p: e for p, e in restaged.items() if p in at_head or not ENV_FILE.search(p)})

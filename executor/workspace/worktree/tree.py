@@ -67,6 +67,8 @@ class Worktree:
         self.mirror = mirror
         self.loan = loan
         self.tree = tree or root / "tree"
+        # A character takes four bytes at most, so no shorter name lies too deep.
+        self._short_name = (files.LONGEST_FOLDER_PATH - len(bytes(self.tree))) // 4
         self.own_git = root / "git"
         # While a worker runs, nothing in its tree is changed, and a copy stands in for its `.git`.
         self.is_in_use = is_in_use
@@ -159,6 +161,8 @@ class Worktree:
 
     def is_too_deep(self, name: str) -> bool:
         """Says whether a file lies so deep that it or its neighbours may have no absolute path."""
+        if len(name) < self._short_name:
+            return False
         folder = f"{self.tree}/{name}".rpartition("/")[0]
         return len(os.fsencode(folder)) > files.LONGEST_FOLDER_PATH
 
