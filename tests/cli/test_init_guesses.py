@@ -159,7 +159,7 @@ def test_a_python_linter_is_a_check_where_it_is_pinned_and_only_looks(guess):
 
     policy = guess(PACKAGE | ci | {"pyproject.toml": GROUPS, "uv.lock": LOCKED})
 
-    assert policy.setup == ["uv sync --locked --group=tests"]
+    assert policy.setup == ["uv sync --locked --compile-bytecode --group=tests"]
     assert runs(policy) == [". .venv/bin/activate && ruff check .", PYTEST]
 
 
@@ -179,7 +179,7 @@ def test_a_package_manager_that_the_host_lacks_is_fetched_and_a_compiler_is_name
     policy = guess(files | {"uv.lock": "", "go.mod": ""}, lacking=("uv", "pnpm", "go"))
 
     assert policy.setup[1:4] == [
-        ".tools/venv/bin/uv sync --locked",
+        ".tools/venv/bin/uv sync --locked --compile-bytecode",
         ".tools/venv/bin/uv pip install pytest",
         "npx --yes --package=pnpm@9.1.0 pnpm install --no-lockfile",
     ]

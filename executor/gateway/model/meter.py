@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from typing import Literal, Protocol
 
@@ -90,7 +91,7 @@ class CapError(Exception):
 class Bill:
     """Holds what one request has used so far."""
 
-    rates: list[Rates]
+    rates: Callable[[], list[Rates]]  # It waits until they have been looked up.
     most: float  # The dollars that it could come to.
     tokens: Tokens = Tokens()  # noqa: RUF009 - It is immutable.
     cost: float = 0.0
@@ -113,10 +114,13 @@ class Meter:
     ) -> Iterator[Bill]:
         """Waits until the caps have room for a request, or raises `CapError` if none is left."""
         model = (request.model or "a request with no model")[:LONGEST_NAME]
-        rates = self._rates_for(model, host, request)
-        if self.terms.has_cap and not rates:
+        bill = Bill(partial(self._rates_for, model, host, request), 0.0)
+        if not self.terms.has_cap:  # Only the answer needs the price, so the request need not wait.
+            threading.Thread(target=bill.rates, daemon=True).start()
+        elif rates := bill.rates():
+            bill.most = cost_of(_most_tokens(request, size), rates)
+        else:
             raise self._stop(Stopped("no_price", model))
-        bill = Bill(rates, cost_of(_most_tokens(request, size), rates) if rates else 0.0)
         with self._changed:
             while self._room(model) <= sum(max(0, b.most - b.cost) for b in self._open):
                 self._changed.wait(RECHECK)
@@ -134,13 +138,13 @@ class Meter:
         """Replaces a request's figures, and passes the change on to the attempt and the day."""
         if tokens == bill.tokens:
             return
-        cost = cost_of(tokens, bill.rates) if bill.rates else 0.0
+        cost = cost_of(tokens, rates) if (rates := bill.rates()) else 0.0
         with self._changed:
             before, more = self._spent, cost - bill.cost
             self._spent = Spent(
                 before.input_tokens + tokens.input - bill.tokens.input,
                 before.output_tokens + tokens.output - bill.tokens.output,
-                round((before.cost or 0) + more, 9) if bill.rates else before.cost,
+                round((before.cost or 0) + more, 9) if rates else before.cost,
                 is_final,
             )
             bill.tokens, bill.cost = tokens, cost

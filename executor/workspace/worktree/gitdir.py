@@ -1,13 +1,10 @@
-"""This module writes a git directory that borrows objects and shares nothing else.
-
-It also removes what a worker can leave in its tree to stall git, or to lead it somewhere else.
-"""
+"""This module writes a git directory that borrows objects and shares nothing else."""
 
 import os
 import re
 import shutil
 import stat
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -164,50 +161,3 @@ def _quoted(value: str) -> str:
 
 def _write(path: Path, text: str) -> None:
     path.write_bytes(os.fsencode(text))
-
-
-def is_storable(entry: os.DirEntry[str]) -> bool:
-    """Says whether git could hold the entry as one file."""
-    return entry.is_symlink() or entry.is_file()
-
-
-def strays(tree: Path, tracked: Collection[str], modules: Collection[str]) -> list[str]:
-    """Lists the topmost entries of a tree that are neither tracked files nor submodules."""
-    folders = files.folders_above(tracked)
-    found, pending = list[str](), [""]
-    while pending:
-        prefix = pending.pop()
-        path = f"{tree}/{prefix}"
-        files.open_up(path, os.lstat(path))
-        for entry in os.scandir(path):
-            name = prefix + entry.name
-            if name in tracked and entry.is_file(follow_symlinks=False):
-                continue
-            if name in folders and entry.is_dir(follow_symlinks=False):
-                pending.append(f"{name}/")
-            elif name == ".git" or name in modules:
-                continue
-            elif name not in tracked or not is_storable(entry):
-                found.append(name)
-    return found
-
-
-def remove_traps(tree: Path) -> None:
-    """Removes pipes and sockets, and links at or below `.git`. No commit could hold them.
-
-    Git waits for ever on a pipe named `.gitignore`, and refuses one in place of a tracked file.
-    """
-    git_dir, folders = f"{tree}/.git/", [str(tree)]
-    for folder in folders:
-        # A path too long for us to name is too long for git as well.
-        with suppress(OSError):
-            files.open_up(folder, os.lstat(folder))
-            for entry in list(os.scandir(folder)):
-                if entry.is_file(follow_symlinks=False):
-                    continue
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
-                elif not is_storable(entry) or (
-                    entry.is_symlink() and f"{entry.path}/".startswith(git_dir)
-                ):
-                    os.unlink(entry)

@@ -15,7 +15,7 @@ from executor.workspace import lfs
 from executor.workspace.commits import EXECUTOR, Committer
 from executor.workspace.git import Git, GitError, lacks_room
 from executor.workspace.objects import take_blobs, take_pack
-from executor.workspace.worktree.gitdir import remove_traps, shadow
+from executor.workspace.worktree.gitdir import shadow
 from executor.workspace.worktree.staging import stage_work
 from executor.workspace.worktree.tree import Worktree
 from executor.workspace.worktree.unfinished_work import find_loose_ends, undo_rebase
@@ -46,7 +46,7 @@ def take_snapshot(worktree: Worktree, start_head: str, sent: str | None = None) 
         found = _capture(worktree, worktree.worker_ref() or start_head, sent)
     else:
         worktree.reclaim()
-        remove_traps(worktree.tree)
+        worktree.folders.remove_traps()
         found = _capture_somehow(worktree, start_head, sent)
     head, tree, ends = found.head, found.tree, find_loose_ends(worktree)
     aside = {n: c for n, c in ends.commits.items() if c != head and _can_read(worktree, c)}

@@ -28,6 +28,7 @@ from executor.workspace.merging import Merge
 from executor.workspace.mirror import Entry, Mirror, folder_name, index_info
 from executor.workspace.remote import BRANCHES
 from executor.workspace.worktree import gitdir
+from executor.workspace.worktree.folders import Folders
 from executor.workspace.worktree.keep import Keep
 from executor.workspace.worktree.loan import Loan
 
@@ -35,6 +36,7 @@ from executor.workspace.worktree.loan import Loan
 ENV_FILE = re.compile(
     r"(^|/)\.env(\.[^/]*)?(?<!\.example)(?<!\.sample)(?<!\.template)(?<!\.dist)\Z"
 )
+CHECKOUT = {"checkout.workers": "0", "core.hooksPath": os.devnull, "core.logAllRefUpdates": "false"}
 READ_TIMEOUT = 10.0  # A worker can leave a named pipe where git expects a file.
 
 
@@ -74,6 +76,7 @@ class Worktree:
         self.is_in_use = is_in_use
         self.worker_git = self.own_git / "shadow" if is_in_use else self.tree / ".git"
         self.index = self.own_git / "index"
+        self.folders = Folders(self.tree, self.own_git)
         self.keep = Keep(self.tree, root, mirror.scope)
         # Names the commit that the index holds. Absent while the two may disagree.
         self._marker = self.own_git / "CHECKED_OUT"
@@ -208,7 +211,8 @@ class Worktree:
         gitdir.exclude(self.own_git, keep)
         # The home may have moved, or the host gained git-lfs.
         gitdir.borrow(self.own_git, self.source, commit)
-        self.git("read-tree", "--reset", "-u", commit, config={"checkout.workers": "0"})
+        # Unlike `read-tree`, this looks at the files in several threads.
+        self.git("checkout", "-q", "--force", "--detach", commit, "--", config=CHECKOUT)
         files.remove(self.own_git / "lfs")
 
     def hand_over(
@@ -369,7 +373,7 @@ class Worktree:
 
         Git's own listing leaves out sockets, pipes and anything named `.git`.
         """
-        here = gitdir.strays(self.tree, self.tracked(), self.modules)
+        here = self.folders.strays(self.tracked(), self.modules)
         return self._in_modules(Worktree.strays) + here
 
     def tracked(self) -> set[str]:
