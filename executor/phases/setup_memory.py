@@ -78,15 +78,12 @@ class SetupMemory:
     def restore_times(self) -> None:
         """Gives each file that is as setup read it the time it had then, so no build repeats it.
 
-        Git has just rewritten those that an earlier program touched. Its index is left as it is,
-        so it goes on comparing them by content.
+        Git has just rewritten those that an earlier program touched.
         """
         if found := self._if_current():
             memory, changes = found
-            for name in memory.opened.keys() - map(os.fsencode, changes):
-                path, then = bytes(self.worktree.tree) + b"/" + name, memory.opened[name]
-                if os.lstat(path).st_mtime_ns != then:
-                    os.utime(path, ns=(then, then), follow_symlinks=False)
+            unchanged = memory.opened.keys() - map(os.fsencode, changes)
+            self.worktree.backdate({name: memory.opened[name] for name in unchanged})
 
     def inherit(self, neighbour: Worktree) -> None:
         """Takes on what setup opened in the worktree whose kept paths were cloned."""

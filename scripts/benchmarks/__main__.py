@@ -28,7 +28,7 @@ def main(names: tuple[str, ...], project: tuple[Path, ...]) -> None:
     print(f"{os.cpu_count()} CPUs, Python {platform.python_version()}")
     for name in names or BENCHMARKS:
         for row in BENCHMARKS[name]():
-            print(f"{row.work:<52}{row.ours:<20}{row.ratio:<8}{row.beside}".rstrip(), flush=True)
+            print(f"{row.work:<51} {row.ours:<19} {row.ratio:<8} {row.beside}".rstrip(), flush=True)
 
 
 main(prog_name="scripts/bench")

@@ -40,8 +40,8 @@ def compare(what: str, size: int, measure: Callable[[Host, int], Timings]) -> It
             results.append(measure(host, count))
     small, large = results
     for work, took in large.items():
-        beside, growth = f"{small[work]:.2f} s with {size:,}", f"{took / small[work]:.1f}x"
-        yield Row(f"{work}, {10 * size:,} {what}", f"{took:.2f} s", beside, growth)
+        beside, growth = f"{small[work]:.3f} s with {size:,}", f"{took / small[work]:.1f}x"
+        yield Row(f"{work}, {10 * size:,} {what}", f"{took:.3f} s", beside, growth)
 
 
 def _slots(host: Host, slots: int) -> Timings:

@@ -241,6 +241,17 @@ class Worktree:
             if entries := self._only_staged(head):
                 git("update-index", "-z", "--index-info", stdin=index_info(entries))
 
+    def backdate(self, times: Mapping[bytes, int]) -> None:
+        """Gives tracked files these mtimes, once the tree has been handed over.
+
+        Only the worker's index is told. Ours goes on comparing these files by their content.
+        """
+        paths = {bytes(self.tree) + b"/" + name: then for name, then in times.items()}
+        if moved := [path for path, then in paths.items() if os.lstat(path).st_mtime_ns != then]:
+            for path in moved:
+                os.utime(path, ns=(paths[path], paths[path]), follow_symlinks=False)
+            self.git.using(GIT_DIR=self.worker_git)("update-index", "-q", "--refresh")
+
     def _only_staged(self, head: str) -> dict[str, Entry]:
         """Returns the changes since `head` that would be lost if they were not staged.
 

@@ -1,0 +1,167 @@
+"""Setup is passed over, and kept paths are cloned, only where the checks cannot tell."""
+
+import os
+import time
+
+import msgspec
+import pytest
+
+from executor.phases import setup_memory
+from executor.workspace.worktree import folders
+from tests.jobs.test_exact_work import publish
+from tests.jobs.test_fresh_checks import policy
+from tests.support.programs import require
+from tests.support.waiting import until
+
+FILES = {"input": "old\n", "other": "old\n", "src/a": "a\n", "src/b": "b\n", ".gitignore": "out\n"}
+# Like a real build, it opens a source only if that is newer than what was made of it.
+BUILD = """mkdir -p kept; for f in a b; do
+    [ kept/$f -nt src/$f ] || { echo compiling $f; sleep 0.02; cp src/$f kept/$f; }; done"""
+
+
+@pytest.fixture
+def project(host, make_remote):
+    require("bwrap")
+    host.configure(sandbox="all")
+
+    def project(setup, check, files=None):
+        # A change to a file that setup names makes the kept paths anew, whatever else holds.
+        setup = "mkdir -p kept; " + setup.replace("input", "$(printf inp%s ut)")
+        parts = policy(setup=[setup], keep=["kept/"], checks=[check])
+        return make_remote(FILES | parts | (files or {}))
+
+    return project
+
+
+def lines(host, job, start):
+    return [line for line in host.log(job["id"]).splitlines() if line.startswith(start)]
+
+
+def setups(host, job):
+    assert job["state"] == "succeeded", host.log(job["id"])
+    return len(lines(host, job, "[executor] setup: "))
+
+
+def test_setup_runs_again_only_for_what_it_reads_or_when_its_run_no_longer_stands(host, project):
+    cached = 'mkdir -p "$CARGO_HOME"; date +%N > "$CARGO_HOME/fetched"'
+    check = 'cmp input kept/input && test -e "$CARGO_HOME/fetched"'
+    remote = project(f"cp input kept/; {cached}", check)
+    host.start()
+
+    def run(script, **job):
+        return setups(host, publish(host, remote, script, branch=f"b{time.time_ns()}", **job))
+
+    edit = "echo new > other"
+    assert run(edit) == 1
+    assert run(f"{edit}; echo bent > kept/input") == 0
+    assert run("echo new > input") == 1
+    assert run(edit) == 0
+    assert run(edit, env={"FLAVOUR": "other"}) == 1
+    assert run(edit) == 1
+    next(host.home.repos.glob("*/packages/current")).unlink()
+    assert run(edit) == 1
+    remote.commit({"input": "moved\n"})
+    assert run(edit) == 1
+
+    path = next(host.home.repos.glob(f"*/worktrees/*/{setup_memory.FILE}"))
+    memory = msgspec.msgpack.decode(path.read_bytes())
+    memory["last_run"]["ended_at"] -= setup_memory.LASTS
+    path.write_bytes(msgspec.msgpack.encode(memory))
+    assert run(edit) == 1
+
+
+@pytest.mark.parametrize(
+    ("setup", "script", "check"),
+    [
+        ("git show HEAD:input > kept/x", "echo new > input", "grep new kept/x"),
+        ("ln -f input kept/x", "echo new > input", "grep new kept/x"),
+        ("test -e added && touch kept/x; true", "touch added", "ls kept/x"),
+        ("test -s input || touch kept/x", ": > input", "ls kept/x"),
+        ("test -x input && touch kept/x; true", "chmod +x input", "ls kept/x"),
+        ("touch out", "echo new > input", "ls out"),
+        ("touch ~/tool", "echo new > input", "ls ~/tool"),
+        ('touch "$EXECUTOR_ARTIFACTS/x"', "echo new > input", 'ls "$EXECUTOR_ARTIFACTS/x"'),
+        ("git config own.tool yes", "echo new > input", "git config own.tool"),
+    ],
+)
+def test_the_checks_find_all_that_setup_would_make_of_the_commit(
+    host, project, setup, script, check
+):
+    assert setups(host, publish(host, project(setup, check), script)) == 2
+
+
+def test_a_setup_that_names_the_job_runs_for_each(host, project):
+    files = {"stamp.sh": "echo $EXECUTOR_BRANCH > kept/x"}
+    remote = project("sh stamp.sh", 'grep -x "$EXECUTOR_BRANCH" kept/x', files)
+
+    for branch in ("one", "two"):
+        assert setups(host, publish(host, remote, "echo new > other", branch=branch)) == 2
+
+
+def test_a_changed_source_is_built_once_for_the_worker_and_once_for_the_checks(host, project):
+    check = "cmp src/a kept/a && cmp src/b kept/b && git diff-index --exit-code HEAD"
+    remote = project(BUILD, check, {"build.sh": BUILD})
+    host.start()
+    publish(host, remote, "echo 1 >> src/a")
+
+    job = publish(host, remote, "cmp src/a kept/a; echo 2 >> src/b; sh build.sh", branch="next")
+
+    assert job["state"] == "succeeded", host.log(job["id"])
+    assert lines(host, job, "compiling") == ["compiling b"] * 2
+    assert remote.changed("next") == {"src/b"}
+
+
+def test_an_edit_that_keeps_a_restored_files_size_and_time_is_still_seen(host, project):
+    remote = project(BUILD, "cmp src/a kept/a")
+    host.start()
+    publish(host, remote, "echo 1 >> src/a")
+
+    script = "cp -p src/a /tmp/was; echo z > src/a; touch -r /tmp/was src/a"
+    assert publish(host, remote, script, branch="next")["state"] == "succeeded"
+    assert remote.read("next", "src/a") == "z"
+
+
+@pytest.mark.parametrize(
+    ("binary", "installs"), [("", 0), ("printf '\\0%s' \"$PWD\" > kept/so", 1)]
+)
+def test_a_second_slot_starts_from_the_firsts_kept_paths_if_they_can_be_moved(
+    host, project, binary, installs
+):
+    install = f"""test -e kept/link || {{ echo installing; (cd kept; seq 40 | xargs touch)
+        echo "$PWD" > kept/script; ln -s "$PWD/"input kept/link; {binary or "true"}; }}"""
+    check = 'grep -Fx "$PWD" kept/script && grep new kept/link && test ! -s kept/40'
+    remote = project(install, check)
+    host.start()
+    holding = "echo bent > kept/40; echo holding; sleep 60"
+    host.await_output(first := host.submit(holding, repo=remote.url), "holding")
+
+    second = publish(host, remote, "echo new > input; echo bent > kept/40")
+
+    assert second["state"] == "succeeded", host.log(second["id"])
+    assert len(lines(host, second, "installing")) == installs
+    host.ctl("cancel", first)
+    host.wait(first)
+    assert publish(host, remote, "echo new > input", branch="c")["state"] == "succeeded"
+
+
+def test_a_folder_that_was_clean_is_searched_again_once_it_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(folders, "SETTLED_NS", 0)
+    (deep := tmp_path / "tree/a/b").mkdir(parents=True)
+    (deep / "file").touch()
+    search, tracked = folders.Folders(tmp_path / "tree", tmp_path), {"a/b/file"}
+
+    def has_ticked():
+        (tmp_path / "clock").touch()
+        return (tmp_path / "clock").stat().st_ctime_ns > deep.stat().st_ctime_ns
+
+    until(has_ticked, what="the file system's clock")
+    assert search.strays(tracked, ()) == []
+    assert search.strays({"a/other"}, ()) == ["a/b"]
+    assert search.strays(tracked, ()) == []
+
+    before = deep.stat()
+    os.mkfifo(deep / ".gitignore")
+    (deep / "stray").touch()
+    os.utime(deep, ns=(before.st_atime_ns, before.st_mtime_ns))
+    search.remove_traps()
+    assert search.strays(tracked, ()) == ["a/b/stray"]
