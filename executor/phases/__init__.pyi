@@ -3,7 +3,6 @@ from .branch import deferred_checks as deferred_checks
 from .branch import open_branch as open_branch
 from .branch import require_open as require_open
 from .branch import verified_heads as verified_heads
-from .checkout import Tree as Tree
 from .checkout import check_out as check_out
 from .checks import ChecksFailed as ChecksFailed
 from .ci_logs import keep_errors as keep_errors
@@ -43,6 +42,7 @@ from .threads import draft_answers as draft_answers
 from .threads import is_left_to_intake as is_left_to_intake
 from .threads import post_answers as post_answers
 from .ticket import describe_pull as describe_pull
+from .tree import Tree as Tree
 from .verify import Verified as Verified
 from .verify import verified_earlier as verified_earlier
 from .verify import verify as verify

@@ -10,10 +10,10 @@ from executor.config.policy import POLICY_FILE, in_both_forms
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import LeftOut, Omission
 from executor.model.records import replace
-from executor.phases.checkout import Tree
 from executor.phases.conventions import titled
 from executor.phases.repository import Branch
 from executor.phases.secret_scan import refuse_leaks
+from executor.phases.tree import Tree
 from executor.sandbox.plan import Role
 from executor.workspace import features, gitmodules, lfs
 from executor.workspace.commits import JOB_TRAILER, Committer

@@ -12,8 +12,8 @@ from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import Trial, Verification
 from executor.model.records import replace
 from executor.phases.check_files import CheckFiles, find_check_files
-from executor.phases.checkout import Tree
 from executor.phases.product_code import find_tampering
+from executor.phases.tree import Tree
 from executor.process.clock import now
 from executor.sandbox.plan import Role
 from executor.workspace.commits import EXECUTOR, Committer

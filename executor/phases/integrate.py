@@ -8,11 +8,12 @@ from functools import cached_property
 
 from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.records import replace
-from executor.phases.checkout import Tree, find_checkpoint, lock_tree
+from executor.phases.checkout import find_checkpoint, lock_tree
 from executor.phases.commit import accept, refuse_protected, refuse_unstorable, run_fixes
 from executor.phases.former_base import former_forks
 from executor.phases.repository import Branch
 from executor.phases.stack import squashed_below
+from executor.phases.tree import Tree
 from executor.phases.trust import untrusted_commit
 from executor.phases.verify import Verified, adopt, earlier_proof, verify
 from executor.workspace.commits import EXECUTOR, JOB_TRAILER, Commit, Committer, list_commits

@@ -9,8 +9,9 @@ from bisect import bisect_left
 from executor.config.settings import SandboxUse
 from executor.model.errors import AttemptError, ErrorKind, bounded
 from executor.model.records import replace
-from executor.phases.checkout import Tree, lock_tree
+from executor.phases.checkout import lock_tree
 from executor.phases.repository import Branch
+from executor.phases.tree import Tree
 from executor.phases.trust import require_sandbox
 from executor.phases.verify import verify_as_left
 from executor.workspace.commits import EXECUTOR, Commit, Committer, list_commits

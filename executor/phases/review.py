@@ -18,8 +18,8 @@ from executor.model.errors import AttemptError, ErrorKind, Fault, Next, bounded
 from executor.model.evidence import AgentReview, AgentRun
 from executor.model.outcome import MessageKind, Work
 from executor.model.records import replace
-from executor.phases.checkout import Tree
 from executor.phases.repository import Branch
+from executor.phases.tree import Tree
 from executor.phases.worker.agent import AgentWorker, as_reviewer, reviewer_of
 from executor.phases.worker.launch import judge, require_all_heard, worker_deadline
 from executor.phases.worker.preamble import in_words

@@ -1,16 +1,17 @@
 """A worktree remembers what its trusted setup read, so that setup need not be repeated for nothing.
 
 Setup is passed over only where the kept paths and the package cache hold all that it made, and the
-commit differs from the one that it ran on only in the content of files that it has never opened.
+commit differs from the one that it ran on only in the content of files that it has never come near.
 Only a sandbox shows that a program has had no other effect, so other jobs always run it.
 """
 
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -20,7 +21,7 @@ from executor.model.records import replace
 from executor.phases.repository import Branch
 from executor.process import environment, files
 from executor.process.clock import lease_now
-from executor.process.opened_files import OpenedFiles
+from executor.process.file_watch import FileWatch
 from executor.sandbox.generations import Generation
 from executor.sandbox.overlay import PackageCache
 from executor.sandbox.plan import Code, Role, network_for
@@ -46,12 +47,11 @@ class Run(msgspec.Struct, frozen=True):
 
 
 class Memory(msgspec.Struct, frozen=True):
-    """Holds what is remembered of setup in one worktree."""
+    """Holds what is remembered of all runs, since one that finds its work done opens little."""
 
-    # Each tracked file that any run opened, with its mtime at the last. All runs count, since one
-    # that finds its work done opens little.
-    opened: dict[bytes, int] = {}
-    is_complete: bool = True  # Otherwise any file may count, as it does if setup has run git.
+    opened: dict[bytes, int] = {}  # Tracked files, each with its mtime at the last run.
+    listed: frozenset[bytes] = frozenset()  # Folders. A listing can tell the sizes of their files.
+    is_complete: bool = True  # Otherwise it may have read anything, as it may through git.
     last_run: Run | None = None
 
 
@@ -69,10 +69,13 @@ class SetupMemory:
         if not (found := self._if_current()):
             return False
         memory, changes = found
-        return not changes or (
-            memory.is_complete
-            and all(map(_is_plain_edit, changes.values()))
-            and memory.opened.keys().isdisjoint(map(os.fsencode, changes))
+        paths = list(map(os.fsencode, changes))
+        return not paths or (
+            all(map(_is_plain_edit, changes.values()))
+            and memory.opened.keys().isdisjoint(paths)
+            and memory.listed.isdisjoint(map(os.path.dirname, paths))
+            # A program needs no listing to ask for the size of a file that it knows by name.
+            and not self._mentions(memory, {*map(os.path.basename, paths)})
         )
 
     def restore_times(self) -> None:
@@ -89,31 +92,56 @@ class SetupMemory:
         """Takes on what setup opened in the worktree whose kept paths were cloned."""
         self._write(replace(_read(neighbour) or Memory(is_complete=False), last_run=None))
 
-    def observe(self, run_setup: Callable[[], object]) -> bool:
-        """Runs the trusted setup and notes what it opens.
-
-        Says whether it is seen to have had no effect outside the tree's files and the cache.
-        """
-        worktree, attempt = self.worktree, self.branch.attempt
-        if not worktree.is_sandboxed:
+    def watch(self, run_setup: Callable[[], object]) -> FileWatch | None:
+        """Runs setup and, if it is sandboxed, returns what it did to tracked files and `.git`."""
+        worktree = self.worktree
+        if not (worktree.is_sandboxed and self.branch.policy.keep):
             run_setup()
+            return None
+        if worktree.commit == self.trusted and (memory := _read(worktree)):
+            self._write(replace(memory, last_run=None))
+        in_git = (name for name, _ in files.walk(worktree.tree, ".git"))
+        folders = {"", *files.folders_above([*worktree.tracked(), *in_git])}
+        with FileWatch(self.branch.attempt.scope, worktree.tree, folders) as seen:
+            run_setup()
+        return seen
+
+    def overlooked(self, seen: FileWatch | None) -> list[str]:
+        """Lists the changed files that went into the kept paths, and that this run did not read."""
+        keep, mirror, memory = self.worktree.keep, self.branch.mirror, _read(self.worktree)
+        if not (seen and seen.is_complete and memory and keep.is_warm(self.branch.policy)):
+            return []
+        if keep.made_from != self.trusted and not mirror.has(keep.made_from):
+            return []
+        changed = mirror.changes(keep.made_from, self.worktree.commit).keys() - seen.opened
+        return sorted(path for path in changed if os.fsencode(path) in memory.opened)
+
+    def note(self, seen: FileWatch | None) -> bool:
+        """Remembers what a trusted setup read, before its kept paths are saved.
+
+        Says whether it is seen to have had no effect but untracked files and cached packages.
+        """
+        if not seen:
             return False
+        worktree, scratch = self.worktree, self.branch.attempt.scratch
         earlier = _read(worktree) or Memory(
             is_complete=not worktree.keep.is_warm(self.branch.policy)
         )
-        self._write(replace(earlier, last_run=None))
-        tracked, git = worktree.tracked(), _state_of(worktree.worker_git)
-        folders = {*files.folders_above(tracked), "", ".git"}
-        with OpenedFiles(attempt.scope, worktree.tree, folders) as seen:
-            run_setup()
-        opened = self._times_of(tracked, seen.names.union(map(os.fsdecode, earlier.opened)))
-        ran_git = any(name.startswith(".git/") for name in seen.names)
-        self._write(Memory(opened, earlier.is_complete and seen.is_complete and not ran_git))
+        folders = {"", *files.folders_above(tracked := worktree.tracked())}
+        used_git = any(name.startswith(".git/") for name in (*seen.opened, *seen.changed))
+        memory = Memory(
+            opened=self._times_of(tracked, seen.opened.union(map(os.fsdecode, earlier.opened))),
+            listed=earlier.listed.union(map(os.fsencode, seen.opened & folders)),
+            is_complete=earlier.is_complete and seen.is_complete and not used_git,
+        )
+        self._write(memory)
         return (
-            self._is_confined()
-            and _state_of(worktree.worker_git) == git
-            and not any(map(_holds_anything, (attempt.scratch.home, attempt.scratch.outputs)))
-            and not any(JOBS_VARIABLES in text for text in self._texts(opened))
+            memory.is_complete
+            and self._is_confined()
+            and seen.changed.isdisjoint(tracked | folders)
+            and _holds_only_our_links(scratch.home)
+            and [name for name, _ in files.walk(scratch.outputs)] == ["", scratch.artifacts.name]
+            and not self._mentions(memory, [JOBS_VARIABLES])
         )
 
     def settle(self) -> None:
@@ -169,15 +197,12 @@ class SetupMemory:
                     times[os.fsencode(name)] = status.st_mtime_ns
         return times
 
-    def _texts(self, opened: Iterable[bytes]) -> Iterator[bytes]:
-        """Yields setup's commands, and whatever may be one of its scripts."""
-        yield from map(os.fsencode, self.branch.policy.setup)
-        for name in opened:
-            with (
-                suppress(OSError),
-                files.open_plain(self.worktree.tree / os.fsdecode(name)) as file,
-            ):
-                yield file.read(LONGEST_SCRIPT)
+    def _mentions(self, memory: Memory, words: Collection[bytes]) -> bool:
+        """Says whether any word is in setup's commands, or in what may be one of its scripts."""
+        tree = self.worktree.tree
+        scripts = (_start_of(tree / os.fsdecode(name)) for name in memory.opened)
+        texts = chain(map(os.fsencode, self.branch.policy.setup), scripts)
+        return any(word in text for text in texts for word in words)
 
     def _write(self, memory: Memory) -> None:
         (self.worktree.root / FILE).write_bytes(msgspec.msgpack.encode(memory))
@@ -196,16 +221,15 @@ def _is_plain_edit(change: Change) -> bool:
     return old.mode == new.mode and old.mode in PLAIN_MODES and empty not in (old.id, new.id)
 
 
-def _state_of(git_dir: Path) -> dict[str, int]:
-    """Describes a `.git`, less the index, which git rewrites when it only reads."""
-    entries = files.walk(git_dir) if git_dir.exists() else ()
-    return {n: s.st_ctime_ns for n, s in entries if n != "index" and not stat.S_ISDIR(s.st_mode)}
+def _start_of(path: Path) -> bytes:
+    with suppress(OSError), files.open_plain(path) as file:
+        return file.read(LONGEST_SCRIPT)
+    return b""
 
 
-def _holds_anything(folder: Path) -> bool:
-    """Says whether a folder has more than folders, and our links to the user's settings."""
-    for name, status in files.walk(folder):
-        is_ours = stat.S_ISLNK(status.st_mode) and os.readlink(folder / name) == f"{INSIDE}/{name}"
-        if not (is_ours or stat.S_ISDIR(status.st_mode)):
-            return True
-    return False
+def _holds_only_our_links(home: Path) -> bool:
+    """Says whether a HOME has nothing but our links to the user's settings."""
+    entries = dict(files.walk(home))
+    links = [name for name, status in entries.items() if stat.S_ISLNK(status.st_mode)]
+    ours = {name for name in links if os.readlink(home / name) == f"{INSIDE}/{name}"}
+    return entries.keys() == {"", *ours, *files.folders_above(ours)}

@@ -11,12 +11,13 @@ from executor.model.errors import AttemptError, ErrorKind, some_of
 from executor.model.evidence import CheckResult, Phase, Verification
 from executor.model.job_type import Start
 from executor.model.records import replace
-from executor.phases.checkout import Tree, lock_tree
+from executor.phases.checkout import lock_tree
 from executor.phases.checks import ChecksFailed, run_checks
 from executor.phases.commit import accept, refuse_protected
 from executor.phases.cross_check import cross_check
 from executor.phases.repository import Branch
 from executor.phases.review import review
+from executor.phases.tree import Tree
 from executor.phases.trust import sandbox_if_untrusted
 from executor.phases.withheld import explain_withheld
 from executor.sandbox.plan import Role

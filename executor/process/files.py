@@ -93,6 +93,7 @@ def copy_entry(source: Path | str, target: Path | str) -> None:
     mode = os.lstat(source).st_mode
     if stat.S_ISDIR(mode):
         os.mkdir(target)
+        os.chmod(target, stat.S_IMODE(mode) | stat.S_IRWXU)
     elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
         shutil.copy2(source, target, follow_symlinks=False)
 

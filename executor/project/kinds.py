@@ -87,6 +87,11 @@ BUILD_FILES = SOURCE_LISTS + patterns("""
 """)
 
 
+def is_built(kept: str) -> bool:
+    """Says whether a kept path may be built from any source, as installed packages are not."""
+    return not any(folders.match_file(kept) for folders, _ in DEPENDENCIES)
+
+
 def outdated_by(
     changed: list[str], inputs: Container[str], *, any_deleted: bool
 ) -> Callable[[str], bool] | None:

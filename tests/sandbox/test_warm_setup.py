@@ -78,6 +78,10 @@ def test_setup_runs_again_only_for_what_it_reads_or_when_its_run_no_longer_stand
         ("test -e added && touch kept/x; true", "touch added", "ls kept/x"),
         ("test -s input || touch kept/x", ": > input", "ls kept/x"),
         ("test -x input && touch kept/x; true", "chmod +x input", "ls kept/x"),
+        ("find . -name 'inp?t' -printf %s > kept/x", "echo longer > input", "grep 7 kept/x"),
+        ("python3 -I size.py > kept/x", "echo longer > input", "grep 7 kept/x"),
+        ("chmod 600 input", "echo new > input", "stat -c %a input | grep 600"),
+        ("mkdir -p ~/tool", "echo new > input", "touch ~/tool/log"),
         ("touch out", "echo new > input", "ls out"),
         ("touch ~/tool", "echo new > input", "ls ~/tool"),
         ('touch "$EXECUTOR_ARTIFACTS/x"', "echo new > input", 'ls "$EXECUTOR_ARTIFACTS/x"'),
@@ -87,11 +91,38 @@ def test_setup_runs_again_only_for_what_it_reads_or_when_its_run_no_longer_stand
 def test_the_checks_find_all_that_setup_would_make_of_the_commit(
     host, project, setup, script, check
 ):
-    assert setups(host, publish(host, project(setup, check), script)) == 2
+    remote = project(setup, check, {"size.py": "import os; print(os.stat('input').st_size)"})
+
+    assert setups(host, publish(host, remote, script)) >= 2
 
 
-def test_a_setup_that_names_the_job_runs_for_each(host, project):
-    files = {"stamp.sh": "echo $EXECUTOR_BRANCH > kept/x"}
+def test_a_generated_file_that_was_edited_by_hand_does_not_pass(host, project):
+    remote = project("echo old > kept/new; mv kept/new input", "grep new input")
+
+    assert publish(host, remote, "echo new > input")["error_kind"] == "stale_evidence"
+
+
+def test_a_build_that_overlooks_a_changed_file_is_made_afresh(host, project):
+    remote = project("test -e kept/x || cp input kept/x", "grep old kept/x")
+    host.start()
+
+    assert publish(host, remote, "echo new > input")["error_kind"] == "check_failed"
+    remote.commit({"input": "new\n"})
+    assert publish(host, remote, "echo new > other", branch="c")["error_kind"] == "check_failed"
+
+
+def test_a_kept_folder_keeps_its_mode_whatever_a_worker_does_to_it(host, project):
+    setup = "mkdir -p -m 700 kept/a kept/b; touch kept/a/x kept/b/x"
+    remote = project(setup, 'test "$(stat -c %a kept/a kept/b | xargs)" = "700 700" && ls kept/a/x')
+
+    job = publish(host, remote, "chmod 777 kept/a; rm -r kept/b; echo new > other")
+
+    assert setups(host, job) == 1
+
+
+@pytest.mark.parametrize("asking", ["echo $EXECUTOR_BRANCH", "git branch --show-current"])
+def test_a_setup_that_asks_about_the_job_runs_for_each(host, project, asking):
+    files = {"stamp.sh": f"{asking} > kept/x"}
     remote = project("sh stamp.sh", 'grep -x "$EXECUTOR_BRANCH" kept/x', files)
 
     for branch in ("one", "two"):

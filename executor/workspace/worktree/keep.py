@@ -19,7 +19,7 @@ from executor.workspace.worktree.relocation import relocate
 Fingerprint = tuple[int, ...]
 Listing = dict[str, Fingerprint]
 
-FOLDER: Fingerprint = (stat.S_IFDIR,)
+TRACKED_FOLDER: Fingerprint = (stat.S_IFDIR,)  # It only leads to kept paths.
 MANY = 32  # Entries. From here on, starting `cp` is quicker than copying each.
 
 _decoder = msgspec.msgpack.Decoder(dict[bytes, Fingerprint])
@@ -54,9 +54,9 @@ class Keep:
         """Returns the entries at and below each kept path for which `is_outdated` holds."""
         spec, selected = GitIgnoreSpec.from_lines(self._patterns), set[str]()
         kept: dict[str, bool] = {}  # Whether each kept folder is outdated.
-        for name, fingerprint in sorted(self._read_manifest().items()):
+        for name, (mode, *_) in sorted(self._read_manifest().items()):
             verdict = kept.get(os.path.dirname(name))
-            if verdict is None and spec.match_file(f"{name}/" if fingerprint == FOLDER else name):
+            if verdict is None and spec.match_file(f"{name}/" if stat.S_ISDIR(mode) else name):
                 verdict = is_outdated(name)
             if verdict is not None:
                 kept[name] = verdict
@@ -85,10 +85,14 @@ class Keep:
         if not known:
             files.remove(self._copy)
             self._copy.mkdir()
-        for name in sorted(known, reverse=True):
-            if current.get(name) != known[name]:
-                files.remove(self._copy / name)
-        changed = [name for name in current if current[name] != known.get(name)]
+        changed, stale = set[str](), set[str]()
+        for name in sorted(known.keys() | current):
+            if current.get(name) != known.get(name) or name.rpartition("/")[0] in stale:
+                if name in known:
+                    stale.add(name)
+                    files.remove(self._copy / name)
+                if name in current:
+                    changed.add(name)
         others = listing.keys() - current
         mixed = {*files.folders_above(others), *(current.keys() - listing)}
         self._copy_entries(self._tree, self._copy, changed, mixed)
@@ -133,9 +137,11 @@ class Keep:
                 files.remove(self._tree / stray)
                 continue
             for name, fingerprint in listing.items():
+                if name != stray and name.rpartition("/")[0] not in intact:
+                    continue  # It went with its folder.
                 if known.get(name) == fingerprint and name not in outdated:
                     intact.add(name)
-                elif self._is_reached_directly(name):
+                else:
                     files.remove(self._tree / name)
         return intact
 
@@ -189,7 +195,7 @@ class Keep:
                 kept.add(name)
         tops = [name for name in kept if os.path.dirname(name) not in kept]
         leading = files.folders_above(tops) - {""}
-        return dict.fromkeys(leading, FOLDER) | {name: listing[name] for name in kept}
+        return {name: listing.get(name, TRACKED_FOLDER) for name in leading | kept}
 
     def _read_manifest(self) -> Listing:
         if self._known is None:
@@ -219,5 +225,5 @@ def _recipe(policy: Policy) -> bytes:
 def _fingerprint(status: os.stat_result) -> Fingerprint:
     """Describes a file so that any change shows. A job can set an mtime, but not a ctime."""
     if stat.S_ISDIR(status.st_mode):
-        return FOLDER
+        return (status.st_mode | stat.S_IRWXU,)  # Its owner is let in as it is walked.
     return status.st_mode, status.st_ino, status.st_size, status.st_ctime_ns

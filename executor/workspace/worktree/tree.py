@@ -128,6 +128,11 @@ class Worktree:
         return self._marker.read_text()
 
     @property
+    def handed_over_at(self) -> str:
+        """Returns the commit at which the worker's HEAD began."""
+        return (self.own_git / "HANDED_OVER").read_text()
+
+    @property
     def holds_anything(self) -> bool:
         """Says whether the executor's git directory still tells what was checked out."""
         parts = (self._marker, self.index, self.own_git / "HEAD", self.own_git / "config")
@@ -404,7 +409,7 @@ class Worktree:
         return [f"{path}/{name}" for path, module in modules for name in listing(module)]
 
     def _is_as_handed_over(self) -> bool:
-        return self.worker_ref() == (self.own_git / "HANDED_OVER").read_text()
+        return self.worker_ref() == self.handed_over_at
 
     def _ask_worker_git(self, *args: str) -> str | None:
         self.reclaim()

@@ -1,4 +1,4 @@
-"""This module asks the kernel which files in some folders are opened, by any process."""
+"""This module asks the kernel what any process opens or changes in some folders."""
 
 import os
 import select
@@ -11,18 +11,20 @@ from typing import Self
 from executor.process import syscalls
 from executor.process.scope import Scope, Watcher
 
-IN_OPEN, IN_Q_OVERFLOW, IN_IGNORED, IN_ISDIR = 0x20, 0x4000, 0x8000, 0x40000000
+IN_OPEN, IN_Q_OVERFLOW, IN_IGNORED = 0x20, 0x4000, 0x8000
+IN_CHANGED = 0x2 | 0x4 | 0x40 | 0x80 | 0x100 | 0x200  # Written, given a mode, moved, made, deleted.
 EVENT = struct.Struct("iIII")  # Its watch, its kind, a cookie, and the length of its name.
 
 
-class OpenedFiles(Watcher):
-    """Collects their names while its block runs.
+class FileWatch(Watcher):
+    """Collects their names, from the root, while its block runs.
 
     `is_complete` is False if some may have been missed, as when the user has run out of watches.
     """
 
     def __init__(self, scope: Scope, root: Path, folders: Iterable[str]) -> None:
-        self.names: set[str] = set()  # From the root.
+        self.opened: set[str] = set()  # A folder is opened to be listed. The root's name is empty.
+        self.changed: set[str] = set()
         self.is_complete = False
         self._scope = scope
         self._fd: int | None = None
@@ -30,7 +32,9 @@ class OpenedFiles(Watcher):
         with suppress(OSError):
             self._fd = syscalls.inotify_init()
             for folder in folders:
-                watch = syscalls.inotify_add_watch(self._fd, f"{root}/{folder}", IN_OPEN)
+                watch = syscalls.inotify_add_watch(
+                    self._fd, f"{root}/{folder}", IN_OPEN | IN_CHANGED
+                )
                 self._folders[watch] = f"{folder}/" if folder else ""
             self.is_complete = True
 
@@ -65,7 +69,7 @@ class OpenedFiles(Watcher):
             at += EVENT.size + length
             if kind & (IN_Q_OVERFLOW | IN_IGNORED):  # Events were lost, or a folder was removed.
                 self.is_complete = False
-            elif not kind & IN_ISDIR:
-                name = os.fsdecode(data[at - length : at].rstrip(b"\0"))
-                self.names.add(self._folders[watch] + name)
+            else:
+                name = self._folders[watch] + os.fsdecode(data[at - length : at].rstrip(b"\0"))
+                (self.opened if kind & IN_OPEN else self.changed).add(name.rstrip("/"))
         return True
