@@ -7,7 +7,7 @@ from functools import cache, partial
 from pathlib import PurePosixPath
 from posixpath import basename
 
-from executor.phases.checkout import LINK
+from executor.phases.tree import LINK
 from executor.project import kinds, languages, tampering
 from executor.project.tampering import Sign, Source
 from executor.workspace.git import Git

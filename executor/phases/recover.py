@@ -18,8 +18,8 @@ from executor.model.errors import AttemptError, ErrorKind
 from executor.model.evidence import Cleanup, CleanupVerdict
 from executor.model.exchange import work_name
 from executor.model.outcome import Classification, Outcome
-from executor.phases.checkout import CHECKPOINT_ALLOWANCE
 from executor.phases.database import provide
+from executor.phases.tree import CHECKPOINT_ALLOWANCE
 from executor.process.cgroup import Cgroup
 from executor.process.clock import NEVER, now
 from executor.process.marked import end_marked

@@ -14,7 +14,7 @@ from string import Template
 from executor.config.settings import CgroupUse
 from executor.model.errors import InputError
 from executor.model.fields import shown
-from executor.phases.checkout import CHECKPOINT_ALLOWANCE
+from executor.phases.tree import CHECKPOINT_ALLOWANCE
 
 SERVICE, ONCE, TIMER = "executor.service", "executor-once.service", "executor-once.timer"
 SERVER = "executor-server.service"
