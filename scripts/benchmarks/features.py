@@ -1,9 +1,11 @@
 """What a team asks of the queue, through each way in, at a usual size and at ten times that."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from unittest.mock import patch
 
 import executor
 from benchmarks.peer import await_condition
@@ -39,13 +41,14 @@ def _calls(served: bool, host: Host, size: int) -> Timings:
         f'trusted_submitters = ["desk"]\n{settings}'
     )
     with ExitStack() as stack:
-        queue, supervisors = {}, {}
+        supervisors = {}
         if served:
             server = stack.enter_context(Server(host.folder / "server", config=settings))
-            queue = {"queue": server.url, "token": server.token("submit", "desk")}
+            queue = {"EXECUTOR_QUEUE": server.url, "EXECUTOR_TOKEN": server.token("submit", "desk")}
             supervisors = {"EXECUTOR_TOKEN": server.token("host")}
-            host.env |= {"EXECUTOR_QUEUE": server.url, "EXECUTOR_TOKEN": queue["token"]}
-        client = stack.enter_context(executor.connect(config=config, home=host.home, **queue))
+            host.env |= queue
+            stack.enter_context(patch.dict(os.environ, queue))
+        client = stack.enter_context(executor.connect(config=config, home=host.home))
         asking = host.submit([{"argv": ["sh", "-c", ASKS], "batch": "asking"}] * size)
         host.submit([{"type": "smoke", "batch": "done"}] * size)
         writes = ["sh", "-c", f"seq {size} | while read n; do seq 50 > f$n; done"]

@@ -112,7 +112,7 @@ def test_a_build_that_overlooks_a_changed_file_is_made_afresh(host, project):
 
 
 def test_a_kept_folder_keeps_its_mode_whatever_a_worker_does_to_it(host, project):
-    setup = "mkdir -p -m 700 kept/a kept/b; touch kept/a/x kept/b/x"
+    setup = "mkdir -m 700 kept/a kept/b; touch kept/a/x kept/b/x"
     remote = project(setup, 'test "$(stat -c %a kept/a kept/b | xargs)" = "700 700" && ls kept/a/x')
 
     job = publish(host, remote, "chmod 777 kept/a; rm -r kept/b; echo new > other")
