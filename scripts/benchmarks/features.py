@@ -102,7 +102,7 @@ def _intake(host: Host, issues: int) -> Timings:
         for number in range(issues):
             site.labelled_issue(f"Issue {number}")
         once = partial(seconds, partial(host.run, "executor", "run", "--once"))
-        timings = {"run --once, taking them in": once(), "run --once, with no news": once()}
+        timings = {"run --once, taking them in": once(), "run --once, rereading them": once()}
         assert len(json.loads(host.run("executor-ctl", "list", "--limit", 0, "--json"))) == issues
     return timings
 
