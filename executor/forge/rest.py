@@ -73,7 +73,13 @@ class RestForge(Forge):
 
     def update_pull(self, number: int, *, body: str | None = None, base: str | None = None) -> Pull:
         fields = {k: v for k, v in {"body": body, "base": base}.items() if v is not None}
-        return self.read_pull(self.api.send("PATCH", f"/pulls/{number}", fields).json())
+        try:
+            return self.read_pull(self.api.send("PATCH", f"/pulls/{number}", fields).json())
+        except AttemptError:
+            # A forge retargets by itself when the base is deleted, and may then refuse us.
+            if base is None or (pull := self.pull(number)).base != base:
+                raise
+            return pull if body is None else self.update_pull(number, body=body)
 
     def close_pull(self, number: int, body: str) -> Pull:
         fields = {"state": "closed", "body": body}

@@ -8,6 +8,7 @@ Only a sandbox shows that a program has had no other effect, so other jobs alway
 import hashlib
 import os
 import stat
+import time
 from collections.abc import Callable, Collection, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from executor.phases.repository import Branch
 from executor.process import environment, files
 from executor.process.clock import lease_now
 from executor.process.file_watch import FileWatch
+from executor.project.kinds import COMPILED, PYTHON_PROJECT_FILES
 from executor.sandbox.generations import Generation
 from executor.sandbox.overlay import PackageCache
 from executor.sandbox.plan import Code, Role, network_for
@@ -86,35 +88,51 @@ class SetupMemory:
         if found := self._if_current():
             memory, changes = found
             unchanged = memory.opened.keys() - map(os.fsencode, changes)
-            self.worktree.backdate({name: memory.opened[name] for name in unchanged})
+            self.worktree.set_times({name: memory.opened[name] for name in unchanged})
 
     def inherit(self, neighbour: Worktree) -> None:
         """Takes on what setup opened in the worktree whose kept paths were cloned."""
         self._write(replace(_read(neighbour) or Memory(is_complete=False), last_run=None))
 
     def watch(self, run_setup: Callable[[], object]) -> FileWatch | None:
-        """Runs setup and, if it is sandboxed, returns what it did to tracked files and `.git`."""
-        worktree = self.worktree
-        if not (worktree.is_sandboxed and self.branch.policy.keep):
+        """Runs setup and, if paths are kept, returns what it did to tracked files and `.git`."""
+        worktree, tracked = self.worktree, self.worktree.tracked()
+        projects = (name for name in tracked if os.path.basename(name) in PYTHON_PROJECT_FILES)
+        worktree.set_times(dict.fromkeys(map(os.fsencode, projects), time.time_ns()))
+        if not self.branch.policy.keep:
             run_setup()
             return None
         if worktree.commit == self.trusted and (memory := _read(worktree)):
             self._write(replace(memory, last_run=None))
         in_git = (name for name, _ in files.walk(worktree.tree, ".git"))
-        folders = {"", *files.folders_above([*worktree.tracked(), *in_git])}
+        folders = {"", *files.folders_above([*tracked, *in_git])}
         with FileWatch(self.branch.attempt.scope, worktree.tree, folders) as seen:
             run_setup()
         return seen
 
+    def feeds_builds_unseen(self, changed: Iterable[str]) -> bool:
+        """Says whether setup has read any of these files that a build may not keep track of."""
+        opened = (_read(self.worktree) or Memory()).opened
+        return any(
+            os.fsencode(path) in opened and not COMPILED.match_file(path) for path in changed
+        )
+
     def overlooked(self, seen: FileWatch | None) -> list[str]:
-        """Lists the changed files that went into the kept paths, and that this run did not read."""
+        """Lists the changes that an earlier run would have come upon, and that this one did not.
+
+        An edit is found by opening the file, and a new or deleted file by listing its folder.
+        """
         keep, mirror, memory = self.worktree.keep, self.branch.mirror, _read(self.worktree)
         if not (seen and seen.is_complete and memory and keep.is_warm(self.branch.policy)):
             return []
         if keep.made_from != self.trusted and not mirror.has(keep.made_from):
             return []
-        changed = mirror.changes(keep.made_from, self.worktree.commit).keys() - seen.opened
-        return sorted(path for path in changed if os.fsencode(path) in memory.opened)
+        earlier = {*map(os.fsdecode, (*memory.opened, *memory.listed))} - seen.opened
+        return sorted(
+            path
+            for path, (old, new) in mirror.changes(keep.made_from, self.worktree.commit).items()
+            if (path if old.exists and new.exists else os.path.dirname(path)) in earlier
+        )
 
     def note(self, seen: FileWatch | None) -> bool:
         """Remembers what a trusted setup read, before its kept paths are saved.
@@ -171,7 +189,7 @@ class SetupMemory:
         """Says whether setup can reach nothing of the host's that lasts or changes."""
         repo, services = self.branch.settings, self.branch.policy.services
         network = network_for(Role.SETUP, Code.BASE, self.branch.attempt.settings, repo)
-        return not (
+        return self.worktree.is_sandboxed and not (
             any([repo.database, repo.mounts, repo.writable_mounts, repo.read_repos, network.ports])
             or network.use is NetworkUse.HOST
             or any(service.during_setup for service in services)

@@ -24,7 +24,7 @@ from executor.phases.worker.task import describe_task, instructions
 from executor.process import files
 from executor.process.clock import NEVER
 from executor.process.file_watch import FileWatch
-from executor.project.kinds import is_built, outdated_by
+from executor.project.kinds import outdated_by
 from executor.sandbox.overlay import PackageCache
 from executor.sandbox.plan import Code, Place, Role
 from executor.sandbox.view import SETTINGS_COPIES
@@ -124,11 +124,11 @@ class Tree(Resource):
         attempt.journal.saw_processes([])
         return snapshot
 
-    def reset_to(self, commit: str, head: str, *, rebuilding: bool = False) -> None:
+    def reset_to(self, commit: str, head: str, *, afresh: bool = False) -> None:
         """Makes the files those of `commit`, with HEAD at `head`.
 
         Nothing else that earlier programs wrote is left for the next to find either. With
-        `rebuilding`, nor is any kept path that may have been built from the sources.
+        `afresh`, nor is any kept path.
         """
         branch = self.branch
         files.remove(self.attempt.scratch.home)
@@ -142,7 +142,8 @@ class Tree(Resource):
         if self.worktree.is_sandboxed:
             self.worktree.loan.renew()
         self.worktree.lend([commit, head, *self.aside.values()], branch.base_head)
-        self.worktree.check_out(commit, branch.policy, self._outdated_by(commit, rebuilding))
+        is_outdated = (lambda _: True) if afresh else self._outdated_by(commit)
+        self.worktree.check_out(commit, branch.policy, is_outdated)
         refs = branch.remote.as_in_clone(branch.base) | self.aside
         default = branch.remote.default_branch
         self.worktree.hand_over(head, branch.job.branch, refs, branch.author, default)
@@ -164,14 +165,16 @@ class Tree(Resource):
         """Runs setup, and once more from nothing if it took an old build for an up-to-date one."""
         worktree, run = self.worktree, partial(self._run_setup_commands, until)
         seen = self._memory.watch(run)
-        if (missed := self._memory.overlooked(seen)) and worktree.keep.select(is_built):
-            self.attempt.log.note(
-                f"setup did not read {some_of(missed)} again, so it starts afresh"
-            )
-            self.reset_to(worktree.commit, worktree.handed_over_at, rebuilding=True)
+        if (missed := self._memory.overlooked(seen)) and self._began_with_kept_paths():
+            self.attempt.log.note(f"setup overlooked {some_of(missed)}, so it starts afresh")
+            self.reset_to(worktree.commit, worktree.handed_over_at, afresh=True)
             seen = self._memory.watch(run)
         self.remove_env_files()
         return seen
+
+    def _began_with_kept_paths(self) -> bool:
+        is_outdated = self._outdated_by(self.worktree.commit)
+        return bool(self.worktree.keep.select(lambda name: not (is_outdated and is_outdated(name))))
 
     def _run_setup_commands(self, until: float) -> None:
         code = Code.BASE if self.worktree.commit == self.trusted else Code.WORKER
@@ -295,8 +298,8 @@ class Tree(Resource):
         if named := [f"{each.path} ({each.why})" for each in left_out]:
             self.attempt.log.note(f"not saved as they lay: {some_of(named)}")
 
-    def _outdated_by(self, commit: str, rebuilding: bool = False) -> Callable[[str], bool] | None:
-        """Makes the test for a kept path that may hold something which this commit has removed."""
+    def _outdated_by(self, commit: str) -> Callable[[str], bool] | None:
+        """Makes the test for a kept path that may hold what this commit has done away with."""
         branch, keep = self.branch, self.worktree.keep
         if not keep.is_warm(branch.policy) or (made_from := keep.made_from) == commit:
             return None
@@ -309,7 +312,8 @@ class Tree(Resource):
             not new.exists or old.mode == GITLINK or (old.exists and new.mode == LINK)
             for old, new in changes.values()
         )
-        return outdated_by(list(changes), inputs, any_deleted=deleted or rebuilding)
+        rebuilding = deleted or self._memory.feeds_builds_unseen(changes)
+        return outdated_by(list(changes), inputs, rebuilding=rebuilding)
 
     def _prove_clean(self, head: str, *, after_setup: bool) -> None:
         worktree, advice = self.worktree, ""

@@ -86,26 +86,29 @@ BUILD_FILES = SOURCE_LISTS + patterns("""
     configure configure.ac pom.xml *.gradle *.gradle.kts tsconfig*.json MANIFEST.in *.lock *-lock.*
 """)
 
+# A build turns each of these into outputs of its own, and makes those again when it changes. What
+# else it reads, such as a header or a schema, may have gone into outputs that it would leave alone.
+COMPILED = patterns("*.c *.cc *.cpp *.cxx *.m *.mm *.s *.S *.rs *.go *.java *.kt *.scala")
 
-def is_built(kept: str) -> bool:
-    """Says whether a kept path may be built from any source, as installed packages are not."""
-    return not any(folders.match_file(kept) for folders, _ in DEPENDENCIES)
+# While these keep their times, uv takes its last build of the project for that of any sources.
+PYTHON_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
 def outdated_by(
-    changed: list[str], inputs: Container[str], *, any_deleted: bool
+    changed: list[str], inputs: Container[str], *, rebuilding: bool
 ) -> Callable[[str], bool] | None:
     """Makes a test for whether a path that setup made may hold something that a change removed.
 
     Dependencies follow from their manifests, and from any other `inputs` that setup names. All
-    else may be built from any source. Returns None where the change outdates nothing.
+    else may be built from any source, and `rebuilding` outdates it in any case. Returns None where
+    the change outdates nothing.
     """
     stale = [any(map(manifests.match_file, changed)) for _, manifests in DEPENDENCIES]
     other_input = any(
         path in inputs and not any(manifests.match_file(path) for _, manifests in DEPENDENCIES)
         for path in changed
     )
-    if not (any_deleted or other_input or any(stale) or any(map(BUILD_FILES.match_file, changed))):
+    if not (rebuilding or other_input or any(stale) or any(map(BUILD_FILES.match_file, changed))):
         return None
 
     def is_outdated(kept: str) -> bool:

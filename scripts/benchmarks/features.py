@@ -29,6 +29,7 @@ def interfaces() -> Iterator[Row]:
 @benchmark
 def host_features() -> Iterator[Row]:
     yield from compare("labelled issues", 15, _intake)
+    yield from compare("pull requests", 3, _train)
     yield from compare("running jobs", 8, _restart)
     yield from compare("tracked files", 2_000, _init)
 
@@ -105,6 +106,17 @@ def _intake(host: Host, issues: int) -> Timings:
         timings = {"run --once, taking them in": once(), "run --once, rereading them": once()}
         assert len(json.loads(host.run("executor-ctl", "list", "--limit", 0, "--json"))) == issues
     return timings
+
+
+def _train(host: Host, pulls: int) -> Timings:
+    with site_on("gitea", host.folder / "site") as site:
+        (host.folder / "executor.toml").write_text(site.tables(approvals=0))
+        job = {"type": "implement", "repo": "app", "until": "merged", "batch": "train"}
+        with host.supervising("--slots", 2):
+            host.submit([job | {"argv": ["touch", f"f{number}"]} for number in range(pulls)])
+            took = seconds(partial(host.run, "executor-ctl", "wait", "--batch", "train"))
+        assert [pull["merged"] for pull in site.remote.pulls()] == [True] * pulls
+    return {"from submit to merged in turn": took}
 
 
 def _restart(host: Host, jobs: int) -> Timings:

@@ -92,6 +92,26 @@ def test_an_update_changes_only_what_it_names(world, forge, pull):
     assert (reworded.base, reworded.body, reworded.title) == ("other", "New", pull.title)
 
 
+def test_a_retargeting_that_the_forge_has_just_done_itself_is_no_failure(
+    world, forge, pull, monkeypatch
+):
+    world.push("other", {"other": "x"})
+    send = forge.api.send
+
+    def come_second(method, path, body=None, **options):
+        if method == "PATCH" and "base" in body:
+            send(method, path, {"base": "other"})
+            raise AttemptError(ErrorKind.FORGE_REFUSED, "409 pull request already exists")
+        return send(method, path, body, **options)
+
+    monkeypatch.setattr(forge.api, "send", come_second)
+
+    moved = forge.update_pull(pull.number, base="other", body="New")
+    assert (moved.base, moved.body) == ("other", "New")
+    with pytest.raises(AttemptError, match="409"):
+        forge.update_pull(pull.number, base="main")
+
+
 def test_reviews_come_in_order_and_say_who_can_write(world, forge, pull):
     assert forge.reviews(pull.number) == []
     world.dismiss(pull.number, world.review(pull.number, "approved", "Dismissed"))

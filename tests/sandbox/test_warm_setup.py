@@ -13,10 +13,33 @@ from tests.jobs.test_fresh_checks import policy
 from tests.support.programs import require
 from tests.support.waiting import until
 
-FILES = {"input": "old\n", "other": "old\n", "src/a": "a\n", "src/b": "b\n", ".gitignore": "out\n"}
+FILES = {
+    "input": "old\n",
+    "other": "old\n",
+    "src/a.c": "a\n",
+    "src/b.c": "b\n",
+    ".gitignore": "out\n",
+}
 # Like a real build, it opens a source only if that is newer than what was made of it.
 BUILD = """mkdir -p kept; for f in a b; do
-    [ kept/$f -nt src/$f ] || { echo compiling $f; sleep 0.02; cp src/$f kept/$f; }; done"""
+    [ kept/$f -nt src/$f.c ] || { echo compiling $f; sleep 0.02; cp src/$f.c kept/$f; }; done"""
+UV_PROJECT = {
+    ".gitignore": ".venv\nuv.lock\n__pycache__\n",
+    "pyproject.toml": """
+        project = { name = "calc", version = "1", requires-python = ">=3.8" }
+        build-system = { requires = [], build-backend = "backend", backend-path = ["."] }""",
+    "backend.py": """if True:
+        import zipfile
+        def build_wheel(folder, *_, **__):
+            with zipfile.ZipFile(f"{folder}/calc-1-py3-none-any.whl", "w") as wheel:
+                wheel.write("input", "calc")
+                wheel.writestr("calc-1.dist-info/RECORD", "")
+                about = "Metadata-Version: 2.1\\nName: calc\\nVersion: 1"
+                wheel.writestr("calc-1.dist-info/METADATA", about)
+                wheel.writestr("calc-1.dist-info/WHEEL", "Wheel-Version: 1.0")
+            return "calc-1-py3-none-any.whl"
+        """,
+}
 
 
 @pytest.fixture
@@ -102,13 +125,61 @@ def test_a_generated_file_that_was_edited_by_hand_does_not_pass(host, project):
     assert publish(host, remote, "echo new > input")["error_kind"] == "stale_evidence"
 
 
-def test_a_build_that_overlooks_a_changed_file_is_made_afresh(host, project):
+@pytest.mark.parametrize("sandbox", ["all", "off"])
+def test_a_build_that_overlooks_a_changed_file_is_made_afresh(host, project, sandbox):
+    host.configure(sandbox=sandbox)
     remote = project("test -e kept/x || cp input kept/x", "grep old kept/x")
     host.start()
 
     assert publish(host, remote, "echo new > input")["error_kind"] == "check_failed"
     remote.commit({"input": "new\n"})
     assert publish(host, remote, "echo new > other", branch="c")["error_kind"] == "check_failed"
+
+
+@pytest.mark.parametrize("sandbox", ["all", "off"])
+@pytest.mark.parametrize("kept", ["kept", "kept/.venv"])
+@pytest.mark.parametrize(
+    ("build", "script", "check"),
+    [
+        ('test -e x || cp "$S"/src/a.c x', "echo new > src/a.c", "grep new x"),
+        ('test -e x || ls "$S"/src > x', "touch src/new.c", "grep new x"),
+        ('test -e x || ls "$S"/src > x', "rm src/a.c", "! grep a.c x"),
+    ],
+)
+def test_kept_paths_of_any_kind_go_if_setup_overlooks_a_change(
+    host, make_remote, sandbox, kept, build, script, check
+):
+    require("bwrap")
+    host.configure(sandbox=sandbox)
+    files = policy(setup=["sh build.sh"], keep=[f"{kept}/"], checks=[f"cd {kept} && {check}"])
+    files["build.sh"] = f"S=$PWD; mkdir -p {kept}; cd {kept}; {build.replace('a.c', '$(echo a).c')}"
+
+    assert setups(host, publish(host, make_remote(FILES | files), script)) >= 2
+
+
+@pytest.mark.parametrize("sandbox", ["all", "off"])
+def test_what_was_built_from_a_header_or_a_schema_goes_when_that_changes(host, project, sandbox):
+    host.configure(sandbox=sandbox)
+    remote = project('touch "kept/$(cat input)"', 'test "$(ls kept)" = new')
+
+    assert setups(host, publish(host, remote, "echo new > input")) == 2
+
+
+@pytest.mark.parametrize("sandbox", ["all", "off"])
+@pytest.mark.parametrize("keep", [[".venv/"], []])
+def test_uv_builds_the_project_from_the_commit(host, make_remote, tmp_path, sandbox, keep):
+    require("bwrap")
+    require("uv")
+    host.configure(sandbox=sandbox)
+    cache = f"export UV_CACHE_DIR={tmp_path}/uv; " if sandbox == "off" else ""
+    setup = f"{cache}uv venv --allow-existing -p python3 && uv sync --offline --no-editable"
+    files = policy(setup=[setup], keep=keep, checks=["cmp input .venv/lib/*/site-packages/calc"])
+    remote = make_remote(FILES | files | UV_PROJECT)
+    host.start()
+
+    for number, script in enumerate(("echo new > input", "echo new > other")):
+        job = publish(host, remote, script, branch=f"b{number}")
+        assert job["state"] == "succeeded", host.log(job["id"])
 
 
 def test_a_kept_folder_keeps_its_mode_whatever_a_worker_does_to_it(host, project):
@@ -130,26 +201,26 @@ def test_a_setup_that_asks_about_the_job_runs_for_each(host, project, asking):
 
 
 def test_a_changed_source_is_built_once_for_the_worker_and_once_for_the_checks(host, project):
-    check = "cmp src/a kept/a && cmp src/b kept/b && git diff-index --exit-code HEAD"
+    check = "cmp src/a.c kept/a && cmp src/b.c kept/b && git diff-index --exit-code HEAD"
     remote = project(BUILD, check, {"build.sh": BUILD})
     host.start()
-    publish(host, remote, "echo 1 >> src/a")
+    publish(host, remote, "echo 1 >> src/a.c")
 
-    job = publish(host, remote, "cmp src/a kept/a; echo 2 >> src/b; sh build.sh", branch="next")
+    job = publish(host, remote, "cmp src/a.c kept/a; echo 2 >> src/b.c; sh build.sh", branch="next")
 
     assert job["state"] == "succeeded", host.log(job["id"])
     assert lines(host, job, "compiling") == ["compiling b"] * 2
-    assert remote.changed("next") == {"src/b"}
+    assert remote.changed("next") == {"src/b.c"}
 
 
 def test_an_edit_that_keeps_a_restored_files_size_and_time_is_still_seen(host, project):
-    remote = project(BUILD, "cmp src/a kept/a")
+    remote = project(BUILD, "cmp src/a.c kept/a")
     host.start()
-    publish(host, remote, "echo 1 >> src/a")
+    publish(host, remote, "echo 1 >> src/a.c")
 
-    script = "cp -p src/a /tmp/was; echo z > src/a; touch -r /tmp/was src/a"
+    script = "cp -p src/a.c /tmp/was; echo z > src/a.c; touch -r /tmp/was src/a.c"
     assert publish(host, remote, script, branch="next")["state"] == "succeeded"
-    assert remote.read("next", "src/a") == "z"
+    assert remote.read("next", "src/a.c") == "z"
 
 
 @pytest.mark.parametrize(

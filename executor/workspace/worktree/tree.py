@@ -246,7 +246,7 @@ class Worktree:
             if entries := self._only_staged(head):
                 git("update-index", "-z", "--index-info", stdin=index_info(entries))
 
-    def backdate(self, times: Mapping[bytes, int]) -> None:
+    def set_times(self, times: Mapping[bytes, int]) -> None:
         """Gives tracked files these mtimes, once the tree has been handed over.
 
         Only the worker's index is told. Ours goes on comparing these files by their content.
