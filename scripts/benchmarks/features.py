@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -110,7 +111,9 @@ def _intake(host: Host, issues: int) -> Timings:
 
 def _train(host: Host, pulls: int) -> Timings:
     with site_on("gitea", host.folder / "site") as site:
-        (host.folder / "executor.toml").write_text(site.tables(approvals=0))
+        (host.folder / "executor.toml").write_text(
+            re.sub("follow_interval.*", "", site.tables(approvals=0))
+        )
         job = {"type": "implement", "repo": "app", "until": "merged", "batch": "train"}
         with host.supervising("--slots", 2):
             host.submit([job | {"argv": ["touch", f"f{number}"]} for number in range(pulls)])

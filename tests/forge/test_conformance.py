@@ -3,6 +3,7 @@
 import pytest
 
 from executor.config.settings import MergeMethod
+from executor.forge.api import Api
 from executor.forge.orders import read_orders
 from executor.forge.protocol import OWN_MARK
 from executor.model.errors import AttemptError, ErrorKind
@@ -96,15 +97,15 @@ def test_a_retargeting_that_the_forge_has_just_done_itself_is_no_failure(
     world, forge, pull, monkeypatch
 ):
     world.push("other", {"other": "x"})
-    send = forge.api.send
+    send = Api.send
 
-    def come_second(method, path, body=None, **options):
+    def come_second(api, method, path, body=None, **options):
         if method == "PATCH" and "base" in body:
-            send(method, path, {"base": "other"})
+            send(api, method, path, {"base": "other"})
             raise AttemptError(ErrorKind.FORGE_REFUSED, "409 pull request already exists")
-        return send(method, path, body, **options)
+        return send(api, method, path, body, **options)
 
-    monkeypatch.setattr(forge.api, "send", come_second)
+    monkeypatch.setattr(Api, "send", come_second)
 
     moved = forge.update_pull(pull.number, base="other", body="New")
     assert (moved.base, moved.body) == ("other", "New")
