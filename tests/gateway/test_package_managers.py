@@ -18,7 +18,7 @@ from tests.support.remote import git
 
 URL = "https://registry.npmjs.org"
 TOOLS = Path(__file__).parents[2] / ".tools"
-FOLDERS = ("npm/node_modules/.bin", "yarn4/node_modules/.bin", "uv/bin", "go/bin")
+FOLDERS = ("npm/node_modules/.bin", "yarn4/node_modules/.bin", "go/bin")
 POM = "<project><modelVersion>4.0.0</modelVersion>{}</project>".format
 THING = "<groupId>t</groupId><artifactId>thing</artifactId><version>1</version>"
 
