@@ -61,6 +61,10 @@ class Project:
     def as_job(self) -> float:
         return seconds(partial(self._submit, self.edit(), "--wait"))
 
+    def as_job_that_adds_a_file(self) -> float:
+        """Setup cannot be passed over for this one."""
+        return seconds(partial(self._submit, "echo new > NOTES.txt", "--wait"))
+
     def compiled(self) -> tuple[int, int]:
         """Counts what is compiled for a worker that runs the checks itself, and then by hand."""
         job_id = self._submit(" && ".join([self.edit(), *self._checks]), "--wait")
@@ -118,7 +122,7 @@ def dependencies() -> Iterator[Row]:
         host.run("git", "init", "-q", checkout := host.folder / "checkout")
         needed = {f"p{n}": f"file:{_package(checkout, f'p{n}')}" for n in range(PACKAGES)}
         (checkout / "package.json").write_text(json.dumps({"dependencies": needed}))
-        (checkout / "index.js").touch()
+        (checkout / "index.js").write_text("require('p0');\n")
         (checkout / ".gitignore").write_text("node_modules\n")
         policy = 'setup = ["npm install --no-save --no-audit"]\nkeep = ["node_modules/"]\n'
         (checkout / ".executor.toml").write_text(f'{policy}checks = ["true"]\n')
@@ -144,10 +148,12 @@ def _compare(project: Project, name: str) -> Iterator[Row]:
             second = project.first_job()
         project.set_up_by_hand()
         project.by_hand()
-        ours, theirs = interleaved(ROUNDS, project.as_job, project.by_hand)
+        measures = project.as_job, project.by_hand, project.as_job_that_adds_a_file
+        ours, theirs, adding = interleaved(ROUNDS, *measures)
         compiled, by_hand = project.compiled()
     beside = f"{theirs:.2f} s by hand, so {ours - theirs:+.2f} s"
     yield Row(f"A warm one-line job, {name}", f"{ours:.2f} s", beside, f"{ours / theirs:.2f} of")
+    yield Row("A job that adds a file instead", f"{adding:.2f} s")
     if by_hand:
         yield Row("Files compiled, for worker and checks", str(compiled), f"{by_hand} by hand")
     works = ("The first job in a second slot", "The same, less its checks")

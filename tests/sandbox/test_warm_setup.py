@@ -267,3 +267,15 @@ def test_a_folder_that_was_clean_is_searched_again_once_it_changes(tmp_path, mon
     os.utime(deep, ns=(before.st_atime_ns, before.st_mtime_ns))
     search.remove_traps()
     assert search.strays(tracked, ()) == ["a/b/stray"]
+
+
+@pytest.mark.parametrize(
+    "meddling", ["echo x > kept/a/b/file", "touch kept/a/b/more", "rm -r kept/a", "touch kept/a/b"]
+)
+def test_kept_folders_get_back_the_times_that_setup_left(host, project, meddling):
+    make = "mkdir -p kept/a/b; touch kept/a/b/file; touch -d @1000 kept/a/b kept/a kept"
+    check = 'test "$(stat -c %Y kept kept/a kept/a/b | sort -u)" = 1000'
+    remote = project(f"[ -e kept/a ] || {{ {make}; }}", check)
+    host.start()
+    job = publish(host, remote, f"{meddling}; echo new > added")
+    assert setups(host, job) == 2

@@ -39,6 +39,7 @@ class Keep:
         self._made_from = root / "keep.commit"
         self._patterns: list[str] = []
         self._known: Listing | None = None  # The manifest, once it has been read.
+        self._disturbed = set[str]()  # Folders that no longer have the time that setup left.
 
     def is_warm(self, policy: Policy) -> bool:
         """Says whether the copy was made by this policy's setup."""
@@ -87,7 +88,7 @@ class Keep:
             self._copy.mkdir()
         changed, stale = set[str](), set[str]()
         for name in sorted(known.keys() | current):
-            if current.get(name) != known.get(name) or name.rpartition("/")[0] in stale:
+            if not _is_same(current.get(name), known.get(name)) or name.rpartition("/")[0] in stale:
                 if name in known:
                     stale.add(name)
                     files.remove(self._copy / name)
@@ -139,10 +140,13 @@ class Keep:
             for name, fingerprint in listing.items():
                 if name != stray and name.rpartition("/")[0] not in intact:
                     continue  # It went with its folder.
-                if known.get(name) == fingerprint and name not in outdated:
-                    intact.add(name)
-                else:
+                if name in outdated or not _is_same(saved := known.get(name), fingerprint):
                     files.remove(self._tree / name)
+                    self._disturbed.add(name.rpartition("/")[0])
+                    continue
+                intact.add(name)
+                if saved != fingerprint:
+                    self._disturbed.add(name)
         return intact
 
     def restore(self, outdated: Collection[str], intact: set[str]) -> None:
@@ -153,10 +157,23 @@ class Keep:
                 not os.path.lexists(f"{self._tree}/{name}") and self._is_reached_directly(name)
             ):
                 missing.add(name)
+        thinned = files.folders_above(outdated)
+        self._copy_entries(self._copy, self._tree, missing, thinned)
+        self._disturbed.update(missing, (name.rpartition("/")[0] for name in missing))
+        self._restore_folder_times(
+            name for name in self._disturbed - thinned if name in intact or name in missing
+        )
+        self._disturbed.clear()
         if missing:
-            self._copy_entries(self._copy, self._tree, missing, files.folders_above(outdated))
             restored = {name: _fingerprint(os.lstat(f"{self._tree}/{name}")) for name in missing}
             self._write_manifest(known | restored)
+
+    def _restore_folder_times(self, names: Iterable[str]) -> None:
+        """Gives whole folders the times that setup left: npm distrusts any that is newer."""
+        for name in names:
+            match self._read_manifest()[name]:
+                case mode, then if stat.S_ISDIR(mode):
+                    os.utime(f"{self._tree}/{name}", ns=(then, then), follow_symlinks=False)
 
     def _copy_entries(
         self, source: Path, target: Path, names: Iterable[str], mixed: Container[str]
@@ -222,8 +239,14 @@ def _recipe(policy: Policy) -> bytes:
     return msgspec.json.encode({"setup": policy.setup, "keep": policy.keep})
 
 
+def _is_same(one: Fingerprint | None, other: Fingerprint | None) -> bool:
+    """Says whether one entry can stay for the other. A folder's time can be put right in place."""
+    return one == other or bool(one and other and stat.S_ISDIR(one[0]) and one[0] == other[0])
+
+
 def _fingerprint(status: os.stat_result) -> Fingerprint:
     """Describes a file so that any change shows. A job can set an mtime, but not a ctime."""
     if stat.S_ISDIR(status.st_mode):
-        return (status.st_mode | stat.S_IRWXU,)  # Its owner is let in as it is walked.
+        # Its owner is let in as it is walked.
+        return status.st_mode | stat.S_IRWXU, status.st_mtime_ns
     return status.st_mode, status.st_ino, status.st_size, status.st_ctime_ns
