@@ -7,9 +7,10 @@ Only a sandbox shows that a program has had no other effect, so other jobs alway
 
 import hashlib
 import os
+import re
 import stat
 import time
-from collections.abc import Callable, Collection, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -38,6 +39,10 @@ LASTS = 3600.0  # Setup also depends on what no commit shows, such as the host's
 JOBS_VARIABLES = b"EXECUTOR_"  # These differ from job to job.
 LONGEST_SCRIPT = 2**20
 PLAIN_MODES = ("100644", "100755")
+# It finds the last part of a path that a directive names. A macro may hold one for `#include`.
+INCLUDES = re.compile(
+    rb'[#.][ \t]*(?:include|import|embed|incbin|define)\b[^\n"<]*["<](?:[^\n">]*/)?([^\n">/]+)[">]'
+)
 
 
 class Run(msgspec.Struct, frozen=True):
@@ -53,6 +58,7 @@ class Memory(msgspec.Struct, frozen=True):
 
     opened: dict[bytes, int] = {}  # Tracked files, each with its mtime at the last run.
     listed: frozenset[bytes] = frozenset()  # Folders. A listing can tell the sizes of their files.
+    included: frozenset[bytes] = frozenset()  # What opened files include, without its folder.
     is_complete: bool = True  # Otherwise it may have read anything, as it may through git.
     last_run: Run | None = None
 
@@ -112,9 +118,11 @@ class SetupMemory:
 
     def feeds_builds_unseen(self, changed: Iterable[str]) -> bool:
         """Says whether setup has read any of these files that a build may not keep track of."""
-        opened = (_read(self.worktree) or Memory()).opened
+        memory = _read(self.worktree) or Memory()
+        read = (path for path in changed if os.fsencode(path) in memory.opened)
         return any(
-            os.fsencode(path) in opened and not COMPILED.match_file(path) for path in changed
+            not COMPILED.match_file(path) or os.fsencode(os.path.basename(path)) in memory.included
+            for path in read
         )
 
     def overlooked(self, seen: FileWatch | None) -> list[str]:
@@ -147,8 +155,10 @@ class SetupMemory:
         )
         folders = {"", *files.folders_above(tracked := worktree.tracked())}
         used_git = any(name.startswith(".git/") for name in (*seen.opened, *seen.changed))
+        opened = self._times_of(tracked, seen.opened.union(map(os.fsdecode, earlier.opened)))
         memory = Memory(
-            opened=self._times_of(tracked, seen.opened.union(map(os.fsdecode, earlier.opened))),
+            opened=opened,
+            included=frozenset(chain.from_iterable(map(INCLUDES.findall, self._texts_of(opened)))),
             listed=earlier.listed.union(map(os.fsencode, seen.opened & folders)),
             is_complete=earlier.is_complete and seen.is_complete and not used_git,
         )
@@ -217,10 +227,11 @@ class SetupMemory:
 
     def _mentions(self, memory: Memory, words: Collection[bytes]) -> bool:
         """Says whether any word is in setup's commands, or in what may be one of its scripts."""
-        tree = self.worktree.tree
-        scripts = (_start_of(tree / os.fsdecode(name)) for name in memory.opened)
-        texts = chain(map(os.fsencode, self.branch.policy.setup), scripts)
+        texts = chain(map(os.fsencode, self.branch.policy.setup), self._texts_of(memory.opened))
         return any(word in text for text in texts for word in words)
+
+    def _texts_of(self, names: Iterable[bytes]) -> Iterator[bytes]:
+        return (_start_of(self.worktree.tree / os.fsdecode(name)) for name in names)
 
     def _write(self, memory: Memory) -> None:
         (self.worktree.root / FILE).write_bytes(msgspec.msgpack.encode(memory))

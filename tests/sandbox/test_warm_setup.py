@@ -165,6 +165,34 @@ def test_what_was_built_from_a_header_or_a_schema_goes_when_that_changes(host, p
     assert setups(host, publish(host, remote, "echo new > input")) == 2
 
 
+@pytest.mark.parametrize(
+    ("sandbox", "including"),
+    [
+        ("all", '#include "a.c"'),
+        ("off", "  #  include <src/a.c>\r"),
+        ("off", '#define PART "../src/a.c"\n#include PART'),
+    ],
+)
+def test_what_was_built_from_an_included_source_goes_when_that_changes(
+    host, make_remote, sandbox, including
+):
+    require("bwrap")
+    require("make")
+    require("cc")
+    host.configure(sandbox=sandbox)
+    files = {
+        "Makefile": "CPPFLAGS = -I.\nprogram: src/a.o src/b.o\n\t$(CC) -o program src/b.o\n",
+        "src/a.c": "int status = 0;\n",
+        "src/b.c": f"{including}\nint main(void) {{ return status; }}\n",
+    }
+    parts = policy(setup=["make"], keep=["*.o", "/program"], checks=["make && ./program"])
+    remote = make_remote(files | parts)
+
+    job = publish(host, remote, "echo 'int status = 1;' > src/a.c")
+
+    assert (job["state"], job["attempts"][0]["error_kind"]) == ("failed", "check_failed")
+
+
 @pytest.mark.parametrize("sandbox", ["all", "off"])
 @pytest.mark.parametrize("keep", [[".venv/"], []])
 def test_uv_builds_the_project_from_the_commit(host, make_remote, tmp_path, sandbox, keep):
